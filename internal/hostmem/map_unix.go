@@ -1,0 +1,16 @@
+//go:build unix
+
+package hostmem
+
+import "golang.org/x/sys/unix"
+
+func reserve(size int) []byte {
+	b, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_ANON|unix.MAP_PRIVATE)
+	if err != nil {
+		return nil
+	}
+	preferHugePages(b)
+	return b
+}
+
+func release(b []byte) error { return unix.Munmap(b) }
