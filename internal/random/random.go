@@ -1,0 +1,40 @@
+// Package random draws numbers by position instead of in sequence. A draw is a pure function of a seed, a
+// stream and an index, so any rank or thread can make any part of a tensor, and a resumed run has no
+// generator state to restore. It is not for secrets.
+package random
+
+import "hash/fnv"
+
+// A Stream is an endless list of random numbers, of which any can be read in constant time.
+type Stream struct{ key uint64 }
+
+// New returns the stream that a seed gives for one purpose, such as a parameter's name.
+func New(seed uint64, purpose string) Stream {
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(purpose)) // a hash's Write never fails
+	return Stream{mix(seed)}.Split(hash.Sum64())
+}
+
+// Split returns the nth of the independent streams that s leads to: one for each step, say, or each sample.
+func (s Stream) Split(n uint64) Stream { return Stream{mix(^s.Bits(n))} }
+
+// Bits returns the 64 random bits at an index. The key enters twice, so that no stream is a shift of another.
+func (s Stream) Bits(index uint64) uint64 {
+	const golden = 0x9e3779b97f4a7c15 // 2^64 over the golden ratio, which is odd
+	return mix(mix((index+1)*golden+s.key) ^ s.key)
+}
+
+// Uniform sets dst to the draws at offset, offset+1 and so on, spread evenly between lo and hi.
+func (s Stream) Uniform(dst []float32, offset int, lo, hi float32) {
+	for i := range dst {
+		unit := float32(s.Bits(uint64(offset+i))>>40) / (1 << 24)
+		dst[i] = lo + float32(unit*(hi-lo)) // the conversion forbids fusing, which only some processors do
+	}
+}
+
+// mix is the finaliser of SplitMix64: a bijection in which every input bit reaches every output bit.
+func mix(x uint64) uint64 {
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
