@@ -1,0 +1,26 @@
+package fashion
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/internal/imageset"
+)
+
+// The digests are of the pixels and then the labels, cut from the published files by Python.
+func TestSliceIsTheStartOfFashionMNIST(t *testing.T) {
+	for split, digest := range map[imageset.Split]string{
+		imageset.Train: "71f2c3d35f0ffad274d8b5e013ccd03ca043193a80f405068f3ff0bea531521f",
+		imageset.Test:  "99324003f90225ff171e1aec72f674b69ec6865868cc89648a79ce554830d86d",
+	} {
+		set, err := Slice().Load(split)
+		require.NoError(t, err)
+		assert.Equal(t, imageset.Shape{Channels: 1, Height: 28, Width: 28}, set.Shape)
+		assert.Equal(t, digest, fmt.Sprintf("%x", sha256.Sum256(slices.Concat(set.Pixels, set.Labels))))
+	}
+}
