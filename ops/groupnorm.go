@@ -1,0 +1,44 @@
+package ops
+
+import (
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/compute"
+)
+
+// GroupNorm cuts the channels of x [batch, channels, ...] into groups, and brings each group of each sample
+// to (x - mean) / sqrt(variance + eps). It then multiplies by weight and adds bias, both [channels], of which
+// either may be nil. The statistics are float32, and the result has x's type. PyTorch's eps is 1e-5.
+func (x *Tensor) GroupNorm(groups int, weight, bias *Tensor, eps float32) *Tensor {
+	const name = "group norm"
+	t := x.tape
+	if !t.readyFloats(name, present(x, weight, bias)...) {
+		return t.failed()
+	}
+	if len(x.shape) < 2 || slices.Contains(x.shape[1:], 0) {
+		return t.failf(name, "input %v is not [batch channels ...] with values in each sample", x.shape)
+	}
+	s := compute.GroupNormShape{Batch: x.shape[0], Channels: x.shape[1], Spatial: product(x.shape[2:]), Groups: groups}
+	switch {
+	case groups <= 0 || s.Channels%groups != 0:
+		return t.failf(name, "the channels of input %v do not make %d equal groups", x.shape, groups)
+	case !weight.absentOrVector(s.Channels):
+		return t.failf(name, "input %v and weight %v differ in channels", x.shape, weight.shape)
+	case !bias.absentOrVector(s.Channels):
+		return t.failf(name, "input %v and bias %v differ in channels", x.shape, bias.shape)
+	case !(eps >= 0):
+		return t.failf(name, "eps is %v, and must be at least 0", eps)
+	}
+	return t.Apply(Op{
+		Name: name, Inputs: []*Tensor{x, weight, bias}, Shape: x.shape, DType: x.dtype, StateLen: 2 * s.Batch * groups,
+		Forward: launch(func(c Call) compute.GroupNorm {
+			return compute.GroupNorm{Y: c.Out, Stats: c.State, X: c.In[inX], Weight: c.In[inWeight], Bias: c.In[inBias], Shape: s, Eps: eps}
+		}),
+		Rules: []Rule{{For: []int{inX, inBias, inWeight}, Reads: []int{inX, inWeight, State}, Run: launch(func(c Call) compute.GroupNormGrad {
+			return compute.GroupNormGrad{
+				DX: c.DIn[inX], DWeight: c.DIn[inWeight], DBias: c.DIn[inBias],
+				DY: c.DOut, X: c.In[inX], Stats: c.State, Weight: c.In[inWeight], Shape: s,
+			}
+		})}},
+	})
+}

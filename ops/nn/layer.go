@@ -1,0 +1,78 @@
+package nn
+
+import (
+	"slices"
+
+	"github.com/zeroshard/zeroshard/ops"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// A Layer is a network or a part of one. A program writes its own by filling in both functions.
+type Layer struct {
+	// Specs returns the layer's parameters in order of use. Only their initial values depend on the seed.
+	Specs func(seed uint64) []zero.Spec
+	// Forward computes the layer's output, with parameters from [Model.Weight]. It leaves x to its caller.
+	Forward func(m *Model, x *ops.Tensor) *ops.Tensor
+}
+
+// Func returns a layer with no parameters.
+func Func(forward func(x *ops.Tensor) *ops.Tensor) Layer {
+	return Layer{
+		Specs:   func(uint64) []zero.Spec { return nil },
+		Forward: func(_ *Model, x *ops.Tensor) *ops.Tensor { return forward(x) },
+	}
+}
+
+// Sequential feeds each layer's output to the next, and then frees it. A layer that wants to keep its input or
+// output for later keeps a view of it, such as [ops.Tensor.Reshape] gives.
+func Sequential(layers ...Layer) Layer {
+	layers = slices.Clone(layers)
+	return Layer{
+		Specs: func(seed uint64) []zero.Spec {
+			var specs []zero.Spec
+			for _, layer := range layers {
+				specs = append(specs, layer.Specs(seed)...)
+			}
+			return withoutTies(specs)
+		},
+		Forward: func(m *Model, input *ops.Tensor) *ops.Tensor {
+			x := input
+			for _, layer := range layers {
+				if x.Tape().Err() != nil {
+					break // a placeholder has no shape for a layer to look at
+				}
+				y := layer.Forward(m, x)
+				if x != input && x != y {
+					x.Free()
+				}
+				x = y
+			}
+			return x
+		},
+	}
+}
+
+// withoutTies keeps the first spec of a shared parameter. Specs that agree only in name are a mistake, and
+// all stay for the engine to refuse.
+func withoutTies(specs []zero.Spec) []zero.Spec {
+	seen := map[string]zero.Spec{}
+	return slices.DeleteFunc(specs, func(spec zero.Spec) bool {
+		first, tied := seen[spec.Name]
+		if !tied {
+			seen[spec.Name] = spec
+		}
+		return tied && slices.Equal(spec.Shape, first.Shape) &&
+			spec.Frozen == first.Frozen && spec.Precision == first.Precision && spec.Group == first.Group
+	})
+}
+
+// Frozen returns the layer with all its parameters frozen. Gradients still flow through it.
+func Frozen(layer Layer) Layer {
+	return Layer{Forward: layer.Forward, Specs: func(seed uint64) []zero.Spec {
+		specs := slices.Clone(layer.Specs(seed))
+		for i := range specs {
+			specs[i].Frozen = true
+		}
+		return specs
+	}}
+}

@@ -1,0 +1,57 @@
+package nn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/ops"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// A Model is a layer joined to the engine that keeps its parameters on one rank.
+type Model struct {
+	engine *zero.Engine
+	layer  Layer
+}
+
+// Bind joins a layer to an engine, which must have all its parameters and may have others.
+func Bind(engine *zero.Engine, layer Layer) (*Model, error) {
+	if layer.Specs == nil || layer.Forward == nil {
+		return nil, errors.New("a Layer needs both Specs and Forward")
+	}
+	for _, spec := range layer.Specs(0) {
+		switch param := engine.Param(spec.Name); {
+		case param == nil:
+			return nil, errNoParam(spec.Name)
+		case !slices.Equal(param.Shape(), spec.Shape):
+			return nil, fmt.Errorf("parameter %q has shape %v in the engine and %v in the layer", spec.Name, param.Shape(), spec.Shape)
+		}
+	}
+	return &Model{engine, layer}, nil
+}
+
+// Forward runs the model on x, whose tape must be on the engine's device.
+func (m *Model) Forward(x *ops.Tensor) *ops.Tensor { return m.layer.Forward(m, x) }
+
+// Weight returns one of the engine's parameters as a tensor on a tape.
+func (m *Model) Weight(tape *ops.Tape, name string) *ops.Tensor {
+	param := m.engine.Param(name)
+	if param == nil {
+		return tape.Fail(errNoParam(name))
+	}
+	return tape.Weight(ops.Weight{
+		Name: name, Shape: param.Shape(), DType: param.DType(), Frozen: param.Frozen(), Owner: m.engine,
+		Lease: func(ctx context.Context) (device.Buffer, func(), error) {
+			lease, err := param.Acquire(ctx)
+			if err != nil {
+				return device.Buffer{}, nil, err
+			}
+			return lease.Buffer(), lease.Release, nil
+		},
+	})
+}
+
+func errNoParam(name string) error { return fmt.Errorf("the engine has no parameter %q", name) }

@@ -1,0 +1,91 @@
+package ops
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/compute"
+)
+
+// A Window is the square that pooling moves over an image. One that would cross the padding's edge is left out.
+type Window struct {
+	// Size is the length of a side.
+	Size int
+	// Stride is the step, both down and across. Zero means Size.
+	Stride int
+	// Padding is added on every side of the image. It may be at most half of Size.
+	Padding int
+}
+
+// MaxPool2d returns the greatest value in each window of x [batch, channels, height, width].
+// The gradient goes to the first of equal values.
+func (x *Tensor) MaxPool2d(window Window) *Tensor {
+	const name = "max pool"
+	s, shape, ok := x.pooled(name, window)
+	if !ok {
+		return x.tape.failed()
+	}
+	return x.tape.Apply(Op{
+		Name: name, Inputs: []*Tensor{x}, Shape: shape, DType: x.dtype, StateLen: product(shape),
+		Forward: launch(func(c Call) compute.MaxPool {
+			return compute.MaxPool{Y: c.Out, Places: c.State.As(device.Int32), X: c.In[0], Shape: s}
+		}),
+		Rules: []Rule{{For: []int{0}, Reads: []int{State}, Run: launch(func(c Call) compute.MaxPoolGrad {
+			return compute.MaxPoolGrad{DX: c.DIn[0], DY: c.DOut, Places: c.State.As(device.Int32), Shape: s}
+		})}},
+	})
+}
+
+// AvgPool2d returns the mean of each window of x [batch, channels, height, width]. Padding counts as zeros.
+func (x *Tensor) AvgPool2d(window Window) *Tensor {
+	const name = "average pool"
+	s, shape, ok := x.pooled(name, window)
+	if !ok {
+		return x.tape.failed()
+	}
+	return x.tape.Apply(Op{
+		Name: name, Inputs: []*Tensor{x}, Shape: shape, DType: x.dtype,
+		Forward: launch(func(c Call) compute.AvgPool { return compute.AvgPool{Y: c.Out, X: c.In[0], Shape: s} }),
+		Rules: []Rule{{For: []int{0}, Run: launch(func(c Call) compute.AvgPoolGrad {
+			return compute.AvgPoolGrad{DX: c.DIn[0], DY: c.DOut, Shape: s}
+		})}},
+	})
+}
+
+// GlobalAvgPool2d returns the mean of each image of x [batch, channels, height, width], as [batch, channels, 1, 1].
+func (x *Tensor) GlobalAvgPool2d() *Tensor {
+	const name = "global average pool"
+	if !x.readyImages(name) {
+		return x.tape.failed()
+	}
+	return x.sumRows(name, []int{x.shape[0], x.shape[1], 1, 1}, x.dtype, product(x.shape[2:]))
+}
+
+// pooled returns the kernel's and the result's shapes, or fails the tape.
+func (x *Tensor) pooled(name string, w Window) (s compute.PoolShape, shape []int, ok bool) {
+	if !x.readyImages(name) {
+		return s, nil, false
+	}
+	s = compute.PoolShape{
+		Planes: product(x.shape[:2]), Height: x.shape[2], Width: x.shape[3],
+		Size: w.Size, Stride: cmp.Or(w.Stride, w.Size), Padding: w.Padding,
+	}
+	switch {
+	case s.Size <= 0 || s.Stride < 0 || s.Padding < 0 || s.Padding > s.Size/2:
+		x.tape.failf(name, "window %+v needs a positive size and stride, and padding of at most half its size", w)
+	case s.Size > min(s.Height, s.Width)+2*s.Padding:
+		x.tape.failf(name, "input %v is smaller than window %+v", x.shape, w)
+	default:
+		outH, outW := s.Out()
+		return s, []int{x.shape[0], x.shape[1], outH, outW}, true
+	}
+	return s, nil, false
+}
+
+func (x *Tensor) readyImages(name string) bool {
+	if x.tape.readyFloats(name, x) && (len(x.shape) != 4 || slices.Contains(x.shape[2:], 0)) {
+		x.tape.failf(name, "input %v is not [batch channels height width] with pixels in each image", x.shape)
+	}
+	return x.tape.err == nil
+}

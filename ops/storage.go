@@ -1,0 +1,146 @@
+package ops
+
+import (
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/device"
+)
+
+// A storage is the values behind one or more tensors. They are resident while anything holds them. With
+// only savers left they are packed, if the tape has a hook; with neither they are gone.
+// A weight's storage is never resident: each reader leases it.
+type storage struct {
+	tape   *Tape
+	dtype  device.DType
+	len    int
+	weight *Weight
+
+	holders int // tensors, gradients on their way back, and kernels being launched
+	savers  int // nodes of the graph
+
+	resident bool
+	buffer   device.Buffer
+	packed   bool
+	handle   any
+}
+
+// newStorage returns storage of undefined values, which the caller holds.
+func (t *Tape) newStorage(dtype device.DType, n int) (*storage, error) {
+	s := &storage{tape: t, dtype: dtype, len: n, holders: 1}
+	t.storages = append(t.storages, s)
+	return s, s.allocate()
+}
+
+func (s *storage) hold() *storage { s.holders++; return s }
+func (s *storage) drop()          { s.holders--; s.settle() }
+func (s *storage) save() *storage { s.savers++; return s }
+func (s *storage) forget()        { s.savers--; s.settle() }
+
+// gradType is the type of the gradient of the tensors that view s.
+func (s *storage) gradType() device.DType {
+	if s.weight != nil {
+		return device.Float32
+	}
+	return s.dtype
+}
+
+// open makes the values readable until done is called.
+func (s *storage) open() (values device.Buffer, done func(), err error) {
+	if s.weight != nil {
+		return s.lease()
+	}
+	if !s.resident {
+		if err := s.unpack(); err != nil {
+			return device.Buffer{}, nil, err
+		}
+	}
+	return s.buffer, s.hold().drop, nil
+}
+
+// settle gives back whatever the holders and savers that remain do not need.
+func (s *storage) settle() {
+	hook := s.tape.options.SaveHook
+	if s.holders > 0 {
+		return
+	}
+	if s.resident && s.savers > 0 && !s.packed {
+		if hook.Pack == nil || s.len == 0 || s.tape.err != nil {
+			return
+		}
+		s.pack()
+	}
+	if s.resident {
+		s.free()
+	}
+	if s.packed && s.savers == 0 {
+		hook.Discard(s.handle)
+		s.packed, s.handle = false, nil
+	}
+}
+
+func (s *storage) allocate() error {
+	s.buffer = device.Buffer{}.As(s.dtype)
+	if s.len > 0 {
+		buffer, err := s.tape.options.Allocator.Alloc(s.dtype, s.len)
+		if err != nil {
+			return err
+		}
+		if err := s.accept(buffer); err != nil {
+			s.tape.options.Allocator.Free(buffer)
+			return fmt.Errorf("the allocator %w", err)
+		}
+		s.buffer = buffer
+	}
+	s.resident = true
+	return nil
+}
+
+func (s *storage) free() {
+	if s.len > 0 {
+		s.tape.options.Allocator.Free(s.buffer)
+	}
+	s.resident, s.buffer = false, device.Buffer{}
+}
+
+func (s *storage) pack() {
+	handle, err := s.tape.options.SaveHook.Pack(s.tape.ctx, s.buffer)
+	if err != nil {
+		s.tape.Fail(fmt.Errorf("packing a saved tensor: %w", err))
+		return
+	}
+	s.packed, s.handle = true, handle
+}
+
+func (s *storage) unpack() error {
+	if err := s.allocate(); err != nil {
+		return err
+	}
+	if err := s.tape.options.SaveHook.Unpack(s.tape.ctx, s.handle, s.buffer); err != nil {
+		return fmt.Errorf("unpacking a saved tensor: %w", err)
+	}
+	return nil
+}
+
+func (s *storage) lease() (device.Buffer, func(), error) {
+	values, release, err := s.weight.Lease(s.tape.ctx)
+	if err != nil {
+		return device.Buffer{}, nil, fmt.Errorf("leasing weight %q: %w", s.weight.Name, err)
+	}
+	if release == nil {
+		release = func() {}
+	}
+	if err := s.accept(values); err != nil {
+		release()
+		return device.Buffer{}, nil, fmt.Errorf("the lease of weight %q %w", s.weight.Name, err)
+	}
+	return values, release, nil
+}
+
+// accept checks a buffer that came from the caller's code, since kernels trust what they are given.
+func (s *storage) accept(b device.Buffer) error {
+	on := s.tape.options.Device
+	if b.Len() != s.len || s.len > 0 && (b.DType() != s.dtype || !on.Holds(b)) {
+		return fmt.Errorf("gave %d %v values on %v, not %d %v on %v", b.Len(), b.DType(), b.Device(), s.len, s.dtype, on)
+	}
+	return nil
+}
