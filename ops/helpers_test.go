@@ -2,6 +2,7 @@ package ops_test
 
 import (
 	"context"
+	"errors"
 	"math"
 	"testing"
 
@@ -95,17 +96,21 @@ type keeper struct {
 	mostHeld int
 	arrivals []string // every gradient so far
 	grads    map[string][]float32
+	refuse   func() error // may fail a lease or a gradient
 }
 
 func newKeeper(t *testing.T, on device.Device) *keeper {
 	t.Helper()
-	k := &keeper{t: t, on: on, grads: map[string][]float32{}}
+	k := &keeper{t: t, on: on, grads: map[string][]float32{}, refuse: func() error { return nil }}
 	t.Cleanup(func() { require.Zero(t, k.held, "leases still held") })
 	return k
 }
 
 func (k *keeper) weight(name string, dtype device.DType, a array) ops.Weight {
 	return ops.Weight{Name: name, Shape: a.Shape, DType: dtype, Lease: func(context.Context) (device.Buffer, func(), error) {
+		if err := k.refuse(); err != nil {
+			return device.Buffer{}, nil, err
+		}
 		values, err := k.on.Alloc(dtype, len(a.Values))
 		require.NoError(k.t, err)
 		require.NoError(k.t, values.WriteFloats(a.Values))
@@ -127,6 +132,6 @@ func (k *keeper) sinks(w ops.Weight) ops.Sink {
 			sum[i] += v
 		}
 		k.grads[w.Name] = sum
-		return err
+		return errors.Join(err, k.refuse())
 	}
 }
