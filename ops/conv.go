@@ -34,8 +34,8 @@ func (x *Tensor) Conv2d(weight, bias *Tensor, options ConvOptions) *Tensor {
 	switch {
 	case !bias.absentOrVector(s.OutChannels):
 		return t.failf(name, "weight %v and bias %v differ in output channels", weight.shape, bias.shape)
-	case s.Stride < 0 || s.Padding < 0:
-		return t.failf(name, "stride %d and padding %d must not be negative", s.Stride, s.Padding)
+	case !extents(s.Stride, s.Padding):
+		return t.failf(name, "stride %d and padding %d must be from 0 to %d", s.Stride, s.Padding, maxExtent)
 	case weight.Len() == 0 || slices.Contains(x.shape[1:], 0):
 		return t.failf(name, "of input %v and weight %v, only the batch may be empty", x.shape, weight.shape)
 	case s.KernelH > s.Height+2*s.Padding || s.KernelW > s.Width+2*s.Padding:
@@ -58,4 +58,11 @@ func (x *Tensor) Conv2d(weight, bias *Tensor, options ConvOptions) *Tensor {
 			})},
 		},
 	})
+}
+
+// maxExtent bounds a stride, a padding or a window, so that no offset computed from them overflows.
+const maxExtent = 1 << 15
+
+func extents(lengths ...int) bool {
+	return slices.Min(lengths) >= 0 && slices.Max(lengths) <= maxExtent
 }

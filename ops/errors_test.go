@@ -54,6 +54,7 @@ func TestMistakesAreClearErrors(t *testing.T) {
 		{"conv2d: input [1 2 5 5] and weight [4 3 1 1]", func() { ones(1, 2, 5, 5).Conv2d(ones(4, 3, 1, 1), nil, ops.ConvOptions{}) }},
 		{"conv2d: weight [4 1 1 1] and bias [3]", func() { ones(1, 1, 5, 5).Conv2d(ones(4, 1, 1, 1), ones(3), ops.ConvOptions{}) }},
 		{"conv2d: stride -1", func() { ones(1, 1, 5, 5).Conv2d(ones(1, 1, 1, 1), nil, ops.ConvOptions{Stride: -1}) }},
+		{"must be from 0 to 32768", func() { ones(1, 1, 5, 5).Conv2d(ones(1, 1, 1, 1), nil, ops.ConvOptions{Padding: math.MaxInt}) }},
 		{"only the batch may be empty", func() { ones(1, 1, 5, 5).Conv2d(ones(0, 1, 1, 1), nil, ops.ConvOptions{}) }},
 		{"conv2d: input [1 1 5 2] with padding 0 is smaller", func() { ones(1, 1, 5, 2).Conv2d(ones(1, 1, 3, 3), nil, ops.ConvOptions{}) }},
 		{"group norm: input [6] is not", func() { ones(6).GroupNorm(2, nil, nil, 1e-5) }},

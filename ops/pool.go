@@ -72,8 +72,8 @@ func (x *Tensor) pooled(name string, w Window) (s compute.PoolShape, shape []int
 		Size: w.Size, Stride: cmp.Or(w.Stride, w.Size), Padding: w.Padding,
 	}
 	switch {
-	case s.Size <= 0 || s.Stride < 0 || s.Padding < 0 || s.Padding > s.Size/2:
-		x.tape.failf(name, "window %+v needs a positive size and stride, and padding of at most half its size", w)
+	case !extents(s.Size, s.Stride, s.Padding) || s.Size == 0 || s.Padding > s.Size/2:
+		x.tape.failf(name, "window %+v needs a size and a stride from 1 to %d, and padding of at most half its size", w, maxExtent)
 	case s.Size > min(s.Height, s.Width)+2*s.Padding:
 		x.tape.failf(name, "input %v is smaller than window %+v", x.shape, w)
 	default:

@@ -36,15 +36,20 @@ func Bind(engine *zero.Engine, layer Layer) (*Model, error) {
 // Forward runs the model on x, whose tape must be on the engine's device.
 func (m *Model) Forward(x *ops.Tensor) *ops.Tensor { return m.layer.Forward(m, x) }
 
-// Weight returns one of the engine's parameters as a tensor on a tape.
+// Weight returns one of the engine's parameters as a tensor on a tape. It is good until the engine's next step:
+// a backward after that would mix new weights with old activations, and is an error.
 func (m *Model) Weight(tape *ops.Tape, name string) *ops.Tensor {
 	param := m.engine.Param(name)
 	if param == nil {
 		return tape.Fail(errNoParam(name))
 	}
+	steps := m.engine.Steps()
 	return tape.Weight(ops.Weight{
 		Name: name, Shape: param.Shape(), DType: param.DType(), Frozen: param.Frozen(), Owner: m.engine,
 		Lease: func(ctx context.Context) (device.Buffer, func(), error) {
+			if m.engine.Steps() != steps {
+				return device.Buffer{}, nil, errors.New("a step has changed it since the forward pass: run backward before Step")
+			}
 			lease, err := param.Acquire(ctx)
 			if err != nil {
 				return device.Buffer{}, nil, err
