@@ -1,0 +1,43 @@
+// Package check validates the fields of an options struct.
+package check
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strings"
+)
+
+// Faults collects every bad field, so that a user mends them all at once.
+type Faults []string
+
+// That records a field, with its value and what it should be, unless ok.
+func (f *Faults) That(ok bool, field string, value any, want string) {
+	if !ok {
+		*f = append(*f, fmt.Sprintf("%s is %v, but must be %s", field, value, want))
+	}
+}
+
+// NonNegative records a field that is negative, infinite or NaN.
+func (f *Faults) NonNegative(field string, value float64) {
+	f.That(value >= 0 && !math.IsInf(value, 1), field, value, "finite and not negative")
+}
+
+// Nested records the error of a field that validates itself.
+func (f *Faults) Nested(field string, err error) {
+	if err != nil {
+		*f = append(*f, field+": "+err.Error())
+	}
+}
+
+// Err returns the faults on one line, or nil if there are none.
+func (f *Faults) Err() error {
+	const most = 10
+	switch n := len(*f); {
+	case n == 0:
+		return nil
+	case n > most:
+		return fmt.Errorf("%s; and %d more", strings.Join((*f)[:most], "; "), n-most)
+	}
+	return errors.New(strings.Join(*f, "; "))
+}

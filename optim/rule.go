@@ -1,0 +1,75 @@
+package optim
+
+// A Rule is a value of type [AdamW], [Adam], [SGD] or [Custom].
+type Rule interface{ isRule() }
+
+// AdamW is Adam with decoupled weight decay, as torch.optim.AdamW has it:
+//
+//	w = w · (1 − LR·WeightDecay)
+//	m = Beta1·m + (1 − Beta1)·g
+//	v = Beta2·v + (1 − Beta2)·g²
+//	w = w − LR · m/(1 − Beta1^t) / (√(v/(1 − Beta2^t)) + Eps)
+type AdamW struct {
+	LR, Beta1, Beta2, Eps, WeightDecay float64
+}
+
+// NewAdamW returns AdamW with PyTorch's defaults, which include a weight decay of 0.01.
+func NewAdamW(lr float64) AdamW {
+	rule := AdamW(NewAdam(lr))
+	rule.WeightDecay = 0.01
+	return rule
+}
+
+// Adam is torch.optim.Adam. It differs from [AdamW] in its first line, which is
+//
+//	g = g + WeightDecay·w
+type Adam struct {
+	LR, Beta1, Beta2, Eps, WeightDecay float64
+}
+
+// NewAdam returns Adam with PyTorch's defaults.
+func NewAdam(lr float64) Adam { return Adam{LR: lr, Beta1: 0.9, Beta2: 0.999, Eps: 1e-8} }
+
+// SGD is torch.optim.SGD, without dampening. With no momentum it keeps no state.
+//
+//	g = g + WeightDecay·w
+//	b = Momentum·b + g
+//	w = w − LR·b                  or, with Nesterov,
+//	w = w − LR·(g + Momentum·b)
+type SGD struct {
+	LR, Momentum, WeightDecay float64
+	Nesterov                  bool
+}
+
+// NewSGD returns plain gradient descent.
+func NewSGD(lr float64) SGD { return SGD{LR: lr} }
+
+// Custom is a rule of your own. It must treat each element by itself, because it sees a parameter in pieces
+// whose edges depend on the ranks and the chunk size.
+type Custom struct {
+	// Name identifies the rule. Ranks check that they agree on it.
+	Name string
+	LR   float64
+	// States is the number of float32 values kept for each weight, at most 16. They start at zero.
+	States int
+	// Update changes a piece's weights and state in place. An engine makes one call at a time, but in-process
+	// ranks call at once. It must not call an engine, nor keep the slices.
+	Update func(Piece)
+}
+
+// A Piece is consecutive elements of one parameter, as a [Custom] rule sees them. The slices have one length.
+type Piece struct {
+	Param  string // the parameter's name
+	Offset int    // of the first element in the parameter
+	Step   int    // t: 1 at the parameter's first update
+	LR     float64
+
+	Weights []float32
+	Grad    []float32
+	State   [][]float32
+}
+
+func (AdamW) isRule()  {}
+func (Adam) isRule()   {}
+func (SGD) isRule()    {}
+func (Custom) isRule() {}
