@@ -1,0 +1,87 @@
+// Package swap is the disk tier: one file that has no name, and so vanishes with the process however it ends.
+package swap
+
+import (
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+)
+
+// A File stores blocks whose sizes and addresses are multiples of hostmem.Align. It is not safe for concurrent use.
+type File struct {
+	disk disk
+	size int64
+	free map[int64][]*Slot // by size
+}
+
+// disk is the part of a file that tests break.
+type disk interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	Name() string
+	// Grow sets aside n more bytes at offset, so that writing them cannot run out of space.
+	Grow(offset, n int64) error
+}
+
+type osFile struct{ *os.File }
+
+// A Slot is the place of one block in a File.
+type Slot struct {
+	offset, size int64
+	checksum     uint32
+}
+
+// Create makes a swap file in dir, and dir itself if need be.
+func Create(dir string) (*File, error) {
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return nil, err
+	}
+	f, err := createVanishing(dir)
+	if err != nil {
+		return nil, err
+	}
+	return &File{disk: osFile{f}, free: map[int64][]*Slot{}}, nil
+}
+
+// Reserve returns a slot for a block of the given size.
+func (f *File) Reserve(size int64) (*Slot, error) {
+	if free := f.free[size]; len(free) > 0 {
+		f.free[size] = free[:len(free)-1]
+		return free[len(free)-1], nil
+	}
+	if err := f.disk.Grow(f.size, size); err != nil {
+		return nil, fmt.Errorf("growing swap file %s to %d bytes: %w", f.disk.Name(), f.size+size, err)
+	}
+	f.size += size
+	return &Slot{offset: f.size - size, size: size}, nil
+}
+
+// Release makes a slot available again.
+func (f *File) Release(s *Slot) { f.free[s.size] = append(f.free[s.size], s) }
+
+// Write stores a block in its slot.
+func (f *File) Write(s *Slot, block []byte) error {
+	s.checksum = checksum(block)
+	if _, err := f.disk.WriteAt(block, s.offset); err != nil {
+		return fmt.Errorf("writing swap file %s: %w", f.disk.Name(), err)
+	}
+	return nil
+}
+
+// Read fills block with what was last written to the slot, or fails.
+func (f *File) Read(s *Slot, block []byte) error {
+	if _, err := f.disk.ReadAt(block, s.offset); err != nil {
+		return fmt.Errorf("reading swap file %s: %w", f.disk.Name(), err)
+	}
+	if checksum(block) != s.checksum {
+		return fmt.Errorf("swap file %s is corrupt: the %d bytes at offset %d are not those written", f.disk.Name(), s.size, s.offset)
+	}
+	return nil
+}
+
+// Close gives the file's space back to the disk.
+func (f *File) Close() error { return f.disk.Close() }
+
+func checksum(block []byte) uint32 { return crc32.Checksum(block, crc32.MakeTable(crc32.Castagnoli)) }

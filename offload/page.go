@@ -1,0 +1,63 @@
+package offload
+
+import (
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/hostmem"
+	"github.com/zeroshard/zeroshard/internal/swap"
+)
+
+// A Page is a run of bytes that the pool may move between tiers whenever it is not pinned.
+type Page struct {
+	placement
+	owner  *Account
+	length int
+	freed  bool
+
+	frame device.Buffer // while in a memory tier
+	slot  *swap.Slot    // once it has been on disk
+}
+
+// PageSize returns what a page of the given length counts for in a budget: the next multiple of 4 KiB.
+func PageSize(length int) int64 {
+	return (int64(max(length, 1)) + hostmem.Align - 1) / hostmem.Align * hostmem.Align
+}
+
+// NewPage returns a page of the given number of bytes. Its contents are undefined, and it takes no room until
+// it is pinned.
+func (a *Account) NewPage(length int) *Page {
+	a.pool.mu.Lock()
+	defer a.pool.mu.Unlock()
+	page := &Page{placement: placement{size: PageSize(length), tier: nowhere}, owner: a, length: max(length, 0), freed: a.closed}
+	if !a.closed {
+		a.pages[page] = struct{}{}
+	}
+	return page
+}
+
+// Discard makes the page's contents undefined, so that they are never moved again. It touches neither them nor
+// the disk. It does nothing to a pinned page.
+func (page *Page) Discard() {
+	page.owner.pool.mu.Lock()
+	defer page.owner.pool.mu.Unlock()
+	page.discard()
+}
+
+// Free gives the page up. If it is pinned, its memory stays until the last pin is released.
+func (page *Page) Free() {
+	page.owner.pool.mu.Lock()
+	defer page.owner.pool.mu.Unlock()
+	page.free()
+}
+
+func (page *Page) discard() {
+	if page.pins == 0 {
+		_ = page.owner.pool.apply(move{page, nowhere}) // copies nothing, so cannot fail
+	}
+}
+
+func (page *Page) free() {
+	page.freed = true
+	delete(page.owner.pages, page)
+	page.discard()
+	page.owner.pool.mover.forget(page)
+}
