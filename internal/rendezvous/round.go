@@ -1,0 +1,124 @@
+package rendezvous
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/wire"
+)
+
+// Urgency says when a request is served. A round serves only the most urgent that were posted.
+type Urgency int
+
+const (
+	// Now is served in the next round.
+	Now Urgency = iota
+	// Soon yields to Now, which keeps ranks in step however many such requests each of them makes.
+	Soon
+	// Idle is served once every rank has nothing more urgent to ask, and is waiting at the same service.
+	Idle
+	// Together is a meeting: every rank must be making the same call.
+	Together
+)
+
+// A Request is what a rank is waiting for.
+type Request struct {
+	Service ServiceID
+	Urgency Urgency
+	// Call names the request to the user, as in "rank 1 is in Step".
+	Call string
+}
+
+// A Post is a request as all ranks see it.
+type Post struct {
+	Request
+	Body []byte
+}
+
+// Wait posts a request until it has been served, serving those of other ranks meanwhile, and returns the posts
+// of the last round. The body is made anew for each round, since serving changes a rank's state.
+//
+// After a meeting, all ranks are at the same place in the same call, and may go on to exchange data.
+func (m *Member) Wait(ctx context.Context, request Request, body func() []byte) ([]Post, error) {
+	for m.failed[request.Service] == nil {
+		posts, news, err := m.round(ctx, Post{request, body()}, m.takeNotices())
+		if err != nil {
+			return nil, err
+		}
+		if news {
+			continue // some of the posts are void
+		}
+		if done, err := m.serve(ctx, posts); done {
+			return posts, err
+		}
+	}
+	return nil, m.failed[request.Service]
+}
+
+// round exchanges one post with every rank, and reports whether any came with a notice.
+func (m *Member) round(ctx context.Context, mine Post, notices []notice) (posts []Post, news bool, err error) {
+	var w wire.Writer
+	w.Int(int(mine.Service), int(mine.Urgency))
+	w.Text(mine.Call)
+	w.Bytes(mine.Body)
+	for _, n := range notices {
+		w.Int(int(n.service))
+		w.Fault(n.cause)
+	}
+	messages, err := m.AllGather(ctx, w)
+	if err != nil {
+		return nil, false, err
+	}
+	posts = make([]Post, len(messages))
+	for rank, r := range messages {
+		posts[rank] = Post{Request{ServiceID(r.Int()), Urgency(r.Int()), r.Text()}, r.Bytes()}
+		for len(r) > 0 {
+			m.hear(rank, notice{ServiceID(r.Int()), r.Fault()})
+			news = true
+		}
+	}
+	return posts, news, nil
+}
+
+// serve does what a round's posts call for, and reports whether this rank's wait is over.
+func (m *Member) serve(ctx context.Context, posts []Post) (done bool, result error) {
+	due, services, err := decide(posts)
+	if err != nil {
+		return true, err
+	}
+	mine := posts[m.Rank()]
+	for _, id := range services {
+		if err := m.services[id].Serve(ctx, due, posts); id == mine.Service {
+			result = err
+		}
+	}
+	return mine.Urgency == due || result != nil, result
+}
+
+// decide returns the urgency that a round serves and the services that must act, in the order that they do.
+func decide(posts []Post) (due Urgency, services []ServiceID, err error) {
+	due = Together
+	for _, p := range posts {
+		due = min(due, p.Urgency)
+	}
+	first := posts[0]
+	for rank, p := range posts {
+		switch {
+		case due >= Idle && p.Service != first.Service:
+			return due, nil, fmt.Errorf("ranks are out of step: rank 0 is in %s and rank %d in %s", first.describe(), rank, p.describe())
+		case due == Together && p.Call != first.Call:
+			return due, nil, fmt.Errorf("ranks are out of step: rank 0 is in %s and rank %d in %s", first.Call, rank, p.Call)
+		case due != Together && p.Urgency == due && !slices.Contains(services, p.Service):
+			services = append(services, p.Service)
+		}
+	}
+	return due, services, nil
+}
+
+func (r Request) describe() string {
+	if r.Service == NoService {
+		return r.Call
+	}
+	return fmt.Sprintf("%s of the group's engine number %d", r.Call, r.Service)
+}
