@@ -1,0 +1,104 @@
+package zero
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+)
+
+// An accumulation is what is known of the gradient since the last Step or ZeroGrad, besides its values.
+type accumulation struct {
+	begun          bool // some rank has ended a pass, or written a gradient
+	means, counted bool // which kinds of pass there were
+	count          int
+	spoiled        error // why Step must refuse
+
+	// ZeroGrad does not communicate, so ranks compare this later: whether it has dropped anything since they last did.
+	cleared bool
+}
+
+func (a *accumulation) spoil(cause error) { a.begun, a.spoiled = true, cmp.Or(a.spoiled, cause) }
+
+// refusal returns why the gradient cannot be used, if it cannot.
+func (a *accumulation) refusal() error {
+	if a.spoiled == nil {
+		return nil
+	}
+	return fmt.Errorf("the gradient is incomplete, so call ZeroGrad first: %w", a.spoiled)
+}
+
+// ZeroGrad drops the gradient, and with it any failed pass. It touches no memory and does not communicate, but every
+// rank must call it between the same passes. Step leaves no gradient, so none is needed after that.
+func (e *Engine) ZeroGrad() {
+	e.group.Lock()
+	defer e.group.Unlock()
+	if e.pass != nil {
+		e.pass.err = cmp.Or(e.pass.err, errors.New("ZeroGrad was called during a backward pass"))
+		return
+	}
+	cleared := e.gradient.cleared || e.gradient.begun
+	e.dropGradient()
+	e.gradient.cleared = cleared
+}
+
+func (e *Engine) dropGradient() {
+	e.gradient = accumulation{}
+	e.dropOutboxes()
+	for _, s := range e.stores {
+		for _, l := range [...]*ledger{s.grad, s.local} {
+			if l != nil {
+				l.clear()
+			}
+		}
+	}
+}
+
+// divisor returns what the sum of all that was added is divided by, to give the gradient.
+func (e *Engine) divisor() float64 {
+	return float64(cmp.Or(e.gradient.count, e.group.Size())) * e.settings.scaler.Scale()
+}
+
+// endPasses takes in the passes that ranks have ended. Ranks in other calls made no pass, but learn of these.
+func (e *Engine) endPasses(statuses []status) error {
+	var mine error
+	if e.pass != nil {
+		mine = e.pass.err
+	}
+	g := &e.gradient
+	g.begun = true
+	faults := make([]error, len(statuses))
+	for rank, s := range statuses {
+		switch s.call {
+		case callClose:
+			faults[rank] = errors.New("it has closed the engine; a rank with no data must go on with empty passes")
+			mine = cmp.Or(mine, faults[rank])
+		case callEnd:
+			faults[rank] = s.body.Fault()
+			added, counted, count := s.body.Bool(), s.body.Bool(), s.body.Int()
+			g.means, g.counted, g.count = g.means || added && !counted, g.counted || counted, g.count+count
+		}
+	}
+	err := cmp.Or(e.group.FirstFault(mine, func(rank int) error { return faults[rank] }), e.compareClearing(statuses))
+	if err == nil && g.means && g.counted {
+		err = errors.New("some passes of this step called Count and some did not, so sums and means are mixed")
+	}
+	if err != nil {
+		g.spoil(err)
+		return fmt.Errorf("backward pass failed: %w", err)
+	}
+	return nil
+}
+
+// compareClearing spoils the gradient if only some ranks have dropped their shards of it.
+func (e *Engine) compareClearing(statuses []status) error {
+	e.gradient.cleared = false
+	did := slices.IndexFunc(statuses, func(s status) bool { return s.cleared })
+	didNot := slices.IndexFunc(statuses, func(s status) bool { return !s.cleared })
+	if did < 0 || didNot < 0 {
+		return nil
+	}
+	err := fmt.Errorf("rank %d called ZeroGrad and rank %d did not", did, didNot)
+	e.gradient.spoil(err)
+	return err
+}

@@ -1,0 +1,43 @@
+package zero
+
+import "github.com/zeroshard/zeroshard/offload"
+
+// needs returns what the engine asks of its pool: for its own work, and for the caller's leases and loans. The two
+// have separate accounts, so a caller who holds too much gets an error itself, and never makes a step fail halfway.
+func (e *Engine) needs() (work, callers offload.Need) {
+	var weights, floats int64 // the largest chunk, as weights and as float32
+	for _, s := range e.stores {
+		asWeights, asFloats := offload.PageSize(s.whole.Len()*s.precision.Size()), offload.PageSize(s.whole.Len()*4)
+		weights, floats = max(weights, asWeights), max(floats, asFloats)
+		work.Total += pageBytes(s.planes())
+
+		busiest := max(pageBytes(s.updated()), 2*asFloats) // an update, or a copy through scratch memory
+		if s.grad != nil && s.grad != s.local {
+			busiest = max(busiest, 2*asFloats+offload.PageSize(s.grad.bytes())) // a reduction: outbox, inbox, shard
+		}
+		if s.grad != nil && s.local == nil {
+			work.Total += asFloats // an outbox waits while another rank has yet to reach its chunk
+		}
+		work.Pinned = max(work.Pinned, busiest)
+	}
+	if e.group.Size() > 1 {
+		work.Pinned += floats // a rank holds a chunk for what it has asked for, while it serves the others
+		if e.settings.Stage == Stage3 {
+			work.Pinned += int64(e.window()) * weights
+		}
+	}
+	work.Largest = floats
+	work.Total += work.Pinned
+
+	callers.Pinned = int64(min(2, len(e.stores)))*weights + floats // two leases and a loan, each within a chunk
+	callers.Total = callers.Pinned
+	return work, callers
+}
+
+func pageBytes(planes []*plane) int64 {
+	var total int64
+	for _, p := range planes {
+		total += offload.PageSize(p.bytes())
+	}
+	return total
+}

@@ -1,0 +1,125 @@
+package zero
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/clip"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/update"
+	"github.com/zeroshard/zeroshard/offload"
+	"github.com/zeroshard/zeroshard/optim"
+)
+
+// A Stage says how much is sharded. Each stage shards what the one before does.
+type Stage int
+
+const (
+	// Stage1 shards master weights and optimizer state. A rank sums its own gradients, and sends them at Step.
+	Stage1 Stage = 1 + iota
+	// Stage2 shards gradients: they are sent to their owners during each pass.
+	Stage2
+	// Stage3 shards weights: they are gathered when they are acquired.
+	Stage3
+)
+
+// Config is an engine's settings. Ranks must agree on all of them but Memory.
+type Config struct {
+	// Rule updates the parameters whose Spec names no group.
+	Rule optim.Rule
+	// Groups holds the rule of each named parameter group.
+	Groups map[string]optim.Rule
+	// Schedule scales every rule's rate. Nil means constant.
+	Schedule optim.Schedule
+	// Clip limits the gradient of all groups together. The zero value means no clipping.
+	Clip clip.Rule
+	// LossScale is the factor that the caller puts on the loss, and Step takes off again. The zero value means 1.
+	LossScale clip.LossScale
+	// MaxSkips is the number of skipped steps in a row at which Step fails with [ErrDiverged].
+	// Zero means 50; a negative number means never.
+	MaxSkips int
+
+	// Stage says how much is sharded. Zero means [Stage3].
+	Stage Stage
+	// Precision is the type of the weights that the model sees. Zero means float32.
+	Precision device.DType
+	// ChunkBytes bounds a chunk's size in float32; the engine picks the size, down to half of it, that wastes least.
+	// The least budget is a few chunks. Zero picks a bound of at most 32 MiB from the parameters' sizes.
+	// A chunk is never below 1 KiB for each rank.
+	ChunkBytes int64
+	// Memory holds the engine's state, and decides its device. Nil means host memory, with no budget.
+	Memory *offload.Pool
+}
+
+// settings is a Config that has been defaulted and checked, with its specs.
+type settings struct {
+	Config
+	specs  []Spec
+	rules  map[string]*update.Rule // by group; "" is Config.Rule
+	scaler *clip.Scaler
+}
+
+func settle(cfg Config, specs []Spec) (*settings, error) {
+	cfg.Stage = cmp.Or(cfg.Stage, Stage3)
+	cfg.Precision = cmp.Or(cfg.Precision, device.Float32)
+	cfg.MaxSkips = cmp.Or(cfg.MaxSkips, 50)
+	if cfg.Schedule == nil {
+		cfg.Schedule = optim.Constant()
+	}
+	s := &settings{Config: cfg, rules: map[string]*update.Rule{}}
+
+	var faults check.Faults
+	faults.That(cfg.Stage >= Stage1 && cfg.Stage <= Stage3, "Stage", cfg.Stage, "1, 2 or 3")
+	faults.That(cfg.Precision.IsFloat(), "Precision", cfg.Precision, "float32, bfloat16 or float16")
+	faults.That(cfg.ChunkBytes >= 0, "ChunkBytes", cfg.ChunkBytes, "0 or more")
+	faults.Nested("Clip", cfg.Clip.Validate())
+	var err error
+	s.scaler, err = clip.NewScaler(cfg.LossScale)
+	faults.Nested("LossScale", err)
+	if cfg.Rule != nil {
+		faults.Nested("Rule", s.addRule("", cfg.Rule))
+	}
+	for _, group := range slices.Sorted(maps.Keys(cfg.Groups)) {
+		err := errors.New("a group needs a name; the rule of the other parameters goes in Config.Rule")
+		if group != "" {
+			err = s.addRule(group, cfg.Groups[group])
+		}
+		faults.Nested(fmt.Sprintf("Groups[%q]", group), err)
+	}
+	s.addSpecs(specs, &faults)
+	return s, faults.Err()
+}
+
+func (s *settings) addRule(group string, rule optim.Rule) error {
+	compiled, err := update.Compile(rule)
+	s.rules[group] = &compiled
+	return err
+}
+
+// groups returns the names of the parameter groups, in the order that every rank uses.
+func (s *settings) groups() []string { return slices.Sorted(maps.Keys(s.rules)) }
+
+// describe returns a line for each thing that ranks must agree on.
+func (s *settings) describe() []string {
+	lines := []string{
+		fmt.Sprint("Stage ", s.Stage),
+		fmt.Sprint("Precision ", s.Precision),
+		fmt.Sprint("ChunkBytes ", s.ChunkBytes),
+		fmt.Sprint("Clip ", s.Clip),
+		fmt.Sprintf("LossScale %+v", s.LossScale),
+		fmt.Sprint("MaxSkips ", s.MaxSkips),
+		fmt.Sprint(len(s.rules), " rules"),
+		fmt.Sprint(len(s.specs), " parameters"),
+	}
+	for _, group := range s.groups() {
+		lines = append(lines, fmt.Sprintf("rule %s for group %q", s.rules[group].Description, group))
+	}
+	for _, p := range s.specs {
+		lines = append(lines, fmt.Sprintf("parameter %q (shape %v, %v, group %q, frozen %v)", p.Name, p.Shape, p.Precision, p.Group, p.Frozen))
+	}
+	return lines
+}

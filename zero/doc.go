@@ -1,0 +1,25 @@
+// Package zero is the engine: a ZeRO-style optimizer whose state is sharded among ranks and offloaded under a budget.
+// It takes gradients from any source.
+//
+// # Words
+//
+// A parameter ([Param]) is a tensor that the engine keeps. Its weights are what the model sees, in the parameter's
+// precision; its master is the float32 value that is updated. Parameters are packed into chunks; a rank's shard of
+// a chunk is the part whose master, gradient and optimizer state it alone holds. The [Stage] says what else is sharded.
+//
+// A [Lease] is a read-only view of a parameter's weights. A [Pass] is one backward pass, in which gradients are added.
+// Passes add up until [Engine.Step] consumes the gradient or [Engine.ZeroGrad] drops it.
+//
+// # Ranks
+//
+// Each rank has its own Engine, made from the same specs and config. A method marked collective must be called by
+// every rank, in the same order. A rank may make any other call by itself, and is served by the others once they are
+// waiting in a call of their own. Ranks that wait for different things get an error.
+//
+// All methods are safe for concurrent use, but the engines of one group make one call at a time.
+//
+// # Memory
+//
+// The engine owns all of a parameter's memory, which lies in the pool. A lease's buffer is valid until its Release,
+// and a loan's until its Commit. Buffers and slices that a caller passes in are borrowed only until the call returns.
+package zero

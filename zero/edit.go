@@ -1,0 +1,139 @@
+package zero
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/zeroshard/zeroshard/chunk"
+	"github.com/zeroshard/zeroshard/device"
+)
+
+// ReadMaster copies p's master weights to dst, which has its length. A frozen parameter gives its weights.
+// Like Acquire, it may be called by one rank alone.
+func (p *Param) ReadMaster(ctx context.Context, dst []float32) error {
+	return p.engine.call(ctx, func() error {
+		if err := p.match("the destination", len(dst)); err != nil {
+			return err
+		}
+		return p.read(ctx, masterPlane, dst)
+	})
+}
+
+// WriteMaster replaces p's master weights, and the weights that the model sees. It leaves the gradient and the optimizer's
+// state alone. It is collective: every rank passes the same values, and none may hold a lease.
+func (p *Param) WriteMaster(ctx context.Context, src []float32) error {
+	e := p.engine
+	return e.call(ctx, func() error {
+		if err := e.meet(ctx, "WriteMaster", p.describe(src), cmp.Or(p.match("the source", len(src)), e.unleased())); err != nil {
+			return err
+		}
+		for _, part := range p.parts() {
+			if err := e.changeMaster(ctx, part.store, part.span, func(_ *pins, master, weights view) error {
+				own, values := part.own(src)
+				defer e.cast(part.store, master, weights, own)
+				return master.at(own).WriteFloats(values)
+			}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// ReadGrad copies p's gradient, as Step would see it now, to dst: averaged, unscaled and not yet clipped.
+// Where there is none it gives zeros. It is collective.
+func (p *Param) ReadGrad(ctx context.Context, dst []float32) error {
+	e := p.engine
+	return e.call(ctx, func() error {
+		refusal := cmp.Or(p.trainable(), p.match("the destination", len(dst)))
+		if err := e.meetOverGradient(ctx, "ReadGrad", p.describe(nil), refusal); err != nil {
+			return err
+		}
+		if err := p.inGradShards(ctx, func(part part, values view) error {
+			part.store.grad.zeroIfAbsent(e.on, values, part.fragment)
+			return nil
+		}); err != nil {
+			return err
+		}
+		if err := p.read(ctx, gradPlane, dst); err != nil {
+			return err
+		}
+		divisor := e.divisor()
+		for i, sum := range dst {
+			dst[i] = float32(float64(sum)/divisor) + 0 // the sum turns the ledger's negative zeros into plain ones
+		}
+		return nil
+	})
+}
+
+// WriteGrad replaces p's gradient with src, in the terms of ReadGrad. Later passes add to it.
+// It is collective: every rank passes the same values.
+func (p *Param) WriteGrad(ctx context.Context, src []float32) error {
+	e := p.engine
+	return e.call(ctx, func() error {
+		refusal := cmp.Or(p.trainable(), p.match("the source", len(src)))
+		if err := e.meetOverGradient(ctx, "WriteGrad", p.describe(src), refusal); err != nil {
+			return err
+		}
+		e.gradient.begun = true
+		divisor := e.divisor()
+		return p.inGradShards(ctx, func(part part, values view) error {
+			own, grad := part.own(src)
+			sums := make([]float32, len(grad))
+			for i, g := range grad {
+				sums[i] = float32(float64(g) * divisor)
+			}
+			return part.store.grad.edit(e.on, values, part.fragment).at(own).WriteFloats(sums)
+		})
+	})
+}
+
+// inGradShards calls edit on each part of p that reaches into this rank's shards. All ranks must call it together.
+func (p *Param) inGradShards(ctx context.Context, edit func(part, view) error) error {
+	var err error
+	for _, part := range p.parts() {
+		if err == nil && part.span.Intersect(part.store.shard).Len() > 0 {
+			held := pins{account: p.engine.work}
+			values := held.write(&part.store.grad.plane)
+			if err = held.err; err == nil {
+				err = edit(part, values)
+			}
+			held.release()
+		}
+	}
+	return p.engine.agree(ctx, err)
+}
+
+// read copies one of p's planes to the host, a chunk at a time.
+func (p *Param) read(ctx context.Context, which planeName, dst []float32) error {
+	for _, part := range p.parts() {
+		if err := p.engine.readPart(ctx, gather{part.store, which, part.span}, dst[part.within.Lo:part.within.Hi]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (e *Engine) readPart(ctx context.Context, g gather, dst []float32) error {
+	held := pins{account: e.work}
+	defer held.release()
+	landing := held.scratch(chunk.Range{Hi: len(dst)}, g.plane().dtype).buffer
+	if held.err != nil {
+		return e.failIf(held.err)
+	}
+	if err := e.fetch(ctx, g, landing); err != nil {
+		return err
+	}
+	return e.failIf(landing.ReadFloats(dst))
+}
+
+// describe returns the terms of a collective call on p with the given values.
+func (p *Param) describe(values []float32) string {
+	terms := fmt.Sprintf("elements %d to %d of %q", p.span.Lo, p.span.Hi, p.Name())
+	if data, _ := device.Floats(values).HostBytes(); len(data) > 0 {
+		terms += fmt.Sprintf(" with values of checksum %08x", crc32.ChecksumIEEE(data))
+	}
+	return terms
+}

@@ -1,0 +1,111 @@
+package zero
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/chunk"
+	"github.com/zeroshard/zeroshard/device"
+)
+
+// A Param is one of an engine's parameters, or some consecutive rows of one.
+type Param struct {
+	engine *Engine
+	tensor *tensor
+	span   chunk.Range // in the tensor
+	shape  []int
+	err    error // of asking for rows that do not exist
+}
+
+// Name returns the name in the parameter's Spec.
+func (p *Param) Name() string { return p.tensor.Name }
+
+// Shape returns the sizes of p's dimensions.
+func (p *Param) Shape() []int { return slices.Clone(p.shape) }
+
+// Len returns the number of elements.
+func (p *Param) Len() int { return p.span.Len() }
+
+// DType returns the type of the weights that the model sees.
+func (p *Param) DType() device.DType { return p.tensor.Precision }
+
+// Frozen reports whether the parameter takes no gradient.
+func (p *Param) Frozen() bool { return p.tensor.Frozen }
+
+// Rows returns p's rows from lo up to hi, on which everything works as on a whole parameter. So a tensor need not fit
+// in memory at once. Rows that do not exist give an error when they are used.
+func (p *Param) Rows(lo, hi int) *Param {
+	rows := &Param{engine: p.engine, tensor: p.tensor, err: p.err}
+	if len(p.shape) > 0 && 0 <= lo && lo <= hi && hi <= p.shape[0] {
+		rows.span = chunk.Range{Lo: lo * p.tensor.row, Hi: hi * p.tensor.row}.Shift(p.span.Lo)
+		rows.shape = append([]int{hi - lo}, p.shape[1:]...)
+	} else if p.err == nil {
+		rows.err = fmt.Errorf("%q has no rows %d to %d: its shape is %v", p.Name(), lo, hi, p.shape)
+	}
+	return rows
+}
+
+// Slabs cuts p between rows, about where its chunks end. Most slabs can be acquired and borrowed without a copy.
+// The cuts depend on the chunk size, so a result that is summed slab by slab may depend on it too.
+func (p *Param) Slabs() []*Param {
+	var slabs []*Param
+	first := 0
+	for _, part := range p.parts() {
+		if row := part.within.Lo / p.tensor.row; row > first {
+			slabs, first = append(slabs, p.Rows(first, row)), row
+		}
+	}
+	if first == 0 {
+		return []*Param{p}
+	}
+	return append(slabs, p.Rows(first, p.shape[0]))
+}
+
+// A part is the elements of a Param that lie in one chunk.
+type part struct {
+	*fragment
+	span   chunk.Range // in the chunk
+	within chunk.Range // in the Param
+}
+
+func (p *Param) parts() []part {
+	fragments := p.tensor.fragments
+	first, _ := slices.BinarySearchFunc(fragments, p.span.Lo, func(f *fragment, lo int) int { return f.offset(f.Hi-1) - lo })
+	var parts []part
+	for _, f := range fragments[first:] {
+		both := p.span.Intersect(f.Shift(f.Start - f.Lo))
+		if both.Len() == 0 {
+			break
+		}
+		parts = append(parts, part{f, both.Shift(f.Lo - f.Start), both.Shift(-p.span.Lo)})
+	}
+	return parts
+}
+
+// of returns the part's share of a buffer that matches its Param.
+func (p part) of(b device.Buffer) device.Buffer { return b.Slice(p.within.Lo, p.within.Hi) }
+
+// own returns the range of the chunk that this rank owns of the part, and its share of values that match the Param.
+func (p part) own(values []float32) (chunk.Range, []float32) {
+	own := p.span.Intersect(p.store.shard)
+	if own.Len() == 0 {
+		return own, nil
+	}
+	return own, values[p.within.Lo+own.Lo-p.span.Lo:][:own.Len()]
+}
+
+// match returns an error unless p is valid and has n elements.
+func (p *Param) match(what string, n int) error {
+	if p.err == nil && n != p.Len() {
+		return fmt.Errorf("%s has %d elements, but %q has %d (shape %v)", what, n, p.Name(), p.Len(), p.shape)
+	}
+	return p.err
+}
+
+// trainable returns an error unless p is valid and takes a gradient.
+func (p *Param) trainable() error {
+	if p.err == nil && p.Frozen() {
+		return fmt.Errorf("%q is frozen, and has no gradient", p.Name())
+	}
+	return p.err
+}

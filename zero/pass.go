@@ -1,0 +1,174 @@
+package zero
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/safely"
+	"github.com/zeroshard/zeroshard/internal/wire"
+)
+
+// A Pass is one backward pass. Its methods may be called from any goroutine until it ends.
+type Pass struct {
+	engine *Engine
+	ctx    context.Context // Begin's; hooks that add gradients have none of their own
+
+	added   bool
+	counted bool
+	count   int
+	loans   map[*tensor][]*Loan
+	err     error
+}
+
+// Backward runs body between Begin and End. An error or a panic in body fails the pass on all ranks.
+func (e *Engine) Backward(ctx context.Context, body func(*Pass) error) error {
+	pass, err := e.Begin(ctx)
+	if err != nil {
+		return err
+	}
+	pass.Fail(safely.Call(func() error { return body(pass) }))
+	return pass.End(ctx)
+}
+
+// Begin opens a pass, for callers that cannot wrap it in a function. An engine has one open at a time.
+// The context governs the pass's Add, Borrow and Commit.
+func (e *Engine) Begin(ctx context.Context) (*Pass, error) {
+	pass := &Pass{engine: e, ctx: ctx, loans: map[*tensor][]*Loan{}}
+	err := e.call(ctx, func() error {
+		if e.pass != nil {
+			return errors.New("a backward pass is already open: End it first")
+		}
+		e.pass = pass
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return pass, nil
+}
+
+// Add adds a gradient, of any floating type and on any device, to a parameter or to some of its rows. It may be called
+// any number of times for one parameter. The gradient is of the loss times [Engine.LossScale].
+//
+// A gradient that does not suit the parameter is refused, and changes nothing.
+func (p *Pass) Add(param *Param, grad device.Buffer) error {
+	return p.call(func() error {
+		if err := p.accepts(param); err != nil {
+			return err
+		}
+		if err := param.match("the gradient", grad.Len()); err != nil {
+			return err
+		}
+		if grad.Len() > 0 && !grad.DType().IsFloat() {
+			return fmt.Errorf("the gradient of %q is %v, but must be float32, bfloat16 or float16", param.Name(), grad.DType())
+		}
+		return p.add(param, grad)
+	})
+}
+
+func (p *Pass) add(param *Param, grad device.Buffer) error {
+	p.added = true
+	for _, part := range param.parts() {
+		if err := p.engine.failIf(p.engine.deposit(part, part.of(grad))); err != nil {
+			return err
+		}
+		if err := p.offer(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Count says that this pass's gradients are sums over n more samples or tokens, and not means. Step then divides by the
+// total count of all passes and ranks, instead of by the number of ranks. Either every pass of a step that adds a
+// gradient calls Count, or none does.
+func (p *Pass) Count(n int) {
+	if n < 0 {
+		p.Fail(fmt.Errorf("a pass cannot count %d samples", n))
+		return
+	}
+	p.engine.group.Lock()
+	defer p.engine.group.Unlock()
+	p.counted, p.count = true, p.count+n
+}
+
+// Fail makes End return err on all ranks, unless it is nil. After a failed pass, Step refuses until ZeroGrad.
+func (p *Pass) Fail(err error) {
+	p.engine.group.Lock()
+	defer p.engine.group.Unlock()
+	p.err = cmp.Or(p.err, err)
+}
+
+// End closes the pass, once every other rank has ended its own or is waiting in a collective call of this engine.
+// So ranks need not make the same number of passes in a step.
+func (p *Pass) End(ctx context.Context) error {
+	e := p.engine
+	e.group.Lock()
+	defer e.group.Unlock()
+	if e.pass != p {
+		return errEnded
+	}
+	defer func() { e.pass = nil }()
+	p.dropLoans()
+	if err := e.usable(ctx); err != nil {
+		if errors.Is(p.err, err) {
+			return p.err // it says what the pass was doing
+		}
+		return err
+	}
+	for _, s := range e.stores {
+		e.seal(s)
+	}
+	_, err := e.wait(ctx, rendezvous.Idle, callEnd, func(w *wire.Writer) {
+		w.Fault(p.err)
+		w.Bool(p.added)
+		w.Bool(p.counted)
+		w.Int(p.count)
+	})
+	if err != nil {
+		e.gradient.spoil(err)
+	}
+	return err
+}
+
+var errEnded = errors.New("the backward pass has ended")
+
+func (p *Pass) call(body func() error) error {
+	return p.engine.call(p.ctx, func() error {
+		if p.engine.pass != p {
+			return errEnded
+		}
+		return body()
+	})
+}
+
+// accepts returns an error unless a gradient may be added to param now.
+func (p *Pass) accepts(param *Param) error {
+	if param == nil {
+		return errors.New("the parameter is nil")
+	}
+	if param.engine != p.engine {
+		return fmt.Errorf("%q belongs to another engine", param.Name())
+	}
+	for _, loan := range p.loans[param.tensor] {
+		if loan.param.span.Intersect(param.span).Len() > 0 {
+			return fmt.Errorf("the gradient of %q is on loan: Commit that first", param.Name())
+		}
+	}
+	return param.trainable()
+}
+
+// offer shows the other ranks the outboxes that have been sealed since the last time.
+func (p *Pass) offer() error {
+	e := p.engine
+	if len(p.loans) > 0 || len(e.outboxes) == 0 || e.outboxes[len(e.outboxes)-1].offered {
+		return nil
+	}
+	e.outboxes[len(e.outboxes)-1].offered = true
+	_, err := e.wait(p.ctx, rendezvous.Soon, callOffer, nil)
+	return err
+}

@@ -1,0 +1,65 @@
+package zero
+
+import (
+	"github.com/zeroshard/zeroshard/chunk"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/offload"
+)
+
+// A view is a pinned plane.
+type view struct {
+	span   chunk.Range
+	buffer device.Buffer
+}
+
+// at returns the values of a range of the chunk, which is empty or within the view.
+func (v view) at(r chunk.Range) device.Buffer {
+	if r.Len() == 0 {
+		return device.Buffer{}
+	}
+	return v.buffer.Slice(r.Lo-v.span.Lo, r.Hi-v.span.Lo)
+}
+
+// pins holds the pages of one operation in memory. After the first failure it pins nothing more, and its views must
+// not be used: check err once, after asking for them all.
+type pins struct {
+	account *offload.Account
+	held    []*offload.Pin
+	err     error
+}
+
+func (p *pins) read(of *plane) view  { return p.pin(of, offload.Read) }
+func (p *pins) write(of *plane) view { return p.pin(of, offload.Write) }
+
+// scratch returns a view of undefined values that lasts until release.
+func (p *pins) scratch(span chunk.Range, dtype device.DType) view {
+	temporary := newPlane(p.account, span, dtype)
+	defer temporary.page.Free()
+	return p.write(temporary)
+}
+
+func (p *pins) pin(of *plane, access offload.Access) view {
+	if p.err != nil {
+		return view{}
+	}
+	pin, err := p.account.Pin(of.page, access)
+	if err != nil {
+		p.err = err
+		return view{}
+	}
+	p.held = append(p.held, pin)
+	return view{of.span, pin.Buffer().As(of.dtype)}
+}
+
+func (p *pins) release() {
+	for _, pin := range p.held {
+		pin.Release()
+	}
+	p.held = nil
+}
+
+func newPlane(owner *offload.Account, span chunk.Range, dtype device.DType) *plane {
+	p := &plane{span: span, dtype: dtype}
+	p.page = owner.NewPage(p.bytes())
+	return p
+}

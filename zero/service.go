@@ -1,0 +1,117 @@
+package zero
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/wire"
+)
+
+// The calls that other ranks treat specially. Any other is a collective call that they only have to match.
+const (
+	callGather = "a read of weights"
+	callOffer  = "a backward pass"
+	callEnd    = "the end of a backward pass"
+	callClose  = "Close"
+)
+
+// wait posts a request at the group's rendezvous until it has been served.
+func (e *Engine) wait(ctx context.Context, urgency rendezvous.Urgency, call string, body func(*wire.Writer)) ([]rendezvous.Post, error) {
+	request := rendezvous.Request{Service: e.id, Urgency: urgency, Call: call}
+	return e.group.Wait(ctx, request, func() []byte {
+		var w wire.Writer
+		if urgency != rendezvous.Now {
+			e.writeStatus(&w)
+		}
+		if body != nil {
+			body(&w)
+		}
+		return w
+	})
+}
+
+// A status is what a rank says of itself with every request but a gather.
+type status struct {
+	idle      bool // it will add no more gradients before it is served
+	call      string
+	cleared   bool
+	manifests []manifest
+	body      wire.Reader
+}
+
+func (e *Engine) writeStatus(w *wire.Writer) {
+	w.Bool(e.gradient.cleared)
+	e.writeManifests(w)
+}
+
+func (e *Engine) readStatuses(posts []rendezvous.Post) []status {
+	statuses := make([]status, len(posts))
+	for rank, post := range posts {
+		if r := wire.Reader(post.Body); post.Service == e.id {
+			s := status{idle: post.Urgency >= rendezvous.Idle, call: post.Call, cleared: r.Bool()}
+			s.manifests = e.readManifests(&r)
+			s.body = r
+			statuses[rank] = s
+		}
+	}
+	return statuses
+}
+
+// service is the face that an engine shows to the rendezvous.
+type service struct{ engine *Engine }
+
+func (s service) Fail(err error) { _ = s.engine.breakIf(err) }
+
+func (s service) Serve(ctx context.Context, due rendezvous.Urgency, posts []rendezvous.Post) error {
+	e := s.engine
+	if due == rendezvous.Now {
+		return e.serveGathers(ctx, posts)
+	}
+	statuses := e.readStatuses(posts)
+	if err := e.reduceReady(ctx, statuses); err != nil || due == rendezvous.Soon {
+		return err
+	}
+	return e.endPasses(statuses)
+}
+
+// meet starts a collective call. It fails on all ranks if any has a reason to refuse it, or if they differ in the
+// terms, which describe its arguments.
+func (e *Engine) meet(ctx context.Context, call, terms string, refusal error) error {
+	if refusal == nil && e.pass != nil {
+		refusal = errors.New("a backward pass is still open")
+	}
+	posts, err := e.wait(ctx, rendezvous.Together, call, func(w *wire.Writer) {
+		w.Fault(refusal)
+		w.Text(terms)
+	})
+	if err != nil {
+		return err
+	}
+	statuses := e.readStatuses(posts)
+	if err := e.group.FirstFault(refusal, func(rank int) error { return statuses[rank].body.Fault() }); err != nil {
+		return fmt.Errorf("%s refused: %w", call, err)
+	}
+	first := statuses[0].body.Text()
+	for rank := 1; rank < len(statuses); rank++ {
+		if other := statuses[rank].body.Text(); other != first {
+			return fmt.Errorf("ranks differ in %s: rank 0 has %s, but rank %d has %s", call, first, rank, other)
+		}
+	}
+	return e.compareClearing(statuses)
+}
+
+// exchange moves data between all ranks, unless one of them could not prepare for it. Once it has begun, a failure
+// leaves the ranks' state in doubt, and so breaks the engine.
+func (e *Engine) exchange(ctx context.Context, unprepared error, with func(peer int) (send, recv device.Buffer)) error {
+	if err := e.agree(ctx, unprepared); err != nil {
+		return err
+	}
+	send, recv := make([]device.Buffer, e.group.Size()), make([]device.Buffer, e.group.Size())
+	for peer := range send {
+		send[peer], recv[peer] = with(peer)
+	}
+	return e.breakIf(e.group.Exchange(ctx, send, recv))
+}

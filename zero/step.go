@@ -1,0 +1,182 @@
+package zero
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/safely"
+	"github.com/zeroshard/zeroshard/internal/update"
+)
+
+// A Result describes one step. It is the same on every rank.
+type Result struct {
+	// GradNorm and GradMax are the Euclidean norm and the largest magnitude of the gradient: averaged, unscaled and
+	// before clipping. They are NaN if the step was skipped.
+	GradNorm, GradMax float64
+	// ClipFactor is what clipping multiplied the gradient by: 1 if it did not.
+	ClipFactor float64
+	// LR is the rate of Config.Rule in this step, after the schedule; 0 if there is no such rule.
+	LR float64
+	// Skipped says that the gradient was not finite, so that nothing changed but the loss scale.
+	Skipped bool
+	// NonFinite names the first parameter at fault in a skipped step.
+	NonFinite string
+}
+
+// ErrDiverged is wrapped by the error of a step that is at least the Config.MaxSkips'th skipped in a row.
+// That step's Result is valid, and the engine still works.
+var ErrDiverged = errors.New("training has diverged")
+
+// Step consumes the gradient: it averages, unscales and clips it, and updates every parameter that has one.
+// It is collective, and happens on all ranks or on none. No rank may hold a lease.
+func (e *Engine) Step(ctx context.Context) (result Result, err error) {
+	factor, invalid := e.scheduled()
+	err = e.call(ctx, func() error {
+		if err := e.meetOverGradient(ctx, "Step", e.describeRates(factor), cmp.Or(invalid, e.unleased())); err != nil {
+			return err
+		}
+		defer e.dropGradient()
+		result, err = e.step(ctx, factor)
+		return err
+	})
+	return result, err
+}
+
+func (e *Engine) step(ctx context.Context, factor float64) (Result, error) {
+	m, err := e.measure(ctx)
+	if err != nil {
+		return Result{}, err
+	}
+	cfg, divisor := e.settings, e.divisor()
+	result := Result{GradNorm: m.L2() / divisor, GradMax: float64(m.Max) / divisor, ClipFactor: 1}
+	if rule := cfg.rules[""]; rule != nil {
+		result.LR = rule.LR * factor
+	}
+	cfg.scaler.Update(m.NonFinite)
+	if m.NonFinite {
+		result.Skipped, result.NonFinite, result.GradMax = true, e.tensors[m.nonFinite].Name, math.NaN()
+		if e.skips++; cfg.MaxSkips > 0 && e.skips >= cfg.MaxSkips {
+			return result, fmt.Errorf("%w: the gradient was not finite in %d steps in a row, lately in %q", ErrDiverged, e.skips, result.NonFinite)
+		}
+		return result, nil
+	}
+
+	result.ClipFactor = cfg.Clip.Factor(result.GradNorm, result.GradMax)
+	e.steps, e.skips = e.steps+1, 0
+	for _, t := range e.tensors {
+		if m.has(t) {
+			t.updates++
+		}
+	}
+	shared := update.Args{On: e.on, Scale: float32(result.ClipFactor / divisor), Limit: float32(cfg.Clip.Limit()), LR: factor}
+	for _, s := range e.stores {
+		if !slices.ContainsFunc(s.fragments, func(f *fragment) bool { return m.has(f.tensor) }) {
+			continue
+		}
+		if err := e.changeMaster(ctx, s, s.whole, func(held *pins, master, weights view) error {
+			return e.updateShard(s, &m, shared, held, master, weights)
+		}); err != nil {
+			return result, err
+		}
+		s.grad.clear() // before the next chunk needs room, or it would be written to disk for nothing
+	}
+	return result, nil
+}
+
+// updateShard applies the rules to this rank's shard of a chunk. In shared, LR is the schedule's factor.
+func (e *Engine) updateShard(s *store, m *measurement, shared update.Args, held *pins, master, weights view) error {
+	grad := held.write(&s.grad.plane)
+	state := make([]view, len(s.state))
+	for i, p := range s.state {
+		state[i] = held.write(p)
+	}
+	if held.err != nil {
+		return held.err
+	}
+	for _, f := range s.fragments {
+		t, own := f.tensor, f.Intersect(s.shard)
+		if own.Len() == 0 || !m.has(t) {
+			continue
+		}
+		s.grad.zeroIfAbsent(e.on, grad, f) // only other rows were given a gradient
+		args := shared
+		args.Param, args.Offset, args.Step, args.LR = t.Name, f.offset(own.Lo), t.updates, t.rule.LR*shared.LR
+		args.Master, args.Grad = master.at(own), grad.at(own)
+		if s.master != s.weights {
+			args.Weights = weights.at(own)
+		}
+		for _, values := range state {
+			if t.updates == 1 {
+				compute.Launch(e.on, compute.Fill{Dst: values.at(own)})
+			}
+			args.State = append(args.State, values.at(own))
+		}
+		if err := t.rule.Apply(args); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unleased returns an error if the weights must not change now.
+func (e *Engine) unleased() error {
+	if n := e.leases.Load(); n > 0 {
+		return fmt.Errorf("weights cannot change while they are leased: release every lease first (%d held)", n)
+	}
+	return nil
+}
+
+// scheduled asks the schedule, which is the caller's code and so runs outside the lock, for the next step's factor.
+func (e *Engine) scheduled() (factor float64, err error) {
+	step := e.Steps()
+	err = safely.Call(func() error {
+		factor = e.settings.Schedule(step)
+		var faults check.Faults
+		faults.NonNegative(fmt.Sprint("the schedule's factor at step ", step), factor)
+		return faults.Err()
+	})
+	return factor, err
+}
+
+func (e *Engine) describeRates(factor float64) string {
+	var rates []float64
+	for _, group := range e.settings.groups() {
+		rates = append(rates, e.settings.rules[group].LR*factor)
+	}
+	return fmt.Sprint("learning rates ", rates)
+}
+
+// Steps returns the number of steps taken, leaving out those that were skipped.
+func (e *Engine) Steps() int {
+	e.group.Lock()
+	defer e.group.Unlock()
+	return e.steps
+}
+
+// LossScale returns what the caller must multiply the loss by before backward.
+func (e *Engine) LossScale() float64 {
+	e.group.Lock()
+	defer e.group.Unlock()
+	return e.settings.scaler.Scale()
+}
+
+// SetLR replaces the rate of a group's rule; the empty name is Config.Rule. The schedule still scales it.
+// Ranks must have the same rates by the next Step.
+func (e *Engine) SetLR(group string, lr float64) error {
+	e.group.Lock()
+	defer e.group.Unlock()
+	rule := e.settings.rules[group]
+	var faults check.Faults
+	faults.That(rule != nil, "the group", fmt.Sprintf("%q", group), fmt.Sprintf("one of %q", e.settings.groups()))
+	faults.NonNegative("the learning rate", lr)
+	if len(faults) == 0 {
+		rule.LR = lr
+	}
+	return faults.Err()
+}

@@ -1,0 +1,94 @@
+package zero
+
+import (
+	"github.com/zeroshard/zeroshard/chunk"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/offload"
+)
+
+// A store is what one rank holds of one chunk. Stages, precisions and rank counts differ only in which part of the
+// chunk each plane spans, and in which planes are the same one.
+type store struct {
+	class
+	id           int
+	whole, shard chunk.Range
+	fragments    []*fragment
+	filled       int // elements that are not padding
+
+	weights *plane   // the whole chunk, or at stage 3 the shard
+	master  *plane   // the shard; the same plane as weights in float32, and when frozen
+	state   []*plane // the shard
+	grad    *ledger  // the shard, summed over ranks; nil when frozen
+	// local is where Add sums this rank's gradients: a ledger of the whole chunk at stage 1, grad itself with one
+	// rank, and otherwise nil, as they go to an outbox.
+	local  *ledger
+	outbox *outbox // the one being filled, if any
+}
+
+// A plane is one value for each element in a span of a chunk.
+type plane struct {
+	span  chunk.Range
+	dtype device.DType
+	page  *offload.Page
+}
+
+func (p *plane) bytes() int { return p.span.Len() * p.dtype.Size() }
+
+// newStore lays out this rank's part of a chunk. Its planes have no pages yet.
+func (e *Engine) newStore(id int) *store {
+	c := e.chunks[id]
+	s := &store{class: e.classes[c.Class], id: id, whole: chunk.Range{Hi: c.Len}, shard: c.Shard(e.group.Rank(), e.group.Size())}
+	for i, place := range c.Fragments {
+		f := &fragment{Fragment: place, store: s, index: i, tensor: e.tensors[place.Tensor]}
+		f.tensor.fragments = append(f.tensor.fragments, f)
+		s.fragments = append(s.fragments, f)
+		s.filled += f.Len()
+	}
+
+	s.weights = &plane{span: s.whole, dtype: s.precision}
+	if e.settings.Stage == Stage3 {
+		s.weights.span = s.shard
+	}
+	s.master = s.weights
+	if s.frozen {
+		return s
+	}
+	if s.precision != device.Float32 {
+		s.master = &plane{span: s.shard, dtype: device.Float32}
+	}
+	for range s.states {
+		s.state = append(s.state, &plane{span: s.shard, dtype: device.Float32})
+	}
+	s.grad = newLedger(s.shard, len(s.fragments))
+	if s.shard == s.whole {
+		s.local = s.grad
+	} else if e.settings.Stage == Stage1 {
+		s.local = newLedger(s.whole, len(s.fragments))
+	}
+	return s
+}
+
+// updated returns the distinct planes that an update touches.
+func (s *store) updated() []*plane {
+	planes := append([]*plane{s.weights}, s.state...)
+	if s.master != s.weights {
+		planes = append(planes, s.master)
+	}
+	if s.grad != nil {
+		planes = append(planes, &s.grad.plane)
+	}
+	return planes
+}
+
+// planes returns all the distinct planes.
+func (s *store) planes() []*plane {
+	if s.local != nil && s.local != s.grad {
+		return append(s.updated(), &s.local.plane)
+	}
+	return s.updated()
+}
+
+// shardOf returns any rank's shard.
+func (s *store) shardOf(rank int) chunk.Range {
+	return chunk.Range{Hi: s.shard.Len()}.Shift(rank * s.shard.Len())
+}
