@@ -1,0 +1,87 @@
+package rundir
+
+import (
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func claim(t *testing.T, path string, overwrite bool) *Dir {
+	t.Helper()
+	dir, err := Claim(path, overwrite)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, dir.Close()) })
+	return dir
+}
+
+func contents(t *testing.T, path string) map[string]string {
+	t.Helper()
+	entries, err := os.ReadDir(path)
+	require.NoError(t, err)
+	files := map[string]string{}
+	for _, entry := range entries {
+		content, _ := os.ReadFile(filepath.Join(path, entry.Name()))
+		files[entry.Name()] = string(content)
+	}
+	return files
+}
+
+func TestRunThatNeverStartsLeavesNothing(t *testing.T) {
+	root := t.TempDir()
+	require.NoError(t, claim(t, filepath.Join(root, "runs", "one"), false).Close())
+	assert.Empty(t, contents(t, root))
+}
+
+func TestTwoRunsCannotShareAFolder(t *testing.T) {
+	path := t.TempDir()
+	first := claim(t, path, false)
+	for range 2 {
+		_, err := Claim(path, true)
+		require.ErrorContains(t, err, "another run is using")
+	}
+	require.NoError(t, first.Close())
+	claim(t, path, false)
+}
+
+func TestResultsGoOnlyWhenAnOverwritingRunStarts(t *testing.T) {
+	path := t.TempDir()
+	earlier := map[string]string{Weights: "weights", "notes.txt": "mine"}
+	for name, content := range earlier {
+		require.NoError(t, os.WriteFile(filepath.Join(path, name), []byte(content), 0o600))
+	}
+	_, err := Claim(path, false)
+	require.ErrorContains(t, err, "earlier run's model.safetensors")
+	require.NoError(t, claim(t, path, true).Close())
+	assert.Equal(t, earlier, contents(t, path))
+
+	dir := claim(t, path, true)
+	require.NoError(t, dir.Start())
+	require.NoError(t, dir.Close())
+	assert.Equal(t, map[string]string{Metrics: "", "notes.txt": "mine"}, contents(t, path))
+}
+
+func TestFailedWriteKeepsTheOldFile(t *testing.T) {
+	dir := claim(t, t.TempDir(), false)
+	require.NoError(t, dir.WriteJSON(Summary, "old"))
+	err := dir.Write(Summary, func(w io.Writer) error {
+		_, _ = io.WriteString(w, "half of the n")
+		return assert.AnError
+	})
+	require.ErrorIs(t, err, assert.AnError)
+	require.ErrorContains(t, dir.WriteJSON(filepath.Join("absent", Summary), "new"), "cannot write to")
+	require.NoError(t, dir.Close())
+	assert.Equal(t, map[string]string{Summary: "\"old\"\n"}, contents(t, dir.Path()))
+}
+
+func TestMetricsStayValidJSON(t *testing.T) {
+	dir := claim(t, t.TempDir(), false)
+	require.NoError(t, dir.Start())
+	require.NoError(t, dir.Log(Step{Step: 1, Epoch: 1, Loss: Float(math.NaN()), GradNorm: Float(math.Inf(1)), LR: 0.5, Skipped: true}))
+	assert.JSONEq(t, `{"step": 1, "epoch": 1, "loss": null, "accuracy": 0, "grad_norm": null, "lr": 0.5, "loss_scale": 0,
+		"skipped": true, "seconds": 0, "host_bytes": 0, "disk_bytes": 0}`, contents(t, dir.Path())[Metrics])
+}
