@@ -1,14 +1,17 @@
 package compute
 
 import (
-	"slices"
+	"sync"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/kernel"
 	"github.com/zeroshard/zeroshard/internal/norm"
 )
 
-// Accumulate sums Srcs, left to right, into the float32 Dst: onto what it holds if Keep is set.
-// If Tally is not nil, it is replaced by the tally of the result.
+// Accumulate sums Srcs, left to right, into the float32 Dst: onto what it holds if Keep is set, and otherwise
+// starting from a copy of the first. With no Srcs it writes nothing if Keep is set, and zeros if not.
+//
+// If Tally is not nil, it is replaced by the tally of the result, in blocks counted from the start of Dst.
 type Accumulate struct {
 	Dst   device.Buffer
 	Keep  bool
@@ -18,28 +21,53 @@ type Accumulate struct {
 
 // Run implements driver.Kernel.
 func (k Accumulate) Run() {
-	dst := elements[float32](k.Dst)
-	for i, src := range k.Srcs {
-		if i == 0 && !k.Keep {
-			widen(dst, src)
-			continue
-		}
-		for j, v := range widened(src) {
-			dst[j] += v
-		}
-	}
+	dst := floats(k.Dst)
+	checkLen(len(dst), k.Srcs...)
 	if k.Tally == nil {
+		stream(len(dst), func(w *workspace, lo, hi int) { k.sum(w, dst[lo:hi], lo) })
 		return
 	}
-	var tally norm.Tally
-	for block := range slices.Chunk(dst, norm.Block) {
-		var squares float64
-		for _, v := range block {
-			squares += float64(v) * float64(v)
-			tally.Max = max(tally.Max, v, -v)
-		}
-		tally.AddBlock(squares)
-	}
 	*k.Tally = norm.Tally{}
-	k.Tally.Merge(&tally)
+	var merging sync.Mutex // tallies merge exactly, so the order in which threads finish does not matter
+	inParallel(len(dst), streamPiece, func(w *workspace, lo, hi int) {
+		var tally norm.Tally
+		w.eachTile(lo, hi, func(lo, hi int) {
+			k.sum(w, dst[lo:hi], lo)
+			w.measure(&tally, dst[lo:hi])
+		})
+		merging.Lock()
+		defer merging.Unlock()
+		k.Tally.Merge(&tally)
+	})
+}
+
+// sum computes the tile of Dst that starts at lo.
+func (k Accumulate) sum(w *workspace, tile []float32, lo int) {
+	srcs, hi := k.Srcs, lo+len(tile)
+	sum := tile
+	switch {
+	case k.Keep:
+	case len(srcs) == 0:
+		clear(tile)
+	case len(srcs) == 1:
+		widen(tile, srcs[0].Slice(lo, hi))
+		return
+	default:
+		sum, srcs = w.input(srcs[0].Slice(lo, hi)), srcs[1:]
+	}
+	start := w.checkpoint()
+	for _, src := range srcs {
+		kernel.Add(tile, sum, w.input(src.Slice(lo, hi)))
+		sum = tile
+		w.rewind(start)
+	}
+}
+
+// measure adds a tile to a tally.
+func (w *workspace) measure(tally *norm.Tally, tile []float32) {
+	squares := w.squares[:ceilDiv(len(tile), norm.Block)]
+	tally.Max = max(tally.Max, kernel.Measure(squares, tile))
+	for _, block := range squares {
+		tally.AddBlock(block)
+	}
 }

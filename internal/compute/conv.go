@@ -1,8 +1,14 @@
 package compute
 
-import "github.com/zeroshard/zeroshard/device"
+import (
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/kernel"
+)
 
 // ConvShape describes a two-dimensional convolution of NCHW images by OIHW weights.
+//
+// Each of its kernels is a matrix product whose left operand is a matrix of patches, with a row for each pixel
+// and a column for each tap of the filter. That matrix is never built: it is a view of the padded images.
 type ConvShape struct {
 	Batch, InChannels, Height, Width, OutChannels, KernelH, KernelW, Stride, Padding int
 }
@@ -12,19 +18,44 @@ func (s ConvShape) Out() (h, w int) {
 	return (s.Height+2*s.Padding-s.KernelH)/s.Stride + 1, (s.Width+2*s.Padding-s.KernelW)/s.Stride + 1
 }
 
-// each visits the indices of every product in the convolution.
-func (s ConvShape) each(visit func(y, x, w int)) {
-	outH, outW := s.Out()
-	for y := range s.Batch * s.OutChannels * outH * outW {
-		n, o := y/(outH*outW)/s.OutChannels, y/(outH*outW)%s.OutChannels
-		top, left := y/outW%outH*s.Stride-s.Padding, y%outW*s.Stride-s.Padding
-		for c := range s.InChannels {
-			for i := max(0, -top); i < min(s.KernelH, s.Height-top); i++ {
-				for j := max(0, -left); j < min(s.KernelW, s.Width-left); j++ {
-					visit(y, ((n*s.InChannels+c)*s.Height+top+i)*s.Width+left+j, ((o*s.InChannels+c)*s.KernelH+i)*s.KernelW+j)
-				}
-			}
-		}
+func (s ConvShape) inputs(b device.Buffer) grid {
+	return newGrid(b, s.Batch, s.InChannels, s.Height, s.Width)
+}
+
+func (s ConvShape) outputs(b device.Buffer) grid {
+	h, w := s.Out()
+	return newGrid(b, s.Batch, s.OutChannels, h, w)
+}
+
+func (s ConvShape) filters(b device.Buffer) grid {
+	return newGrid(b, s.OutChannels, s.InChannels, s.KernelH, s.KernelW)
+}
+
+// cutPixels cuts g into blocks of about limit pixels: several samples, or some rows of one.
+func (g grid) cutPixels(limit int) (samples, rows cut) {
+	return evenCut(g.samples, limit/max(g.height*g.width, 1), 1), evenCut(g.height, limit/max(g.width, 1), 1)
+}
+
+// patches returns the patches of some channels of x that lie under some rows of the output.
+func (s ConvShape) patches(w *workspace, x grid, samples, channels, rows span) kernel.Matrix {
+	_, width := s.Out()
+	under := func(out span, taps int) span {
+		return span{out.lo*s.Stride - s.Padding, (out.hi-1)*s.Stride - s.Padding + taps}
+	}
+	v := w.stage(x, box{samples, channels, under(rows, s.KernelH), under(span{0, width}, s.KernelW)})
+	return kernel.Matrix{
+		Data: v.data,
+		Rows: w.offsets(0, axis{samples.len(), v.sample}, axis{rows.len(), s.Stride * v.row}, axis{width, s.Stride}),
+		Cols: w.offsets(0, axis{channels.len(), v.plane}, axis{s.KernelH, v.row}, axis{s.KernelW, 1}),
+	}
+}
+
+// taps returns some filters as a matrix with a row for each tap, and a column for each filter.
+func (w *workspace) taps(filters view) kernel.Matrix {
+	return kernel.Matrix{
+		Data: filters.data,
+		Rows: w.offsets(0, axis{filters.c.len(), filters.plane}, axis{filters.y.len(), filters.row}, axis{filters.x.len(), 1}),
+		Cols: w.offsets(0, axis{filters.n.len(), filters.sample}),
 	}
 }
 
@@ -36,46 +67,19 @@ type Conv struct {
 
 // Run implements driver.Kernel.
 func (k Conv) Run() {
-	y, x, w, bias := make([]float32, k.Y.Len()), widened(k.X), widened(k.W), widened(k.Bias)
-	if outH, outW := k.Shape.Out(); len(bias) > 0 {
-		for i := range y {
-			y[i] = bias[i/(outH*outW)%len(bias)]
+	s, bias := k.Shape, k.Bias
+	y, x, filters := s.outputs(k.Y), s.inputs(k.X), s.filters(k.W)
+	checkOptionalLen(s.OutChannels, bias)
+	samples, rows := y.cutPixels(blockRows)
+	depth := evenCut(s.InChannels, blockDepth/(s.KernelH*s.KernelW), 1)
+	eachBlock(samples, rows, cutCols(s.OutChannels), func(w *workspace, samples, rows, outs span) {
+		p := w.newProduct(samples.len()*rows.len()*y.width, outs.len(), w.input(section(bias, outs.lo, outs.hi)))
+		for ins := range w.pieces(depth) {
+			weights := w.read(filters, box{outs, ins, span{0, s.KernelH}, span{0, s.KernelW}})
+			w.multiply(p, s.patches(w, x, samples, ins, rows), w.taps(weights))
 		}
-	}
-	k.Shape.each(func(i, j, l int) { y[i] += x[j] * w[l] })
-	narrow(k.Y, y)
-}
-
-// ConvInputGrad sets DX to the gradient of a convolution's input.
-type ConvInputGrad struct {
-	DX, DY, W device.Buffer
-	Shape     ConvShape
-}
-
-// Run implements driver.Kernel.
-func (k ConvInputGrad) Run() {
-	dx, dy, w := make([]float32, k.DX.Len()), widened(k.DY), widened(k.W)
-	k.Shape.each(func(i, j, l int) { dx[j] += dy[i] * w[l] })
-	narrow(k.DX, dx)
-}
-
-// ConvWeightGrad sets DW and DBias, whichever are present, to the gradients of a convolution's parameters.
-type ConvWeightGrad struct {
-	DW, DBias, X, DY device.Buffer
-	Shape            ConvShape
-}
-
-// Run implements driver.Kernel.
-func (k ConvWeightGrad) Run() {
-	dw, dbias, x, dy := make([]float32, k.DW.Len()), make([]float32, k.DBias.Len()), widened(k.X), widened(k.DY)
-	if len(dw) > 0 {
-		k.Shape.each(func(i, j, l int) { dw[l] += dy[i] * x[j] })
-	}
-	if outH, outW := k.Shape.Out(); len(dbias) > 0 {
-		for i, v := range dy {
-			dbias[i/(outH*outW)%len(dbias)] += v
-		}
-	}
-	narrow(k.DW, dw)
-	narrow(k.DBias, dbias)
+		out := w.open(y, box{samples, outs, rows, span{0, y.width}})
+		kernel.Copy(w.pixels(out), w.result(p))
+		y.flush(out)
+	})
 }

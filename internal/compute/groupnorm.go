@@ -4,10 +4,56 @@ import (
 	"math"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/kernel"
 )
 
 // GroupNormShape describes values laid out as [Batch, Channels, Spatial], normalised in Groups of channels.
 type GroupNormShape struct{ Batch, Channels, Spatial, Groups int }
+
+// groupSize returns the number of values in a group.
+func (s GroupNormShape) groupSize() int { return s.Channels / s.Groups * s.Spatial }
+
+// cut divides the groups of all samples among threads. There are few pieces, since each has its own sums of
+// the parameters' gradients.
+func (s GroupNormShape) cut() cut {
+	const mostPieces, leastValues = 32, 32 << 10
+	groups := s.Batch * s.Groups
+	return evenCut(groups, max(ceilDiv(groups, mostPieces), ceilDiv(leastValues, max(s.groupSize(), 1))), 1)
+}
+
+// eachGroup calls body on a run of groups, giving each one's index, its channels, and its place in the run.
+func (s GroupNormShape) eachGroup(groups span, body func(group int, channels, values span)) {
+	size, width := s.groupSize(), s.Channels/s.Groups
+	c := groups.lo % s.Groups * width
+	for i := range groups.len() {
+		body(groups.lo+i, span{c, c + width}, span{i * size, (i + 1) * size})
+		if c += width; c == s.Channels {
+			c = 0
+		}
+	}
+}
+
+// eachRun cuts groups lo to hi into runs of about a tile, so that small groups share the cost of a cast.
+// It gives body each run's groups and values.
+func (s GroupNormShape) eachRun(w *workspace, lo, hi int, body func(groups, values span)) {
+	size := s.groupSize()
+	for run := range w.pieces(cut{hi - lo, ceilDiv(streamTile, max(size, 1))}) {
+		groups := span{lo + run.lo, lo + run.hi}
+		body(groups, span{groups.lo * size, groups.hi * size})
+	}
+}
+
+// parameter returns a weight or a bias for each channel: the given value, if b is absent.
+func (s GroupNormShape) parameter(w *workspace, b device.Buffer, absent float32) []float32 {
+	if b.Size() > 0 || s.Channels == 0 {
+		checkLen(s.Channels, b)
+		return w.input(b)
+	}
+	values := w.floats.take(s.Channels)
+	values[0] = absent
+	replicate(values, 1)
+	return values
+}
 
 // GroupNorm normalises X into Y, with Weight and Bias if they are present.
 // Stats, float32 [Batch,Groups,2], receives each group's mean and reciprocal standard deviation.
@@ -19,33 +65,49 @@ type GroupNorm struct {
 
 // Run implements driver.Kernel.
 func (k GroupNorm) Run() {
-	s := k.Shape
-	x, weight, bias, stats := widened(k.X), widened(k.Weight), widened(k.Bias), elements[float32](k.Stats)
-	size := s.Channels / s.Groups * s.Spatial
-	for g := range s.Batch * s.Groups {
-		group := x[g*size:][:size]
-		var mean, variance float64
-		for _, v := range group {
-			mean += float64(v)
-		}
-		mean /= float64(size)
-		for _, v := range group {
-			variance += (float64(v) - mean) * (float64(v) - mean)
-		}
-		inv := 1 / math.Sqrt(variance/float64(size)+float64(k.Eps))
-		stats[2*g], stats[2*g+1] = float32(mean), float32(inv)
-		for i, v := range group {
-			c := (g*size + i) / s.Spatial % s.Channels
-			group[i] = float32((float64(v) - mean) * inv)
-			if len(weight) > 0 {
-				group[i] *= weight[c]
-			}
-			if len(bias) > 0 {
-				group[i] += bias[c]
-			}
-		}
+	s, stats, pieces := k.Shape, floats(k.Stats), k.Shape.cut()
+	checkLen(s.Batch*s.Channels*s.Spatial, k.Y, k.X)
+	checkLen(2*pieces.n, k.Stats)
+	inParallel(pieces.n, pieces.size, func(w *workspace, lo, hi int) {
+		weight, bias := s.parameter(w, k.Weight, 1), s.parameter(w, k.Bias, 0)
+		s.eachRun(w, lo, hi, func(groups, run span) {
+			out := k.Y.Slice(run.lo, run.hi)
+			y, x := w.output(out), w.input(k.X.Slice(run.lo, run.hi))
+			// A loop of their own lets the processor overlap the groups' square roots and divisions.
+			s.eachGroup(groups, func(i int, _, values span) {
+				stats[2*i], stats[2*i+1] = statistics(values.of(x), k.Eps)
+			})
+			s.eachGroup(groups, func(i int, channels, values span) {
+				group := kernel.Group{Spatial: s.Spatial, Mean: stats[2*i], InvStd: stats[2*i+1]}
+				group.Normalize(values.of(y), values.of(x), channels.of(weight), channels.of(bias))
+			})
+			commit(out, y)
+		})
+	})
+}
+
+// statistics returns the mean of x, and the reciprocal of its standard deviation.
+//
+// Moments about a point far from the mean lose the variance to cancellation. The first value is usually near
+// enough, and is exact for a constant group; where it is not, they are taken again about the mean.
+func statistics(x []float32, eps float32) (mean, invStd float32) {
+	if len(x) == 0 {
+		return 0, 0
 	}
-	narrow(k.Y, x)
+	const nearEnough = 2 // standard deviations
+	perValue := 1 / float64(len(x))
+	about := func(center float32) (shift, variance float64) {
+		sum, squares := kernel.Moments(x, center)
+		shift = sum * perValue
+		return shift, squares*perValue - shift*shift
+	}
+	center := x[0]
+	shift, variance := about(center)
+	if shift*shift > nearEnough*nearEnough*variance {
+		center += float32(shift)
+		shift, variance = about(center)
+	}
+	return center + float32(shift), float32(1 / math.Sqrt(max(variance, 0)+float64(eps)))
 }
 
 // GroupNormGrad sets DX, DWeight and DBias, whichever are present, to the gradients of a GroupNorm.
@@ -56,29 +118,42 @@ type GroupNormGrad struct {
 
 // Run implements driver.Kernel.
 func (k GroupNormGrad) Run() {
-	s := k.Shape
-	x, dy, weight, stats := widened(k.X), widened(k.DY), widened(k.Weight), elements[float32](k.Stats)
-	dweight, dbias := make([]float32, s.Channels), make([]float32, s.Channels)
-	size := s.Channels / s.Groups * s.Spatial
-	for g := range s.Batch * s.Groups {
-		mean, inv := stats[2*g], stats[2*g+1]
-		var sum, dot float64
-		for i := g * size; i < (g+1)*size; i++ {
-			c := i / s.Spatial % s.Channels
-			x[i] = (x[i] - mean) * inv
-			dweight[c] += dy[i] * x[i]
-			dbias[c] += dy[i]
-			if len(weight) > 0 {
-				dy[i] *= weight[c]
-			}
-			sum += float64(dy[i])
-			dot += float64(dy[i] * x[i])
-		}
-		for i := g * size; i < (g+1)*size; i++ {
-			dy[i] = inv * (dy[i] - float32(sum/float64(size)) - x[i]*float32(dot/float64(size)))
-		}
+	s, pieces := k.Shape, k.Shape.cut()
+	checkLen(s.Batch*s.Channels*s.Spatial, k.DY, k.X)
+	checkLen(2*pieces.n, k.Stats)
+	checkOptionalLen(k.X.Len(), k.DX)
+	checkOptionalLen(s.Channels, k.DWeight, k.DBias)
+
+	shared := newWorkspace()
+	defer shared.release()
+	// Each piece has a row of sums: those of DWeight, then those of DBias.
+	width := 2 * s.Channels
+	sums := shared.zeros(max(pieces.count(), 1) * width)
+	inParallel(pieces.n, pieces.size, func(w *workspace, lo, hi int) {
+		row := sums[lo/pieces.size*width:][:width]
+		k.piece(w, lo, hi, row[:s.Channels], row[s.Channels:])
+	})
+	total := sums[:width]
+	for i := 1; i < pieces.count(); i++ {
+		kernel.Add(total, total, sums[i*width:][:width])
 	}
-	narrow(k.DX, dy)
-	narrow(k.DWeight, dweight)
-	narrow(k.DBias, dbias)
+	narrow(k.DWeight, total[:s.Channels])
+	narrow(k.DBias, total[s.Channels:])
+}
+
+func (k GroupNormGrad) piece(w *workspace, lo, hi int, dweight, dbias []float32) {
+	s, stats := k.Shape, floats(k.Stats)
+	weight, size := s.parameter(w, k.Weight, 1), float32(s.groupSize())
+	s.eachRun(w, lo, hi, func(groups, run span) {
+		out := section(k.DX, run.lo, run.hi)
+		dx, dy, x := w.output(out), w.input(k.DY.Slice(run.lo, run.hi)), w.input(k.X.Slice(run.lo, run.hi))
+		s.eachGroup(groups, func(i int, channels, values span) {
+			group := kernel.Group{Spatial: s.Spatial, Mean: stats[2*i], InvStd: stats[2*i+1]}
+			dot, sum := group.GradSums(channels.of(dweight), channels.of(dbias), values.of(dy), values.of(x), channels.of(weight))
+			if len(dx) > 0 {
+				group.InputGrad(values.of(dx), values.of(dy), values.of(x), channels.of(weight), dot/size, sum/size)
+			}
+		})
+		commit(out, dx)
+	})
 }

@@ -1,8 +1,12 @@
 package compute
 
-import "github.com/zeroshard/zeroshard/device"
+import (
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/kernel"
+)
 
 // MatMul sets C[M,N] = op(A)[M,K] op(B)[K,N] + Bias[N], all row-major. Bias may be absent.
+// A row of C does not depend on the other rows of op(A).
 type MatMul struct {
 	C, A, B, Bias  device.Buffer
 	M, N, K        int
@@ -11,37 +15,43 @@ type MatMul struct {
 
 // Run implements driver.Kernel.
 func (k MatMul) Run() {
-	a, b, bias, c := widened(k.A), widened(k.B), widened(k.Bias), make([]float32, k.M*k.N)
-	ai, ap, bp, bj := k.K, 1, k.N, 1
-	if k.TransA {
-		ai, ap = 1, k.M
-	}
-	if k.TransB {
-		bp, bj = 1, k.K
-	}
-	for i := range k.M {
-		row := c[i*k.N:][:k.N]
-		copy(row, bias)
-		for p := range k.K {
-			for j := range row {
-				row[j] += a[i*ai+p*ap] * b[p*bp+j*bj]
-			}
+	a, b, c := newOperand(k.A, k.M, k.K, k.TransA), newOperand(k.B, k.K, k.N, k.TransB), newOperand(k.C, k.M, k.N, false)
+	bias, depth := k.Bias, evenCut(k.K, blockDepth, 1)
+	checkOptionalLen(k.N, bias)
+	eachBlock(uncut(1), evenCut(k.M, blockRows, kernel.TileRows), cutCols(k.N), func(w *workspace, _, rows, cols span) {
+		p := w.newProduct(rows.len(), cols.len(), w.input(section(bias, cols.lo, cols.hi)))
+		for inner := range w.pieces(depth) {
+			w.multiply(p, a.matrix(w, w.stage(a.grid, a.box(rows, inner))), b.matrix(w, w.read(b.grid, b.box(inner, cols))))
 		}
-	}
-	narrow(k.C, c)
+		out := w.open(c.grid, c.box(rows, cols))
+		kernel.Copy(c.matrix(w, out), w.result(p))
+		c.flush(out)
+	})
 }
 
-// SumRows sets Dst[Cols] to the sum of the rows of Src[Rows,Cols].
-type SumRows struct {
-	Dst, Src   device.Buffer
-	Rows, Cols int
+// An operand is a matrix that is perhaps stored transposed, as a grid with a plane for each stored row.
+type operand struct {
+	grid
+	transposed bool
 }
 
-// Run implements driver.Kernel.
-func (k SumRows) Run() {
-	sums := make([]float32, k.Cols)
-	for i, v := range widened(k.Src) {
-		sums[i%k.Cols] += v
+func newOperand(b device.Buffer, rows, cols int, transposed bool) operand {
+	if transposed {
+		rows, cols = cols, rows
 	}
-	narrow(k.Dst, sums)
+	return operand{newGrid(b, 1, rows, 1, cols), transposed}
+}
+
+func (o operand) box(rows, cols span) box {
+	if o.transposed {
+		rows, cols = cols, rows
+	}
+	return box{span{0, 1}, rows, span{0, 1}, cols}
+}
+
+func (o operand) matrix(w *workspace, v view) kernel.Matrix {
+	if o.transposed {
+		return w.planes(v).T()
+	}
+	return w.planes(v)
 }

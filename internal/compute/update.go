@@ -5,7 +5,8 @@ import (
 	"github.com/zeroshard/zeroshard/internal/kernel"
 )
 
-// Adam takes one step of Adam or AdamW. Weights, if present, receives the new Master in 16 bits.
+// Adam takes one step of Adam or AdamW, by the equations of [kernel.Adam]. Its buffers are float32, but for
+// Weights, which if present receives the new Master in 16 bits. Grad is only read.
 type Adam struct {
 	Master, Grad, Mean, Variance, Weights device.Buffer
 
@@ -21,12 +22,17 @@ func (k Adam) Run() {
 		Beta1Complement: k.Beta1Complement, Beta2: k.Beta2, Beta2Complement: k.Beta2Complement,
 		InvSqrtCorrection2: k.InvSqrtCorrection2, Eps: k.Eps, StepSize: k.StepSize,
 	}
-	master := elements[float32](k.Master)
-	step.Update(master, elements[float32](k.Grad), elements[float32](k.Mean), elements[float32](k.Variance))
-	narrow(k.Weights, master)
+	master, grad, mean, variance, weights := floats(k.Master), floats(k.Grad), floats(k.Mean), floats(k.Variance), k.Weights
+	checkLen(len(master), k.Grad, k.Mean, k.Variance)
+	checkOptionalLen(len(master), weights)
+	stream(len(master), func(_ *workspace, lo, hi int) {
+		step.Update(master[lo:hi], grad[lo:hi], mean[lo:hi], variance[lo:hi])
+		narrow(section(weights, lo, hi), master[lo:hi])
+	})
 }
 
-// SGD takes one step of gradient descent, with momentum if Velocity is present.
+// SGD takes one step of gradient descent, by the equations of [kernel.SGD], with momentum if Velocity is
+// present. Its buffers are as Adam's.
 type SGD struct {
 	Master, Grad, Velocity, Weights device.Buffer
 
@@ -36,18 +42,12 @@ type SGD struct {
 
 // Run implements driver.Kernel.
 func (k SGD) Run() {
-	master, grad, velocity := elements[float32](k.Master), elements[float32](k.Grad), elements[float32](k.Velocity)
-	for i, w := range master {
-		g := max(-k.Limit, min(k.Limit, grad[i]*k.Scale)) + float32(k.L2*w)
-		if velocity != nil {
-			velocity[i] = float32(velocity[i]*k.Momentum) + g
-			if k.Nesterov {
-				g += float32(k.Momentum * velocity[i])
-			} else {
-				g = velocity[i]
-			}
-		}
-		master[i] = w - float32(k.LR*g)
-	}
-	narrow(k.Weights, master)
+	step := kernel.SGD{Scale: k.Scale, Limit: k.Limit, L2: k.L2, Momentum: k.Momentum, LR: k.LR, Nesterov: k.Nesterov}
+	master, grad, velocity, weights := floats(k.Master), floats(k.Grad), k.Velocity, k.Weights
+	checkLen(len(master), k.Grad)
+	checkOptionalLen(len(master), velocity, weights)
+	stream(len(master), func(_ *workspace, lo, hi int) {
+		step.Update(master[lo:hi], grad[lo:hi], floats(section(velocity, lo, hi)))
+		narrow(section(weights, lo, hi), master[lo:hi])
+	})
 }

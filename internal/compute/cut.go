@@ -1,0 +1,45 @@
+package compute
+
+import "iter"
+
+// A span is the indices from lo up to hi.
+type span struct{ lo, hi int }
+
+func (s span) len() int { return s.hi - s.lo }
+
+func (s span) of(values []float32) []float32 { return values[s.lo:s.hi] }
+
+// within returns the part of s that lies in [0, n).
+func (s span) within(n int) span { return span{min(max(s.lo, 0), n), min(max(s.hi, 0), n)} }
+
+// A cut divides [0, n) into pieces of one size, the last perhaps shorter.
+type cut struct{ n, size int }
+
+// uncut is [0, n) in one piece.
+func uncut(n int) cut { return cut{n, max(n, 1)} }
+
+// evenCut divides [0, n) into the fewest pieces of about limit at most, as alike as multiples of unit can be.
+func evenCut(n, limit, unit int) cut {
+	pieces := max(ceilDiv(n, max(limit, 1)), 1)
+	return cut{n, roundUp(max(ceilDiv(n, pieces), 1), unit)}
+}
+
+func (c cut) count() int       { return ceilDiv(c.n, c.size) }
+func (c cut) piece(i int) span { return span{i * c.size, min((i+1)*c.size, c.n)} }
+
+// pieces yields each piece of c in order, and takes back what the loop's body borrowed from w.
+func (w *workspace) pieces(c cut) iter.Seq[span] {
+	return func(yield func(span) bool) {
+		start := w.checkpoint()
+		for i := 0; i < c.count() && yield(c.piece(i)); i++ {
+			w.rewind(start)
+		}
+	}
+}
+
+// eachBlock calls body, from several threads, on every combination of a piece of a, of b and of c.
+func eachBlock(a, b, c cut, body func(w *workspace, a, b, c span)) {
+	inParallel(a.count()*b.count()*c.count(), 1, func(w *workspace, i, _ int) {
+		body(w, a.piece(i/c.count()/b.count()), b.piece(i/c.count()%b.count()), c.piece(i%c.count()))
+	})
+}

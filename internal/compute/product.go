@@ -1,0 +1,66 @@
+package compute
+
+import "github.com/zeroshard/zeroshard/internal/kernel"
+
+// A product is computed in blocks of about these sizes. The packed right operand, blockDepth by blockCols,
+// stays in the second-level cache, and blockRows is enough to repay packing it.
+//
+// Only the cut of the depth affects a result's bits, and it never depends on the number of rows or columns.
+const (
+	blockRows  = 512
+	blockCols  = 256
+	blockDepth = 256
+)
+
+// A product is a block of sums of matrix products. It is padded to whole tiles, so that no loop has edges.
+type product struct {
+	sums              []float32
+	rows, cols, pitch int
+}
+
+// newProduct returns a product whose every row is bias, or zero if that is empty.
+func (w *workspace) newProduct(rows, cols int, bias []float32) product {
+	pitch := roundUp(cols, kernel.TileCols)
+	p := product{w.floats.take(roundUp(rows, kernel.TileRows) * pitch), rows, cols, pitch}
+	if len(bias) == 0 {
+		clear(p.sums)
+		return p
+	}
+	clear(p.sums[copy(p.sums, bias):pitch])
+	replicate(p.sums, pitch)
+	return p
+}
+
+// multiply adds the product of a and b to p. It packs b, and reads a where it lies, which should be compact.
+func (w *workspace) multiply(p product, a, b kernel.Matrix) {
+	defer w.rewind(w.checkpoint())
+	depth := len(b.Rows)
+	panel := depth * kernel.TileCols
+	packed := w.floats.take(depth * p.pitch)
+	if p.cols < p.pitch {
+		// Nothing reads the sums of the padding, but stale subnormals there would slow them down.
+		clear(packed[len(packed)-panel:])
+	}
+	kernel.Copy(kernel.Matrix{
+		Data: packed,
+		Rows: w.offsets(0, axis{depth, kernel.TileCols}),
+		Cols: w.offsets(0, axis{p.pitch / kernel.TileCols, panel}, axis{kernel.TileCols, 1})[:p.cols],
+	}, b)
+
+	rows := w.ints.take(roundUp(p.rows, kernel.TileRows))
+	clear(rows[copy(rows, a.Rows):])
+	kernel.Multiply(p.sums, kernel.Matrix{Data: a.Data, Rows: rows, Cols: a.Cols}, packed)
+}
+
+// result returns p without its padding.
+func (w *workspace) result(p product) kernel.Matrix {
+	return kernel.Matrix{Data: p.sums, Rows: w.offsets(0, axis{p.rows, p.pitch}), Cols: w.offsets(0, axis{p.cols, 1})}
+}
+
+// cutCols cuts the columns of a product. Pieces come in pairs, as processors do.
+func cutCols(n int) cut {
+	if n <= blockCols/2 {
+		return uncut(n)
+	}
+	return evenCut(n, ceilDiv(n, 2*ceilDiv(n, 2*blockCols)), kernel.TileCols)
+}

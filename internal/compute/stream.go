@@ -1,0 +1,26 @@
+package compute
+
+import "github.com/zeroshard/zeroshard/internal/norm"
+
+// A kernel that streams through memory gives each thread a piece at a time, and works on a tile of it at a
+// time: all its steps find the tile in the first-level cache, so memory is crossed once.
+const (
+	streamTile  = 4 * norm.Block
+	streamPiece = 128 * streamTile
+)
+
+// eachTile calls body on each tile of [lo, hi), and takes back what body borrowed from w.
+func (w *workspace) eachTile(lo, hi int, body func(lo, hi int)) {
+	start := w.checkpoint()
+	for ; lo < hi; lo += streamTile {
+		body(lo, min(lo+streamTile, hi))
+		w.rewind(start)
+	}
+}
+
+// stream calls body, from several threads, on each tile of [0, n).
+func stream(n int, body func(w *workspace, lo, hi int)) {
+	inParallel(n, streamPiece, func(w *workspace, lo, hi int) {
+		w.eachTile(lo, hi, func(lo, hi int) { body(w, lo, hi) })
+	})
+}

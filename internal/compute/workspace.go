@@ -1,0 +1,108 @@
+package compute
+
+import (
+	"sync"
+
+	"github.com/zeroshard/zeroshard/internal/norm"
+	"github.com/zeroshard/zeroshard/internal/parallel"
+)
+
+// A workspace is one thread's scratch memory. What it lends has undefined contents, and is valid until the
+// workspace is rewound past it or released.
+type workspace struct {
+	floats arena[float32]
+	ints   arena[int]
+
+	squares [streamTile / norm.Block]float64 // the sums of the blocks of a tile that is being measured
+}
+
+// keptFloats bounds an idle workspace. Blocks are cut to fit well within it, but an image's row or a
+// normalisation group is never cut, and may be of any size.
+const keptFloats = 2 << 20
+
+var workspaces = sync.Pool{New: func() any { return new(workspace) }}
+
+func newWorkspace() *workspace { return workspaces.Get().(*workspace) }
+
+func (w *workspace) release() {
+	if len(w.floats.memory) <= keptFloats && len(w.ints.memory) <= keptFloats/2 {
+		w.rewind(checkpoint{})
+		workspaces.Put(w)
+	}
+}
+
+// A checkpoint is how much of a workspace was on loan at some time.
+type checkpoint struct{ floats, ints int }
+
+func (w *workspace) checkpoint() checkpoint { return checkpoint{w.floats.used, w.ints.used} }
+func (w *workspace) rewind(to checkpoint)   { w.floats.used, w.ints.used = to.floats, to.ints }
+
+// inParallel is parallel.For with a workspace for each piece.
+func inParallel(n, size int, body func(w *workspace, lo, hi int)) {
+	parallel.For(n, size, func(lo, hi int) {
+		w := newWorkspace()
+		defer w.release()
+		body(w, lo, hi)
+	})
+}
+
+type arena[T any] struct {
+	memory []T
+	used   int
+}
+
+// lineFloats is the number of float32 values in a cache line.
+const lineFloats = 16
+
+// take lends n elements that start on a cache line. When the arena grows, earlier loans stay in the old memory.
+func (a *arena[T]) take(n int) []T {
+	lo := a.used
+	a.used += roundUp(n, lineFloats)
+	if a.used > len(a.memory) {
+		// Go aligns an allocation of this size to a page.
+		a.memory = make([]T, max(a.used+a.used/2, 16<<10))
+	}
+	return a.memory[lo : lo+n : lo+n]
+}
+
+// zeros lends n zeros.
+func (w *workspace) zeros(n int) []float32 {
+	values := w.floats.take(n)
+	clear(values)
+	return values
+}
+
+// An axis is count elements that lie stride apart.
+type axis struct{ count, stride int }
+
+// offsets lists the places of a grid that begins at start, with the last axis changing fastest.
+func (w *workspace) offsets(start int, axes ...axis) []int {
+	size := 1
+	for _, a := range axes {
+		size *= a.count
+	}
+	table := w.ints.take(size)
+	if size == 0 {
+		return table
+	}
+	table[0] = start
+	filled := 1
+	for i := len(axes) - 1; i >= 0; i-- {
+		shiftedCopies(table[:filled*axes[i].count], filled, axes[i].stride)
+		filled *= axes[i].count
+	}
+	return table
+}
+
+// shiftedCopies fills table with copies of its first n entries, each stride more than the last.
+func shiftedCopies(table []int, n, stride int) {
+	for ; n < len(table); n, stride = 2*n, 2*stride {
+		rest := table[n:min(2*n, len(table))]
+		for i, offset := range table[:len(rest)] {
+			rest[i] = offset + stride
+		}
+	}
+}
+
+func ceilDiv(n, by int) int       { return (n + by - 1) / by }
+func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }

@@ -1,0 +1,38 @@
+//go:build !purego
+
+package kernel
+
+import "golang.org/x/sys/cpu"
+
+func init() {
+	// Package cpu does not report F16C, which is older than both of these on every maker's processors.
+	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
+		return
+	}
+	toBFloat16, fromBFloat16 = toBFloat16AVX2, fromBFloat16AVX2
+	toFloat16, fromFloat16 = toFloat16AVX2, fromFloat16AVX2
+	add, measure = addAVX2, measureAVX2
+	adam, sgd = adamAVX2, sgdAVX2
+	copyRows, transpose, multiply = copyRowsAVX2, transposeAVX2, multiplyAVX2
+	moments, normalize, gradSums, inputGrad = momentsAVX2, normalizeAVX2, gradSumsAVX2, inputGradAVX2
+}
+
+func toBFloat16AVX2(dst []uint16, src []float32)
+func fromBFloat16AVX2(dst []float32, src []uint16)
+func toFloat16AVX2(dst []uint16, src []float32)
+func fromFloat16AVX2(dst []float32, src []uint16)
+
+func addAVX2(dst, a, b []float32)
+func measureAVX2(squares []float64, values []float32) (largest uint32)
+
+func adamAVX2(s Adam, master, grad, mean, variance []float32)
+func sgdAVX2(s SGD, master, grad, velocity []float32)
+
+func copyRowsAVX2(dst []float32, dstRows []int, src []float32, srcRows []int, width int)
+func transposeAVX2(dst []float32, dstRows []int, src []float32, srcRows []int)
+func multiplyAVX2(c []float32, a Matrix, b []float32, width int)
+
+func momentsAVX2(x []float32, center float32) (sum, squares float32)
+func normalizeAVX2(group Group, y, x, weight, bias []float32)
+func gradSumsAVX2(group Group, dweight, dbias, dy, x, weight []float32) (dot, sum float32)
+func inputGradAVX2(group Group, dx, dy, x, weight []float32, slope, offset float32)

@@ -1,0 +1,38 @@
+// Gen writes package kernel's AVX2 assembly. Each function implements a declaration in avx2_amd64.go, and
+// the twin of the same name says what it computes.
+//
+// Operands are in the Go assembler's order, with the destination last: VSUBPS(b, a, d) is d = a - b.
+package main
+
+import (
+	"flag"
+	"log"
+	"os"
+
+	. "github.com/mmcloughlin/avo/build"
+)
+
+func main() {
+	// The output's path is relative to this folder, and the declarations are in the module above it.
+	flag.Parse()
+	if err := os.Chdir(".."); err != nil {
+		log.Fatal(err)
+	}
+	Package(".")
+	ConstraintExpr("!purego")
+
+	casts()
+	add()
+	measure()
+	adam()
+	sgd()
+	copyRows()
+	transpose()
+	multiply()
+	moments()
+	normalize()
+	gradSums()
+	inputGrad()
+
+	Generate()
+}

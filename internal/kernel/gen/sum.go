@@ -1,0 +1,76 @@
+package main
+
+import (
+	. "github.com/mmcloughlin/avo/build"
+	. "github.com/mmcloughlin/avo/operand"
+	. "github.com/mmcloughlin/avo/reg"
+)
+
+// block is norm.Block.
+const block = 256
+
+func add() {
+	function("addAVX2", func() {
+		dst, a, b := base("dst"), base("a"), base("b")
+		sweep(length("dst"), 2, func(at cursor) {
+			at.prefetch(a, b)
+			sum := at.load(a)
+			VADDPS(at.load(b), sum, sum)
+			at.store(sum, dst)
+		})
+	})
+}
+
+func measure() {
+	function("measureAVX2", func() {
+		squares, values, n := base("squares"), base("values"), length("values")
+		largest, magnitude := zero(), constant(1<<31-1)
+		i, b := counter(), counter()
+		repeat(b, length("squares"), 1, func() {
+			sums := [4]VecVirtual{zero(), zero(), zero(), zero()}
+			take := func(at cursor) {
+				at.prefetch(values)
+				v, low, high := at.load(values), YMM(), YMM()
+				VCVTPS2PD(v.AsX(), low)
+				VEXTRACTF128(U8(1), v, high.AsX())
+				VCVTPS2PD(high.AsX(), high)
+				VFMADD231PD(low, low, sums[2*at.vector])
+				VFMADD231PD(high, high, sums[2*at.vector+1])
+				VANDPS(magnitude, v, v)
+				VPMAXUD(v, largest, largest)
+			}
+			end := clone(i)
+			ADDQ(U32(block), end)
+			CMPQ(end, n)
+			CMOVQGT(n, end)
+			repeat(i, end, 2*lanes, func() {
+				take(cursor{index: i})
+				take(cursor{index: i, vector: 1})
+			})
+
+			whole := label("whole")
+			SUBQ(i, end)
+			JZ(whole)
+			take(cursor{index: i, mask: firstLanes(end)})
+			SUBQ(U32(lanes), end)
+			take(cursor{index: i, vector: 1, mask: firstLanes(end)})
+			place(whole)
+
+			VMOVSD(foldDoubles(sums), entry(squares, b))
+		})
+		result("largest", fold(largest, VPMAXUD))
+	})
+}
+
+// foldDoubles adds the upper half of 16 float64 values to the lower, until one is left.
+func foldDoubles(sums [4]VecVirtual) Register {
+	VADDPD(sums[2], sums[0], sums[0])
+	VADDPD(sums[3], sums[1], sums[1])
+	VADDPD(sums[1], sums[0], sums[0])
+	low, high := sums[0].AsX(), XMM()
+	VEXTRACTF128(U8(1), sums[0], high)
+	VADDPD(high, low, low)
+	VUNPCKHPD(low, low, high)
+	VADDSD(high, low, low)
+	return low
+}

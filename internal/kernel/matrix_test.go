@@ -1,0 +1,54 @@
+package kernel
+
+import (
+	"slices"
+	"testing"
+)
+
+// spaced returns n offsets, stride apart, with a gap after every run of them.
+func spaced(n, stride, run int) []int {
+	offsets := make([]int, n)
+	for i := range offsets {
+		offsets[i] = (i + i/run) * stride
+	}
+	return offsets
+}
+
+// matrix returns a row-major matrix with gaps after every run of its rows and of its columns.
+func (b *bench) matrix(rows, cols, run int) Matrix {
+	pitch := cols + cols/run + 1
+	return Matrix{b.operand((rows + rows/run) * pitch), spaced(rows, pitch, run), spaced(cols, 1, run)}
+}
+
+func TestCopyMatchesItsDefinition(t *testing.T) {
+	definition := func(dst, src Matrix) {
+		for i := range dst.Rows {
+			for j := range dst.Cols {
+				dst.Data[dst.Rows[i]+dst.Cols[j]] = src.Data[src.Rows[i]+src.Cols[j]]
+			}
+		}
+	}
+	for _, rows := range []int{0, 1, 8, 21} {
+		for _, cols := range []int{1, 3, 4, 7, 8, 9, 16, 17, 27} {
+			for _, runs := range [][2]int{{99, 99}, {16, 9}, {5, 99}, {1, 99}} {
+				compareTwins(t, Copy, definition, []draw{awkward}, func(copyMatrix func(dst, src Matrix), b *bench) {
+					copyMatrix(b.matrix(rows, cols, runs[0]), b.matrix(rows, cols, runs[1]))
+					copyMatrix(b.matrix(rows, cols, runs[0]), b.matrix(cols, rows, runs[1]).T())
+					copyMatrix(b.matrix(cols, rows, runs[0]).T(), b.matrix(rows, cols, runs[1]))
+				})
+			}
+		}
+	}
+}
+
+func TestMultiplyTwins(t *testing.T) {
+	for depth := 1; depth < 14; depth++ {
+		rows, width := (1+depth%3)*TileRows, (1+depth%2)*TileCols
+		compareTwins(t, multiply, multiplyGo, exactValues, func(multiply func([]float32, Matrix, []float32, int), b *bench) {
+			a := b.matrix(rows, depth, 5)
+			slices.Reverse(a.Cols)
+			multiply(b.operand(rows*width), a, b.operand(depth*width), width)
+			multiply(b.operand(rows*width), b.matrix(depth, rows, 4).T(), b.operand(depth*width), width)
+		})
+	}
+}

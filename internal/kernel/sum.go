@@ -1,0 +1,51 @@
+package kernel
+
+import (
+	"math"
+
+	"github.com/zeroshard/zeroshard/internal/norm"
+)
+
+var (
+	add     = addGo
+	measure = measureGo
+)
+
+// Add sets dst to a + b. It may be either of them.
+func Add(dst, a, b []float32) {
+	checkLengths(len(dst), len(a), len(b))
+	add(dst, a, b)
+}
+
+func addGo(dst, a, b []float32) {
+	for i := range dst {
+		dst[i] = a[i] + b[i]
+	}
+}
+
+// Measure sets each of squares to the sum of the squares of the next norm.Block values, or of those that
+// are left, and returns the largest magnitude: NaN if there is one.
+func Measure(squares []float64, values []float32) float32 {
+	checkLengths((len(values)+norm.Block-1)/norm.Block, len(squares))
+	return math.Float32frombits(measure(squares, values))
+}
+
+// measureGo returns the bits of the largest magnitude, since magnitudes order as their bits do, with NaN last.
+// It sums in the order that four vectors of four float64 values do. A float32's square is exact in float64,
+// so it does not matter whether the product is fused.
+func measureGo(squares []float64, values []float32) (largest uint32) {
+	for block := range squares {
+		var sums [16]float64
+		for i, v := range values[block*norm.Block : min((block+1)*norm.Block, len(values))] {
+			sums[i%len(sums)] += float64(v) * float64(v)
+			largest = max(largest, math.Float32bits(v)&^signBit)
+		}
+		for half := len(sums) / 2; half > 0; half /= 2 {
+			for i := range half {
+				sums[i] += sums[i+half]
+			}
+		}
+		squares[block] = sums[0]
+	}
+	return largest
+}
