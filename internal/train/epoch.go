@@ -1,0 +1,37 @@
+package train
+
+import "github.com/zeroshard/zeroshard/internal/rundir"
+
+// An Epoch sums up the steps of one epoch. Its means are over the samples of the steps that were not skipped.
+type Epoch struct {
+	Number         int
+	Loss, Accuracy float64
+	Skipped        int
+	Seconds        float64
+}
+
+type epochTally struct {
+	sums    Epoch
+	samples float64
+}
+
+func (t *epochTally) add(step rundir.Step, samples float64) {
+	t.sums.Number = step.Epoch
+	t.sums.Seconds += step.Seconds
+	if step.Skipped {
+		t.sums.Skipped++
+		return
+	}
+	t.samples += samples
+	t.sums.Loss += float64(step.Loss) * samples
+	t.sums.Accuracy += float64(step.Accuracy) * samples
+}
+
+// end returns the epoch so far, and begins another.
+func (t *epochTally) end() Epoch {
+	epoch := t.sums
+	epoch.Loss /= t.samples
+	epoch.Accuracy /= t.samples
+	*t = epochTally{}
+	return epoch
+}

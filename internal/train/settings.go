@@ -1,0 +1,101 @@
+// Package train is what every trainer shares: its settings, the order of its samples, an engine on each rank,
+// and the record of its steps. A trainer adds the passes.
+package train
+
+import (
+	"math"
+
+	"github.com/zeroshard/zeroshard/clip"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/optim"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// Settings are the flags of the same names, checked and with their defaults filled in.
+type Settings struct {
+	Model     string `json:"model"`
+	Data      string `json:"data"`
+	Out       string `json:"out"`
+	Overwrite bool   `json:"-"`
+
+	Epochs     int    `json:"epochs"`
+	Steps      int    `json:"steps"` // 0 for all
+	Batch      int    `json:"batch"`
+	Accumulate int    `json:"accumulate"`
+	Seed       uint64 `json:"seed"`
+
+	Optimizer   string  `json:"optimizer"`
+	LR          float64 `json:"lr"`
+	LRMin       float64 `json:"lr_min"`
+	Warmup      float64 `json:"warmup"` // steps; below 1, a share of all steps
+	Schedule    string  `json:"schedule"`
+	WeightDecay float64 `json:"weight_decay"`
+	Momentum    float64 `json:"momentum"`
+	Clip        float64 `json:"clip"`       // 0 for none
+	LossScale   float64 `json:"loss_scale"` // the first, if it is dynamic
+	Dynamic     bool    `json:"dynamic_loss_scale"`
+	Precision   string  `json:"precision"`
+
+	Ranks      int    `json:"ranks"`
+	Stage      int    `json:"stage"`
+	Device     string `json:"device"`
+	Memory     int64  `json:"memory"` // 0 for no cap
+	OffloadDir string `json:"offload_dir"`
+}
+
+var (
+	stages     = map[int]zero.Stage{1: zero.Stage1, 2: zero.Stage2, 3: zero.Stage3}
+	precisions = map[string]device.DType{"float32": device.Float32, "bfloat16": device.BFloat16, "float16": device.Float16}
+)
+
+// engineConfig leaves out where the engine keeps its memory.
+func (s Settings) engineConfig(steps int) zero.Config {
+	config := zero.Config{
+		Stage:     stages[s.Stage],
+		Precision: precisions[s.Precision],
+		Rule:      s.rule(),
+		Schedule:  s.schedule(steps),
+		LossScale: clip.Static(s.LossScale),
+	}
+	if s.Dynamic {
+		config.LossScale.GrowthInterval = clip.Dynamic().GrowthInterval
+	}
+	if s.Clip > 0 {
+		config.Clip = clip.ByNorm(s.Clip)
+	}
+	return config
+}
+
+func (s Settings) rule() optim.Rule {
+	if s.Optimizer == "sgd" {
+		return optim.SGD{LR: s.LR, Momentum: s.Momentum, WeightDecay: s.WeightDecay}
+	}
+	rule := optim.NewAdamW(s.LR)
+	rule.Beta1, rule.WeightDecay = s.Momentum, s.WeightDecay
+	if s.Optimizer == "adam" {
+		return optim.Adam(rule)
+	}
+	return rule
+}
+
+// schedule spans a number of steps, the warm-up included.
+func (s Settings) schedule(steps int) optim.Schedule {
+	warmup := int(s.Warmup)
+	if s.Warmup < 1 {
+		warmup = int(math.Round(s.Warmup * float64(steps)))
+	}
+	rest, floor := max(steps-warmup, 0), s.LRMin/s.LR
+	switch s.Schedule {
+	case "cyclic":
+		return optim.Cyclic(warmup, rest, floor)
+	case "cosine":
+		return optim.Warmup(warmup, optim.Cosine(rest, floor))
+	case "linear":
+		return optim.Warmup(warmup, optim.Linear(rest, floor))
+	case "multistep":
+		drops := optim.MultiStep(0.1, (rest+1)/2, (3*rest+3)/4)
+		return optim.Warmup(warmup, func(step int) float64 { return max(drops(step), floor) })
+	default:
+		return optim.Warmup(warmup, optim.Constant())
+	}
+}

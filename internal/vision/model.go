@@ -1,0 +1,68 @@
+package vision
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/weights"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// A Model is a classifier and the source of its weights, from which any number of engines can be made.
+type Model struct {
+	Config Config
+	Specs  []zero.Spec
+	file   *os.File // that the specs read, if any
+}
+
+// New returns a classifier with random weights.
+func New(config Config, seed uint64) (*Model, error) {
+	if err := config.validate(); err != nil {
+		return nil, err
+	}
+	return &Model{Config: config, Specs: config.Layer().Specs(seed)}, nil
+}
+
+// Open returns the classifier that a run left in a folder. The caller must Close it once its engines are made.
+func Open(dir string) (_ *Model, err error) {
+	path := filepath.Join(dir, rundir.Config)
+	config, err := openConfig(path)
+	if err != nil {
+		return nil, unusable(path, err)
+	}
+	m := &Model{Config: config, Specs: config.Layer().Specs(0)}
+	path = filepath.Join(dir, rundir.Weights)
+	if m.file, err = os.Open(path); err == nil {
+		err = weights.InitFrom(m.file, m.Specs)
+	}
+	if err != nil {
+		m.Close()
+		return nil, unusable(path, err)
+	}
+	return m, nil
+}
+
+// Close closes the model's file.
+func (m *Model) Close() {
+	if m.file != nil {
+		_ = m.file.Close() // It was only read.
+	}
+}
+
+func openConfig(path string) (Config, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return Config{}, err
+	}
+	defer file.Close()
+	return readConfig(file)
+}
+
+func unusable(path string, err error) error {
+	if opening, ok := err.(*os.PathError); ok { //nolint:errorlint // Only a bare one would repeat the path.
+		err = opening.Err
+	}
+	return fmt.Errorf("%s: %w; give --model the folder of a finished run, as that run wrote it", path, err)
+}
