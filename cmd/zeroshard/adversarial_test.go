@@ -1,0 +1,236 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"image/png"
+	"maps"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestLearnsAndWritesItsResults(t *testing.T) {
+	t.Parallel()
+	r := trainOn(t, tiny.write(t), "--epochs 5")
+
+	files := snapshot(t, r.dir)
+	assert.Equal(t, []string{"config.json", "metrics.jsonl", "model.safetensors", "report.png", "summary.json"}, slices.Sorted(maps.Keys(files)))
+	assert.JSONEq(t, `{"architecture": "small-cnn", "channels": 1, "height": 4, "width": 6, "classes": 3}`, files["config.json"])
+	assert.Contains(t, r.weights, `"fc1.weight":{"dtype":"F32","shape":[100,32],`)
+	_, err := png.Decode(strings.NewReader(files["report.png"]))
+	require.NoError(t, err)
+
+	require.Len(t, r.metrics, 15)
+	assert.Subset(t, r.metrics[6], map[string]any{"step": 7.0, "epoch": 3.0, "lr": 5e-3, "skipped": false}, "the rate peaks at 40%")
+	assert.Greater(t, r.metrics[0]["grad_norm"], 1.0, "clipping had work to do")
+	assert.Positive(t, r.metrics[0]["seconds"])
+	assert.Less(t, r.metrics[14]["loss"], 0.5)
+
+	assert.Subset(t, r.summary, map[string]any{"clean_accuracy": 1.0, "pgd_accuracy": 1.0, "steps": 15.0, "stopped_early": false})
+	assert.Subset(t, r.summary["settings"], map[string]any{"ranks": 2.0, "stage": 3.0, "eps": 0.1, "alpha": 0.125, "clip": 1.0, "weight_decay": 0.01})
+	assert.Positive(t, r.summary["train_seconds"])
+	assert.Regexp(t, `(?s)\nepoch 5/5  loss 0\.\d+  accuracy .*\nclean accuracy +100.00%\nPGD-20 accuracy +100.00% at eps 0.1\n`, r.printed)
+	assert.NotContains(t, r.printed, "\r", "off a terminal there is no bar")
+}
+
+func TestOutDefaultsToANewFolder(t *testing.T) {
+	data := tiny.write(t)
+	t.Chdir(t.TempDir())
+	printed := succeed(t, with("adversarial --steps 1 --data", data))
+	summaries, err := filepath.Glob("runs/adversarial-*/summary.json")
+	require.NoError(t, err)
+	require.Len(t, summaries, 1)
+	assert.Contains(t, printed, filepath.Dir(summaries[0]))
+}
+
+// SGD without clipping hides no error in a gradient's scale. Each epoch ends with a step in which some ranks are idle.
+func TestStepsDoNotDependOnTheSplit(t *testing.T) {
+	t.Parallel()
+	data := tiny.write(t)
+	for _, start := range []string{"random", "previous"} {
+		flags := "--optimizer sgd --clip 0 --lr 0.01 --schedule constant --delta-init " + start
+		whole := trainOn(t, data, flags+" --ranks 1 --batch 12")
+		for _, split := range []string{"--ranks 2 --batch 3 --accumulate 2 --stage 1", "--ranks 3 --batch 4 --stage 2", "--ranks 4 --batch 1 --accumulate 3"} {
+			r := trainOn(t, data, flags+" "+split)
+			for _, field := range []string{"loss", "grad_norm"} {
+				assert.InEpsilonSlice(t, whole.column(field), r.column(field), 1e-4, "%s with %s from %s", field, split, start)
+			}
+		}
+	}
+}
+
+func TestShortStepIsTheMeanOverItsOwnSamples(t *testing.T) {
+	t.Parallel()
+	data := tiny.write(t)
+	full, short := trainOn(t, data, "--batch 13"), trainOn(t, data, "--batch 100")
+	assert.InEpsilonSlice(t, full.column("grad_norm"), short.column("grad_norm"), 1e-4)
+	assert.InEpsilonSlice(t, full.column("loss"), short.column("loss"), 1e-4)
+}
+
+func TestFullAttackBackwardGivesTheSameBits(t *testing.T) {
+	t.Parallel()
+	data := tiny.write(t)
+	for _, flags := range []string{
+		"", "--accumulate 2 --batch 3", "--accumulate 3 --batch 2 --stage 1 --method pgd --attack-steps 2", "--precision float16 --stage 2",
+	} {
+		input, full := trainOn(t, data, flags), trainOn(t, data, flags+" --attack-backward full")
+		assert.True(t, input.sameBits(full), flags)
+		assert.Equal(t, input.column("grad_norm"), full.column("grad_norm"), flags)
+	}
+}
+
+func TestEveryTrainingFlagHasAnEffect(t *testing.T) {
+	t.Parallel()
+	data := stripes{4, 6, 3, 26, 1}.write(t)
+	seen := map[string]string{}
+	for _, flags := range []string{
+		"", "--seed 1", "--steps 4", "--optimizer sgd", "--optimizer adam --weight-decay 0.01", "--weight-decay 0.5", "--momentum 0.5",
+		"--lr 1e-3", "--lr-min 1e-3", "--warmup 3", "--schedule cosine", "--clip 0", "--precision bfloat16", "--precision float16",
+		"--method none", "--method pgd", "--method pgd --attack-steps 2", "--eps 8/255", "--alpha 2/255",
+		"--delta-init zero", "--delta-init previous",
+	} {
+		weights := trainOn(t, data, flags).weights
+		other, repeated := seen[weights]
+		assert.False(t, repeated, "%q trains as %q does", flags, other)
+		seen[weights] = flags
+	}
+}
+
+var leastMemory = regexp.MustCompile(`the least that would do is --memory (\d+)KiB`)
+
+func TestLeastBudgetUsesTheDiskAndGivesTheSameBits(t *testing.T) {
+	t.Parallel()
+	data := stripes{12, 16, 3, 14, 1}.write(t) // so that fc1 spans many chunks
+	for _, flags := range []string{"", "--ranks 1", "--ranks 3 --stage 1 --batch 4", "--stage 2 --precision bfloat16 --optimizer sgd"} {
+		refuse := func(memory string) string {
+			return fail(t, statusFailed, with("adversarial --memory "+memory+" "+flags, "--data", data, "--out", t.TempDir()))
+		}
+		least, err := strconv.Atoi(leastMemory.FindStringSubmatch(refuse("1KiB"))[1])
+		require.NoError(t, err)
+		assert.Regexp(t, leastMemory, refuse(fmt.Sprint(least-1, "KiB")))
+
+		unlimited, limited := trainOn(t, data, flags), trainOn(t, data, fmt.Sprint(flags, " --memory ", least, "KiB"))
+		assert.True(t, unlimited.sameBits(limited), flags)
+		assert.Zero(t, unlimited.summary["disk_written_bytes"], flags)
+		assert.Positive(t, limited.summary["disk_written_bytes"], flags)
+		assert.Positive(t, limited.summary["disk_read_bytes"], flags)
+		assert.LessOrEqual(t, limited.summary["peak_bytes"].(map[string]any)["host"], float64(least<<10), flags)
+		assert.Len(t, snapshot(t, limited.dir), 5, "no swap file is left")
+	}
+}
+
+func TestSmallBudgetsOnTheDefaultModel(t *testing.T) {
+	t.Parallel()
+	data := stripes{28, 28, 10, 10, 1}.write(t)
+	for flags, memory := range map[string]string{"--ranks 1": "1MiB", "--ranks 2": "2MiB"} {
+		flags += " --steps 3 --batch 1"
+		limited := trainOn(t, data, flags+" --memory "+memory, "--offload-dir", t.TempDir())
+		assert.True(t, trainOn(t, data, flags).sameBits(limited), flags)
+		assert.Positive(t, limited.summary["disk_written_bytes"], flags)
+	}
+}
+
+func TestOverflowSkipsStepsAndSparesTheAttack(t *testing.T) {
+	t.Parallel()
+	r := trainOn(t, tiny.write(t), "--precision float16 --loss-scale 1e9")
+	for _, step := range r.metrics {
+		assert.Subset(t, step, map[string]any{"skipped": true, "grad_norm": nil})
+		assert.InDelta(t, 1.1, step["loss"], 0.5, "the attacked images are still finite")
+	}
+	assert.EqualValues(t, 6, r.summary["skipped_steps"])
+	assert.Contains(t, r.printed, "steps skipped (gradient not finite): 3")
+}
+
+func TestDivergenceIsAnError(t *testing.T) {
+	t.Parallel()
+	out := t.TempDir()
+	complaint := fail(t, statusFailed, with("adversarial --precision float16 --loss-scale 1e9 --batch 1", "--data", tiny.write(t), "--out", out))
+	assert.Regexp(t, "diverged.*lower --lr or --loss-scale", complaint)
+	assert.NotEmpty(t, readMetrics(t, out))
+}
+
+func TestEarlyStopKeepsTheLastGoodEpoch(t *testing.T) {
+	t.Parallel()
+	data := tiny.write(t)
+	const ruinous = "--lr 0.3 --warmup 60 --weight-decay 5 --epochs 20 --seed 1" // As the rate rises, decay wipes out what was learnt.
+	stopped := trainOn(t, data, ruinous+" --early-stop")
+	require.Equal(t, true, stopped.summary["stopped_early"], stopped.printed)
+	good := len(stopped.metrics)/3 - 1
+	assert.Contains(t, stopped.printed, fmt.Sprintf("Keeping the weights of epoch %d.", good))
+	assert.True(t, stopped.sameBits(trainOn(t, data, fmt.Sprint(ruinous, " --steps ", 3*good))))
+
+	assert.True(t, trainOn(t, data, "--early-stop").sameBits(trainOn(t, data, "")), "with no collapse, it changes nothing")
+}
+
+func TestStartsFromAnEarlierRun(t *testing.T) {
+	t.Parallel()
+	data := tiny.write(t)
+	first := trainOn(t, data, "")
+	again := trainOn(t, data, "--steps 1 --ranks 3 --precision bfloat16", "--model", first.dir)
+	assert.True(t, again.sameBits(first), "the first step's rate is 0, and masters are not rounded")
+}
+
+func TestOverwriteReplacesResultsAndNothingElse(t *testing.T) {
+	t.Parallel()
+	data := tiny.write(t)
+	first := trainOn(t, data, "")
+	writeFile(t, filepath.Join(first.dir, "notes.txt"), "mine")
+	succeed(t, with("adversarial --steps 1 --overwrite", "--data", data, "--out", first.dir))
+	assert.Len(t, readMetrics(t, first.dir), 1)
+	assert.Equal(t, "mine", readFile(t, first.dir, "notes.txt"))
+}
+
+// onPrint calls a function when some text is printed.
+type onPrint struct {
+	text string
+	call func()
+}
+
+func (o onPrint) Write(p []byte) (int, error) {
+	if strings.Contains(string(p), o.text) {
+		o.call()
+	}
+	return len(p), nil
+}
+
+func TestInterrupt(t *testing.T) {
+	t.Parallel()
+	data := tiny.write(t)
+	for _, c := range []struct {
+		when  string
+		args  []string
+		want  string
+		files []string
+	}{
+		{"built-in slice of Fashion-MNIST: 5000 samples, 500 steps of 100", nil, "interrupted\n", []string{"config.json", "metrics.jsonl"}},
+		{"epoch  1/10", with("--data", data), "interrupted after step 1 of 10;", []string{"config.json", "metrics.jsonl"}},
+		{"Scoring", with("--data", data), "interrupted after step 10 of 10;", []string{"config.json", "metrics.jsonl", "model.safetensors"}},
+	} {
+		ctx, cancel := context.WithCancel(t.Context())
+		out := t.TempDir()
+		var stderr strings.Builder
+		assert.Equal(t, statusFailed, run(ctx, append(with("adversarial --out", out), c.args...), onPrint{c.when, cancel}, &stderr))
+		cancel()
+		assert.Contains(t, stderr.String(), "zeroshard: "+c.want)
+		assert.Equal(t, 1, strings.Count(stderr.String(), "\n"))
+		assert.Equal(t, c.files, slices.Sorted(maps.Keys(snapshot(t, out))))
+	}
+}
+
+func TestTwoRunsCannotShareAFolder(t *testing.T) {
+	t.Parallel()
+	out := t.TempDir()
+	args := with("adversarial --overwrite --epochs 2", "--data", tiny.write(t), "--out", out)
+	var first, second strings.Builder
+	intrude := func() { assert.Equal(t, statusFailed, run(t.Context(), args, &second, &second)) }
+	assert.Zero(t, run(t.Context(), args, onPrint{"epoch 1/2", intrude}, &first), &first)
+	assert.Contains(t, second.String(), "another run is using")
+	assert.Len(t, readMetrics(t, out), 2)
+}

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"fmt"
+	"regexp"
+	"strconv"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// scores returns the clean accuracy and then that under each eps, in percent.
+func scores(t *testing.T, flags string, args ...string) (percents []float64) {
+	t.Helper()
+	for _, match := range regexp.MustCompile(`accuracy +([\d.]+)%`).FindAllStringSubmatch(succeed(t, with("evaluate "+flags, args...)), -1) {
+		value, err := strconv.ParseFloat(match[1], 64)
+		require.NoError(t, err)
+		percents = append(percents, value)
+	}
+	return percents
+}
+
+func TestEvaluate(t *testing.T) {
+	t.Parallel()
+	data := stripes{4, 6, 3, 26, 125}.write(t)
+	r := trainOn(t, data, "--eps 0.2 --epochs 4")
+	score := func(flags string) []float64 { return scores(t, flags, "--model", r.dir, "--data", data) }
+
+	t.Run("repeats the run's own score", func(t *testing.T) {
+		require.Less(t, r.summary["pgd_accuracy"], r.summary["clean_accuracy"])
+		assert.InDeltaSlice(t, []float64{100 * r.summary["clean_accuracy"].(float64), 100 * r.summary["pgd_accuracy"].(float64)}, score("--eps 0.2"), 0.005)
+	})
+	t.Run("falls as eps grows", func(t *testing.T) {
+		got := score("--eps 0,51/255,1 --attack-steps 5 --samples 20")
+		require.Len(t, got, 4)
+		assert.InDelta(t, got[0], got[1], 0)
+		assert.IsDecreasing(t, got[1:])
+		assert.Zero(t, got[3])
+	})
+	t.Run("does not depend on the ranks", func(t *testing.T) {
+		const flags = "--eps 0.3 --attack-steps 1 --restarts 2 --ranks "
+		want := score(flags + "1")
+		for _, ranks := range []string{"2", "3", "64"} {
+			assert.Equal(t, want, score(flags+ranks))
+		}
+	})
+	t.Run("counts the worst of all restarts", func(t *testing.T) {
+		var robust []float64
+		for _, restarts := range []int{1, 3, 9} {
+			robust = append(robust, score(fmt.Sprint("--eps 0.4 --attack-steps 1 --restarts ", restarts))[1])
+		}
+		assert.IsDecreasing(t, robust)
+	})
+}

@@ -1,0 +1,72 @@
+// Zeroshard trains and scores models on the zeroshard engine. docs/command-line.md is its reference.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+type commands struct {
+	Adversarial adversarialCommand `cmd:"" help:"Train an image classifier to withstand attack, and score it."`
+	Evaluate    evaluateCommand    `cmd:"" help:"Score a saved classifier, on clean images and under attack."`
+}
+
+const (
+	statusFailed = 1
+	statusUsage  = 2
+)
+
+var errInterrupted = errors.New("interrupted")
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // A second Ctrl-C kills at once.
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// run returns the exit status.
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	helped := false
+	parser := kong.Must(new(commands),
+		kong.Name("zeroshard"),
+		kong.Description("Train with a sharded, offloaded optimizer."),
+		kong.Writers(stdout, stderr),
+		kong.Exit(func(int) { helped = true }),
+		kong.BindFor(ctx),
+		kong.BindFor(stdout),
+		kong.ValueFormatter(helpWithDefault),
+	)
+	command, err := parser.Parse(args)
+	if helped {
+		return 0
+	}
+	if err != nil {
+		complain(stderr, fmt.Errorf("%w (see --help)", err))
+		return statusUsage
+	}
+	if err := command.Run(); err != nil {
+		complain(stderr, err)
+		return statusFailed
+	}
+	return 0
+}
+
+func complain(stderr io.Writer, err error) {
+	fmt.Fprintln(stderr, "zeroshard:", strings.ReplaceAll(err.Error(), "\n", " "))
+}
+
+// helpWithDefault states a default that a placeholder hides.
+func helpWithDefault(value *kong.Value) string {
+	if value.Default == "" {
+		return value.Help
+	}
+	return fmt.Sprintf("%s Default: %s.", value.Help, value.Default)
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+
+	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/train"
+)
+
+// quietFor is how long a run goes without printing, off a terminal.
+const quietFor = 10 * time.Second
+
+// progress prints a line for each epoch. Between them it shows a bar on a terminal, and elsewhere a line now and then.
+type progress struct {
+	out     io.Writer
+	heading string
+	plan    train.Plan
+	steps   int                      // taken
+	bar     *progressbar.ProgressBar // nil off a terminal
+	printed time.Time
+}
+
+func newProgress(out io.Writer, heading string) *progress {
+	return &progress{out: out, heading: heading}
+}
+
+func (p *progress) Start(plan train.Plan) {
+	p.plan = plan
+	p.Note(fmt.Sprintf("%s: %d samples, %d steps of %d.", p.heading, plan.Samples, plan.Steps, plan.StepSamples()))
+	if file, ok := p.out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		p.bar = progressbar.NewOptions(plan.Steps,
+			progressbar.OptionSetWriter(p.out),
+			progressbar.OptionSetWidth(30),
+			progressbar.OptionShowCount(),
+			progressbar.OptionThrottle(100*time.Millisecond),
+			progressbar.OptionClearOnFinish(),
+		)
+	}
+}
+
+func (p *progress) Step(step rundir.Step) {
+	p.steps = step.Step
+	switch {
+	case p.bar != nil:
+		p.bar.Describe(fmt.Sprintf("loss %.4f", step.Loss))
+		_ = p.bar.Add(1)
+	case time.Since(p.printed) >= quietFor:
+		p.Note(fmt.Sprintf("step %d/%d  loss %.4f", step.Step, p.plan.Steps, step.Loss))
+	}
+}
+
+func (p *progress) Epoch(epoch train.Epoch) {
+	line := fmt.Sprintf("epoch %*d/%d  loss %.4f  accuracy %s  %.1f s",
+		len(fmt.Sprint(p.plan.Epochs)), epoch.Number, p.plan.Epochs, epoch.Loss, percent(epoch.Accuracy), epoch.Seconds)
+	if epoch.Skipped > 0 {
+		line += fmt.Sprintf("  steps skipped (gradient not finite): %d", epoch.Skipped)
+	}
+	p.Note(line)
+}
+
+func (p *progress) Note(text string) {
+	p.hide()
+	fmt.Fprintln(p.out, text)
+	p.printed = time.Now()
+}
+
+// hide clears the bar's line until the next step.
+func (p *progress) hide() {
+	if p.bar != nil {
+		_ = p.bar.Clear()
+	}
+}
+
+func percent(share float64) string { return fmt.Sprintf("%.2f%%", 100*share) }

@@ -1,0 +1,74 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+)
+
+// A fraction is a number from 0 to 1, written as 0.03 or 8/255.
+type fraction float64
+
+func (f *fraction) UnmarshalText(text []byte) error {
+	above, below, found := strings.Cut(string(text), "/")
+	if !found {
+		below = "1"
+	}
+	a, errA := strconv.ParseFloat(strings.TrimSpace(above), 64)
+	b, errB := strconv.ParseFloat(strings.TrimSpace(below), 64)
+	if cmp.Or(errA, errB) != nil || !within(a/b, 0, 1) {
+		return fmt.Errorf("%q is not a number from 0 to 1, such as 0.1 or 8/255", text)
+	}
+	*f = fraction(math.Abs(a / b))
+	return nil
+}
+
+// A size is a positive number of bytes, written as 512MiB.
+type size int64
+
+func (s *size) UnmarshalText(text []byte) error {
+	n, err := humanize.ParseBytes(string(text))
+	// ParseBytes drops commas, and would take 1,5GiB for 15GiB.
+	if err != nil || n == 0 || n > humanize.PiByte || strings.Contains(string(text), ",") {
+		return fmt.Errorf("%q is not a size from 1 byte to 1PiB, such as 512MiB or 1.5GiB", text)
+	}
+	*s = size(n)
+	return nil
+}
+
+// A lossScale is a number, or "dynamic".
+type lossScale struct {
+	initial float64
+	dynamic bool
+}
+
+// A pass's loss is a sum over its samples. So this start is, at a batch of 64, PyTorch's 65536 on their mean.
+var dynamicScale = lossScale{1024, true}
+
+func (s *lossScale) UnmarshalText(text []byte) error {
+	if string(text) == "dynamic" {
+		*s = dynamicScale
+		return nil
+	}
+	scale, err := strconv.ParseFloat(string(text), 64)
+	if err != nil || !within(scale, 0x1p-32, 0x1p32) {
+		return fmt.Errorf("%q is neither dynamic nor a number from 2^-32 to 2^32, such as 128", text)
+	}
+	*s = lossScale{initial: scale}
+	return nil
+}
+
+// within is false for NaN.
+func within[T cmp.Ordered](x, lo, hi T) bool { return lo <= x && x <= hi }
+
+// valueOr returns a flag's value if it was given.
+func valueOr[T any](flag *T, otherwise T) T {
+	if flag == nil {
+		return otherwise
+	}
+	return *flag
+}

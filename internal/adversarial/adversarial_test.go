@@ -1,0 +1,58 @@
+package adversarial
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/vision"
+	"github.com/zeroshard/zeroshard/ops/nn"
+)
+
+// blanks returns black images of one class, and an untrained model for them.
+func blanks(t *testing.T, label byte) (imageset.Set, *vision.Model) {
+	t.Helper()
+	set := imageset.Set{Shape: imageset.Shape{Channels: 1, Height: 4, Width: 4}, Pixels: make([]byte, scoreBatch*16)}
+	for range scoreBatch {
+		set.Labels = append(set.Labels, label)
+	}
+	model, err := vision.New(vision.Config{Architecture: vision.SmallCNN, Shape: set.Shape, Classes: 2}, 0)
+	require.NoError(t, err)
+	return set, model
+}
+
+func TestImageThatIsWrongWhenCleanIsNeverRobust(t *testing.T) {
+	var wrong int
+	for label := range byte(2) {
+		set, model := blanks(t, label)
+		score, err := Evaluate(t.Context(), model, set, Trial{Eps: 1, Steps: 0, Restarts: 1}, 1)
+		require.NoError(t, err)
+		if score.Clean == 0 {
+			wrong++
+			assert.Contains(t, score.examples.attackClasses, int32(label), "noise makes some images right")
+			assert.Zero(t, score.Robust)
+		}
+	}
+	assert.Equal(t, 1, wrong)
+}
+
+func TestOverflowingModelIsNeverRight(t *testing.T) {
+	set, model := blanks(t, 0)
+	for i, spec := range model.Specs {
+		model.Specs[i] = nn.Constant(spec.Name, 1e30, spec.Shape...)
+	}
+	score, err := Evaluate(t.Context(), model, set, Trial{Eps: 0.1, Steps: 1, Restarts: 1}, 1)
+	require.NoError(t, err)
+	assert.Zero(t, score.Clean)
+	assert.Zero(t, score.Robust)
+}
+
+func TestCollapseIsAFallOfTwentyPointsInOneEpoch(t *testing.T) {
+	var watch collapseWatch
+	for epoch, accuracy := range []float64{0, 0.9, 0.705, 0.6} {
+		assert.Nil(t, watch.observe(epoch+1, accuracy))
+	}
+	assert.Equal(t, &collapse{5, 0.6, 0.4}, watch.observe(5, 0.4))
+}

@@ -1,0 +1,109 @@
+// Package adversarial trains image classifiers on attacked images, and scores them under attack.
+package adversarial
+
+import (
+	"context"
+	"math"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/attack"
+	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/vision"
+	"github.com/zeroshard/zeroshard/ops"
+	"github.com/zeroshard/zeroshard/ops/nn"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// A classifier runs a model on one rank. Its losses are sums, so that an image's gradient does not depend on
+// the size of its batch.
+type classifier struct {
+	model  *nn.Model
+	config vision.Config
+	cache  *ops.Cache
+}
+
+func newClassifier(engine *zero.Engine, config vision.Config) (*classifier, error) {
+	model, err := nn.Bind(engine, config.Layer())
+	if err != nil {
+		return nil, err
+	}
+	return &classifier{model, config, ops.NewCache(engine.Device())}, nil
+}
+
+func (c *classifier) close() { c.cache.Close() }
+
+// input puts images on a new tape, which the caller must close.
+func (c *classifier) input(ctx context.Context, images []float32, options ops.Options) (*ops.Tape, *ops.Tensor) {
+	options.Allocator = c.cache.Allocator()
+	tape, shape := ops.NewTape(ctx, options), c.config.Shape
+	return tape, tape.Tensor(device.Floats(images), len(images)/shape.Len(), shape.Channels, shape.Height, shape.Width)
+}
+
+// gradient returns what an attack on batch follows. With weightsToo, each call is also a pass of the engine.
+func (c *classifier) gradient(ctx context.Context, batch *imageset.Batch, weightsToo bool) attack.Gradient {
+	return func(grad, images []float32) error {
+		tape, x := c.input(ctx, images, ops.Options{})
+		defer tape.Close()
+		x = x.Watch()
+		loss := c.model.Forward(x).CrossEntropy(batch.Labels).Sum()
+		grads, err := c.model.Backward(loss, nn.BackwardOptions{Inputs: []*ops.Tensor{x}, InputsOnly: !weightsToo})
+		if err != nil {
+			return err
+		}
+		return grads[0].CopyTo(device.Floats(grad))
+	}
+}
+
+// learn is one pass of the engine, which it adds to a tally.
+func (c *classifier) learn(ctx context.Context, images []float32, labels []int32, tally *train.Tally) error {
+	tape, x := c.input(ctx, images, ops.Options{})
+	defer tape.Close()
+	logits := c.model.Forward(x)
+	loss := logits.CrossEntropy(labels).Sum()
+	if _, err := c.model.Backward(loss, nn.BackwardOptions{Count: new(len(labels))}); err != nil {
+		return err
+	}
+	sum, err := loss.Item()
+	if err != nil {
+		return err
+	}
+	predicted, err := c.decide(logits)
+	tally.Loss += sum
+	tally.Correct += countEqual(predicted, labels)
+	return err
+}
+
+// predict returns the class of each image.
+func (c *classifier) predict(ctx context.Context, images []float32) ([]int32, error) {
+	tape, x := c.input(ctx, images, ops.Options{NoGrad: true})
+	defer tape.Close()
+	return c.decide(c.model.Forward(x))
+}
+
+// noClass is the prediction from logits that overflowed. No attack can follow their gradient, so any real class
+// might be counted as robust.
+const noClass = -1
+
+func (c *classifier) decide(logits *ops.Tensor) ([]int32, error) {
+	values, err := logits.Floats()
+	classes := make([]int32, 0, len(values)/c.config.Classes)
+	for row := range slices.Chunk(values, c.config.Classes) {
+		class := noClass
+		if greatest := slices.Max(row); math.Abs(float64(greatest)) <= math.MaxFloat32 {
+			class = slices.Index(row, greatest)
+		}
+		classes = append(classes, int32(class))
+	}
+	return classes, err
+}
+
+func countEqual(predicted, labels []int32) (n float64) {
+	for i, class := range predicted {
+		if class == labels[i] {
+			n++
+		}
+	}
+	return n
+}

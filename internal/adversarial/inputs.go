@@ -1,0 +1,69 @@
+package adversarial
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+
+	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/vision"
+)
+
+// maxStepValues bounds the pixels of a step's images, and so its activations, to a few gigabytes.
+const maxStepValues = 1 << 26
+
+// inputs are what a run reads. All are checked before it writes anything.
+type inputs struct {
+	train, test imageset.Set
+	model       *vision.Model // to be closed
+}
+
+func readInputs(s Settings, data imageset.Folder) (in inputs, err error) {
+	if in.train, err = data.Load(imageset.Train); err != nil {
+		return in, err
+	}
+	if in.test, err = data.Load(imageset.Test); err != nil {
+		return in, err
+	}
+	if in.train.Shape != in.test.Shape {
+		return in, fmt.Errorf("%s has training images of %v and test images of %v; use files from the same data set",
+			data.Name, in.train.Shape, in.test.Shape)
+	}
+	if n, most := s.Plan(in.train.Len()).StepSamples(), maxStepValues/in.train.Shape.Len(); n > most {
+		return in, fmt.Errorf("a step of %d images of %v is over the limit of %d; lower --batch, --accumulate or --ranks", n, in.train.Shape, most)
+	}
+
+	if s.Model == vision.SmallCNN {
+		config := vision.Config{Architecture: s.Model, Shape: in.train.Shape, Classes: max(in.train.Classes(), in.test.Classes())}
+		if in.model, err = vision.New(config, s.Seed); err != nil {
+			return in, fmt.Errorf("cannot train on %s: %w; choose other --data", data.Name, err)
+		}
+		return in, nil
+	}
+	if sameFolder(s.Model, s.Out) {
+		return in, fmt.Errorf("--out is the folder of --model, whose weights an unfinished run would lose; choose another --out than %s", s.Out)
+	}
+	in.model, err = OpenModel(s.Model, data.Name, in.train, in.test)
+	return in, err
+}
+
+// OpenModel opens the model that a run saved, if it can take the sets of the named data. The caller must Close it.
+func OpenModel(dir, data string, sets ...imageset.Set) (*vision.Model, error) {
+	model, err := vision.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	for _, set := range sets {
+		if err := model.Config.Fits(set); err != nil {
+			model.Close()
+			return nil, fmt.Errorf("%s does not suit %s: %w; give --data like that which the model was trained on", data, dir, err)
+		}
+	}
+	return model, nil
+}
+
+func sameFolder(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return cmp.Or(errA, errB) == nil && os.SameFile(infoA, infoB)
+}

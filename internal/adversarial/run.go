@@ -1,0 +1,102 @@
+package adversarial
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"runtime"
+
+	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/vision"
+)
+
+// Settings are the flags of the same names, checked and with their defaults filled in. Method is only a name:
+// the fields after it say what the attack does.
+type Settings struct {
+	train.Settings
+	Method         string  `json:"method"`
+	Eps            float64 `json:"eps"`
+	Alpha          float64 `json:"alpha"`
+	AttackSteps    int     `json:"attack_steps"`
+	DeltaInit      string  `json:"delta_init"`
+	AttackBackward string  `json:"attack_backward"`
+	EarlyStop      bool    `json:"early_stop"`
+}
+
+// A Summary is the content of summary.json.
+type Summary struct {
+	CleanAccuracy float64 `json:"clean_accuracy"`
+	PGDAccuracy   float64 `json:"pgd_accuracy"`
+	TrainImages   int     `json:"train_images"`
+	TestImages    int     `json:"test_images"`
+	StoppedEarly  bool    `json:"stopped_early"`
+	train.Summary
+	Settings Settings `json:"settings"`
+}
+
+// ScoreSteps is the number of PGD steps in a run's final score.
+const ScoreSteps = 20
+
+// Run trains a classifier on data, scores the weights that it saved, and writes the results.
+func Run(ctx context.Context, s Settings, data imageset.Folder, progress train.Progress) (_ Summary, err error) {
+	in, err := readInputs(s, data)
+	if err != nil {
+		return Summary{}, err
+	}
+	defer in.model.Close()
+	run, err := train.NewRun(s.Settings, in.train.Len(), progress)
+	if err != nil {
+		return Summary{}, err
+	}
+	defer func() { err = cmp.Or(err, run.Close()) }()
+
+	fall, err := trainRanks(ctx, run, s, in)
+	if err != nil {
+		return Summary{}, err
+	}
+	if fall != nil {
+		progress.Note(fall.String())
+	}
+	progress.Note(fmt.Sprintf("Scoring %d test images.", in.test.Len()))
+	score, err := scoreSaved(ctx, s, in.test)
+	if err != nil {
+		return Summary{}, err
+	}
+
+	summary := Summary{score.Clean, score.Robust, in.train.Len(), in.test.Len(), fall != nil, run.Summary(), s}
+	page := run.Report()
+	page.Title, page.Subtitle, page.Gallery = summary.title(), summary.subtitle(), score.examples.gallery(s.Eps)
+	if err := run.Dir.Write(rundir.Report, page.WritePNG); err != nil {
+		return Summary{}, err
+	}
+	return summary, run.Dir.WriteJSON(rundir.Summary, summary) // last, so that it marks a finished run
+}
+
+func trainRanks(ctx context.Context, run *train.Run, s Settings, in inputs) (fall *collapse, err error) {
+	err = run.Train(ctx, in.model.Specs, in.model.Config, func(ctx context.Context, rank *train.Rank) error {
+		c, err := newClassifier(rank.Engine, in.model.Config)
+		if err != nil {
+			return err
+		}
+		defer c.close()
+		t := trainer{classifier: c, rank: rank, settings: s, set: in.train}
+		seen, err := t.train(ctx)
+		if rank.Leads() {
+			fall = seen
+		}
+		return err
+	})
+	return fall, err
+}
+
+// scoreSaved reads the weights back, so that the score is the one that anyone gets from the file.
+func scoreSaved(ctx context.Context, s Settings, test imageset.Set) (Score, error) {
+	model, err := vision.Open(s.Out)
+	if err != nil {
+		return Score{}, err
+	}
+	defer model.Close()
+	return Evaluate(ctx, model, test, Trial{Eps: s.Eps, Steps: ScoreSteps, Restarts: 1, Seed: s.Seed}, runtime.GOMAXPROCS(0))
+}

@@ -1,0 +1,112 @@
+package adversarial
+
+import (
+	"context"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/internal/attack"
+	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/random"
+	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/vision"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// A Trial is PGD from a number of random starts.
+type Trial struct {
+	Eps      float64
+	Steps    int
+	Restarts int
+	Seed     uint64
+}
+
+// A Score holds the share of images that are right when clean, and the share that are also right after every restart.
+type Score struct {
+	Clean, Robust float64
+	examples      outcome // of the first batch
+}
+
+// An outcome is what a trial made of one batch. Its attacked images are those of the last restart.
+type outcome struct {
+	batch                       imageset.Batch
+	attacked                    []float32
+	cleanClasses, attackClasses []int32
+}
+
+// scoreBatch is the same for any number of ranks, and so the score is too.
+const scoreBatch = 50
+
+// Evaluate scores a model on a set, in float32, sharing the images out among ranks.
+func Evaluate(ctx context.Context, model *vision.Model, set imageset.Set, trial Trial, ranks int) (score Score, err error) {
+	frozen := slices.Clone(model.Specs)
+	for i := range frozen {
+		frozen[i].Frozen = true
+	}
+	ranks = min(ranks, 1+(set.Len()-1)/scoreBatch)
+	unsharded := zero.Config{Stage: zero.Stage1} // so that no rank waits for another
+	err = train.OnEngines(ctx, ranks, frozen, unsharded, func(ctx context.Context, group comm.Group, engine *zero.Engine) error {
+		c, err := newClassifier(engine, model.Config)
+		if err != nil {
+			return err
+		}
+		defer c.close()
+		s, err := c.score(ctx, group, set, trial)
+		if group.Rank() == 0 {
+			score = s
+		}
+		return err
+	})
+	return score, err
+}
+
+// score is collective. Only rank 0 gets examples.
+func (c *classifier) score(ctx context.Context, group comm.Group, set imageset.Set, trial Trial) (score Score, err error) {
+	counts := make([]float64, 2)
+	for lo := group.Rank() * scoreBatch; lo < set.Len(); lo += group.Size() * scoreBatch {
+		indices := make([]int, min(scoreBatch, set.Len()-lo))
+		for i := range indices {
+			indices[i] = lo + i
+		}
+		var o outcome
+		o.batch.Load(set, indices)
+		robust, err := c.try(ctx, &o, trial)
+		if err != nil {
+			return Score{}, err
+		}
+		counts[0] += countEqual(o.cleanClasses, o.batch.Labels)
+		counts[1] += robust
+		if lo == 0 {
+			score.examples = o
+		}
+	}
+	err = group.Sum(ctx, counts)
+	score.Clean, score.Robust = counts[0]/float64(set.Len()), counts[1]/float64(set.Len())
+	return score, err
+}
+
+// try fills in the outcome for its batch, and returns the number of images that were never wrong.
+func (c *classifier) try(ctx context.Context, o *outcome, trial Trial) (robust float64, err error) {
+	if o.cleanClasses, err = c.predict(ctx, o.batch.Images); err != nil {
+		return 0, err
+	}
+	worst := slices.Clone(o.cleanClasses)
+	pgd, noise := attack.PGD(trial.Eps, trial.Steps), random.New(trial.Seed, "restart")
+	var p attack.Perturbation
+	for restart := range trial.Restarts {
+		p.Randomize(&o.batch, pgd.Eps, noise.Split(uint64(restart)))
+		if err := p.Run(pgd, o.batch.Images, c.gradient(ctx, &o.batch, false)); err != nil {
+			return 0, err
+		}
+		if o.attackClasses, err = c.predict(ctx, p.Images); err != nil {
+			return 0, err
+		}
+		for i, class := range o.attackClasses {
+			if class != o.batch.Labels[i] {
+				worst[i] = class
+			}
+		}
+	}
+	o.attacked = p.Images
+	return countEqual(worst, o.batch.Labels), nil
+}
