@@ -3,6 +3,7 @@ package compute
 import (
 	"fmt"
 	"math"
+	"slices"
 	"testing"
 	"time"
 
@@ -13,18 +14,22 @@ import (
 	"github.com/zeroshard/zeroshard/internal/norm"
 )
 
-// benchmark times some launches together. Beside the mean it reports the fastest turn, which a busy machine
-// disturbs least, and from that the rate of the given number of operations.
+// benchmark times some launches in turn. Beside the mean it reports the sum of each one's fastest time, which
+// a busy machine disturbs least, and from that the rate of the given number of operations.
 func benchmark(b *testing.B, name string, flops int, launches ...driver.Kernel) {
 	b.Run(name, func(b *testing.B) {
 		b.ReportAllocs()
-		fastest := time.Duration(math.MaxInt64)
+		times := slices.Repeat([]time.Duration{math.MaxInt64}, len(launches))
 		for b.Loop() {
-			start := time.Now()
-			for _, k := range launches {
+			for i, k := range launches {
+				start := time.Now()
 				k.Run()
+				times[i] = min(times[i], time.Since(start))
 			}
-			fastest = min(fastest, time.Since(start))
+		}
+		var fastest time.Duration
+		for _, t := range times {
+			fastest += t
 		}
 		b.ReportMetric(float64(fastest)/1e3, "fastest-µs")
 		if flops > 0 {

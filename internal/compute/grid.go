@@ -53,6 +53,24 @@ func (w *workspace) planes(v view) kernel.Matrix {
 	}
 }
 
+// lines returns v as a matrix with a row for each row of each plane.
+func (w *workspace) lines(v view) kernel.Matrix {
+	return kernel.Matrix{
+		Data: v.data,
+		Rows: w.offsets(0, axis{v.n.len(), v.sample}, axis{v.c.len(), v.plane}, axis{v.y.len(), v.row}),
+		Cols: w.offsets(0, axis{v.x.len(), 1}),
+	}
+}
+
+// copy copies between views of one box, as whichever kind of matrix has the shorter tables.
+func (w *workspace) copy(dst, src view) {
+	if dst.n.len()*dst.c.len() < dst.x.len() {
+		kernel.Copy(w.lines(dst), w.lines(src))
+	} else {
+		kernel.Copy(w.planes(dst), w.planes(src))
+	}
+}
+
 // pixels returns v as a matrix with a row for each pixel of each sample, and a column for each channel.
 func (w *workspace) pixels(v view) kernel.Matrix {
 	return kernel.Matrix{
@@ -113,7 +131,7 @@ func (w *workspace) stage(g grid, b box) view {
 	}
 	if inside.y.len() > 0 && inside.x.len() > 0 {
 		start := w.checkpoint()
-		kernel.Copy(w.planes(v.part(inside)), w.planes(w.read(g, inside)))
+		w.copy(v.part(inside), w.read(g, inside))
 		w.rewind(start)
 	}
 	return v
@@ -122,7 +140,7 @@ func (w *workspace) stage(g grid, b box) view {
 // write copies v to g, without what overhangs.
 func (w *workspace) write(g grid, v view) {
 	dst := w.open(g, g.clip(v.box))
-	kernel.Copy(w.planes(dst), w.planes(v.part(dst.box)))
+	w.copy(dst, v.part(dst.box))
 	g.flush(dst)
 }
 

@@ -13,7 +13,8 @@ func init() {
 	toFloat16, fromFloat16 = toFloat16AVX2, fromFloat16AVX2
 	add, measure = addAVX2, measureAVX2
 	adam, sgd = adamAVX2, sgdAVX2
-	copyRows, transpose, multiply = copyRowsAVX2, transposeAVX2, multiplyAVX2
+	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
+	farthest, multiply = farthestAVX2, multiplyAVX2
 	moments, normalize, gradSums, inputGrad = momentsAVX2, normalizeAVX2, gradSumsAVX2, inputGradAVX2
 }
 
@@ -28,7 +29,9 @@ func measureAVX2(squares []float64, values []float32) (largest uint32)
 func adamAVX2(s Adam, master, grad, mean, variance []float32)
 func sgdAVX2(s SGD, master, grad, velocity []float32)
 
-func copyRowsAVX2(dst []float32, dstRows []int, src []float32, srcRows []int, width int)
+func farthestAVX2(offsets []int) (far uint)
+func copyEachAVX2(dst, src Matrix)
+func copyRunsAVX2(dst, src Matrix, width int)
 func transposeAVX2(dst []float32, dstRows []int, src []float32, srcRows []int)
 func multiplyAVX2(c []float32, a Matrix, b []float32, width int)
 

@@ -745,81 +745,259 @@ done2:
 	VZEROUPPER
 	RET
 
-// func copyRowsAVX2(dst []float32, dstRows []int, src []float32, srcRows []int, width int)
-// Requires: AVX
-TEXT ·copyRowsAVX2(SB), NOSPLIT, $0-104
-	MOVQ dst_base+0(FP), AX
-	MOVQ dstRows_base+24(FP), CX
-	MOVQ src_base+48(FP), DX
-	MOVQ srcRows_base+72(FP), BX
-	MOVQ width+96(FP), SI
-	CMPQ SI, $0x08
-	JLT  otherwise1
+// func farthestAVX2(offsets []int) (far uint)
+// Requires: AVX, CMOV
+TEXT ·farthestAVX2(SB), NOSPLIT, $0-32
+	MOVQ offsets_base+0(FP), AX
+	MOVQ offsets_len+8(FP), CX
+	XORQ DX, DX
+	XORQ BX, BX
+	XORQ SI, SI
 	XORQ DI, DI
-	MOVQ SI, R8
-	SUBQ $0x00000008, R8
-	DECQ SI
+	XORQ R8, R8
+	MOVQ CX, R9
+	SUBQ $0x00000003, R9
+	JMP  test2
+
+loop1:
+	MOVQ    (AX)(DX*8), R10
+	CMPQ    BX, R10
+	CMOVQCS R10, BX
+	MOVQ    8(AX)(DX*8), R10
+	CMPQ    SI, R10
+	CMOVQCS R10, SI
+	MOVQ    16(AX)(DX*8), R10
+	CMPQ    DI, R10
+	CMOVQCS R10, DI
+	MOVQ    24(AX)(DX*8), R10
+	CMPQ    R8, R10
+	CMOVQCS R10, R8
+	ADDQ    $0x00000004, DX
+
+test2:
+	CMPQ DX, R9
+	JLT  loop1
 	JMP  test4
 
 loop3:
-	MOVQ (CX)(DI*8), R9
-	LEAQ (AX)(R9*4), R9
-	MOVQ (BX)(DI*8), R10
-	LEAQ (DX)(R10*4), R10
-	XORQ R11, R11
-	MOVQ SI, R12
-	SUBQ $0x00000007, R12
+	MOVQ    (AX)(DX*8), R9
+	CMPQ    BX, R9
+	CMOVQCS R9, BX
+	ADDQ    $0x00000001, DX
+
+test4:
+	CMPQ    DX, CX
+	JLT     loop3
+	MOVQ    SI, AX
+	CMPQ    BX, AX
+	CMOVQCS AX, BX
+	MOVQ    DI, AX
+	CMPQ    BX, AX
+	CMOVQCS AX, BX
+	MOVQ    R8, AX
+	CMPQ    BX, AX
+	CMOVQCS AX, BX
+	MOVQ    BX, far+24(FP)
+	VZEROUPPER
+	RET
+
+// func copyEachAVX2(dst Matrix, src Matrix)
+// Requires: AVX
+TEXT ·copyEachAVX2(SB), NOSPLIT, $0-144
+	MOVQ dst_Cols_base+48(FP), AX
+	MOVQ src_Cols_base+120(FP), CX
+	MOVQ dst_Cols_len+56(FP), DX
+	XORQ BX, BX
+	JMP  test2
+
+loop1:
+	MOVQ dst_Data_base+0(FP), SI
+	MOVQ dst_Rows_base+24(FP), DI
+	MOVQ (DI)(BX*8), DI
+	LEAQ (SI)(DI*4), DI
+	MOVQ src_Data_base+72(FP), SI
+	MOVQ src_Rows_base+96(FP), R8
+	MOVQ (R8)(BX*8), R8
+	LEAQ (SI)(R8*4), R8
+	XORQ SI, SI
+	MOVQ DX, R9
+	SUBQ $0x00000003, R9
+	JMP  test4
+
+loop3:
+	MOVQ (CX)(SI*8), R10
+	MOVL (R8)(R10*4), R10
+	MOVQ (AX)(SI*8), R11
+	MOVL R10, (DI)(R11*4)
+	MOVQ 8(CX)(SI*8), R10
+	MOVL (R8)(R10*4), R10
+	MOVQ 8(AX)(SI*8), R11
+	MOVL R10, (DI)(R11*4)
+	MOVQ 16(CX)(SI*8), R10
+	MOVL (R8)(R10*4), R10
+	MOVQ 16(AX)(SI*8), R11
+	MOVL R10, (DI)(R11*4)
+	MOVQ 24(CX)(SI*8), R10
+	MOVL (R8)(R10*4), R10
+	MOVQ 24(AX)(SI*8), R11
+	MOVL R10, (DI)(R11*4)
+	ADDQ $0x00000004, SI
+
+test4:
+	CMPQ SI, R9
+	JLT  loop3
 	JMP  test6
 
 loop5:
-	VMOVUPS (R10)(R11*4), Y0
-	VMOVUPS Y0, (R9)(R11*4)
-	ADDQ    $0x00000008, R11
+	MOVQ (CX)(SI*8), R9
+	MOVL (R8)(R9*4), R9
+	MOVQ (AX)(SI*8), R10
+	MOVL R9, (DI)(R10*4)
+	ADDQ $0x00000001, SI
 
 test6:
-	CMPQ    R11, R12
-	JLT     loop5
-	VMOVUPS (R10)(R8*4), Y0
-	VMOVUPS Y0, (R9)(R8*4)
-	ADDQ    $0x00000001, DI
+	CMPQ SI, DX
+	JLT  loop5
+	ADDQ $0x00000001, BX
 
-test4:
-	CMPQ DI, dstRows_len+32(FP)
-	JLT  loop3
-	JMP  done2
+test2:
+	CMPQ BX, dst_Rows_len+32(FP)
+	JLT  loop1
+	VZEROUPPER
+	RET
 
-otherwise1:
+// func copyRunsAVX2(dst Matrix, src Matrix, width int)
+// Requires: AVX
+TEXT ·copyRunsAVX2(SB), NOSPLIT, $0-152
+	MOVQ width+144(FP), AX
+	CMPQ AX, $0x08
+	JLT  otherwise1
+	CMPQ AX, $0x10
+	JGT  otherwise3
+	MOVQ AX, CX
+	SUBQ $0x00000008, CX
+	MOVQ dst_Cols_base+48(FP), DX
+	MOVQ src_Cols_base+120(FP), BX
+	MOVQ dst_Cols_len+56(FP), SI
 	XORQ DI, DI
-	MOVQ SI, R8
-	SUBQ $0x00000004, R8
-	DECQ SI
-	JMP  test8
+	JMP  test6
+
+loop5:
+	MOVQ dst_Data_base+0(FP), R8
+	MOVQ dst_Rows_base+24(FP), R9
+	MOVQ (R9)(DI*8), R9
+	LEAQ (R8)(R9*4), R9
+	MOVQ src_Data_base+72(FP), R8
+	MOVQ src_Rows_base+96(FP), R10
+	MOVQ (R10)(DI*8), R10
+	LEAQ (R8)(R10*4), R10
+	XORQ R8, R8
 
 loop7:
-	MOVQ (CX)(DI*8), R9
-	LEAQ (AX)(R9*4), R9
-	MOVQ (BX)(DI*8), R10
-	LEAQ (DX)(R10*4), R10
-	XORQ R11, R11
-	MOVQ SI, R12
-	SUBQ $0x00000003, R12
-	JMP  test10
-
-loop9:
-	VMOVUPS (R10)(R11*4), X0
-	VMOVUPS X0, (R9)(R11*4)
-	ADDQ    $0x00000004, R11
-
-test10:
-	CMPQ    R11, R12
-	JLT     loop9
-	VMOVUPS (R10)(R8*4), X0
-	VMOVUPS X0, (R9)(R8*4)
+	MOVQ    (DX)(R8*8), R11
+	LEAQ    (R9)(R11*4), R11
+	MOVQ    (BX)(R8*8), R12
+	LEAQ    (R10)(R12*4), R12
+	XORQ    R13, R13
+	VMOVUPS (R12)(R13*4), Y0
+	VMOVUPS Y0, (R11)(R13*4)
+	VMOVUPS (R12)(CX*4), Y0
+	VMOVUPS Y0, (R11)(CX*4)
+	ADDQ    AX, R8
+	CMPQ    R8, SI
+	JLT     loop7
 	ADDQ    $0x00000001, DI
 
-test8:
-	CMPQ DI, dstRows_len+32(FP)
-	JLT  loop7
+test6:
+	CMPQ DI, dst_Rows_len+32(FP)
+	JLT  loop5
+	JMP  done4
+
+otherwise3:
+	MOVQ AX, CX
+	SUBQ $0x00000008, CX
+	MOVQ dst_Cols_base+48(FP), DX
+	MOVQ src_Cols_base+120(FP), BX
+	MOVQ dst_Cols_len+56(FP), SI
+	XORQ DI, DI
+	JMP  test9
+
+loop8:
+	MOVQ dst_Data_base+0(FP), R8
+	MOVQ dst_Rows_base+24(FP), R9
+	MOVQ (R9)(DI*8), R9
+	LEAQ (R8)(R9*4), R9
+	MOVQ src_Data_base+72(FP), R8
+	MOVQ src_Rows_base+96(FP), R10
+	MOVQ (R10)(DI*8), R10
+	LEAQ (R8)(R10*4), R10
+	XORQ R8, R8
+
+loop10:
+	MOVQ (DX)(R8*8), R11
+	LEAQ (R9)(R11*4), R11
+	MOVQ (BX)(R8*8), R12
+	LEAQ (R10)(R12*4), R12
+	XORQ R13, R13
+
+loop11:
+	VMOVUPS (R12)(R13*4), Y0
+	VMOVUPS Y0, (R11)(R13*4)
+	ADDQ    $0x00000008, R13
+	CMPQ    R13, CX
+	JLT     loop11
+	VMOVUPS (R12)(CX*4), Y0
+	VMOVUPS Y0, (R11)(CX*4)
+	ADDQ    AX, R8
+	CMPQ    R8, SI
+	JLT     loop10
+	ADDQ    $0x00000001, DI
+
+test9:
+	CMPQ DI, dst_Rows_len+32(FP)
+	JLT  loop8
+
+done4:
+	JMP done2
+
+otherwise1:
+	MOVQ AX, CX
+	SUBQ $0x00000004, CX
+	MOVQ dst_Cols_base+48(FP), DX
+	MOVQ src_Cols_base+120(FP), BX
+	MOVQ dst_Cols_len+56(FP), SI
+	XORQ DI, DI
+	JMP  test13
+
+loop12:
+	MOVQ dst_Data_base+0(FP), R8
+	MOVQ dst_Rows_base+24(FP), R9
+	MOVQ (R9)(DI*8), R9
+	LEAQ (R8)(R9*4), R9
+	MOVQ src_Data_base+72(FP), R8
+	MOVQ src_Rows_base+96(FP), R10
+	MOVQ (R10)(DI*8), R10
+	LEAQ (R8)(R10*4), R10
+	XORQ R8, R8
+
+loop14:
+	MOVQ    (DX)(R8*8), R11
+	LEAQ    (R9)(R11*4), R11
+	MOVQ    (BX)(R8*8), R12
+	LEAQ    (R10)(R12*4), R12
+	XORQ    R13, R13
+	VMOVUPS (R12)(R13*4), X0
+	VMOVUPS X0, (R11)(R13*4)
+	VMOVUPS (R12)(CX*4), X0
+	VMOVUPS X0, (R11)(CX*4)
+	ADDQ    AX, R8
+	CMPQ    R8, SI
+	JLT     loop14
+	ADDQ    $0x00000001, DI
+
+test13:
+	CMPQ DI, dst_Rows_len+32(FP)
+	JLT  loop12
 
 done2:
 	VZEROUPPER
@@ -962,7 +1140,7 @@ loop1:
 	MOVQ b_base+96(FP), AX
 	XORQ DX, DX
 
-panel3:
+loop3:
 	VXORPS Y0, Y0, Y0
 	VXORPS Y1, Y1, Y1
 	VXORPS Y2, Y2, Y2
@@ -1140,7 +1318,7 @@ test7:
 	LEAQ    (R11)(R12*4), R11
 	ADDQ    $0x00000010, DX
 	CMPQ    DX, width+120(FP)
-	JLT     panel3
+	JLT     loop3
 	MOVQ    (SP), AX
 	ADDQ    $0x00000006, AX
 

@@ -1,12 +1,13 @@
 package kernel
 
 var (
-	copyRows  = copyRowsGo
+	copyEach  = copyEachGo
+	copyRuns  = copyRunsGo
 	transpose = transposeGo
 )
 
-// shortestRow is the least width that copyRows takes. Each side of what transpose takes is at least lanes.
-const shortestRow = lanes / 2
+// shortestRun is the least width that copyRuns takes. Each side of what transpose takes is at least lanes.
+const shortestRun = lanes / 2
 
 // Copy copies src to dst, which has its shape and shares no element with it. Where elements lie side by
 // side in both, even along different axes, it moves them by vectors.
@@ -18,28 +19,34 @@ func Copy(dst, src Matrix) {
 	}
 	dst.check()
 	src.check()
-	if !adjacent(dst.Cols, shortestRow) {
+	if !adjacent(dst.Cols, shortestRun) {
 		dst, src = dst.T(), src.T()
 	}
 	switch {
-	case adjacent(dst.Cols, shortestRow) && adjacent(src.Cols, shortestRow):
+	case adjacent(dst.Cols, shortestRun) && adjacent(src.Cols, shortestRun):
 		copyAlong(dst, src)
 	case adjacent(dst.Cols, lanes) && adjacent(src.Rows, lanes):
 		copyAcross(dst, src)
 	default:
-		copyEach(dst, src)
+		copyApart(dst, src)
 	}
 }
 
-// copyAlong copies by runs of columns that are adjacent in both matrices.
+// copyAlong copies by runs of columns that are adjacent in both matrices. It takes runs of one width together,
+// so that each row is read in order.
 func copyAlong(dst, src Matrix) {
-	for j, width := 0, 0; j < len(dst.Cols); j += width {
-		width = run(dst.Cols[j:], src.Cols[j:])
-		if width < shortestRow {
-			copyEach(dst.block(0, len(dst.Rows), j, width), src.block(0, len(dst.Rows), j, width))
-			continue
+	for j, cols := 0, 0; j < len(dst.Cols); j += cols {
+		width := run(dst.Cols[j:], src.Cols[j:])
+		cols = width
+		for j+cols < len(dst.Cols) && run(dst.Cols[j+cols:], src.Cols[j+cols:]) == width {
+			cols += width
 		}
-		copyRows(dst.Data[dst.Cols[j]:], dst.Rows, src.Data[src.Cols[j]:], src.Rows, width)
+		to, from := dst.block(0, len(dst.Rows), j, cols), src.block(0, len(dst.Rows), j, cols)
+		if width < shortestRun {
+			copyApart(to, from)
+		} else {
+			copyRuns(to, from, width)
+		}
 	}
 }
 
@@ -50,7 +57,7 @@ func copyAcross(dst, src Matrix) {
 		for j, width := 0, 0; j < len(dst.Cols); j += width {
 			width = run(dst.Cols[j:], dst.Cols[j:])
 			if min(height, width) < lanes {
-				copyEach(dst.block(i, height, j, width), src.block(i, height, j, width))
+				copyApart(dst.block(i, height, j, width), src.block(i, height, j, width))
 				continue
 			}
 			transpose(dst.Data[dst.Cols[j]:], dst.Rows[i:i+height], src.Data[src.Rows[i]:], src.Cols[j:j+width])
@@ -58,16 +65,12 @@ func copyAcross(dst, src Matrix) {
 	}
 }
 
-func copyEach(dst, src Matrix) {
+// copyApart copies an element at a time, along the columns unless they are too few to repay a loop.
+func copyApart(dst, src Matrix) {
 	if len(dst.Cols) < lanes {
 		dst, src = dst.T(), src.T()
 	}
-	for i, row := range dst.Rows {
-		to, from, cols := dst.Data[row:], src.Data[src.Rows[i]:], src.Cols[:len(dst.Cols)]
-		for j, col := range dst.Cols {
-			to[col] = from[cols[j]]
-		}
-	}
+	copyEach(dst, src)
 }
 
 func (m Matrix) block(i, height, j, width int) Matrix {
@@ -88,9 +91,20 @@ func run(a, b []int) int {
 	return len(a)
 }
 
-func copyRowsGo(dst []float32, dstRows []int, src []float32, srcRows []int, width int) {
-	for i, row := range dstRows {
-		copy(dst[row:][:width], src[srcRows[i]:])
+func copyEachGo(dst, src Matrix) {
+	for i, row := range dst.Rows {
+		to, from := dst.Data[row:], src.Data[src.Rows[i]:]
+		for j, col := range dst.Cols {
+			to[col] = from[src.Cols[j]]
+		}
+	}
+}
+
+func copyRunsGo(dst, src Matrix, width int) {
+	for i, row := range dst.Rows {
+		for j := 0; j < len(dst.Cols); j += width {
+			copy(dst.Data[row+dst.Cols[j]:][:width], src.Data[src.Rows[i]+src.Cols[j]:])
+		}
 	}
 }
 

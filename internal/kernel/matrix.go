@@ -2,6 +2,8 @@ package kernel
 
 import "fmt"
 
+var farthest = farthestGo
+
 // A Matrix is a view of Data whose element (i, j) is Data[Rows[i]+Cols[j]]. No offset is negative.
 //
 // Tables of offsets can say what strides cannot. With the pixels of an image as rows and a filter's taps
@@ -24,8 +26,8 @@ func (m Matrix) check() {
 	}
 }
 
-// farthest takes offsets as unsigned, so that a negative one is out of any range.
-func farthest(offsets []int) (far uint) {
+// farthestGo takes offsets as unsigned, so that a negative one is out of any range.
+func farthestGo(offsets []int) (far uint) {
 	for _, offset := range offsets {
 		far = max(far, uint(offset))
 	}

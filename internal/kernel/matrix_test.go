@@ -3,6 +3,8 @@ package kernel
 import (
 	"slices"
 	"testing"
+
+	"github.com/stretchr/testify/require"
 )
 
 // spaced returns n offsets, stride apart, with a gap after every run of them.
@@ -18,6 +20,18 @@ func spaced(n, stride, run int) []int {
 func (b *bench) matrix(rows, cols, run int) Matrix {
 	pitch := cols + cols/run + 1
 	return Matrix{b.operand((rows + rows/run) * pitch), spaced(rows, pitch, run), spaced(cols, 1, run)}
+}
+
+func TestFarthestFindsAnOffsetAnywhere(t *testing.T) {
+	for n := range 20 {
+		for i := range n {
+			for _, far := range []int{1000, -1} {
+				offsets := append(spaced(n, 1, 3), -1)[:n]
+				offsets[i] = far
+				require.Equal(t, uint(far), farthest(offsets))
+			}
+		}
+	}
 }
 
 func TestCopyMatchesItsDefinition(t *testing.T) {

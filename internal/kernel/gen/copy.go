@@ -30,28 +30,96 @@ func row(data Register, offset Mem) Register {
 	return p
 }
 
-func copyRows() {
-	function("copyRowsAVX2", func() {
-		dst, dstRows, src, srcRows := base("dst"), base("dstRows"), base("src"), base("srcRows")
-		width := Load(Param("width"), GP64())
-		by := func(v VecVirtual) func() {
-			return func() {
-				i, step, last := counter(), int(v.Size())/floatSize, clone(width)
-				SUBQ(U32(step), last)
-				inner := clone(width)
-				DECQ(inner)
-				repeat(i, argument(Param("dstRows").Len()), 1, func() {
-					to, from, j := row(dst, entry(dstRows, i)), row(src, entry(srcRows, i)), counter()
-					move := func(j Register) {
-						VMOVUPS(element(from, j), v)
-						VMOVUPS(v, element(to, j))
+// farthest has no vector instruction to use, but several maxima at once hide the latency of one.
+func farthest() {
+	function("farthestAVX2", func() {
+		offsets, n, i := base("offsets"), length("offsets"), counter()
+		far := []Register{counter(), counter(), counter(), counter()}
+		raise := func(far Register, to Op) {
+			offset := clone(to)
+			CMPQ(far, offset)
+			CMOVQCS(offset, far)
+		}
+		for _, unroll := range []int{len(far), 1} {
+			repeat(i, n, unroll, func() {
+				for u := range unroll {
+					raise(far[u], entry(offsets, i).Offset(u*intSize))
+				}
+			})
+		}
+		for _, other := range far[1:] {
+			raise(far[0], other)
+		}
+		Store(far[0], Return("far"))
+	})
+}
+
+// A matrixRow is a row of a Matrix: where its offsets count from, and the table of them.
+type matrixRow struct{ origin, cols Register }
+
+// element returns the address of column j+skip.
+func (r matrixRow) element(j Register, skip int) Mem {
+	return element(r.origin, clone(entry(r.cols, j).Offset(skip*intSize)))
+}
+
+func (r matrixRow) pointer(j Register) Register { return row(r.origin, entry(r.cols, j)) }
+
+// eachRow emits body for each row of the matrices dst and src, giving it their number of columns.
+func eachRow(body func(to, from matrixRow, cols Register)) {
+	field := func(matrix, name string) Register { return Load(Param(matrix).Field(name).Base(), GP64()) }
+	dstCols, srcCols, cols, i := field("dst", "Cols"), field("src", "Cols"), Load(Param("dst").Field("Cols").Len(), GP64()), counter()
+	origin := func(matrix string) Register { return row(field(matrix, "Data"), entry(field(matrix, "Rows"), i)) }
+	repeat(i, argument(Param("dst").Field("Rows").Len()), 1, func() {
+		body(matrixRow{origin("dst"), dstCols}, matrixRow{origin("src"), srcCols}, cols)
+	})
+}
+
+func copyEach() {
+	function("copyEachAVX2", func() {
+		eachRow(func(to, from matrixRow, cols Register) {
+			j := counter()
+			for _, unroll := range []int{4, 1} {
+				repeat(j, cols, unroll, func() {
+					for u := range unroll {
+						v := GP32()
+						MOVL(from.element(j, u), v)
+						MOVL(v, to.element(j, u))
 					}
-					repeat(j, inner, step, func() { move(j) })
-					move(last)
+				})
+			}
+		})
+	})
+}
+
+// copyRuns moves the ends of a run as two vectors, which may overlap each other or what lies between.
+func copyRuns() {
+	function("copyRunsAVX2", func() {
+		width := Load(Param("width"), GP64())
+		by := func(v VecVirtual, between bool) func() {
+			return func() {
+				step, last := int(v.Size())/floatSize, clone(width)
+				SUBQ(U32(step), last)
+				eachRow(func(toRow, fromRow matrixRow, cols Register) {
+					j := counter()
+					doWhile(j, cols, width, func() {
+						to, from, k := toRow.pointer(j), fromRow.pointer(j), counter()
+						move := func(k Register) {
+							VMOVUPS(element(from, k), v)
+							VMOVUPS(v, element(to, k))
+						}
+						if between {
+							doWhile(k, last, U32(step), func() { move(k) })
+						} else {
+							move(k)
+						}
+						move(last)
+					})
 				})
 			}
 		}
-		choose(width, U8(lanes), JLT, by(YMM()), by(XMM()))
+		choose(width, U8(lanes), JLT, func() {
+			choose(width, U8(2*lanes), JGT, by(YMM(), false), by(YMM(), true))
+		}, by(XMM(), false))
 	})
 }
 

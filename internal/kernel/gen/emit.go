@@ -66,6 +66,16 @@ func repeat(i Register, n Op, step int, body func()) {
 	JLT(loop)
 }
 
+// doWhile emits: do { body(); i += step } while (i < n).
+func doWhile(i Register, n, step Op, body func()) {
+	loop := label("loop")
+	place(loop)
+	body()
+	ADDQ(step, i)
+	CMPQ(i, n)
+	JLT(loop)
+}
+
 func counter() Register {
 	i := GP64()
 	XORQ(i, i)
