@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/kernel"
 )
 
 // A MapFunc is a function of single elements: a, b and c from a Map's buffers, with its Alpha and Beta.
@@ -34,6 +35,7 @@ type Map struct {
 
 // Run implements driver.Kernel.
 func (k Map) Run() {
+	checkOptionalLen(k.Dst.Len(), k.A, k.B, k.C)
 	rowOperands{k.Dst, k.A, k.B, k.C}.each(k.Dst.Len(), k.apply)
 }
 
@@ -42,9 +44,7 @@ func (k Map) apply(_ int, dst, a, b, c []float32) {
 	a = a[:len(dst)]
 	switch k.Func {
 	case MapAdd:
-		for i, v := range b[:len(dst)] {
-			dst[i] = a[i] + v
-		}
+		kernel.Add(dst, a, b)
 	case MapSub:
 		for i, v := range b[:len(dst)] {
 			dst[i] = a[i] - v
@@ -66,16 +66,12 @@ func (k Map) apply(_ int, dst, a, b, c []float32) {
 			dst[i] = finiteSign(v)
 		}
 	case MapGate:
-		for i, v := range b[:len(dst)] {
-			dst[i] = zeroIf(v <= 0, a[i])
-		}
+		kernel.Gate(dst, a, b)
 	case MapClamp:
-		for i, v := range a {
-			dst[i] = min(max(v, alpha), beta)
-		}
+		kernel.Confine(dst, a, alpha, beta)
 	case MapClampGrad:
 		for i, v := range b[:len(dst)] {
-			dst[i] = zeroIf(!(v >= alpha), zeroIf(v > beta, a[i]))
+			dst[i] = kernel.Choose(v >= alpha, kernel.Choose(v <= beta, a[i], 0), 0)
 		}
 	case MapMax:
 		for i, v := range b[:len(dst)] {
@@ -88,23 +84,13 @@ func (k Map) apply(_ int, dst, a, b, c []float32) {
 	case MapMaxGrad:
 		c = c[:len(dst)]
 		for i, v := range b[:len(dst)] {
-			dst[i] = zeroIf(v < c[i], a[i]*(1-zeroIf(v != c[i], 0.5)))
+			dst[i] = kernel.Choose(v < c[i], 0, kernel.Choose(v == c[i], a[i]/2, a[i]))
 		}
 	}
-}
-
-// zeroIf chooses among integers, which compiles to a conditional move. A choice among floats is a branch,
-// and the signs of activations and gradients defeat any predictor.
-func zeroIf(condition bool, v float32) float32 {
-	bits := math.Float32bits(v)
-	if condition {
-		bits = 0
-	}
-	return math.Float32frombits(bits)
 }
 
 func finiteSign(v float32) float32 {
 	const sign, one, largest = 1 << 31, 0x3f800000, 0x7f7fffff
 	bits := math.Float32bits(v)
-	return zeroIf(bits&^sign-1 >= largest, math.Float32frombits(bits&sign|one)) // zero wraps around
+	return kernel.Choose(bits&^sign-1 >= largest, 0, math.Float32frombits(bits&sign|one)) // zero wraps around
 }

@@ -1,12 +1,6 @@
 package compute
 
-import (
-	"slices"
-	"sync"
-
-	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/parallel"
-)
+import "github.com/zeroshard/zeroshard/device"
 
 // rowOperands are the buffers of a kernel whose rows are independent. All have the same number of rows, each
 // of its own width. Any may be absent.
@@ -19,31 +13,11 @@ func (o rowOperands) each(rows int, body func(first int, dst, a, b, c []float32)
 	if rows == 0 {
 		return
 	}
-	buffers := [...]device.Buffer{o.dst, o.a, o.b, o.c}
 	widest := max(o.dst.Len(), o.a.Len(), o.b.Len(), o.c.Len(), rows) / rows
-	parallel.For(rows, max(1, runElements/widest), func(lo, hi int) {
-		scratch := rowScratch.Get().(*[len(buffers)][]float32)
-		defer rowScratch.Put(scratch)
-		var runs [len(buffers)]device.Buffer
-		var views [len(buffers)][]float32
-		for i, b := range buffers {
-			width := b.Len() / rows
-			runs[i] = b.Slice(lo*width, hi*width)
-			if b.DType() == device.Float32 {
-				views[i] = elements[float32](runs[i])
-				continue
-			}
-			scratch[i] = slices.Grow(scratch[i][:0], runs[i].Len())
-			views[i] = scratch[i][:runs[i].Len()]
-			if i > 0 {
-				widen(views[i], runs[i])
-			}
-		}
-		body(lo, views[0], views[1], views[2], views[3])
-		if o.dst.DType() != device.Float32 {
-			narrow(runs[0], views[0])
-		}
+	inParallel(rows, max(1, runElements/widest), func(w *workspace, lo, hi int) {
+		run := func(b device.Buffer) device.Buffer { return section(b, b.Len()/rows*lo, b.Len()/rows*hi) }
+		dst := w.output(run(o.dst))
+		body(lo, dst, w.input(run(o.a)), w.input(run(o.b)), w.input(run(o.c)))
+		commit(run(o.dst), dst)
 	})
 }
-
-var rowScratch = sync.Pool{New: func() any { return new([4][]float32) }}

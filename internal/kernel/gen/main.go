@@ -35,6 +35,8 @@ func main() {
 	normalize()
 	gradSums()
 	inputGrad()
+	gate()
+	confine()
 
 	Generate()
 }
