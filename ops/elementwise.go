@@ -68,13 +68,15 @@ func (x *Tensor) ClampBetween(lo, hi *Tensor) *Tensor {
 // Maximum returns the greater of x and y, element by element. Where they are equal, each gets half the gradient.
 func (x *Tensor) Maximum(y *Tensor) *Tensor {
 	grad := compute.Map{Func: compute.MapMaxGrad}
-	return elementwise("maximum", []*Tensor{x, y}, mapInputs(compute.Map{Func: compute.MapMax}), mapRule(0, grad, 0, 1), mapRule(1, grad, 1, 0))
+	return elementwise("maximum", []*Tensor{x, y}, mapInputs(compute.Map{Func: compute.MapMax}),
+		mapRule(0, grad, 0, 1), mapRule(1, grad, 1, 0))
 }
 
 // Minimum returns the lesser of x and y, element by element. Where they are equal, each gets half the gradient.
 func (x *Tensor) Minimum(y *Tensor) *Tensor {
 	grad := compute.Map{Func: compute.MapMaxGrad}
-	return elementwise("minimum", []*Tensor{x, y}, mapInputs(compute.Map{Func: compute.MapMin}), mapRule(0, grad, 1, 0), mapRule(1, grad, 0, 1))
+	return elementwise("minimum", []*Tensor{x, y}, mapInputs(compute.Map{Func: compute.MapMin}),
+		mapRule(0, grad, 1, 0), mapRule(1, grad, 0, 1))
 }
 
 func elementwise(name string, inputs []*Tensor, forward func(Call) error, rules ...Rule) *Tensor {

@@ -22,9 +22,8 @@ func TestMistakesAreClearErrors(t *testing.T) {
 		assert.Error(t, err)
 	}
 	leasing := func(values device.Buffer) *ops.Tensor {
-		return tape.Weight(ops.Weight{Name: "w", Shape: []int{2}, DType: device.Float32, Lease: func(context.Context) (device.Buffer, func(), error) {
-			return values, nil, nil
-		}})
+		lease := func(context.Context) (device.Buffer, func(), error) { return values, nil, nil }
+		return tape.Weight(ops.Weight{Name: "w", Shape: []int{2}, DType: device.Float32, Lease: lease})
 	}
 	view := func(x *ops.Tensor, rule ops.Rule) {
 		tape.Apply(ops.Op{Name: "mine", Inputs: tensors{x, ones(3)}, Shape: x.Shape(), DType: x.DType(), Rules: []ops.Rule{rule}})
