@@ -72,7 +72,7 @@ func (k Conv) Run() {
 	checkOptionalLen(s.OutChannels, bias)
 	samples, rows := y.cutPixels(blockRows)
 	depth := evenCut(s.InChannels, blockDepth/(s.KernelH*s.KernelW), 1)
-	eachBlock(samples, rows, cutCols(s.OutChannels), func(w *workspace, samples, rows, outs span) {
+	eachBlock(samples, rows, cutCols(s.OutChannels, blockCols), func(w *workspace, samples, rows, outs span) {
 		p := w.newProduct(samples.len()*rows.len()*y.width, outs.len(), w.input(section(bias, outs.lo, outs.hi)))
 		for ins := range w.pieces(depth) {
 			weights := w.read(filters, box{outs, ins, span{0, s.KernelH}, span{0, s.KernelW}})

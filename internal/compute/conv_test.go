@@ -67,8 +67,8 @@ func TestConvolutionMatchesFloat64(t *testing.T) {
 		{0, 2, 5, 5, 3, 3, 3, 1, 1},
 		{3, 1, 28, 28, 16, 4, 4, 2, 1},
 		{12, 16, 14, 14, 8, 4, 4, 2, 1},
-		{1, 3, 61, 50, 5, 7, 7, 2, 3},   // bands of rows, with all remainders in one phase
-		{1, 5, 47, 41, 3, 3, 3, 2, 1},   // bands of rows, with a phase for each remainder
+		{1, 3, 61, 70, 5, 7, 7, 2, 3},   // bands of rows, with all remainders in one phase
+		{1, 5, 47, 91, 3, 3, 3, 2, 1},   // bands of rows, with a phase for each remainder
 		{2, 1, 2, 1100, 2, 1, 3, 1, 1},  // a row that is longer than a block
 		{2, 70, 4, 4, 35, 3, 3, 1, 1},   // several blocks of taps
 		{1, 270, 3, 3, 270, 1, 1, 2, 0}, // several blocks of columns, and phases with no taps

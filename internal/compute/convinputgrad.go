@@ -15,115 +15,109 @@ type ConvInputGrad struct {
 	Shape     ConvShape
 }
 
-// A phase is the inputs, along one axis, whose remainders are the next few from r.
-type phase struct {
-	r, remainders int
-	q             span
-	taps          int
-}
-
-// phase returns the phase from remainder r of some inputs, under a filter of the given size.
-func (s ConvShape) phase(r, remainders int, inputs span, size int) phase {
-	q := span{(inputs.lo + s.Padding - r - remainders + s.Stride) / s.Stride, ceilDiv(inputs.hi+s.Padding-r, s.Stride)}
-	return phase{r, remainders, q, ceilDiv(size-r, s.Stride)}
-}
-
 // Run implements driver.Kernel.
 func (k ConvInputGrad) Run() {
 	s := k.Shape
-	g := inputGrad{s, s.inputs(k.DX), s.outputs(k.DY), s.filters(k.W), 1}
+	dx, dy, filters := s.inputs(k.DX), s.outputs(k.DY), s.filters(k.W)
+	// An image's few colours would leave most of a tile's columns idle, so there one phase takes every remainder.
+	merged := 1
 	if s.InChannels*s.Stride*s.Stride <= kernel.TileCols {
-		g.remainders = s.Stride
+		merged = s.Stride
 	}
-	samples, rows := g.dx.cutPixels(blockRows * s.Stride * g.remainders)
-	eachBlock(samples, rows, cutCols(s.InChannels), g.block)
+	samples, rows := dx.cutPixels(blockRows * s.Stride * s.Stride)
+	rows.size = roundUp(rows.size, s.Stride)
+	depth := evenCut(s.OutChannels, blockDepth/(ceilDiv(s.KernelH, s.Stride)*ceilDiv(s.KernelW, s.Stride)), 1)
+
+	eachBlock(samples, rows, cutCols(s.InChannels, blockCols/s.Stride), func(w *workspace, samples, rows, ins span) {
+		y := phases{span{rows.lo + s.Padding, rows.hi + s.Padding}, s.KernelH, s.Stride, merged}
+		x := phases{span{s.Padding, s.Width + s.Padding}, s.KernelW, s.Stride, merged}
+		// One product holds the sums of every pair of phases, each in whole tiles of its own.
+		pixels := samples.len() * y.length() * x.length()
+		slot := roundUp(pixels, kernel.TileRows)
+		sums := w.newProduct(y.count()*x.count()*slot, ins.len()*merged*merged, nil)
+		for outs := range w.pieces(depth) {
+			grads := w.stage(dy, box{samples, outs, y.outputs(), x.outputs()})
+			weights := w.read(filters, box{outs, ins, y.filter(), x.filter()})
+			for i := range y.count() * x.count() {
+				py, px := y.phase(i/x.count()), x.phase(i%x.count())
+				w.multiply(sums.part(i*slot, pixels), w.phasePatches(grads, py, px), w.phaseTaps(weights, py, px))
+			}
+		}
+
+		line := x.length() * sums.pitch
+		places := w.combine(axis{samples.len(), y.length() * line},
+			y.places(w, x.count()*slot*sums.pitch, line, merged), x.places(w, slot*sums.pitch, sums.pitch, 1))
+		out := w.open(dx, box{samples, ins, rows, span{0, s.Width}})
+		kernel.Copy(w.pixels(out), kernel.Matrix{Data: sums.sums, Rows: places, Cols: w.offsets(0, axis{ins.len(), merged * merged})})
+		dx.flush(out)
+	})
 }
 
-type inputGrad struct {
-	ConvShape
-	dx, dy, weights grid
-
-	// remainders is how many make one phase. It is 1, unless there are so few channels, as in an image's
-	// colours, that a tile has columns for every remainder of each.
-	remainders int
+// phases divides some inputs along one axis by their remainders.
+type phases struct {
+	inputs       span // counted from the start of the padding
+	size, stride int  // the filter's
+	merged       int  // the remainders in a phase: 1 or stride
 }
 
-// A phasePair is a phase of the rows and a phase of the columns, with the sums of the pixels that they share.
-type phasePair struct {
-	y, x phase
-	product
+func (p phases) count() int { return p.stride / p.merged }
+
+// length returns how many values of q are computed in each phase: as many as the longest needs.
+func (p phases) length() int {
+	return ceilDiv(roundUp(p.inputs.hi, p.merged)-p.inputs.lo/p.merged*p.merged, p.stride)
 }
 
-func (g *inputGrad) block(w *workspace, samples, rows, ins span) {
-	cols := span{0, g.Width}
-	pairs := make([]phasePair, 0, 4)
-	for ry := 0; ry < g.Stride; ry += g.remainders {
-		for rx := 0; rx < g.Stride; rx += g.remainders {
-			y, x := g.phase(ry, g.remainders, rows, g.KernelH), g.phase(rx, g.remainders, cols, g.KernelW)
-			sums := w.newProduct(samples.len()*y.q.len()*x.q.len(), ins.len()*g.remainders*g.remainders, nil)
-			pairs = append(pairs, phasePair{y, x, sums})
+// outputs returns the outputs that any phase reads, padding among them.
+func (p phases) outputs() span {
+	first := p.phase(0)
+	return span{p.inputs.lo/p.stride - first.taps + 1, first.q.hi}
+}
+
+// filter returns the taps that any phase reads, padding among them.
+func (p phases) filter() span { return span{0, roundUp(p.size, p.merged)} }
+
+// places returns the offset of each input's sum, given the distances between phases, values of q, and
+// merged remainders.
+func (p phases) places(w *workspace, perPhase, perQ, perRemainder int) []int {
+	table := w.ints.take(p.inputs.len())
+	for r := range p.stride {
+		first := p.phase(r / p.merged).q.lo
+		for q := ceilDiv(p.inputs.lo-r, p.stride); q*p.stride+r < p.inputs.hi; q++ {
+			table[q*p.stride+r-p.inputs.lo] = r/p.merged*perPhase + (q-first)*perQ + r%p.merged*perRemainder
 		}
 	}
-
-	taps := ceilDiv(g.KernelH, g.Stride) * ceilDiv(g.KernelW, g.Stride)
-	for outs := range w.pieces(evenCut(g.OutChannels, blockDepth/taps, 1)) {
-		dy := w.stage(g.dy, box{samples, outs, g.reached(rows, g.KernelH), g.reached(cols, g.KernelW)})
-		weights := w.read(g.weights, box{outs, ins, span{0, roundUp(g.KernelH, g.remainders)}, span{0, roundUp(g.KernelW, g.remainders)}})
-		for _, p := range pairs {
-			w.multiply(p.product, p.patches(w, dy), p.taps(w, weights, g.Stride))
-		}
-	}
-
-	dx := w.blank(box{samples, ins, g.covered(rows), g.covered(cols)})
-	for _, p := range pairs {
-		kernel.Copy(p.pixels(w, dx, g.Stride, g.Padding), w.result(p.product))
-	}
-	w.write(g.dx, dx)
+	return table
 }
 
-// reached returns the outputs, padding among them, that some inputs contribute to.
-func (g *inputGrad) reached(inputs span, size int) span {
-	all := g.phase(0, g.Stride, inputs, size)
-	return span{all.q.lo - all.taps + 1, all.q.hi}
+// A phase is the inputs stride*q + r for some q and r, with the number of values that t takes.
+type phase struct {
+	q, r         span
+	taps, stride int
 }
 
-// covered returns the inputs, padding among them, that are computed along with the given ones.
-func (g *inputGrad) covered(inputs span) span {
-	lo, hi := inputs.lo+g.Padding, inputs.hi+g.Padding
-	return span{lo - lo%g.remainders - g.Padding, roundUp(hi, g.remainders) - g.Padding}
+func (p phases) phase(i int) phase {
+	r := span{i * p.merged, (i + 1) * p.merged}
+	q := ceilDiv(p.inputs.lo-(r.hi-1), p.stride)
+	return phase{span{q, q + p.length()}, r, ceilDiv(p.size-r.lo, p.stride), p.stride}
 }
 
-// patches has a row for each (sample, q), and a column for each (output channel, t).
-func (p phasePair) patches(w *workspace, dy view) kernel.Matrix {
-	last := (p.y.taps-1)*dy.row + p.x.taps - 1
-	first := dy.at(dy.n.lo, dy.c.lo, p.y.q.lo, p.x.q.lo) - last
+// phasePatches returns dy as a matrix with a row for each (sample, q), and a column for each (channel, t).
+func (w *workspace) phasePatches(dy view, y, x phase) kernel.Matrix {
+	reach := (y.taps-1)*dy.row + x.taps - 1 // t counts backwards, and no offset may be negative
 	return kernel.Matrix{
 		Data: dy.data,
-		Rows: w.offsets(first, axis{dy.n.len(), dy.sample}, axis{p.y.q.len(), dy.row}, axis{p.x.q.len(), 1}),
-		Cols: w.offsets(last, axis{dy.c.len(), dy.plane}, axis{p.y.taps, -dy.row}, axis{p.x.taps, -1}),
+		Rows: w.offsets(dy.at(dy.n.lo, dy.c.lo, y.q.lo, x.q.lo)-reach,
+			axis{dy.n.len(), dy.sample}, axis{y.q.len(), dy.row}, axis{x.q.len(), 1}),
+		Cols: w.offsets(reach, axis{dy.c.len(), dy.plane}, axis{y.taps, -dy.row}, axis{x.taps, -1}),
 	}
 }
 
-// taps has a row for each (output channel, t), and a column for each (input channel, r).
-func (p phasePair) taps(w *workspace, weights view, stride int) kernel.Matrix {
+// phaseTaps returns filters as a matrix with a row for each (filter, t), and a column for each (channel, r).
+func (w *workspace) phaseTaps(filters view, y, x phase) kernel.Matrix {
 	return kernel.Matrix{
-		Data: weights.data,
-		Rows: w.offsets(p.y.r*weights.row+p.x.r,
-			axis{weights.n.len(), weights.sample}, axis{p.y.taps, stride * weights.row}, axis{p.x.taps, stride}),
-		Cols: p.channels(w, weights),
+		Data: filters.data,
+		Rows: w.offsets(y.r.lo*filters.row+x.r.lo,
+			axis{filters.n.len(), filters.sample}, axis{y.taps, y.stride * filters.row}, axis{x.taps, x.stride}),
+		Cols: w.offsets(0, axis{filters.c.len(), filters.plane}, axis{y.r.len(), filters.row}, axis{x.r.len(), 1}),
 	}
-}
-
-// pixels has a row for each (sample, q), and a column for each (input channel, r).
-func (p phasePair) pixels(w *workspace, dx view, stride, padding int) kernel.Matrix {
-	first := dx.at(dx.n.lo, dx.c.lo, p.y.q.lo*stride+p.y.r-padding, p.x.q.lo*stride+p.x.r-padding)
-	return kernel.Matrix{
-		Data: dx.data,
-		Rows: w.offsets(first, axis{dx.n.len(), dx.sample}, axis{p.y.q.len(), stride * dx.row}, axis{p.x.q.len(), stride}),
-		Cols: p.channels(w, dx),
-	}
-}
-
-func (p phasePair) channels(w *workspace, v view) []int {
-	return w.offsets(0, axis{v.c.len(), v.plane}, axis{p.y.remainders, v.row}, axis{p.x.remainders, 1})
 }

@@ -27,7 +27,7 @@ func (k ConvWeightGrad) Run() {
 func (s ConvShape) filterGrad(dw, x, dy grid) {
 	taps := s.KernelH * s.KernelW
 	samples, rows := dy.cutPixels(blockDepth)
-	eachBlock(uncut(1), evenCut(s.InChannels, blockRows/taps, 1), cutCols(s.OutChannels), func(w *workspace, _, ins, outs span) {
+	eachBlock(uncut(1), evenCut(s.InChannels, blockRows/taps, 1), cutCols(s.OutChannels, blockCols), func(w *workspace, _, ins, outs span) {
 		p := w.newProduct(ins.len()*taps, outs.len(), nil)
 		for samples := range w.pieces(samples) {
 			for rows := range w.pieces(rows) {

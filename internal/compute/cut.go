@@ -43,3 +43,8 @@ func eachBlock(a, b, c cut, body func(w *workspace, a, b, c span)) {
 		body(w, a.piece(i/c.count()/b.count()), b.piece(i/c.count()%b.count()), c.piece(i%c.count()))
 	})
 }
+
+// ceilDiv rounds up the quotient of n, which is more than -by.
+func ceilDiv(n, by int) int { return (n + by - 1) / by }
+
+func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }

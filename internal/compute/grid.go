@@ -137,13 +137,6 @@ func (w *workspace) stage(g grid, b box) view {
 	return v
 }
 
-// write copies v to g, without what overhangs.
-func (w *workspace) write(g grid, v view) {
-	dst := w.open(g, g.clip(v.box))
-	w.copy(dst, v.part(dst.box))
-	g.flush(dst)
-}
-
 // blank lends room for a box. Its planes are never an even number of cache lines apart, or one pixel's
 // channels would compete for a few sets of the cache.
 func (w *workspace) blank(b box) view {

@@ -18,7 +18,7 @@ func (k MatMul) Run() {
 	a, b, c := newOperand(k.A, k.M, k.K, k.TransA), newOperand(k.B, k.K, k.N, k.TransB), newOperand(k.C, k.M, k.N, false)
 	bias, depth := k.Bias, evenCut(k.K, blockDepth, 1)
 	checkOptionalLen(k.N, bias)
-	eachBlock(uncut(1), evenCut(k.M, blockRows, kernel.TileRows), cutCols(k.N), func(w *workspace, _, rows, cols span) {
+	eachBlock(uncut(1), evenCut(k.M, blockRows, kernel.TileRows), cutCols(k.N, blockCols), func(w *workspace, _, rows, cols span) {
 		p := w.newProduct(rows.len(), cols.len(), w.input(section(bias, cols.lo, cols.hi)))
 		for inner := range w.pieces(depth) {
 			w.multiply(p, a.matrix(w, w.stage(a.grid, a.box(rows, inner))), b.matrix(w, w.read(b.grid, b.box(inner, cols))))

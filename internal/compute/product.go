@@ -31,6 +31,12 @@ func (w *workspace) newProduct(rows, cols int, bias []float32) product {
 	return p
 }
 
+// part returns some rows of p, from the first row of a tile on.
+func (p product) part(first, rows int) product {
+	p.sums, p.rows = p.sums[first*p.pitch:][:roundUp(rows, kernel.TileRows)*p.pitch], rows
+	return p
+}
+
 // multiply adds the product of a and b to p. It packs b, and reads a where it lies, which should be compact.
 func (w *workspace) multiply(p product, a, b kernel.Matrix) {
 	defer w.rewind(w.checkpoint())
@@ -57,10 +63,11 @@ func (w *workspace) result(p product) kernel.Matrix {
 	return kernel.Matrix{Data: p.sums, Rows: w.offsets(0, axis{p.rows, p.pitch}), Cols: w.offsets(0, axis{p.cols, 1})}
 }
 
-// cutCols cuts the columns of a product. Pieces come in pairs, as processors do.
-func cutCols(n int) cut {
-	if n <= blockCols/2 {
+// cutCols cuts the columns of a product into pieces of at most limit. They come in pairs, as processors do.
+func cutCols(n, limit int) cut {
+	limit = max(limit, 2*kernel.TileCols)
+	if n <= limit/2 {
 		return uncut(n)
 	}
-	return evenCut(n, ceilDiv(n, 2*ceilDiv(n, 2*blockCols)), kernel.TileCols)
+	return evenCut(n, ceilDiv(n, 2*ceilDiv(n, 2*limit)), kernel.TileCols)
 }

@@ -71,38 +71,3 @@ func (w *workspace) zeros(n int) []float32 {
 	clear(values)
 	return values
 }
-
-// An axis is count elements that lie stride apart.
-type axis struct{ count, stride int }
-
-// offsets lists the places of a grid that begins at start, with the last axis changing fastest.
-func (w *workspace) offsets(start int, axes ...axis) []int {
-	size := 1
-	for _, a := range axes {
-		size *= a.count
-	}
-	table := w.ints.take(size)
-	if size == 0 {
-		return table
-	}
-	table[0] = start
-	filled := 1
-	for i := len(axes) - 1; i >= 0; i-- {
-		shiftedCopies(table[:filled*axes[i].count], filled, axes[i].stride)
-		filled *= axes[i].count
-	}
-	return table
-}
-
-// shiftedCopies fills table with copies of its first n entries, each stride more than the last.
-func shiftedCopies(table []int, n, stride int) {
-	for ; n < len(table); n, stride = 2*n, 2*stride {
-		rest := table[n:min(2*n, len(table))]
-		for i, offset := range table[:len(rest)] {
-			rest[i] = offset + stride
-		}
-	}
-}
-
-func ceilDiv(n, by int) int       { return (n + by - 1) / by }
-func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }

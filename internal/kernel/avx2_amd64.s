@@ -867,7 +867,7 @@ test2:
 	RET
 
 // func copyRunsAVX2(dst Matrix, src Matrix, width int)
-// Requires: AVX
+// Requires: AVX, MMX+
 TEXT ·copyRunsAVX2(SB), NOSPLIT, $0-152
 	MOVQ width+144(FP), AX
 	CMPQ AX, $0x08
@@ -894,19 +894,23 @@ loop5:
 	XORQ R8, R8
 
 loop7:
-	MOVQ    (DX)(R8*8), R11
-	LEAQ    (R9)(R11*4), R11
-	MOVQ    (BX)(R8*8), R12
-	LEAQ    (R10)(R12*4), R12
-	XORQ    R13, R13
-	VMOVUPS (R12)(R13*4), Y0
-	VMOVUPS Y0, (R11)(R13*4)
-	VMOVUPS (R12)(CX*4), Y0
-	VMOVUPS Y0, (R11)(CX*4)
-	ADDQ    AX, R8
-	CMPQ    R8, SI
-	JLT     loop7
-	ADDQ    $0x00000001, DI
+	MOVQ       (DX)(R8*8), R11
+	LEAQ       (R9)(R11*4), R11
+	MOVQ       (BX)(R8*8), R12
+	LEAQ       (R10)(R12*4), R12
+	XORQ       R13, R13
+	PREFETCHT0 1024(R12)(R13*4)
+	PREFETCHT0 1024(R11)(R13*4)
+	VMOVUPS    (R12)(R13*4), Y0
+	VMOVUPS    Y0, (R11)(R13*4)
+	PREFETCHT0 1024(R12)(CX*4)
+	PREFETCHT0 1024(R11)(CX*4)
+	VMOVUPS    (R12)(CX*4), Y0
+	VMOVUPS    Y0, (R11)(CX*4)
+	ADDQ       AX, R8
+	CMPQ       R8, SI
+	JLT        loop7
+	ADDQ       $0x00000001, DI
 
 test6:
 	CMPQ DI, dst_Rows_len+32(FP)
@@ -941,17 +945,21 @@ loop10:
 	XORQ R13, R13
 
 loop11:
-	VMOVUPS (R12)(R13*4), Y0
-	VMOVUPS Y0, (R11)(R13*4)
-	ADDQ    $0x00000008, R13
-	CMPQ    R13, CX
-	JLT     loop11
-	VMOVUPS (R12)(CX*4), Y0
-	VMOVUPS Y0, (R11)(CX*4)
-	ADDQ    AX, R8
-	CMPQ    R8, SI
-	JLT     loop10
-	ADDQ    $0x00000001, DI
+	PREFETCHT0 1024(R12)(R13*4)
+	PREFETCHT0 1024(R11)(R13*4)
+	VMOVUPS    (R12)(R13*4), Y0
+	VMOVUPS    Y0, (R11)(R13*4)
+	ADDQ       $0x00000008, R13
+	CMPQ       R13, CX
+	JLT        loop11
+	PREFETCHT0 1024(R12)(CX*4)
+	PREFETCHT0 1024(R11)(CX*4)
+	VMOVUPS    (R12)(CX*4), Y0
+	VMOVUPS    Y0, (R11)(CX*4)
+	ADDQ       AX, R8
+	CMPQ       R8, SI
+	JLT        loop10
+	ADDQ       $0x00000001, DI
 
 test9:
 	CMPQ DI, dst_Rows_len+32(FP)
@@ -981,19 +989,23 @@ loop12:
 	XORQ R8, R8
 
 loop14:
-	MOVQ    (DX)(R8*8), R11
-	LEAQ    (R9)(R11*4), R11
-	MOVQ    (BX)(R8*8), R12
-	LEAQ    (R10)(R12*4), R12
-	XORQ    R13, R13
-	VMOVUPS (R12)(R13*4), X0
-	VMOVUPS X0, (R11)(R13*4)
-	VMOVUPS (R12)(CX*4), X0
-	VMOVUPS X0, (R11)(CX*4)
-	ADDQ    AX, R8
-	CMPQ    R8, SI
-	JLT     loop14
-	ADDQ    $0x00000001, DI
+	MOVQ       (DX)(R8*8), R11
+	LEAQ       (R9)(R11*4), R11
+	MOVQ       (BX)(R8*8), R12
+	LEAQ       (R10)(R12*4), R12
+	XORQ       R13, R13
+	PREFETCHT0 1024(R12)(R13*4)
+	PREFETCHT0 1024(R11)(R13*4)
+	VMOVUPS    (R12)(R13*4), X0
+	VMOVUPS    X0, (R11)(R13*4)
+	PREFETCHT0 1024(R12)(CX*4)
+	PREFETCHT0 1024(R11)(CX*4)
+	VMOVUPS    (R12)(CX*4), X0
+	VMOVUPS    X0, (R11)(CX*4)
+	ADDQ       AX, R8
+	CMPQ       R8, SI
+	JLT        loop14
+	ADDQ       $0x00000001, DI
 
 test13:
 	CMPQ DI, dst_Rows_len+32(FP)
@@ -1004,7 +1016,7 @@ done2:
 	RET
 
 // func transposeAVX2(dst []float32, dstRows []int, src []float32, srcRows []int)
-// Requires: AVX, CMOV
+// Requires: AVX, CMOV, MMX+
 TEXT ·transposeAVX2(SB), NOSPLIT, $8-96
 	XORQ AX, AX
 	MOVQ srcRows_len+80(FP), CX
@@ -1037,6 +1049,14 @@ loop1:
 	SUBQ $0x00000008, R13
 
 loop3:
+	PREFETCHT0  256(SI)(AX*4)
+	PREFETCHT0  256(DI)(AX*4)
+	PREFETCHT0  256(R8)(AX*4)
+	PREFETCHT0  256(R9)(AX*4)
+	PREFETCHT0  256(R10)(AX*4)
+	PREFETCHT0  256(R11)(AX*4)
+	PREFETCHT0  256(R12)(AX*4)
+	PREFETCHT0  256(BX)(AX*4)
 	VMOVUPS     (SI)(AX*4), X0
 	VINSERTF128 $0x01, (R10)(AX*4), Y0, Y0
 	VMOVUPS     (DI)(AX*4), X1
@@ -1055,15 +1075,19 @@ loop3:
 	VUNPCKHPS   Y7, Y5, Y5
 	MOVQ        dstRows_base+24(FP), R14
 	MOVQ        (R14)(AX*8), R14
+	PREFETCHT0  128(DX)(R14*4)
 	VMOVUPS     Y8, (DX)(R14*4)
 	MOVQ        dstRows_base+24(FP), R14
 	MOVQ        8(R14)(AX*8), R14
+	PREFETCHT0  128(DX)(R14*4)
 	VMOVUPS     Y4, (DX)(R14*4)
 	MOVQ        dstRows_base+24(FP), R14
 	MOVQ        16(R14)(AX*8), R14
+	PREFETCHT0  128(DX)(R14*4)
 	VMOVUPS     Y6, (DX)(R14*4)
 	MOVQ        dstRows_base+24(FP), R14
 	MOVQ        24(R14)(AX*8), R14
+	PREFETCHT0  128(DX)(R14*4)
 	VMOVUPS     Y5, (DX)(R14*4)
 	VMOVUPS     16(SI)(AX*4), X9
 	VINSERTF128 $0x01, 16(R10)(AX*4), Y9, Y9
@@ -1083,15 +1107,19 @@ loop3:
 	VUNPCKHPS   Y7, Y5, Y5
 	MOVQ        dstRows_base+24(FP), R14
 	MOVQ        32(R14)(AX*8), R14
+	PREFETCHT0  128(DX)(R14*4)
 	VMOVUPS     Y8, (DX)(R14*4)
 	MOVQ        dstRows_base+24(FP), R14
 	MOVQ        40(R14)(AX*8), R14
+	PREFETCHT0  128(DX)(R14*4)
 	VMOVUPS     Y4, (DX)(R14*4)
 	MOVQ        dstRows_base+24(FP), R14
 	MOVQ        48(R14)(AX*8), R14
+	PREFETCHT0  128(DX)(R14*4)
 	VMOVUPS     Y6, (DX)(R14*4)
 	MOVQ        dstRows_base+24(FP), R14
 	MOVQ        56(R14)(AX*8), R14
+	PREFETCHT0  128(DX)(R14*4)
 	VMOVUPS     Y5, (DX)(R14*4)
 	CMPQ        AX, R13
 	JEQ         done4
@@ -1441,8 +1469,8 @@ TEXT ·normalizeAVX2(SB), NOSPLIT, $0-112
 loop3:
 	VMOVUPS     (DX)(SI*4), Y2
 	VMULPS      Y1, Y2, Y2
-	VMOVUPS     (BX)(SI*4), Y3
 	PREFETCHT0  1024(AX)(SI*4)
+	VMOVUPS     (BX)(SI*4), Y3
 	VMOVUPS     (CX)(SI*4), Y4
 	VSUBPS      Y0, Y4, Y4
 	VFMADD213PS Y3, Y2, Y4
@@ -1466,8 +1494,8 @@ test4:
 loop5:
 	VMOVUPS     (DX)(SI*4), Y2
 	VMULPS      Y1, Y2, Y2
-	VMOVUPS     (BX)(SI*4), Y3
 	PREFETCHT0  1024(AX)(SI*4)
+	VMOVUPS     (BX)(SI*4), Y3
 	VMOVUPS     (CX)(SI*4), Y4
 	VSUBPS      Y0, Y4, Y4
 	VFMADD213PS Y3, Y2, Y4
@@ -1502,31 +1530,34 @@ loop8:
 	VBROADCASTSS (DX)(DI*4), Y2
 	VBROADCASTSS (BX)(DI*4), Y3
 	VMULPS       Y1, Y2, Y2
+	CMPQ         SI, $0x08
+	JLE          otherwise10
 	XORQ         R8, R8
 	MOVQ         SI, R9
-	SUBQ         $0x0000000f, R9
-	JMP          test11
-
-loop10:
-	PREFETCHT0  1024(AX)(R8*4)
-	VMOVUPS     (CX)(R8*4), Y4
-	VSUBPS      Y0, Y4, Y4
-	VFMADD213PS Y3, Y2, Y4
-	VMOVUPS     Y4, (AX)(R8*4)
-	VMOVUPS     32(CX)(R8*4), Y4
-	VSUBPS      Y0, Y4, Y4
-	VFMADD213PS Y3, Y2, Y4
-	VMOVUPS     Y4, 32(AX)(R8*4)
-	ADDQ        $0x00000010, R8
-
-test11:
-	CMPQ R8, R9
-	JLT  loop10
-	MOVQ SI, R9
-	SUBQ $0x00000007, R9
-	JMP  test13
+	SUBQ         $0x00000008, R9
+	VMOVUPS      (CX)(R9*4), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFMADD213PS  Y3, Y2, Y4
 
 loop12:
+	PREFETCHT0  1024(AX)(R8*4)
+	VMOVUPS     (CX)(R8*4), Y5
+	VSUBPS      Y0, Y5, Y5
+	VFMADD213PS Y3, Y2, Y5
+	VMOVUPS     Y5, (AX)(R8*4)
+	ADDQ        $0x00000008, R8
+	CMPQ        R8, R9
+	JLT         loop12
+	VMOVUPS     Y4, (AX)(R9*4)
+	JMP         done11
+
+otherwise10:
+	XORQ R8, R8
+	MOVQ SI, R9
+	SUBQ $0x00000007, R9
+	JMP  test14
+
+loop13:
 	PREFETCHT0  1024(AX)(R8*4)
 	VMOVUPS     (CX)(R8*4), Y4
 	VSUBPS      Y0, Y4, Y4
@@ -1534,12 +1565,12 @@ loop12:
 	VMOVUPS     Y4, (AX)(R8*4)
 	ADDQ        $0x00000008, R8
 
-test13:
+test14:
 	CMPQ         R8, R9
-	JLT          loop12
+	JLT          loop13
 	MOVQ         SI, R9
 	SUBQ         R8, R9
-	JZ           done14
+	JZ           done15
 	VMOVD        R9, X4
 	VBROADCASTSS X4, Y4
 	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
@@ -1548,7 +1579,8 @@ test13:
 	VFMADD213PS  Y3, Y2, Y5
 	VMASKMOVPS   Y5, Y4, (AX)(R8*4)
 
-done14:
+done15:
+done11:
 	LEAQ (AX)(SI*4), AX
 	LEAQ (CX)(SI*4), CX
 	ADDQ $0x00000001, DI
@@ -1796,8 +1828,8 @@ TEXT ·inputGradAVX2(SB), NOSPLIT, $0-120
 	JMP          test4
 
 loop3:
-	VMOVUPS      (BX)(SI*4), Y4
 	PREFETCHT0   1024(AX)(SI*4)
+	VMOVUPS      (BX)(SI*4), Y4
 	VMOVUPS      (CX)(SI*4), Y5
 	VMOVUPS      (DX)(SI*4), Y6
 	VSUBPS       Y0, Y6, Y6
@@ -1825,8 +1857,8 @@ test4:
 	JMP  test6
 
 loop5:
-	VMOVUPS      (BX)(SI*4), Y4
 	PREFETCHT0   1024(AX)(SI*4)
+	VMOVUPS      (BX)(SI*4), Y4
 	VMOVUPS      (CX)(SI*4), Y5
 	VMOVUPS      (DX)(SI*4), Y6
 	VSUBPS       Y0, Y6, Y6
@@ -1865,39 +1897,42 @@ otherwise1:
 
 loop8:
 	VBROADCASTSS (BX)(DI*4), Y4
+	CMPQ         SI, $0x08
+	JLE          otherwise10
 	XORQ         R8, R8
 	MOVQ         SI, R9
-	SUBQ         $0x0000000f, R9
-	JMP          test11
-
-loop10:
-	PREFETCHT0   1024(AX)(R8*4)
-	VMOVUPS      (CX)(R8*4), Y5
-	VMOVUPS      (DX)(R8*4), Y6
+	SUBQ         $0x00000008, R9
+	VMOVUPS      (CX)(R9*4), Y5
+	VMOVUPS      (DX)(R9*4), Y6
 	VSUBPS       Y0, Y6, Y6
 	VMULPS       Y4, Y5, Y5
 	VSUBPS       Y3, Y5, Y5
 	VFNMADD231PS Y2, Y6, Y5
 	VMULPS       Y1, Y5, Y5
-	VMOVUPS      Y5, (AX)(R8*4)
-	VMOVUPS      32(CX)(R8*4), Y5
-	VMOVUPS      32(DX)(R8*4), Y6
-	VSUBPS       Y0, Y6, Y6
-	VMULPS       Y4, Y5, Y5
-	VSUBPS       Y3, Y5, Y5
-	VFNMADD231PS Y2, Y6, Y5
-	VMULPS       Y1, Y5, Y5
-	VMOVUPS      Y5, 32(AX)(R8*4)
-	ADDQ         $0x00000010, R8
-
-test11:
-	CMPQ R8, R9
-	JLT  loop10
-	MOVQ SI, R9
-	SUBQ $0x00000007, R9
-	JMP  test13
 
 loop12:
+	PREFETCHT0   1024(AX)(R8*4)
+	VMOVUPS      (CX)(R8*4), Y6
+	VMOVUPS      (DX)(R8*4), Y7
+	VSUBPS       Y0, Y7, Y7
+	VMULPS       Y4, Y6, Y6
+	VSUBPS       Y3, Y6, Y6
+	VFNMADD231PS Y2, Y7, Y6
+	VMULPS       Y1, Y6, Y6
+	VMOVUPS      Y6, (AX)(R8*4)
+	ADDQ         $0x00000008, R8
+	CMPQ         R8, R9
+	JLT          loop12
+	VMOVUPS      Y5, (AX)(R9*4)
+	JMP          done11
+
+otherwise10:
+	XORQ R8, R8
+	MOVQ SI, R9
+	SUBQ $0x00000007, R9
+	JMP  test14
+
+loop13:
 	PREFETCHT0   1024(AX)(R8*4)
 	VMOVUPS      (CX)(R8*4), Y5
 	VMOVUPS      (DX)(R8*4), Y6
@@ -1909,12 +1944,12 @@ loop12:
 	VMOVUPS      Y5, (AX)(R8*4)
 	ADDQ         $0x00000008, R8
 
-test13:
+test14:
 	CMPQ         R8, R9
-	JLT          loop12
+	JLT          loop13
 	MOVQ         SI, R9
 	SUBQ         R8, R9
-	JZ           done14
+	JZ           done15
 	VMOVD        R9, X5
 	VBROADCASTSS X5, Y5
 	VPCMPGTD     laneNumbers<>+0(SB), Y5, Y5
@@ -1927,7 +1962,8 @@ test13:
 	VMULPS       Y1, Y6, Y6
 	VMASKMOVPS   Y6, Y5, (AX)(R8*4)
 
-done14:
+done15:
+done11:
 	LEAQ (AX)(SI*4), AX
 	LEAQ (CX)(SI*4), CX
 	LEAQ (DX)(SI*4), DX
@@ -1938,119 +1974,5 @@ test9:
 	JLT  loop8
 
 done2:
-	VZEROUPPER
-	RET
-
-// func gateAVX2(dst []float32, values []float32, control []float32)
-// Requires: AVX, AVX2
-TEXT ·gateAVX2(SB), NOSPLIT, $0-72
-	MOVQ   dst_base+0(FP), AX
-	MOVQ   values_base+24(FP), CX
-	MOVQ   control_base+48(FP), DX
-	VXORPS Y0, Y0, Y0
-	MOVQ   dst_len+8(FP), BX
-	XORQ   SI, SI
-	MOVQ   BX, DI
-	SUBQ   $0x0000000f, DI
-	JMP    test2
-
-loop1:
-	VMOVUPS (DX)(SI*4), Y1
-	VCMPPS  $0x06, Y0, Y1, Y1
-	VMOVUPS (CX)(SI*4), Y2
-	VANDPS  Y2, Y1, Y1
-	VMOVUPS Y1, (AX)(SI*4)
-	VMOVUPS 32(DX)(SI*4), Y1
-	VCMPPS  $0x06, Y0, Y1, Y1
-	VMOVUPS 32(CX)(SI*4), Y2
-	VANDPS  Y2, Y1, Y1
-	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x00000010, SI
-
-test2:
-	CMPQ SI, DI
-	JLT  loop1
-	MOVQ BX, DI
-	SUBQ $0x00000007, DI
-	JMP  test4
-
-loop3:
-	VMOVUPS (DX)(SI*4), Y1
-	VCMPPS  $0x06, Y0, Y1, Y1
-	VMOVUPS (CX)(SI*4), Y2
-	VANDPS  Y2, Y1, Y1
-	VMOVUPS Y1, (AX)(SI*4)
-	ADDQ    $0x00000008, SI
-
-test4:
-	CMPQ         SI, DI
-	JLT          loop3
-	SUBQ         SI, BX
-	JZ           done5
-	VMOVD        BX, X1
-	VBROADCASTSS X1, Y1
-	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
-	VMASKMOVPS   (DX)(SI*4), Y1, Y2
-	VCMPPS       $0x06, Y0, Y2, Y2
-	VMASKMOVPS   (CX)(SI*4), Y1, Y0
-	VANDPS       Y0, Y2, Y2
-	VMASKMOVPS   Y2, Y1, (AX)(SI*4)
-
-done5:
-	VZEROUPPER
-	RET
-
-// func confineAVX2(dst []float32, values []float32, lo float32, hi float32)
-// Requires: AVX, AVX2
-TEXT ·confineAVX2(SB), NOSPLIT, $0-56
-	MOVQ         dst_base+0(FP), AX
-	MOVQ         values_base+24(FP), CX
-	VBROADCASTSS lo+48(FP), Y0
-	VBROADCASTSS hi+52(FP), Y1
-	MOVQ         dst_len+8(FP), DX
-	XORQ         BX, BX
-	MOVQ         DX, SI
-	SUBQ         $0x0000000f, SI
-	JMP          test2
-
-loop1:
-	VMOVUPS (CX)(BX*4), Y2
-	VMAXPS  Y2, Y0, Y2
-	VMINPS  Y2, Y1, Y2
-	VMOVUPS Y2, (AX)(BX*4)
-	VMOVUPS 32(CX)(BX*4), Y2
-	VMAXPS  Y2, Y0, Y2
-	VMINPS  Y2, Y1, Y2
-	VMOVUPS Y2, 32(AX)(BX*4)
-	ADDQ    $0x00000010, BX
-
-test2:
-	CMPQ BX, SI
-	JLT  loop1
-	MOVQ DX, SI
-	SUBQ $0x00000007, SI
-	JMP  test4
-
-loop3:
-	VMOVUPS (CX)(BX*4), Y2
-	VMAXPS  Y2, Y0, Y2
-	VMINPS  Y2, Y1, Y2
-	VMOVUPS Y2, (AX)(BX*4)
-	ADDQ    $0x00000008, BX
-
-test4:
-	CMPQ         BX, SI
-	JLT          loop3
-	SUBQ         BX, DX
-	JZ           done5
-	VMOVD        DX, X2
-	VBROADCASTSS X2, Y2
-	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
-	VMASKMOVPS   (CX)(BX*4), Y2, Y3
-	VMAXPS       Y3, Y0, Y3
-	VMINPS       Y3, Y1, Y3
-	VMASKMOVPS   Y3, Y2, (AX)(BX*4)
-
-done5:
 	VZEROUPPER
 	RET

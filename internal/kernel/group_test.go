@@ -22,6 +22,8 @@ func TestNormalizeTwins(t *testing.T) {
 	eachGroup(func(g Group, rows, size int) {
 		compareTwins(t, normalize, normalizeGo, exactValues, func(normalize func(g Group, y, x, w, b []float32), b *bench) {
 			normalize(g, b.operand(size), b.operand(size), b.operand(rows), b.operand(rows))
+			inPlace := b.operand(size)
+			normalize(g, inPlace, inPlace, b.operand(rows), b.operand(rows))
 		})
 	})
 }

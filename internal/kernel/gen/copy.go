@@ -104,6 +104,8 @@ func copyRuns() {
 					doWhile(j, cols, width, func() {
 						to, from, k := toRow.pointer(j), fromRow.pointer(j), counter()
 						move := func(k Register) {
+							PREFETCHT0(element(from, k).Offset(prefetchDistance))
+							PREFETCHT0(element(to, k).Offset(prefetchDistance))
 							VMOVUPS(element(from, k), v)
 							VMOVUPS(v, element(to, k))
 						}
@@ -136,10 +138,14 @@ func transpose() {
 			advance(j, dst)
 			MOVQ(j, saved)
 			cover(argument(Param("dstRows").Len()), lanes, func(i Register) {
+				for _, p := range from {
+					PREFETCHT0(element(p, i).Offset(4 * lineSize))
+				}
 				for _, first := range []int{0, lanes / 2} {
 					for r, column := range columns(from, i, first) {
 						offset := base("dstRows")
 						MOVQ(entry(offset, i).Offset((first+r)*intSize), offset)
+						PREFETCHT0(element(dst, offset).Offset(2 * lineSize))
 						VMOVUPS(column, element(dst, offset))
 					}
 				}

@@ -61,21 +61,21 @@ func normalize() {
 	function("normalizeAVX2", func() {
 		y, x, weight, bias := base("y"), base("x"), base("weight"), base("bias")
 		mean, invStd := statistic("Mean"), statistic("InvStd")
-		apply := func(at cursor, scale, shift VecVirtual) {
-			at.prefetch(y)
+		apply := func(at cursor, scale, shift VecVirtual) VecVirtual {
 			v := at.load(x)
 			VSUBPS(mean, v, v)
 			VFMADD213PS(shift, scale, v)
-			at.store(v, y)
+			return v
 		}
 		overGroup([]Register{y, x}, func(at cursor) {
 			scale := at.load(weight)
 			VMULPS(invStd, scale, scale)
-			apply(at, scale, at.load(bias))
+			at.prefetch(y)
+			at.store(apply(at, scale, at.load(bias)), y)
 		}, func(c, spatial Register) {
 			scale, shift := broadcast(element(weight, c)), broadcast(element(bias, c))
 			VMULPS(invStd, scale, scale)
-			sweep(spatial, 2, func(at cursor) { apply(at, scale, shift) })
+			assign(y, spatial, func(at cursor) VecVirtual { return apply(at, scale, shift) })
 		})
 	})
 }
@@ -131,8 +131,7 @@ func inputGrad() {
 		dx, dy, x, weight := base("dx"), base("dy"), base("x"), base("weight")
 		mean, invStd := statistic("Mean"), statistic("InvStd")
 		slope, offset := broadcast(argument(Param("slope"))), broadcast(argument(Param("offset")))
-		apply := func(at cursor, w VecVirtual) {
-			at.prefetch(dx)
+		apply := func(at cursor, w VecVirtual) VecVirtual {
 			v, centered := at.load(dy), at.load(x)
 			VSUBPS(mean, centered, centered)
 			// This product is rounded as GradSums rounds it, so in a group of one value they cancel exactly.
@@ -140,13 +139,14 @@ func inputGrad() {
 			VSUBPS(offset, v, v)
 			VFNMADD231PS(slope, centered, v)
 			VMULPS(invStd, v, v)
-			at.store(v, dx)
+			return v
 		}
 		overGroup([]Register{dx, dy, x}, func(at cursor) {
-			apply(at, at.load(weight))
+			at.prefetch(dx)
+			at.store(apply(at, at.load(weight)), dx)
 		}, func(c, spatial Register) {
 			w := broadcast(element(weight, c))
-			sweep(spatial, 2, func(at cursor) { apply(at, w) })
+			assign(dx, spatial, func(at cursor) VecVirtual { return apply(at, w) })
 		})
 	})
 }

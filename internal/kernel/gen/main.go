@@ -35,8 +35,6 @@ func main() {
 	normalize()
 	gradSums()
 	inputGrad()
-	gate()
-	confine()
 
 	Generate()
 }

@@ -1,0 +1,45 @@
+package compute
+
+// An axis is count elements that lie stride apart.
+type axis struct{ count, stride int }
+
+// offsets lists the places of a lattice that begins at start, with the last axis changing fastest.
+func (w *workspace) offsets(start int, axes ...axis) []int {
+	size := 1
+	for _, a := range axes {
+		size *= a.count
+	}
+	table := w.ints.take(size)
+	if size == 0 {
+		return table
+	}
+	table[0] = start
+	filled := 1
+	for i := len(axes) - 1; i >= 0; i-- {
+		shiftedCopies(table[:filled*axes[i].count], filled, axes[i].stride)
+		filled *= axes[i].count
+	}
+	return table
+}
+
+// combine is offsets for three axes, of which the last two are uneven and come as tables.
+func (w *workspace) combine(outer axis, middle, inner []int) []int {
+	table := w.ints.take(outer.count * len(middle) * len(inner))
+	for i, first := range middle {
+		for j, offset := range inner {
+			table[i*len(inner)+j] = first + offset
+		}
+	}
+	shiftedCopies(table, len(middle)*len(inner), outer.stride)
+	return table
+}
+
+// shiftedCopies fills table with copies of its first n entries, each stride more than the last.
+func shiftedCopies(table []int, n, stride int) {
+	for ; n < len(table); n, stride = 2*n, 2*stride {
+		rest := table[n:min(2*n, len(table))]
+		for i, offset := range table[:len(rest)] {
+			rest[i] = offset + stride
+		}
+	}
+}
