@@ -17,22 +17,24 @@ const (
 	picturePitch  = (pageWidth - 2*margin - rowTitleWidth - pictureSide) / (RowLen - 1.0)
 )
 
-func (r Row) draw(c draw.Canvas) {
+// draw takes the bitmap that lies behind c.
+func (r Row) draw(c draw.Canvas, bitmap xdraw.Image) {
 	middle := c.Max.Y - pictureSide/2
 	c.FillText(style(10.5, ink, draw.XLeft, draw.YCenter), vg.Point{X: c.Min.X, Y: middle}, r.Title)
 	for i, picture := range r.Pictures {
-		picture.draw(c, vg.Point{X: c.Min.X + rowTitleWidth + pictureSide/2 + vg.Length(i)*picturePitch, Y: middle})
+		picture.draw(c, bitmap, vg.Point{X: c.Min.X + rowTitleWidth + pictureSide/2 + vg.Length(i)*picturePitch, Y: middle})
 	}
 }
 
-func (p Picture) draw(c draw.Canvas, centre vg.Point) {
+func (p Picture) draw(c draw.Canvas, bitmap xdraw.Image, centre vg.Point) {
 	size := p.Image.Bounds().Size()
-	longer := max(size.X, size.Y)
-	// The canvas interpolates, which would blur a small image's pixels into one another.
-	sharp := image.NewNRGBA(image.Rectangle{Max: size.Mul(1 + 256/longer)})
-	xdraw.NearestNeighbor.Scale(sharp, sharp.Bounds(), p.Image, p.Image.Bounds(), xdraw.Src, nil)
-	half := vg.Point{X: vg.Length(size.X), Y: vg.Length(size.Y)}.Scale(pictureSide / 2 / vg.Length(longer))
-	c.DrawImage(vg.Rectangle{Min: centre.Sub(half), Max: centre.Add(half)}, sharp)
+	half := vg.Point{X: vg.Length(size.X), Y: vg.Length(size.Y)}.Scale(pictureSide / 2 / vg.Length(max(size.X, size.Y)))
+	pixel := func(at vg.Point) image.Point {
+		return image.Pt(int(at.X.Dots(dpi)), bitmap.Bounds().Dy()-int(at.Y.Dots(dpi)))
+	}
+	// The canvas would interpolate, and blur a small image's pixels into one another.
+	frame := image.Rectangle{Min: pixel(centre.Sub(half)), Max: pixel(centre.Add(half))}.Canon()
+	xdraw.NearestNeighbor.Scale(bitmap, frame, p.Image, p.Image.Bounds(), xdraw.Src, nil)
 
 	caption := style(9, muted, draw.XCenter, draw.YTop)
 	if p.Wrong {

@@ -4,6 +4,7 @@ package report
 import (
 	"image"
 	"image/color"
+	"image/png"
 	"io"
 	"slices"
 
@@ -39,6 +40,8 @@ type Picture struct {
 	Wrong   bool
 }
 
+const dpi = 120
+
 // The page's measures, in points.
 const (
 	pageWidth    = 860
@@ -60,7 +63,7 @@ var (
 // WritePNG draws the report.
 func (r Report) WritePNG(w io.Writer) error {
 	height := vg.Length(2*margin + headerHeight + chartsHeight + rowHeight*len(r.Gallery))
-	canvas := vgimg.NewWith(vgimg.UseWH(pageWidth, height), vgimg.UseDPI(120))
+	canvas := vgimg.NewWith(vgimg.UseWH(pageWidth, height), vgimg.UseDPI(dpi))
 	page := draw.Crop(draw.New(canvas), margin, -margin, margin, -margin)
 
 	header := cutTop(&page, headerHeight)
@@ -79,10 +82,9 @@ func (r Report) WritePNG(w io.Writer) error {
 	}
 
 	for _, row := range r.Gallery {
-		row.draw(cutTop(&page, rowHeight))
+		row.draw(cutTop(&page, rowHeight), canvas.Image())
 	}
-	_, err := vgimg.PngCanvas{Canvas: canvas}.WriteTo(w)
-	return err
+	return (&png.Encoder{CompressionLevel: png.BestSpeed}).Encode(w, canvas.Image())
 }
 
 // cutTop takes a strip off the top of page.
