@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"image/png"
+	"io"
 	"maps"
 	"path/filepath"
 	"regexp"
@@ -56,9 +57,9 @@ func TestStepsDoNotDependOnTheSplit(t *testing.T) {
 	data := tiny.write(t)
 	for _, start := range []string{"random", "previous"} {
 		flags := "--optimizer sgd --clip 0 --lr 0.01 --schedule constant --delta-init " + start
-		whole := trainOn(t, data, flags+" --ranks 1 --batch 12")
+		whole := trainUnscored(t, data, flags+" --ranks 1 --batch 12")
 		for _, split := range []string{"--ranks 2 --batch 3 --accumulate 2 --stage 1", "--ranks 3 --batch 4 --stage 2", "--ranks 4 --batch 1 --accumulate 3"} {
-			r := trainOn(t, data, flags+" "+split)
+			r := trainUnscored(t, data, flags+" "+split)
 			for _, field := range []string{"loss", "grad_norm"} {
 				assert.InEpsilonSlice(t, whole.column(field), r.column(field), 1e-4, "%s with %s from %s", field, split, start)
 			}
@@ -69,7 +70,7 @@ func TestStepsDoNotDependOnTheSplit(t *testing.T) {
 func TestShortStepIsTheMeanOverItsOwnSamples(t *testing.T) {
 	t.Parallel()
 	data := tiny.write(t)
-	full, short := trainOn(t, data, "--batch 13"), trainOn(t, data, "--batch 100")
+	full, short := trainUnscored(t, data, "--batch 13"), trainUnscored(t, data, "--batch 100")
 	assert.InEpsilonSlice(t, full.column("grad_norm"), short.column("grad_norm"), 1e-4)
 	assert.InEpsilonSlice(t, full.column("loss"), short.column("loss"), 1e-4)
 }
@@ -80,7 +81,7 @@ func TestFullAttackBackwardGivesTheSameBits(t *testing.T) {
 	for _, flags := range []string{
 		"", "--accumulate 2 --batch 3", "--accumulate 3 --batch 2 --stage 1 --method pgd --attack-steps 2", "--precision float16 --stage 2",
 	} {
-		input, full := trainOn(t, data, flags), trainOn(t, data, flags+" --attack-backward full")
+		input, full := trainUnscored(t, data, flags), trainUnscored(t, data, flags+" --attack-backward full")
 		assert.True(t, input.sameBits(full), flags)
 		assert.Equal(t, input.column("grad_norm"), full.column("grad_norm"), flags)
 	}
@@ -88,7 +89,7 @@ func TestFullAttackBackwardGivesTheSameBits(t *testing.T) {
 
 func TestEveryTrainingFlagHasAnEffect(t *testing.T) {
 	t.Parallel()
-	data := stripes{4, 6, 3, 26, 1}.write(t)
+	data := tiny.write(t)
 	seen := map[string]string{}
 	for _, flags := range []string{
 		"", "--seed 1", "--steps 4", "--optimizer sgd", "--optimizer adam --weight-decay 0.01", "--weight-decay 0.5", "--momentum 0.5",
@@ -96,7 +97,7 @@ func TestEveryTrainingFlagHasAnEffect(t *testing.T) {
 		"--method none", "--method pgd", "--method pgd --attack-steps 2", "--eps 8/255", "--alpha 2/255",
 		"--delta-init zero", "--delta-init previous",
 	} {
-		weights := trainOn(t, data, flags).weights
+		weights := trainUnscored(t, data, flags).weights
 		other, repeated := seen[weights]
 		assert.False(t, repeated, "%q trains as %q does", flags, other)
 		seen[weights] = flags
@@ -116,9 +117,9 @@ func TestLeastBudgetUsesTheDiskAndGivesTheSameBits(t *testing.T) {
 		require.NoError(t, err)
 		assert.Regexp(t, leastMemory, refuse(fmt.Sprint(least-1, "KiB")))
 
-		unlimited, limited := trainOn(t, data, flags), trainOn(t, data, fmt.Sprint(flags, " --memory ", least, "KiB"))
+		unlimited, limited := trainUnscored(t, data, flags), trainOn(t, data, fmt.Sprint(flags, " --memory ", least, "KiB"))
 		assert.True(t, unlimited.sameBits(limited), flags)
-		assert.Zero(t, unlimited.summary["disk_written_bytes"], flags)
+		assert.Zero(t, unlimited.metrics[0]["disk_bytes"], flags)
 		assert.Positive(t, limited.summary["disk_written_bytes"], flags)
 		assert.Positive(t, limited.summary["disk_read_bytes"], flags)
 		assert.LessOrEqual(t, limited.summary["peak_bytes"].(map[string]any)["host"], float64(least<<10), flags)
@@ -132,7 +133,7 @@ func TestSmallBudgetsOnTheDefaultModel(t *testing.T) {
 	for flags, memory := range map[string]string{"--ranks 1": "1MiB", "--ranks 2": "2MiB"} {
 		flags += " --steps 3 --batch 1"
 		limited := trainOn(t, data, flags+" --memory "+memory, "--offload-dir", t.TempDir())
-		assert.True(t, trainOn(t, data, flags).sameBits(limited), flags)
+		assert.True(t, trainUnscored(t, data, flags).sameBits(limited), flags)
 		assert.Positive(t, limited.summary["disk_written_bytes"], flags)
 	}
 }
@@ -164,16 +165,16 @@ func TestEarlyStopKeepsTheLastGoodEpoch(t *testing.T) {
 	require.Equal(t, true, stopped.summary["stopped_early"], stopped.printed)
 	good := len(stopped.metrics)/3 - 1
 	assert.Contains(t, stopped.printed, fmt.Sprintf("Keeping the weights of epoch %d.", good))
-	assert.True(t, stopped.sameBits(trainOn(t, data, fmt.Sprint(ruinous, " --steps ", 3*good))))
+	assert.True(t, stopped.sameBits(trainUnscored(t, data, fmt.Sprint(ruinous, " --steps ", 3*good))))
 
-	assert.True(t, trainOn(t, data, "--early-stop").sameBits(trainOn(t, data, "")), "with no collapse, it changes nothing")
+	assert.True(t, trainUnscored(t, data, "--early-stop").sameBits(trainUnscored(t, data, "")), "with no collapse, it changes nothing")
 }
 
 func TestStartsFromAnEarlierRun(t *testing.T) {
 	t.Parallel()
 	data := tiny.write(t)
-	first := trainOn(t, data, "")
-	again := trainOn(t, data, "--steps 1 --ranks 3 --precision bfloat16", "--model", first.dir)
+	first := trainUnscored(t, data, "")
+	again := trainUnscored(t, data, "--steps 1 --ranks 3 --precision bfloat16", "--model", first.dir)
 	assert.True(t, again.sameBits(first), "the first step's rate is 0, and masters are not rounded")
 }
 
@@ -185,19 +186,6 @@ func TestOverwriteReplacesResultsAndNothingElse(t *testing.T) {
 	succeed(t, with("adversarial --steps 1 --overwrite", "--data", data, "--out", first.dir))
 	assert.Len(t, readMetrics(t, first.dir), 1)
 	assert.Equal(t, "mine", readFile(t, first.dir, "notes.txt"))
-}
-
-// onPrint calls a function when some text is printed.
-type onPrint struct {
-	text string
-	call func()
-}
-
-func (o onPrint) Write(p []byte) (int, error) {
-	if strings.Contains(string(p), o.text) {
-		o.call()
-	}
-	return len(p), nil
 }
 
 func TestInterrupt(t *testing.T) {
@@ -233,4 +221,19 @@ func TestTwoRunsCannotShareAFolder(t *testing.T) {
 	assert.Zero(t, run(t.Context(), args, onPrint{"epoch 1/2", intrude}, &first), &first)
 	assert.Contains(t, second.String(), "another run is using")
 	assert.Len(t, readMetrics(t, out), 2)
+}
+
+func TestInterruptBeforeTheStartOverwritesNothing(t *testing.T) {
+	t.Parallel()
+	data := tiny.write(t)
+	earlier := trainOn(t, data, "--steps 1").dir
+	before := snapshot(t, earlier)
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	for _, flags := range []string{"adversarial --overwrite --ranks 1 --out", "adversarial --overwrite --out", "evaluate --model"} {
+		var stderr strings.Builder
+		assert.Equal(t, statusFailed, run(ctx, with(flags, earlier, "--data", data), io.Discard, &stderr))
+		assert.Equal(t, "zeroshard: interrupted\n", stderr.String())
+	}
+	assert.Equal(t, before, snapshot(t, earlier))
 }

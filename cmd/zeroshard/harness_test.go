@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"io/fs"
 	"math/rand/v2"
@@ -112,21 +113,50 @@ func fail(t *testing.T, status int, args []string) string {
 	return stderr.String()
 }
 
-// results are a finished run's files, decoded as any program would decode them.
+// results are a run's files, decoded as any program would decode them.
 type results struct {
 	dir, printed, weights string
 	metrics               []map[string]any
 	summary               map[string]any
 }
 
-// trainOn runs two epochs of 12 samples a step, unless flags say otherwise.
+// training returns the arguments for two epochs of 12 samples a step, unless flags say otherwise.
+func training(data, out, flags string, args []string) []string {
+	return with("adversarial --epochs 2 --batch 6 "+flags, append(args, "--data", data, "--out", out)...)
+}
+
 func trainOn(t *testing.T, data, flags string, args ...string) results {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "out")
-	printed := succeed(t, with("adversarial --epochs 2 --batch 6 "+flags, append(args, "--data", data, "--out", dir)...))
+	printed := succeed(t, training(data, dir, flags, args))
 	r := results{dir: dir, printed: printed, weights: readFile(t, dir, "model.safetensors"), metrics: readMetrics(t, dir)}
 	require.NoError(t, json.Unmarshal([]byte(readFile(t, dir, "summary.json")), &r.summary))
 	return r
+}
+
+// trainUnscored interrupts the run once its weights are saved. Drawing the report would take most of its time.
+func trainUnscored(t *testing.T, data, flags string, args ...string) results {
+	t.Helper()
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	dir := t.TempDir()
+	var stderr strings.Builder
+	run(ctx, training(data, dir, flags, args), onPrint{"Scoring", cancel}, &stderr)
+	require.Contains(t, stderr.String(), "interrupted", flags)
+	return results{dir: dir, weights: readFile(t, dir, "model.safetensors"), metrics: readMetrics(t, dir)}
+}
+
+// onPrint calls a function when some text is printed.
+type onPrint struct {
+	text string
+	call func()
+}
+
+func (o onPrint) Write(p []byte) (int, error) {
+	if strings.Contains(string(p), o.text) {
+		o.call()
+	}
+	return len(p), nil
 }
 
 func readMetrics(t *testing.T, dir string) (steps []map[string]any) {

@@ -99,8 +99,8 @@ func TestBadInputHarmsNoOutput(t *testing.T) {
 		"the least that would do":         with("--memory 64KiB"),
 		"choose a writable --offload-dir": with("--memory 1MiB --offload-dir", filepath.Join(file, "swap")),
 
-		"the folder of a finished run": with("--model resnet50"),
-		"not finite":                   badModel(edit("model.safetensors", endInNaN)),
+		"give --model small-cnn, or": with("--model resnet50"),
+		"not finite":                 badModel(edit("model.safetensors", endInNaN)),
 	} {
 		for _, out := range []string{earlier, filepath.Join(root, "new", "run")} {
 			complaint := fail(t, statusFailed, append(with("adversarial --overwrite --steps 1", "--data", data, "--out", out), args...))

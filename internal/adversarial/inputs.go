@@ -1,7 +1,6 @@
 package adversarial
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 
@@ -40,8 +39,12 @@ func readInputs(s Settings, data imageset.Folder) (in inputs, err error) {
 		}
 		return in, nil
 	}
-	if sameFolder(s.Model, s.Out) {
-		return in, fmt.Errorf("--out is the folder of --model, whose weights an unfinished run would lose; choose another --out than %s", s.Out)
+	earlier, err := os.Stat(s.Model)
+	if err != nil {
+		return in, fmt.Errorf("no such model (%w); give --model %s, or the folder of a finished run", err, vision.SmallCNN)
+	}
+	if out, err := os.Stat(s.Out); err == nil && os.SameFile(earlier, out) {
+		return in, fmt.Errorf("--out is the folder of --model, whose weights an unfinished run would lose; choose an --out other than %s", s.Out)
 	}
 	in.model, err = OpenModel(s.Model, data.Name, in.train, in.test)
 	return in, err
@@ -60,10 +63,4 @@ func OpenModel(dir, data string, sets ...imageset.Set) (*vision.Model, error) {
 		}
 	}
 	return model, nil
-}
-
-func sameFolder(a, b string) bool {
-	infoA, errA := os.Stat(a)
-	infoB, errB := os.Stat(b)
-	return cmp.Or(errA, errB) == nil && os.SameFile(infoA, infoB)
 }

@@ -1,6 +1,8 @@
 package imageset
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -74,7 +76,8 @@ var fileName = regexp.MustCompile(`^([^.].*[-_])?(train|t10k|test)[-_](images|la
 func (f Folder) find(split Split) (images, labels string, err error) {
 	entries, err := fs.ReadDir(f.FS, ".")
 	if err != nil {
-		return "", "", fmt.Errorf("cannot list %s (%w); name a folder that holds IDX files", f.Name, err)
+		cause := cmp.Or(errors.Unwrap(err), err) // without the path, which is only "."
+		return "", "", fmt.Errorf("%s: %w; name a folder that holds IDX files", f.Name, cause)
 	}
 	files := map[string]string{}
 	var first, dataSet string

@@ -2,7 +2,7 @@ package train
 
 import "github.com/zeroshard/zeroshard/internal/rundir"
 
-// An Epoch sums up the steps of one epoch. Its means are over the samples of the steps that were not skipped.
+// An Epoch sums up the steps of one epoch. Its means are over samples.
 type Epoch struct {
 	Number         int
 	Loss, Accuracy float64
@@ -20,7 +20,6 @@ func (t *epochTally) add(step rundir.Step, samples float64) {
 	t.sums.Seconds += step.Seconds
 	if step.Skipped {
 		t.sums.Skipped++
-		return
 	}
 	t.samples += samples
 	t.sums.Loss += float64(step.Loss) * samples
