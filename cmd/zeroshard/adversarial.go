@@ -32,7 +32,7 @@ func (c *adversarialCommand) Validate() error {
 	f.That(c.Model != "", "--model", "empty", "small-cnn or an earlier run's folder")
 	c.Train.check(&f)
 	if c.AttackSteps != nil {
-		f.count("--attack-steps", *c.AttackSteps, 1, maxCount)
+		f.count("--attack-steps", *c.AttackSteps, maxCount)
 		f.That(c.Method == "pgd", "--method", c.Method, "pgd for --attack-steps to apply")
 	}
 	return f.Err()

@@ -27,9 +27,9 @@ type evaluateCommand struct {
 func (c *evaluateCommand) Validate() error {
 	var f faults
 	f.That(len(c.Eps) > 0, "--eps", "empty", "one or more numbers")
-	f.count("--attack-steps", c.AttackSteps, 1, maxCount)
-	f.count("--restarts", c.Restarts, 1, maxCount)
-	f.count("--samples", valueOr(c.Samples, 1), 1, math.MaxInt32)
+	f.count("--attack-steps", c.AttackSteps, maxCount)
+	f.count("--restarts", c.Restarts, maxCount)
+	f.count("--samples", valueOr(c.Samples, 1), math.MaxInt32)
 	f.machine(valueOr(c.Ranks, 1), c.Device)
 	return f.Err()
 }

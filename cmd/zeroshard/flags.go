@@ -45,8 +45,8 @@ const maxCount = 1_000_000
 
 type faults struct{ check.Faults }
 
-func (f *faults) count(flag string, n, least, most int) {
-	f.That(within(n, least, most), flag, n, fmt.Sprintf("from %d to %d", least, most))
+func (f *faults) count(flag string, n, most int) {
+	f.That(within(n, 1, most), flag, n, fmt.Sprintf("from 1 to %d", most))
 }
 
 func (f *faults) number(flag string, x, least, most float64) {
@@ -54,15 +54,15 @@ func (f *faults) number(flag string, x, least, most float64) {
 }
 
 func (f *faults) machine(ranks int, device string) {
-	f.count("--ranks", ranks, 1, comm.MaxRanks)
+	f.count("--ranks", ranks, comm.MaxRanks)
 	f.That(device == "cpu", "--device", device, "cpu, the only device supported")
 }
 
 func (t *trainFlags) check(f *faults) {
-	f.count("--epochs", t.Epochs, 1, maxCount)
-	f.count("--steps", valueOr(t.Steps, 1), 1, math.MaxInt32)
-	f.count("--batch", t.Batch, 1, maxCount)
-	f.count("--accumulate", t.Accumulate, 1, maxCount)
+	f.count("--epochs", t.Epochs, maxCount)
+	f.count("--steps", valueOr(t.Steps, 1), math.MaxInt32)
+	f.count("--batch", t.Batch, maxCount)
+	f.count("--accumulate", t.Accumulate, maxCount)
 
 	f.number("--lr", t.LR, 1e-30, 1e3)
 	f.That(t.LRMin == 0 || within(t.LRMin, 0, t.LR), "--lr-min", t.LRMin, "from 0 to --lr")
@@ -74,7 +74,7 @@ func (t *trainFlags) check(f *faults) {
 	f.NonNegative("--clip", t.Clip)
 
 	f.machine(t.Ranks, t.Device)
-	f.count("--stage", t.Stage, 1, 3)
+	f.count("--stage", t.Stage, 3)
 	f.That(t.OffloadDir == "" || t.Memory > 0, "--offload-dir", t.OffloadDir, "given with --memory, without which nothing is offloaded")
 }
 
