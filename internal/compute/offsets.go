@@ -1,5 +1,7 @@
 package compute
 
+import "github.com/zeroshard/zeroshard/internal/kernel"
+
 // An axis is count elements that lie stride apart.
 type axis struct{ count, stride int }
 
@@ -16,7 +18,7 @@ func (w *workspace) offsets(start int, axes ...axis) []int {
 	table[0] = start
 	filled := 1
 	for i := len(axes) - 1; i >= 0; i-- {
-		shiftedCopies(table[:filled*axes[i].count], filled, axes[i].stride)
+		kernel.Extend(table[:filled*axes[i].count], filled, axes[i].stride)
 		filled *= axes[i].count
 	}
 	return table
@@ -30,16 +32,6 @@ func (w *workspace) combine(outer axis, middle, inner []int) []int {
 			table[i*len(inner)+j] = first + offset
 		}
 	}
-	shiftedCopies(table, len(middle)*len(inner), outer.stride)
+	kernel.Extend(table, len(middle)*len(inner), outer.stride)
 	return table
-}
-
-// shiftedCopies fills table with copies of its first n entries, each stride more than the last.
-func shiftedCopies(table []int, n, stride int) {
-	for ; n < len(table); n, stride = 2*n, 2*stride {
-		rest := table[n:min(2*n, len(table))]
-		for i, offset := range table[:len(rest)] {
-			rest[i] = offset + stride
-		}
-	}
 }

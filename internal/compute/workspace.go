@@ -16,8 +16,8 @@ type workspace struct {
 	squares [streamTile / norm.Block]float64 // the sums of the blocks of a tile that is being measured
 }
 
-// keptFloats bounds an idle workspace. Blocks are cut to fit well within it, but an image's row or a
-// normalisation group is never cut, and may be of any size.
+// keptFloats bounds an idle workspace. Blocks are cut to fit well within it, but what cannot be cut, such as
+// an image's row or a normalisation group, may be of any size.
 const keptFloats = 2 << 20
 
 var workspaces = sync.Pool{New: func() any { return new(workspace) }}

@@ -14,7 +14,7 @@ func init() {
 	add, measure = addAVX2, measureAVX2
 	adam, sgd = adamAVX2, sgdAVX2
 	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
-	farthest, multiply = farthestAVX2, multiplyAVX2
+	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
 	moments, normalize, gradSums, inputGrad = momentsAVX2, normalizeAVX2, gradSumsAVX2, inputGradAVX2
 }
 
@@ -30,6 +30,7 @@ func adamAVX2(s Adam, master, grad, mean, variance []float32)
 func sgdAVX2(s SGD, master, grad, velocity []float32)
 
 func farthestAVX2(offsets []int) (far uint)
+func extendAVX2(table []int, n, stride int)
 func copyEachAVX2(dst, src Matrix)
 func copyRunsAVX2(dst, src Matrix, width int)
 func transposeAVX2(dst []float32, dstRows []int, src []float32, srcRows []int)

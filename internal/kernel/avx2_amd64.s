@@ -801,6 +801,55 @@ test4:
 	VZEROUPPER
 	RET
 
+// func extendAVX2(table []int, n int, stride int)
+// Requires: AVX, AVX2, CMOV
+TEXT ·extendAVX2(SB), NOSPLIT, $0-40
+	MOVQ table_base+0(FP), AX
+	MOVQ table_len+8(FP), CX
+	MOVQ n+24(FP), DX
+	MOVQ stride+32(FP), BX
+
+double1:
+	MOVQ         CX, SI
+	SUBQ         DX, SI
+	JLE          done2
+	CMPQ         SI, DX
+	CMOVQGT      DX, SI
+	LEAQ         (AX)(DX*8), DI
+	VMOVQ        BX, X0
+	VPBROADCASTQ X0, Y0
+	XORQ         R8, R8
+	MOVQ         SI, R9
+	SUBQ         $0x00000003, R9
+	JMP          test4
+
+loop3:
+	VPADDQ  (AX)(R8*8), Y0, Y1
+	VMOVDQU Y1, (DI)(R8*8)
+	ADDQ    $0x00000004, R8
+
+test4:
+	CMPQ R8, R9
+	JLT  loop3
+	JMP  test6
+
+loop5:
+	MOVQ (AX)(R8*8), R9
+	ADDQ BX, R9
+	MOVQ R9, (DI)(R8*8)
+	ADDQ $0x00000001, R8
+
+test6:
+	CMPQ R8, SI
+	JLT  loop5
+	ADDQ DX, DX
+	ADDQ BX, BX
+	JMP  double1
+
+done2:
+	VZEROUPPER
+	RET
+
 // func copyEachAVX2(dst Matrix, src Matrix)
 // Requires: AVX
 TEXT ·copyEachAVX2(SB), NOSPLIT, $0-144
@@ -900,11 +949,9 @@ loop7:
 	LEAQ       (R10)(R12*4), R12
 	XORQ       R13, R13
 	PREFETCHT0 1024(R12)(R13*4)
-	PREFETCHT0 1024(R11)(R13*4)
 	VMOVUPS    (R12)(R13*4), Y0
 	VMOVUPS    Y0, (R11)(R13*4)
 	PREFETCHT0 1024(R12)(CX*4)
-	PREFETCHT0 1024(R11)(CX*4)
 	VMOVUPS    (R12)(CX*4), Y0
 	VMOVUPS    Y0, (R11)(CX*4)
 	ADDQ       AX, R8
@@ -946,14 +993,12 @@ loop10:
 
 loop11:
 	PREFETCHT0 1024(R12)(R13*4)
-	PREFETCHT0 1024(R11)(R13*4)
 	VMOVUPS    (R12)(R13*4), Y0
 	VMOVUPS    Y0, (R11)(R13*4)
 	ADDQ       $0x00000008, R13
 	CMPQ       R13, CX
 	JLT        loop11
 	PREFETCHT0 1024(R12)(CX*4)
-	PREFETCHT0 1024(R11)(CX*4)
 	VMOVUPS    (R12)(CX*4), Y0
 	VMOVUPS    Y0, (R11)(CX*4)
 	ADDQ       AX, R8
@@ -995,11 +1040,9 @@ loop14:
 	LEAQ       (R10)(R12*4), R12
 	XORQ       R13, R13
 	PREFETCHT0 1024(R12)(R13*4)
-	PREFETCHT0 1024(R11)(R13*4)
 	VMOVUPS    (R12)(R13*4), X0
 	VMOVUPS    X0, (R11)(R13*4)
 	PREFETCHT0 1024(R12)(CX*4)
-	PREFETCHT0 1024(R11)(CX*4)
 	VMOVUPS    (R12)(CX*4), X0
 	VMOVUPS    X0, (R11)(CX*4)
 	ADDQ       AX, R8

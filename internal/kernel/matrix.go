@@ -2,7 +2,10 @@ package kernel
 
 import "fmt"
 
-var farthest = farthestGo
+var (
+	farthest = farthestGo
+	extend   = extendGo
+)
 
 // A Matrix is a view of Data whose element (i, j) is Data[Rows[i]+Cols[j]]. No offset is negative.
 //
@@ -32,4 +35,17 @@ func farthestGo(offsets []int) (far uint) {
 		far = max(far, uint(offset))
 	}
 	return far
+}
+
+// Extend fills a table of offsets with copies of its first n, each copy stride more than the last.
+func Extend(table []int, n, stride int) {
+	if n > 0 {
+		extend(table, n, stride)
+	}
+}
+
+func extendGo(table []int, n, stride int) {
+	for i := n; i < len(table); i++ {
+		table[i] = table[i-n] + stride
+	}
 }

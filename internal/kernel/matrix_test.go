@@ -34,6 +34,17 @@ func TestFarthestFindsAnOffsetAnywhere(t *testing.T) {
 	}
 }
 
+func TestExtendTwins(t *testing.T) {
+	for size := range 50 {
+		for n := 1; n <= size; n++ {
+			got, want := spaced(size+guardLength, 7, 2), spaced(size+guardLength, 7, 2)
+			Extend(got[:size], n, -3)
+			extendGo(want[:size], n, -3)
+			require.Equal(t, want, got)
+		}
+	}
+}
+
 func TestCopyMatchesItsDefinition(t *testing.T) {
 	definition := func(dst, src Matrix) {
 		for i := range dst.Rows {

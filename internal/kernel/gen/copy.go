@@ -30,30 +30,6 @@ func row(data Register, offset Mem) Register {
 	return p
 }
 
-// farthest has no vector instruction to use, but several maxima at once hide the latency of one.
-func farthest() {
-	function("farthestAVX2", func() {
-		offsets, n, i := base("offsets"), length("offsets"), counter()
-		far := []Register{counter(), counter(), counter(), counter()}
-		raise := func(far Register, to Op) {
-			offset := clone(to)
-			CMPQ(far, offset)
-			CMOVQCS(offset, far)
-		}
-		for _, unroll := range []int{len(far), 1} {
-			repeat(i, n, unroll, func() {
-				for u := range unroll {
-					raise(far[u], entry(offsets, i).Offset(u*intSize))
-				}
-			})
-		}
-		for _, other := range far[1:] {
-			raise(far[0], other)
-		}
-		Store(far[0], Return("far"))
-	})
-}
-
 // A matrixRow is a row of a Matrix: where its offsets count from, and the table of them.
 type matrixRow struct{ origin, cols Register }
 
@@ -105,7 +81,6 @@ func copyRuns() {
 						to, from, k := toRow.pointer(j), fromRow.pointer(j), counter()
 						move := func(k Register) {
 							PREFETCHT0(element(from, k).Offset(prefetchDistance))
-							PREFETCHT0(element(to, k).Offset(prefetchDistance))
 							VMOVUPS(element(from, k), v)
 							VMOVUPS(v, element(to, k))
 						}
@@ -133,11 +108,13 @@ func transpose() {
 			for r := range from {
 				from[r] = row(src, entry(srcRows, j).Offset(r*intSize))
 			}
-			// A register is left for these only if j waits on the stack.
-			dst, saved := base("dst"), AllocLocal(intSize)
+			dst := base("dst")
 			advance(j, dst)
+			// The inner loop needs j's register.
+			saved := AllocLocal(intSize)
 			MOVQ(j, saved)
 			cover(argument(Param("dstRows").Len()), lanes, func(i Register) {
+				// The processor does not follow so many streams by itself.
 				for _, p := range from {
 					PREFETCHT0(element(p, i).Offset(4 * lineSize))
 				}

@@ -13,7 +13,7 @@ import (
 )
 
 func main() {
-	// The output's path is relative to this folder, and the declarations are in the module above it.
+	// Parsing opens the output, whose path is relative to this folder. The declarations are in the one above.
 	flag.Parse()
 	if err := os.Chdir(".."); err != nil {
 		log.Fatal(err)
@@ -27,6 +27,7 @@ func main() {
 	adam()
 	sgd()
 	farthest()
+	extend()
 	copyEach()
 	copyRuns()
 	transpose()
