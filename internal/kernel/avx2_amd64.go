@@ -16,6 +16,7 @@ func init() {
 	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
 	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
 	moments, normalize, gradSums, inputGrad = momentsAVX2, normalizeAVX2, gradSumsAVX2, inputGradAVX2
+	gate, confine = gateAVX2, confineAVX2
 }
 
 func toBFloat16AVX2(dst []uint16, src []float32)
@@ -40,3 +41,6 @@ func momentsAVX2(x []float32, center float32) (sum, squares float32)
 func normalizeAVX2(group Group, y, x, weight, bias []float32)
 func gradSumsAVX2(group Group, dweight, dbias, dy, x, weight []float32) (dot, sum float32)
 func inputGradAVX2(group Group, dx, dy, x, weight []float32, slope, offset float32)
+
+func gateAVX2(dst, values, control []float32)
+func confineAVX2(dst, values []float32, lo, hi float32)

@@ -2019,3 +2019,117 @@ test9:
 done2:
 	VZEROUPPER
 	RET
+
+// func gateAVX2(dst []float32, values []float32, control []float32)
+// Requires: AVX, AVX2
+TEXT ·gateAVX2(SB), NOSPLIT, $0-72
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   values_base+24(FP), CX
+	MOVQ   control_base+48(FP), DX
+	VXORPS Y0, Y0, Y0
+	MOVQ   dst_len+8(FP), BX
+	XORQ   SI, SI
+	MOVQ   BX, DI
+	SUBQ   $0x0000000f, DI
+	JMP    test2
+
+loop1:
+	VMOVUPS (DX)(SI*4), Y1
+	VCMPPS  $0x06, Y0, Y1, Y1
+	VMOVUPS (CX)(SI*4), Y2
+	VANDPS  Y2, Y1, Y1
+	VMOVUPS Y1, (AX)(SI*4)
+	VMOVUPS 32(DX)(SI*4), Y1
+	VCMPPS  $0x06, Y0, Y1, Y1
+	VMOVUPS 32(CX)(SI*4), Y2
+	VANDPS  Y2, Y1, Y1
+	VMOVUPS Y1, 32(AX)(SI*4)
+	ADDQ    $0x00000010, SI
+
+test2:
+	CMPQ SI, DI
+	JLT  loop1
+	MOVQ BX, DI
+	SUBQ $0x00000007, DI
+	JMP  test4
+
+loop3:
+	VMOVUPS (DX)(SI*4), Y1
+	VCMPPS  $0x06, Y0, Y1, Y1
+	VMOVUPS (CX)(SI*4), Y2
+	VANDPS  Y2, Y1, Y1
+	VMOVUPS Y1, (AX)(SI*4)
+	ADDQ    $0x00000008, SI
+
+test4:
+	CMPQ         SI, DI
+	JLT          loop3
+	SUBQ         SI, BX
+	JZ           done5
+	VMOVD        BX, X1
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	VMASKMOVPS   (DX)(SI*4), Y1, Y2
+	VCMPPS       $0x06, Y0, Y2, Y2
+	VMASKMOVPS   (CX)(SI*4), Y1, Y0
+	VANDPS       Y0, Y2, Y2
+	VMASKMOVPS   Y2, Y1, (AX)(SI*4)
+
+done5:
+	VZEROUPPER
+	RET
+
+// func confineAVX2(dst []float32, values []float32, lo float32, hi float32)
+// Requires: AVX, AVX2
+TEXT ·confineAVX2(SB), NOSPLIT, $0-56
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         values_base+24(FP), CX
+	VBROADCASTSS lo+48(FP), Y0
+	VBROADCASTSS hi+52(FP), Y1
+	MOVQ         dst_len+8(FP), DX
+	XORQ         BX, BX
+	MOVQ         DX, SI
+	SUBQ         $0x0000000f, SI
+	JMP          test2
+
+loop1:
+	VMOVUPS (CX)(BX*4), Y2
+	VMAXPS  Y2, Y0, Y2
+	VMINPS  Y2, Y1, Y2
+	VMOVUPS Y2, (AX)(BX*4)
+	VMOVUPS 32(CX)(BX*4), Y2
+	VMAXPS  Y2, Y0, Y2
+	VMINPS  Y2, Y1, Y2
+	VMOVUPS Y2, 32(AX)(BX*4)
+	ADDQ    $0x00000010, BX
+
+test2:
+	CMPQ BX, SI
+	JLT  loop1
+	MOVQ DX, SI
+	SUBQ $0x00000007, SI
+	JMP  test4
+
+loop3:
+	VMOVUPS (CX)(BX*4), Y2
+	VMAXPS  Y2, Y0, Y2
+	VMINPS  Y2, Y1, Y2
+	VMOVUPS Y2, (AX)(BX*4)
+	ADDQ    $0x00000008, BX
+
+test4:
+	CMPQ         BX, SI
+	JLT          loop3
+	SUBQ         BX, DX
+	JZ           done5
+	VMOVD        DX, X2
+	VBROADCASTSS X2, Y2
+	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
+	VMASKMOVPS   (CX)(BX*4), Y2, Y3
+	VMAXPS       Y3, Y0, Y3
+	VMINPS       Y3, Y1, Y3
+	VMASKMOVPS   Y3, Y2, (AX)(BX*4)
+
+done5:
+	VZEROUPPER
+	RET

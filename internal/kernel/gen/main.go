@@ -36,6 +36,8 @@ func main() {
 	normalize()
 	gradSums()
 	inputGrad()
+	gate()
+	confine()
 
 	Generate()
 }
