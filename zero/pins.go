@@ -33,6 +33,9 @@ func (p *pins) write(of *plane) view { return p.pin(of, offload.Write) }
 
 // scratch returns a view of undefined values that lasts until release.
 func (p *pins) scratch(span chunk.Range, dtype device.DType) view {
+	if span.Len() == 0 {
+		return view{}
+	}
 	temporary := newPlane(p.account, span, dtype)
 	defer temporary.page.Free()
 	return p.write(temporary)

@@ -1,0 +1,92 @@
+package offload
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// Each line of a script in testdata is an event, and after an arrow the moves that the planner must answer with.
+// A page's size is the length of its name.
+func TestPlannerScripts(t *testing.T) {
+	scripts, err := filepath.Glob("testdata/*.txt")
+	require.NoError(t, err)
+	require.NotEmpty(t, scripts)
+	for _, script := range scripts {
+		text, err := os.ReadFile(script)
+		require.NoError(t, err)
+		s := stage{pages: map[string]*Page{}, names: map[*Page]string{}}
+		for n, line := range strings.Split(string(text), "\n") {
+			event, want, _ := strings.Cut(line, "->")
+			if words := strings.Fields(event); len(words) > 0 && words[0] != "#" {
+				assert.Equal(t, strings.TrimSpace(want), strings.Join(s.play(t, words[0], words[1:]), ", "), "%s:%d", script, n+1)
+			}
+		}
+	}
+}
+
+type stage struct {
+	planner
+	tiers []string
+	pages map[string]*Page
+	names map[*Page]string
+}
+
+func (s *stage) play(t *testing.T, event string, args []string) (moves []string) {
+	switch event {
+	case "memory":
+		limit, err := strconv.ParseInt(args[1], 10, 64)
+		require.NoError(t, err)
+		s.tiers, s.memories = append(s.tiers, args[0]), append(s.memories, occupancy{limit: limit})
+	case "disk":
+		s.hasDisk = true
+	case "read":
+		return s.pin(s.page(args[0]), Read)
+	case "write":
+		return s.pin(s.page(args[0]), Write)
+	case "release":
+		for _, name := range args {
+			s.unpinned(s.page(name))
+		}
+	case "discard":
+		s.moved(move{s.page(args[0]), nowhere})
+	default:
+		t.Fatalf("unknown event %q", event)
+	}
+	return nil
+}
+
+func (s *stage) page(name string) *Page {
+	if s.pages[name] == nil {
+		s.pages[name] = &Page{placement: placement{size: int64(len(name)), tier: nowhere}}
+		s.names[s.pages[name]] = name
+	}
+	return s.pages[name]
+}
+
+func (s *stage) pin(page *Page, access Access) (moves []string) {
+	for page.tier != top {
+		m, err := s.next(page)
+		switch name := s.names[m.page]; {
+		case err != nil:
+			return append(moves, "no room")
+		case m.page.tier == nowhere:
+			moves = append(moves, "make "+name)
+		case m.to == disk && m.page.saved:
+			moves = append(moves, "drop "+name)
+		case m.to == disk:
+			moves = append(moves, name+" to disk")
+		default:
+			moves = append(moves, fmt.Sprint(name, " to ", s.tiers[m.to]))
+		}
+		s.moved(m)
+	}
+	s.pinned(page, access)
+	return moves
+}

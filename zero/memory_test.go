@@ -1,0 +1,163 @@
+package zero_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/devicetest"
+	"github.com/zeroshard/zeroshard/offload"
+	"github.com/zeroshard/zeroshard/optim"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+func layers(count, size int) []zero.Spec {
+	specs := make([]zero.Spec, count)
+	for i := range specs {
+		specs[i] = zero.Spec{Name: fmt.Sprint("layer", i), Shape: []int{size}}
+	}
+	return specs
+}
+
+// train takes steps on ranks that share a pool, holding the two leases and the loan that a budget always has room for.
+func train(t *testing.T, budget offload.Budget, ranks, steps int, specs []zero.Spec, cfg zero.Config) (offload.Stats, error) {
+	budget.On = devicetest.CPU(t)
+	pool, err := offload.NewPool(budget)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, pool.Close()) }()
+	cfg.Rule, cfg.Memory = optim.NewAdamW(0.1), pool
+	err = comm.Run(deadline(t), ranks, func(ctx context.Context, group comm.Group) error {
+		engine, err := zero.New(ctx, group, specs, cfg)
+		if err != nil {
+			return err
+		}
+		defer engine.Abort()
+		params := engine.Params()
+		for range steps {
+			require.NoError(t, engine.Backward(ctx, func(pass *zero.Pass) error {
+				for i, p := range params {
+					first, err := p.Acquire(ctx)
+					require.NoError(t, err)
+					second, err := params[(i+1)%len(params)].Acquire(ctx)
+					require.NoError(t, err)
+					loan, err := pass.Borrow(p)
+					require.NoError(t, err)
+					require.NoError(t, loan.Buffer().WriteFloats(filled(p.Len(), 1)))
+					require.NoError(t, loan.Commit())
+					first.Release()
+					second.Release()
+				}
+				return nil
+			}))
+			_, err := engine.Step(ctx)
+			require.NoError(t, err)
+		}
+		return engine.Close(ctx)
+	})
+	return pool.Stats(), err
+}
+
+func TestLeastBudgetIsNamedAndIsEnough(t *testing.T) {
+	for _, dir := range []string{t.TempDir(), ""} {
+		for ranks := 1; ranks <= 3; ranks++ {
+			for stage := zero.Stage1; stage <= zero.Stage3; stage++ {
+				try := func(host int64) (offload.Stats, error) {
+					cfg := zero.Config{Stage: stage, ChunkBytes: 24 << 10, Precision: device.BFloat16}
+					return train(t, offload.Budget{Host: host, Dir: dir}, ranks, 2, layers(12, 6<<10), cfg)
+				}
+				_, err := try(1)
+				refusal, ok := errors.AsType[*offload.BudgetError](err)
+				require.True(t, ok, err)
+				require.ErrorContains(t, err, fmt.Sprint("the least that would do is ", refusal.Least))
+				_, err = try(refusal.Least - 1)
+				require.ErrorAs(t, err, &refusal)
+
+				stats, err := try(refusal.Least)
+				require.NoError(t, err)
+				assert.LessOrEqual(t, stats.Host.Peak, refusal.Least)
+				assert.Equal(t, dir != "", stats.Disk.In > 0)
+			}
+		}
+	}
+}
+
+func TestEachStageHoldsLess(t *testing.T) {
+	const ranks, elements = 4, 64 * 4096
+	// Bytes an element over all ranks: weights, sums of this rank's own, and shards of gradient and two moments.
+	for stage, want := range map[zero.Stage]float64{zero.Stage1: 4*ranks + 4*ranks + 12, zero.Stage2: 4*ranks + 12, zero.Stage3: 16} {
+		stats, err := train(t, offload.Budget{}, ranks, 2, layers(64, 4096), zero.Config{Stage: stage, ChunkBytes: 16 << 10})
+		require.NoError(t, err)
+		assert.InEpsilon(t, want, float64(stats.Host.Peak)/elements, 0.1, "stage %d", stage)
+	}
+}
+
+func TestOneRankInFloat32CopiesNothing(t *testing.T) {
+	for _, steps := range []int{2, 20} {
+		stats, err := train(t, offload.Budget{}, 1, steps, layers(8, 4096), zero.Config{ChunkBytes: 16 << 10})
+		require.NoError(t, err)
+		assert.EqualValues(t, 16*8*4096, stats.Host.Peak, "weights, gradient and two moments, and no more")
+	}
+}
+
+func TestTensorLargerThanTheBudgetWorksByRows(t *testing.T) {
+	const rows, width = 2000, 48
+	for ranks := 1; ranks <= 3; ranks++ {
+		require.NoError(t, setup{ranks, zero.Stage3, "disk"}.run(t, func(r *rank) {
+			r.start(zero.Config{}, zero.Spec{Name: "embedding", Shape: []int{rows, width}})
+			_, err := r.w().Acquire(r.ctx)
+			require.ErrorIs(t, err, offload.ErrNoRoom)
+			require.NoError(t, r.Backward(r.ctx, func(pass *zero.Pass) error {
+				_, err := pass.Borrow(r.w())
+				require.ErrorIs(t, err, offload.ErrNoRoom)
+				return pass.Add(r.w().Rows(1000, 1100), device.Floats(filled(100*width, 2)))
+			}))
+			r.step()
+			var got []float32
+			for _, slab := range r.w().Slabs() {
+				got = append(got, r.read(slab)...)
+			}
+			want := make([]float32, rows*width)
+			copy(want[1000*width:], filled(100*width, -2))
+			assert.Equal(t, want, got)
+		}))
+	}
+}
+
+func TestZeroGradMovesNothing(t *testing.T) {
+	require.NoError(t, setup{1, zero.Stage3, "disk"}.run(t, func(r *rank) {
+		r.start(zero.Config{}, zero.Spec{Name: "w", Shape: []int{100_000}})
+		r.backward(filled(100_000, 1)...)
+		before := r.pool.Stats()
+		r.ZeroGrad()
+		assert.Zero(t, r.step().GradNorm)
+		assert.Equal(t, before.Disk.Out, r.pool.Stats().Disk.Out)
+	}))
+}
+
+func TestHooksAddFromManyGoroutines(t *testing.T) {
+	everywhere(t, func(r *rank) {
+		r.start(zero.Config{}, layers(12, 300)...)
+		pass, err := r.Begin(r.ctx)
+		require.NoError(r.t, err)
+		var hooks sync.WaitGroup
+		for i, p := range r.Params() {
+			hooks.Go(func() {
+				r.read(p)
+				assert.NoError(r.t, pass.Add(p, device.Floats(filled(300, float32(i)))))
+			})
+		}
+		hooks.Wait()
+		require.NoError(r.t, pass.End(r.ctx))
+		r.step()
+		for i, p := range r.Params() {
+			assert.InDeltaSlice(r.t, filled(300, float32(-i)), r.read(p), 1e-6)
+		}
+	})
+}

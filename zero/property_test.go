@@ -1,0 +1,235 @@
+package zero_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math"
+	"runtime"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/zeroshard/zeroshard/clip"
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/devicetest"
+	"github.com/zeroshard/zeroshard/offload"
+	"github.com/zeroshard/zeroshard/optim"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// memory is the settings that must not change a result.
+type memory struct {
+	ChunkBytes int64
+	Threads    int
+	Opaque     bool
+	Tight      []bool // by rank: its pool has the least budget that it accepts
+}
+
+// Random scripts under random settings give the reference's answers, and the bits of the plainest setting.
+// To search further: go test ./zero -run Random -rapid.checks 10000 -rapid.seed 0
+func TestRandomScripts(t *testing.T) {
+	seeded := false
+	flag.Visit(func(f *flag.Flag) { seeded = seeded || f.Name == "rapid.seed" })
+	if !seeded {
+		require.NoError(t, flag.Set("rapid.seed", "1"))
+	}
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	dir, spills := t.TempDir(), 0
+	rapid.Check(t, func(t *rapid.T) {
+		s := drawScript(t)
+		m := memory{
+			ChunkBytes: rapid.SampledFrom([]int64{1, 5000, 20_000, 0}).Draw(t, "chunk bytes"),
+			Threads:    rapid.IntRange(1, 4).Draw(t, "threads"),
+			Opaque:     rapid.Bool().Draw(t, "opaque"),
+			Tight:      rapid.SliceOfN(rapid.SampledFrom([]bool{true, true, false}), s.Ranks, s.Ranks).Draw(t, "tight"),
+		}
+		plainest := memory{Threads: 2, Tight: make([]bool, s.Ranks)}
+		if s.Divergent {
+			plainest.ChunkBytes = m.ChunkBytes
+		}
+		plain, _ := play(t, s, plainest, dir)
+		want := playReference(s)
+		require.Len(t, plain, len(want))
+		for i, w := range want {
+			if got := plain[i]; got != w && !(math.IsNaN(got) && math.IsNaN(w)) && !(math.Abs(got-w) <= 5e-6*max(1, math.Abs(w))) {
+				t.Fatalf("value %d of %d is %v, but the reference has %v", i, len(want), got, w)
+			}
+		}
+		other, spilled := play(t, s, m, dir)
+		require.True(t, sameBits(plain, other), "memory settings changed the bits")
+		if spilled {
+			spills++
+		}
+	})
+	require.Greater(t, spills, 10, "too few runs reached the disk")
+}
+
+func sameBits(a, b []float64) bool {
+	return slices.EqualFunc(a, b, func(x, y float64) bool { return math.Float64bits(x) == math.Float64bits(y) })
+}
+
+// play returns what a script shows, which must be the same on all ranks, and whether it used the disk.
+func play(t *rapid.T, s *script, m memory, dir string) (trace []float64, spilled bool) {
+	runtime.GOMAXPROCS(m.Threads)
+	traces, pools := make([][]float64, s.Ranks), make([]*offload.Pool, s.Ranks)
+	for rank := range pools {
+		pools[rank] = got(offload.NewPool(s.budget(t, m, rank, dir)))
+	}
+	err := comm.Run(t.Context(), s.Ranks, func(ctx context.Context, group comm.Group) error {
+		p := player{script: s, ctx: ctx, rank: group.Rank()}
+		p.engine = got(zero.New(ctx, group, s.specs(), s.config(m, pools[p.rank])))
+		defer p.engine.Abort()
+		for _, o := range s.Ops {
+			p.apply(o)
+		}
+		for i, shape := range s.Params {
+			p.record(p.read(region{Param: i, Hi: shape.Rows})...)
+		}
+		traces[p.rank] = p.trace
+		return p.engine.Close(ctx)
+	})
+	for _, pool := range pools {
+		spilled = spilled || pool.Stats().Disk.Out > 0
+		require.Zero(t, pool.Stats().Host.Held+pool.Stats().Device.Held+pool.Stats().Disk.Held)
+		require.NoError(t, pool.Close())
+	}
+	require.NoError(t, err)
+	for rank := range traces {
+		require.True(t, sameBits(traces[0], traces[rank]), "rank %d disagrees with rank 0", rank)
+	}
+	return traces[0], spilled
+}
+
+func (s *script) budget(t *rapid.T, m memory, rank int, dir string) offload.Budget {
+	budget := offload.Budget{On: devicetest.CPU(t), Dir: dir}
+	if m.Opaque {
+		budget.On = devicetest.Opaque(t)
+	}
+	if !m.Tight[rank] {
+		return budget
+	}
+	// A refusal names the least for all the ranks, as they share this trial's pool.
+	if budget.Host = 1; m.Opaque {
+		budget.Device = 1
+	}
+	pool := got(offload.NewPool(budget))
+	defer func() { must(pool.Close()) }()
+	refusal, _ := errors.AsType[*offload.BudgetError](comm.Run(t.Context(), s.Ranks, func(ctx context.Context, group comm.Group) error {
+		_, err := zero.New(ctx, group, s.specs(), s.config(m, pool))
+		return err
+	}))
+	if refusal == nil {
+		return budget // the parameters are all empty
+	}
+	// A whole parameter may be borrowed at once, which is more than New reserves.
+	largest := 0
+	for _, p := range s.Params {
+		largest = max(largest, p.Rows*p.Width*4)
+	}
+	if budget.Host = refusal.Least/int64(s.Ranks) + offload.PageSize(largest); m.Opaque {
+		budget.Device = budget.Host
+	}
+	return budget
+}
+
+func (s *script) specs() []zero.Spec {
+	var specs []zero.Spec
+	for i, p := range s.Params {
+		spec := vector(paramName(i), s.initial(i)...)
+		spec.Shape, spec.Frozen, spec.Precision, spec.Group = []int{p.Rows, p.Width}, p.Frozen, p.Precision, []string{"", "other"}[p.Rule]
+		specs = append(specs, spec)
+	}
+	return specs
+}
+
+func (s *script) config(m memory, pool *offload.Pool) zero.Config {
+	return zero.Config{
+		Rule: s.Rules[0], Groups: map[string]optim.Rule{"other": s.Rules[1]}, Schedule: schedule,
+		Clip: s.clip(), LossScale: clip.Static(s.Scale), Stage: s.Stage, ChunkBytes: m.ChunkBytes, Memory: pool,
+	}
+}
+
+// A player is one rank playing a script.
+type player struct {
+	*script
+	ctx    context.Context
+	engine *zero.Engine
+	rank   int
+	trace  []float64
+}
+
+func (p *player) rows(r region) *zero.Param { return p.engine.Params()[r.Param].Rows(r.Lo, r.Hi) }
+
+func (p *player) record(values ...float32) {
+	for _, v := range values {
+		p.trace = append(p.trace, float64(v))
+	}
+}
+
+// read returns a region's master weights, having checked that the model sees their rounding.
+func (p *player) read(r region) []float32 {
+	rows := p.rows(r)
+	master, weights := make([]float32, rows.Len()), make([]float32, rows.Len())
+	must(rows.ReadMaster(p.ctx, master))
+	lease := got(rows.Acquire(p.ctx))
+	defer lease.Release()
+	must(lease.ReadFloats(weights))
+	if !slices.Equal(weights, rounded(master, rows.DType())) {
+		panic(fmt.Sprintf("the weights of %+v are stale", r))
+	}
+	return master
+}
+
+func (p *player) apply(o op) {
+	switch target := p.rows(o.Target); o.Kind {
+	case "backward":
+		must(p.engine.Backward(p.ctx, func(pass *zero.Pass) error {
+			for _, add := range o.Adds[p.rank] {
+				p.read(add)
+				p.add(pass, add)
+			}
+			if p.Counted {
+				pass.Count(o.Counts[p.rank])
+			}
+			return nil
+		}))
+	case "step":
+		result := got(p.engine.Step(p.ctx))
+		fault := slices.Index(p.engine.Params(), p.engine.Param(result.NonFinite))
+		p.trace = append(p.trace, result.GradNorm, result.GradMax, float64(fault))
+	case "zero grad":
+		p.engine.ZeroGrad()
+	case "norm":
+		p.trace = append(p.trace, got(p.engine.GradNorm(p.ctx)))
+	case "read grad":
+		grad := make([]float32, target.Len())
+		must(target.ReadGrad(p.ctx, grad))
+		p.record(grad...)
+	case "write grad":
+		must(target.WriteGrad(p.ctx, p.values(o.Target, 1)))
+	case "write master":
+		must(target.WriteMaster(p.ctx, p.values(o.Target, 1)))
+	case "read alone":
+		if p.rank == o.Rank {
+			p.read(o.Target)
+		}
+	}
+}
+
+func (p *player) add(pass *zero.Pass, r region) {
+	grad := p.values(r, p.Scale)
+	if !r.Borrow {
+		buffer := typed(grad, r.DType)
+		must(pass.Add(p.rows(r), buffer))
+		must(buffer.WriteFloats(filled(len(grad), nan))) // it was only borrowed
+		return
+	}
+	loan := got(pass.Borrow(p.rows(r)))
+	must(device.Copy(loan.Buffer(), device.Floats(grad)))
+	must(loan.Commit())
+}
