@@ -2,12 +2,11 @@ package comm
 
 import (
 	"context"
-	"runtime"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/parallel"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 )
 
@@ -51,7 +50,7 @@ func (s seat) AllToAll(ctx context.Context, send, recv []device.Buffer) error {
 		s.Close(rendezvous.Cancelled(ctx, s.rank))
 	}
 	x := s.arrive(send)
-	if !await(x.started, ctx.Done()) {
+	if !parallel.Await(x.started, ctx.Done()) {
 		s.Close(rendezvous.Cancelled(ctx, s.rank))
 		<-x.started
 	}
@@ -63,7 +62,7 @@ func (s seat) AllToAll(ctx context.Context, send, recv []device.Buffer) error {
 		if int(x.copied.Add(1)) == s.size {
 			close(x.ended)
 		}
-		await(x.ended, nil)
+		parallel.Await(x.ended, nil)
 	}()
 	for from, shown := range x.shown {
 		if err := device.Copy(recv[from], shown[s.rank]); err != nil {
@@ -94,24 +93,5 @@ func (h *hub) Close(cause error) {
 	if h.next.err == nil {
 		h.next.err = cause
 		close(h.next.started)
-	}
-}
-
-// await reports whether event came before cancel. It polls for a moment first, because ranks in step arrive within
-// microseconds of each other, and waking a thread that has gone to sleep takes longer than that.
-func await(event, cancel <-chan struct{}) bool {
-	const patience = 200 * time.Microsecond
-	for start := time.Now(); time.Since(start) < patience; runtime.Gosched() {
-		select {
-		case <-event:
-			return true
-		default:
-		}
-	}
-	select {
-	case <-event:
-		return true
-	case <-cancel:
-		return false
 	}
 }

@@ -1,11 +1,30 @@
 // Package parallel spreads a loop over the processors that are idle.
+//
+// Waking a sleeping thread can take longer than a small kernel runs, above all in a virtual machine. So whoever runs
+// out of work here polls for a moment before going to sleep, and yields to any other goroutine as it does.
 package parallel
 
 import (
 	"runtime"
-	"sync"
 	"sync/atomic"
+	"time"
 )
+
+// patience is how long a goroutine polls.
+const patience = time.Millisecond
+
+var (
+	latest  atomic.Pointer[loop] // the loop that helpers join
+	helpers atomic.Int64         // goroutines in help
+)
+
+type loop struct {
+	n, size    int
+	body       func(lo, hi int)
+	taken      atomic.Int64
+	unfinished atomic.Int64
+	finished   chan struct{}
+}
 
 // For cuts [0, n) into pieces of the given size and calls body on each, in any order and from several
 // goroutines. The cuts depend on n and size alone, so a result built piece by piece is the same for
@@ -15,39 +34,75 @@ import (
 // keep every processor busy, the loop simply runs on the caller.
 func For(n, size int, body func(lo, hi int)) {
 	pieces := (n + size - 1) / size
-	helpers := 0
-	if pieces > 1 {
-		helpers = min(pieces, runtime.GOMAXPROCS(0)) - 1
-	}
-	if helpers == 0 {
-		for lo := 0; lo < n; lo += size {
-			body(lo, min(lo+size, n))
+	if pieces <= 1 {
+		if n > 0 {
+			body(0, n)
 		}
 		return
 	}
-	l := &loop{n: n, size: size, body: body}
-	l.unfinished.Add(pieces)
-	for range helpers {
-		go l.work()
+	l := &loop{n: n, size: size, body: body, finished: make(chan struct{})}
+	l.unfinished.Store(int64(pieces))
+	latest.Store(l)
+	for wanted := int64(min(pieces, runtime.GOMAXPROCS(0)) - 1); helpers.Load() < wanted; {
+		helpers.Add(1)
+		go help()
 	}
 	l.work()
-	l.unfinished.Wait()
-}
-
-type loop struct {
-	n, size    int
-	body       func(lo, hi int)
-	taken      atomic.Int64
-	unfinished sync.WaitGroup
+	Await(l.finished, nil)
 }
 
 func (l *loop) work() {
 	for {
 		lo := int(l.taken.Add(1)-1) * l.size
 		if lo >= l.n {
+			latest.CompareAndSwap(l, nil)
 			return
 		}
 		l.body(lo, min(lo+l.size, l.n))
-		l.unfinished.Done()
+		if l.unfinished.Add(-1) == 0 {
+			close(l.finished)
+		}
 	}
+}
+
+func help() {
+	defer helpers.Add(-1)
+	for poll(func() bool { return latest.Load() != nil }) {
+		if l := latest.Load(); l != nil {
+			l.work()
+		}
+	}
+}
+
+// Await waits for an event that is expected soon, and reports whether it came before cancel.
+func Await(event, cancel <-chan struct{}) bool {
+	happened := func() bool {
+		select {
+		case <-event:
+			return true
+		default:
+			return false
+		}
+	}
+	if poll(happened) {
+		return true
+	}
+	select {
+	case <-event:
+		return true
+	case <-cancel:
+		return false
+	}
+}
+
+// poll reports whether ready became true before patience ran out.
+func poll(ready func() bool) bool {
+	for start := time.Now(); time.Since(start) < patience; runtime.Gosched() {
+		for range 64 { // yielding takes the scheduler's lock
+			if ready() {
+				return true
+			}
+		}
+	}
+	return ready()
 }
