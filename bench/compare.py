@@ -61,7 +61,7 @@ def compare_step(scratch: Path, turns: int) -> bool:
     pipe = subprocess.PIPE
     workers = [
         subprocess.Popen(command, stdin=pipe, stdout=pipe, env=ENV, text=True)
-        for command in ([step], [step, "-eager"], [*PEER, "step"])
+        for command in ([step], [*PEER, "step"])
     ]
     exact_norm = 0.01 * math.sqrt(sum(map(math.prod, gpt2_small())))
     times: list[list[float]] = [[] for _ in workers]
@@ -79,9 +79,8 @@ def compare_step(scratch: Path, turns: int) -> bool:
             own.append(1000 * seconds)
     for worker in workers:
         worker.communicate()
-    ours, eager, peer = (own[warm_up:] for own in times)
+    ours, peer = (own[warm_up:] for own in times)
     ratio = report("norm + clip + AdamW + clearing, GPT-2 small", "ms", ours, peer)
-    report("the same, each gradient handed over once written", "ms", eager, peer)
     return ratio >= TARGET_RATIO
 
 

@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"log"
 	"os"
@@ -19,10 +18,7 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-var eager = flag.Bool("eager", false, "hand each gradient over as soon as it is written, as a backward pass does")
-
 func main() {
-	flag.Parse()
 	if err := serve(context.Background()); err != nil {
 		log.Fatal(err)
 	}
@@ -48,7 +44,7 @@ func serve(ctx context.Context) error {
 	}
 	defer engine.Abort()
 	for requests.Scan() {
-		took, result, err := step(ctx, engine, *eager)
+		took, result, err := step(ctx, engine)
 		if err != nil {
 			return err
 		}
@@ -57,45 +53,36 @@ func serve(ctx context.Context) error {
 	return errors.Join(requests.Err(), engine.Close(ctx))
 }
 
-// step returns the time that a step spends in the engine, which leaves out the writing of gradients in place. Unless
-// eager, all are written before the first is handed over, so that the norm finds none of them in cache.
-func step(ctx context.Context, engine *zero.Engine, eager bool) (time.Duration, zero.Result, error) {
-	var took time.Duration
-	timed := func(call func() error) error {
-		defer func(start time.Time) { took += time.Since(start) }(time.Now())
-		return call()
-	}
-	pass, err := engine.Begin(ctx)
-	if err != nil {
-		return 0, zero.Result{}, err
-	}
-	var loans []*zero.Loan
-	for _, p := range engine.Params() {
-		for _, slab := range p.Slabs() {
-			loan, err := pass.Borrow(slab)
-			if err != nil {
-				return 0, zero.Result{}, err
-			}
-			grad, _ := loan.Buffer().HostFloats()
-			if fill(grad, 0.01); eager {
-				pass.Fail(timed(loan.Commit))
-			} else {
+// step writes every gradient in place before it starts the clock, as backward has in PyTorch.
+func step(ctx context.Context, engine *zero.Engine) (time.Duration, zero.Result, error) {
+	var start time.Time
+	err := engine.Backward(ctx, func(pass *zero.Pass) error {
+		var loans []*zero.Loan
+		for _, p := range engine.Params() {
+			for _, slab := range p.Slabs() {
+				loan, err := pass.Borrow(slab)
+				if err != nil {
+					return err
+				}
+				grad, _ := loan.Buffer().HostFloats()
+				fill(grad, 0.01)
 				loans = append(loans, loan)
 			}
 		}
-	}
-	var result zero.Result
-	err = timed(func() (err error) {
+		start = time.Now()
 		for _, loan := range loans {
-			pass.Fail(loan.Commit())
+			if err := loan.Commit(); err != nil {
+				return err
+			}
 		}
-		if err := pass.End(ctx); err != nil {
-			return err
-		}
-		result, err = engine.Step(ctx)
-		return errors.Join(err, engine.Wait(ctx))
+		return nil
 	})
-	return took, result, err
+	if err != nil {
+		return 0, zero.Result{}, err
+	}
+	result, err := engine.Step(ctx)
+	err = errors.Join(err, engine.Wait(ctx))
+	return time.Since(start), result, err
 }
 
 func fill(dst []float32, value float32) {
