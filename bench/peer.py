@@ -66,11 +66,11 @@ def load(data: Path, split: str) -> tuple[Tensor, Tensor]:
 def attack(model: nn.Module, x: Tensor, y: Tensor, alpha: float, steps: int) -> Tensor:
     """Return x after projected gradient ascent from a random start."""
     lo, hi = (x - EPS).clamp_(min=0), (x + EPS).clamp_(max=1)
-    moved = torch.empty_like(x).uniform_(-EPS, EPS).add_(x).clamp_(lo, hi)
+    moved = torch.empty_like(x).uniform_(-EPS, EPS).add_(x)
     for _ in range(steps):
-        moved.requires_grad_()
-        (grad,) = torch.autograd.grad(cross_entropy(model(moved), y), moved)
-        moved = moved.detach().add_(grad.sign_(), alpha=alpha).clamp_(lo, hi)
+        seen = moved.clamp(0, 1).requires_grad_()
+        (grad,) = torch.autograd.grad(cross_entropy(model(seen), y), seen)
+        moved.add_(grad.sign_(), alpha=alpha).clamp_(lo, hi)
     return moved
 
 

@@ -46,20 +46,26 @@ func (p *Perturbation) Randomize(batch *imageset.Batch, eps float32, noise rando
 }
 
 // Run attacks clean images, whose values lie in [0, 1].
+//
+// The model sees the start clamped to [0, 1], but the first step is taken from the start itself. From the clamped one,
+// FGSM would leave every black pixel at exactly 0 or Eps, and so lose the randomness that guards it against overfitting.
 func (p *Perturbation) Run(a Attack, clean []float32, gradient Gradient) error {
 	n := len(clean)
 	p.Images = extend(&p.Images, n)
 	images, delta, grad := p.Images, extend(&p.delta, n), extend(&p.grad, n)
+	from := delta // until the end, its memory holds where the next step starts
 	for i, x := range clean {
-		images[i] = project(x+delta[i], x, a.Eps)
+		from[i] += x
+		images[i] = project(from[i], x, a.Eps)
 	}
 	for range a.Steps {
 		if err := gradient(grad, images); err != nil {
 			return err
 		}
 		for i, x := range clean {
-			images[i] = project(images[i]+towards(grad[i], a.Alpha), x, a.Eps)
+			images[i] = project(from[i]+towards(grad[i], a.Alpha), x, a.Eps)
 		}
+		from = images
 	}
 	for i, x := range clean {
 		delta[i] = images[i] - x

@@ -59,6 +59,15 @@ func TestStartsWhereThePreviousBatchEnded(t *testing.T) {
 	assert.Equal(t, []float32{0.5, 0.5}, p.Images)
 }
 
+func TestFirstStepLeavesFromTheUnclampedStart(t *testing.T) {
+	p := Perturbation{delta: []float32{-0.25, -0.125, 0.125}}
+	require.NoError(t, p.Run(Attack{Eps: 0.25, Alpha: 0.3125, Steps: 1}, []float32{0, 0, 0}, func(grad, images []float32) error {
+		assert.Equal(t, []float32{0, 0, 0.125}, images)
+		return constant(1, 1, 1)(grad, images)
+	}))
+	assert.Equal(t, []float32{0.0625, 0.1875, 0.25}, p.Images)
+}
+
 func TestRandomStartBelongsToTheImage(t *testing.T) {
 	const size, eps = 400, 0.25
 	set := imageset.Set{Shape: imageset.Shape{Channels: 1, Height: 1, Width: size}, Pixels: make([]byte, 3*size), Labels: make([]byte, 3)}
