@@ -17,7 +17,6 @@ linters:
     - unconvert
     - unparam
     - usetesting
-    - wastedassign
   settings:
     misspell:
       mode: restricted # comments only

@@ -2,6 +2,7 @@ package device
 
 import (
 	"fmt"
+	"slices"
 	"unsafe"
 )
 
@@ -49,7 +50,7 @@ func (b Buffer) Size() int { return len(b.data) }
 // Slice returns a view of elements lo up to hi. It panics if they are out of range.
 func (b Buffer) Slice(lo, hi int) Buffer {
 	size := b.dtype.Size()
-	b.data = b.data[:len(b.data):len(b.data)][lo*size : hi*size : hi*size]
+	b.data = slices.Clip(b.data)[lo*size : hi*size : hi*size]
 	return b
 }
 

@@ -26,8 +26,9 @@ def heavy_ball(params: list[Tensor]) -> Optimizer:
 
 def two_groups(params: list[Tensor]) -> Optimizer:
     """Give the second parameter another rate, and no decay."""
-    second = {"params": params[1:], "lr": 0.1, "weight_decay": 0}
-    return AdamW([{"params": params[:1]}, second], 0.01)
+    optimizer = AdamW(params[:1], 0.01)
+    optimizer.add_param_group({"params": params[1:], "lr": 0.1, "weight_decay": 0})
+    return optimizer
 
 
 # The Go tests have a case of each name.

@@ -32,7 +32,7 @@ func TestSecondBackward(t *testing.T) {
 		byW, byX := gradients(r, 4, 1)
 		assert.Equal(r.t, []float32{2, -4}, byX)
 		firstPass(byW)
-		byW, _ = gradients(r, 4+1, 1-1)
+		byW, _ = gradients(r, 5, 0) // x, moved by the sign of its gradient
 		r.backward(byW...)
 		return r.step()
 	}

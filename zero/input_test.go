@@ -61,7 +61,9 @@ func TestRefusedGradientChangesNothing(t *testing.T) {
 		two := device.Floats([]float32{1, 2})
 		var ended *zero.Pass
 		require.NoError(r.t, r.Backward(r.ctx, func(pass *zero.Pass) error {
-			refused := func(p *zero.Param, grad device.Buffer, want string) { assert.ErrorContains(r.t, pass.Add(p, grad), want) }
+			refused := func(p *zero.Param, grad device.Buffer, want string) {
+				assert.ErrorContains(r.t, pass.Add(p, grad), want)
+			}
 			refused(r.w(), device.Floats(make([]float32, 3)), `the gradient has 3 elements, but "w" has 2`)
 			refused(r.w(), device.Buffer{}, "the gradient has 0 elements")
 			refused(r.w(), device.Ints([]int32{1, 2}), "is int32")

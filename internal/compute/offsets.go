@@ -1,6 +1,10 @@
 package compute
 
-import "github.com/zeroshard/zeroshard/internal/kernel"
+import (
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/kernel"
+)
 
 // An axis is count elements that lie stride apart.
 type axis struct{ count, stride int }
@@ -17,9 +21,9 @@ func (w *workspace) offsets(start int, axes ...axis) []int {
 	}
 	table[0] = start
 	filled := 1
-	for i := len(axes) - 1; i >= 0; i-- {
-		kernel.Extend(table[:filled*axes[i].count], filled, axes[i].stride)
-		filled *= axes[i].count
+	for _, a := range slices.Backward(axes) {
+		kernel.Extend(table[:filled*a.count], filled, a.stride)
+		filled *= a.count
 	}
 	return table
 }
