@@ -13,6 +13,7 @@ type Account struct {
 	pages  map[*Page]struct{}
 	pins   map[*Page]int
 	pinned int64 // bytes of the pages in pins
+	stored int64 // bytes of its own pages that have contents
 	closed bool
 }
 
@@ -77,8 +78,13 @@ func (a *Account) Pin(page *Page, access Access) (*Pin, error) {
 	if a.pins[page] == 0 {
 		more = page.size
 	}
-	if room := a.room(); more > room {
-		return nil, fmt.Errorf("%w for %s: only %s is not leased or reserved", ErrNoRoom, size(more), size(room))
+	stored := a.stored
+	if page.owner == a && page.tier == nowhere {
+		stored += page.size
+	}
+	// The account's own guarantee outranks one that was promised later and has yet to be checked.
+	if claim, room := a.claim(a.pinned+more, stored), max(a.room(), a.claim(0, 0)); claim > room {
+		return nil, fmt.Errorf("%w for %s: that would take %s more than is free", ErrNoRoom, size(page.size), size(claim-room))
 	}
 	if err := p.raise(page); err != nil {
 		return nil, err
@@ -89,16 +95,23 @@ func (a *Account) Pin(page *Page, access Access) (*Pin, error) {
 	return &Pin{a, page, page.frame.Slice(0, page.length)}, nil
 }
 
-// room returns how many more bytes the account may pin.
+// claim returns how much of the top tier others cannot have, were so many of the account's bytes pinned and stored.
+func (a *Account) claim(pinned, stored int64) int64 {
+	if planner := &a.pool.planner; len(planner.memories) == 1 && !planner.hasDisk { // no page can make way
+		return max(pinned, a.need.Pinned, stored, a.need.Total)
+	}
+	return max(pinned, a.need.Pinned)
+}
+
+// room returns how much of the top tier the other accounts leave.
 func (a *Account) room() int64 {
-	room := a.pool.planner.memories[top].limit - a.pinned
+	room := a.pool.planner.memories[top].limit
 	for other := range a.pool.accounts {
 		if other != a {
-			room -= max(other.pinned, other.need.Pinned)
+			room -= other.claim(other.pinned, other.stored)
 		}
 	}
-	// The account's own guarantee outranks one that was promised later and has yet to be checked.
-	return max(room, a.need.Pinned-a.pinned, 0)
+	return room
 }
 
 // Buffer returns the page's bytes, or nothing after Release.

@@ -79,7 +79,8 @@ func (p *Pool) Stats() Stats {
 	return stats
 }
 
-// Check returns a [*BudgetError] unless the budget can meet the needs of all open accounts at once.
+// Check returns a [*BudgetError] unless the budget can meet the needs of all open accounts at once, beside what
+// they already hold beyond those.
 func (p *Pool) Check() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -88,7 +89,9 @@ func (p *Pool) Check() error {
 	}
 	var all Need
 	for a := range p.accounts {
-		all = Need{all.Pinned + a.need.Pinned, max(all.Largest, a.need.Largest), all.Total + a.need.Total}
+		all.Pinned += a.claim(a.pinned, a.stored)
+		all.Largest = max(all.Largest, a.need.Largest)
+		all.Total += max(a.need.Total, a.stored)
 	}
 	host := all.Pinned
 	if p.budget.accelerated() {
@@ -141,9 +144,15 @@ func (p *Pool) raise(page *Page) error {
 }
 
 func (p *Pool) apply(m move) error {
-	err := p.mover.do(m)
-	if err == nil {
-		p.planner.moved(m)
+	if err := p.mover.do(m); err != nil {
+		return err
 	}
-	return err
+	if m.page.tier == nowhere {
+		m.page.owner.stored += m.page.size
+	}
+	if m.to == nowhere {
+		m.page.owner.stored -= m.page.size
+	}
+	p.planner.moved(m)
+	return nil
 }

@@ -98,13 +98,28 @@ func TestGuaranteeIsKeptFromOtherAccounts(t *testing.T) {
 	_, err := greedy.Pin(greedy.NewPage(1), offload.Write)
 	require.ErrorIs(t, err, offload.ErrNoRoom)
 
-	late := pool.Open(offload.Need{Pinned: 2 * unit})
+	late := pool.Open(offload.Need{Pinned: unit})
 	require.EqualError(t, pool.Check(),
 		"a host memory budget of 16384 bytes (16 KiB) is too small: the least that would do is 20480 bytes (20 KiB)")
 	pin(t, careful, careful.NewPage(3*unit), offload.Write).Release()
 	late.Close()
 	careful.Close()
 	pin(t, greedy, greedy.NewPage(3*unit), offload.Write).Release()
+}
+
+func TestWithNoDiskStoredPagesCountToo(t *testing.T) {
+	pool := newPool(t, offload.Budget{Host: 4 * unit})
+	careful, greedy := pool.Open(offload.Need{Pinned: unit, Total: 3 * unit}), pool.Open(offload.Need{})
+	kept := greedy.NewPage(unit)
+	pin(t, greedy, kept, offload.Write).Release()
+	_, err := greedy.Pin(greedy.NewPage(unit), offload.Write)
+	require.ErrorIs(t, err, offload.ErrNoRoom)
+	pin(t, greedy, kept, offload.Read).Release()
+	for range 3 {
+		pin(t, careful, careful.NewPage(unit), offload.Write).Release()
+	}
+	kept.Discard()
+	pin(t, greedy, greedy.NewPage(unit), offload.Write).Release()
 }
 
 func TestMemoryHeldStaysNearWhatIsUsed(t *testing.T) {
