@@ -63,12 +63,12 @@ func (m *Member) Agree(ctx context.Context, mine error) error {
 	return m.FirstFault(mine, func(rank int) error { return messages[rank].Fault() })
 }
 
-// FirstFault returns the fault of the lowest rank that sent one. If that is this rank, the result wraps its own
-// error, and not just the text.
+// FirstFault returns the fault of the lowest rank that sent one. If this rank has the same fault, the result wraps
+// its own error, and not just the text.
 func (m *Member) FirstFault(mine error, sentBy func(rank int) error) error {
 	for rank := range m.Size() {
 		if err := sentBy(rank); err != nil {
-			if rank == m.Rank() {
+			if mine != nil && mine.Error() == err.Error() {
 				err = mine
 			}
 			return &RankError{rank, err}

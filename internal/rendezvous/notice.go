@@ -3,6 +3,8 @@ package rendezvous
 import (
 	"context"
 	"time"
+
+	"github.com/zeroshard/zeroshard/internal/wire"
 )
 
 // A notice says that a service has failed on the rank that posts it.
@@ -14,6 +16,13 @@ type notice struct {
 // courierDelay is how long a notice waits for its rank's next request before it travels alone. A rank that gives
 // up usually leaves the group within this time, and can then tell the others why.
 const courierDelay = 200 * time.Millisecond
+
+// An errand is a round that the courier makes without the lock, so that calls which need no other rank go on meanwhile.
+type errand struct {
+	done     chan struct{}
+	messages []wire.Reader
+	err      error
+}
 
 // Announce fails a service on every rank. It needs no lock and does not block.
 func (m *Member) Announce(service ServiceID, cause error) {
@@ -30,10 +39,37 @@ func (m *Member) Announce(service ServiceID, cause error) {
 
 func (m *Member) deliverNotices() {
 	m.Lock()
-	defer m.Unlock()
-	if notices := m.takeNotices(); len(notices) > 0 {
-		_, _, _ = m.round(context.Background(), Post{}, notices) // if the transport has failed, all know already
+	notices := m.takeNotices()
+	if len(notices) == 0 {
+		m.Unlock()
+		return
 	}
+	earlier, e := m.errands, &errand{done: make(chan struct{})}
+	m.errands = append(m.errands, e)
+	m.Unlock()
+
+	defer close(e.done)
+	if len(earlier) > 0 {
+		<-earlier[len(earlier)-1].done
+	}
+	e.messages, e.err = m.AllGather(context.Background(), encode(Post{}, notices))
+}
+
+// finishErrands waits until the courier is done with the transport, and takes in the notices that it met.
+func (m *Member) finishErrands(ctx context.Context) error {
+	for ; len(m.errands) > 0; m.errands = m.errands[1:] {
+		e := m.errands[0]
+		select {
+		case <-e.done:
+		case <-ctx.Done():
+			return m.Alive(ctx)
+		}
+		if e.err != nil {
+			return e.err
+		}
+		m.decode(e.messages)
+	}
+	return nil
 }
 
 func (m *Member) takeNotices() []notice {

@@ -41,11 +41,15 @@ type Post struct {
 //
 // After a meeting, all ranks are at the same place in the same call, and may go on to exchange data.
 func (m *Member) Wait(ctx context.Context, request Request, body func() []byte) ([]Post, error) {
+	if err := m.finishErrands(ctx); err != nil {
+		return nil, err
+	}
 	for m.failed[request.Service] == nil {
-		posts, news, err := m.round(ctx, Post{request, body()}, m.takeNotices())
+		messages, err := m.AllGather(ctx, encode(Post{request, body()}, m.takeNotices()))
 		if err != nil {
 			return nil, err
 		}
+		posts, news := m.decode(messages)
 		if news {
 			continue // some of the posts are void
 		}
@@ -56,9 +60,8 @@ func (m *Member) Wait(ctx context.Context, request Request, body func() []byte) 
 	return nil, m.failed[request.Service]
 }
 
-// round exchanges one post with every rank, and reports whether any came with a notice.
-func (m *Member) round(ctx context.Context, mine Post, notices []notice) (posts []Post, news bool, err error) {
-	var w wire.Writer
+// encode makes a rank's message for one round.
+func encode(mine Post, notices []notice) (w wire.Writer) {
 	w.Int(int(mine.Service), int(mine.Urgency))
 	w.Text(mine.Call)
 	w.Bytes(mine.Body)
@@ -66,10 +69,11 @@ func (m *Member) round(ctx context.Context, mine Post, notices []notice) (posts 
 		w.Int(int(n.service))
 		w.Fault(n.cause)
 	}
-	messages, err := m.AllGather(ctx, w)
-	if err != nil {
-		return nil, false, err
-	}
+	return w
+}
+
+// decode returns a round's posts. It takes in the notices that came with them, and reports whether there were any.
+func (m *Member) decode(messages []wire.Reader) (posts []Post, news bool) {
 	posts = make([]Post, len(messages))
 	for rank, r := range messages {
 		posts[rank] = Post{Request{ServiceID(r.Int()), Urgency(r.Int()), r.Text()}, r.Bytes()}
@@ -78,7 +82,7 @@ func (m *Member) round(ctx context.Context, mine Post, notices []notice) (posts 
 			news = true
 		}
 	}
-	return posts, news, nil
+	return posts, news
 }
 
 // serve does what a round's posts call for, and reports whether this rank's wait is over.
@@ -106,14 +110,19 @@ func decide(posts []Post) (due Urgency, services []ServiceID, err error) {
 	for rank, p := range posts {
 		switch {
 		case due >= Idle && p.Service != first.Service:
-			return due, nil, fmt.Errorf("ranks are out of step: rank 0 is in %s and rank %d in %s", first.describe(), rank, p.describe())
+			return due, nil, outOfStep(first.describe(), rank, p.describe())
 		case due == Together && p.Call != first.Call:
-			return due, nil, fmt.Errorf("ranks are out of step: rank 0 is in %s and rank %d in %s", first.Call, rank, p.Call)
+			return due, nil, outOfStep(first.Call, rank, p.Call)
 		case due != Together && p.Urgency == due && !slices.Contains(services, p.Service):
 			services = append(services, p.Service)
 		}
 	}
 	return due, services, nil
+}
+
+func outOfStep(first string, rank int, other string) error {
+	return fmt.Errorf("ranks are out of step: rank 0 is in %s and rank %d in %s; make the same calls on every rank, "+
+		"with empty passes where one has no data", first, rank, other)
 }
 
 func (r Request) describe() string {
