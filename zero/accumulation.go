@@ -2,6 +2,7 @@ package zero
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,7 +10,8 @@ import (
 
 // An accumulation is what is known of the gradient since the last Step or ZeroGrad, besides its values.
 type accumulation struct {
-	begun          bool // some rank has ended a pass, or written a gradient
+	begun          bool // all ranks know that there may be a gradient
+	unsent         bool // at stage 1: a pass has ended since ranks last sent their sums
 	means, counted bool // which kinds of pass there were
 	count          int
 	spoiled        error // why Step must refuse
@@ -18,7 +20,7 @@ type accumulation struct {
 	cleared bool
 }
 
-func (a *accumulation) spoil(cause error) { a.begun, a.spoiled = true, cmp.Or(a.spoiled, cause) }
+func (a *accumulation) spoil(cause error) { a.spoiled = cmp.Or(a.spoiled, cause) }
 
 // refusal returns why the gradient cannot be used, if it cannot.
 func (a *accumulation) refusal() error {
@@ -44,12 +46,10 @@ func (e *Engine) ZeroGrad() {
 
 func (e *Engine) dropGradient() {
 	e.gradient = accumulation{}
-	e.dropOutboxes()
 	for _, s := range e.stores {
-		for _, l := range [...]*ledger{s.grad, s.local} {
-			if l != nil {
-				l.clear()
-			}
+		if !s.frozen {
+			s.grad.clear()
+			s.dropUnsent()
 		}
 	}
 }
@@ -60,7 +60,12 @@ func (e *Engine) divisor() float64 {
 }
 
 // endPasses takes in the passes that ranks have ended. Ranks in other calls made no pass, but learn of these.
-func (e *Engine) endPasses(statuses []status) error {
+func (e *Engine) endPasses(ctx context.Context, statuses []status) error {
+	if e.settings.Stage == Stage1 {
+		e.gradient.unsent = true
+	} else if err := e.reduceAll(ctx); err != nil {
+		return err
+	}
 	var mine error
 	if e.pass != nil {
 		mine = e.pass.err
@@ -81,7 +86,7 @@ func (e *Engine) endPasses(statuses []status) error {
 	}
 	err := cmp.Or(e.group.FirstFault(mine, func(rank int) error { return faults[rank] }), e.compareClearing(statuses))
 	if err == nil && g.means && g.counted {
-		err = errors.New("some passes of this step called Count and some did not, so sums and means are mixed")
+		err = errors.New("sums and means are mixed: a pass called Count in a step where another pass, or WriteGrad, gave a mean")
 	}
 	if err != nil {
 		g.spoil(err)
@@ -99,6 +104,7 @@ func (e *Engine) compareClearing(statuses []status) error {
 		return nil
 	}
 	err := fmt.Errorf("rank %d called ZeroGrad and rank %d did not", did, didNot)
+	e.gradient.begun = true
 	e.gradient.spoil(err)
 	return err
 }

@@ -12,11 +12,8 @@ func (e *Engine) needs() (work, callers offload.Need) {
 		work.Total += pageBytes(s.planes())
 
 		busiest := max(pageBytes(s.updated()), 2*asFloats) // an update, or a copy through scratch memory
-		if s.grad != nil && s.grad != s.local {
+		if s.grad != s.local {
 			busiest = max(busiest, 2*asFloats+offload.PageSize(s.grad.bytes())) // a reduction: outbox, inbox, shard
-		}
-		if s.grad != nil && s.local == nil {
-			work.Total += asFloats // an outbox waits while another rank has yet to reach its chunk
 		}
 		work.Pinned = max(work.Pinned, busiest)
 	}
@@ -26,10 +23,16 @@ func (e *Engine) needs() (work, callers offload.Need) {
 			work.Pinned += int64(e.window()) * weights
 		}
 	}
-	work.Largest = floats
 	work.Total += work.Pinned
 
-	callers.Pinned = int64(min(2, len(e.stores)))*weights + floats // two leases and a loan, each within a chunk
+	// Two leases and a loan, each of a slab: that lies within a chunk, or is one row.
+	for _, t := range e.tensors {
+		if len(t.fragments) > 1 {
+			weights, floats = max(weights, offload.PageSize(t.row*t.Precision.Size())), max(floats, offload.PageSize(t.row*4))
+		}
+	}
+	work.Largest = floats
+	callers.Pinned = int64(min(2, len(e.stores)))*weights + floats
 	callers.Total = callers.Pinned
 	return work, callers
 }

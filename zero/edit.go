@@ -29,6 +29,7 @@ func (p *Param) WriteMaster(ctx context.Context, src []float32) error {
 		if err := e.meet(ctx, "WriteMaster", p.describe(src), cmp.Or(p.match("the source", len(src)), e.unleased())); err != nil {
 			return err
 		}
+		p.tensor.version.Add(1)
 		for _, part := range p.parts() {
 			if err := e.changeMaster(ctx, part.store, part.span, func(_ *pins, master, weights view) error {
 				own, values := part.own(src)
@@ -68,8 +69,8 @@ func (p *Param) ReadGrad(ctx context.Context, dst []float32) error {
 	})
 }
 
-// WriteGrad replaces p's gradient with src, in the terms of ReadGrad. Later passes add to it.
-// It is collective: every rank passes the same values.
+// WriteGrad replaces p's gradient with src, in the terms of ReadGrad. Later passes add to it: it stands for a mean,
+// or after passes that called Count, for a sum over their samples. It is collective: every rank passes the same values.
 func (p *Param) WriteGrad(ctx context.Context, src []float32) error {
 	e := p.engine
 	return e.call(ctx, func() error {
@@ -77,7 +78,7 @@ func (p *Param) WriteGrad(ctx context.Context, src []float32) error {
 		if err := e.meetOverGradient(ctx, "WriteGrad", p.describe(src), refusal); err != nil {
 			return err
 		}
-		e.gradient.begun = true
+		e.gradient.begun, e.gradient.means = true, e.gradient.count == 0
 		divisor := e.divisor()
 		return p.inGradShards(ctx, func(part part, values view) error {
 			own, grad := part.own(src)

@@ -32,9 +32,9 @@ type Engine struct {
 
 	// The group's lock guards the rest.
 	broken   error // why nothing works any more
+	told     bool  // a call has returned that error
 	pass     *Pass // the open one
 	gradient accumulation
-	outboxes []*outbox     // sealed, oldest first
 	gathered []gathered    // the least recently used first
 	landing  device.Buffer // where the gather that this rank is waiting for goes
 	steps    int
@@ -47,8 +47,13 @@ var ErrClosed = errors.New("the engine is closed")
 // Params returns the parameters, in the order of their specs.
 func (e *Engine) Params() []*Param { return slices.Clone(e.params) }
 
-// Param returns the parameter of the given name, or nil if there is none.
-func (e *Engine) Param(name string) *Param { return e.byName[name] }
+// Param returns the parameter of the given name. If there is none, [Param.Err] says so, as does any use of the result.
+func (e *Engine) Param(name string) *Param {
+	if p := e.byName[name]; p != nil {
+		return p
+	}
+	return &Param{engine: e, tensor: &tensor{Spec: Spec{Name: name}}, err: fmt.Errorf("the engine has no parameter %q", name)}
+}
 
 // Device returns the device whose memory leases and loans are in.
 func (e *Engine) Device() device.Device { return e.on }
@@ -59,7 +64,7 @@ func (e *Engine) Wait(ctx context.Context) error {
 }
 
 // Close serves the other ranks until they close too, and frees the engine's memory, even if it fails. It is
-// collective, unless the engine has already failed. A second call does nothing.
+// collective, unless the engine has failed; then it returns the cause, if no other call has. A second call does nothing.
 func (e *Engine) Close(ctx context.Context) error {
 	e.group.Lock()
 	defer e.group.Unlock()
@@ -73,6 +78,8 @@ func (e *Engine) Close(ctx context.Context) error {
 			e.broken = ErrClosed
 		}
 		err = e.failIf(errors.Join(err, e.on.Wait()))
+	} else if !e.told {
+		err = e.broken
 	}
 	e.ended.Store(true)
 	if n := e.leases.Load(); n > 0 && err == nil {
@@ -116,11 +123,17 @@ func (e *Engine) release() {
 // call runs the body of a public method, if the engine still works.
 func (e *Engine) call(ctx context.Context, body func() error) error {
 	e.group.Lock()
-	defer e.group.Unlock()
+	defer e.unlock()
 	if err := e.usable(ctx); err != nil {
 		return err
 	}
 	return body()
+}
+
+// unlock ends a call that returns an error if the engine is broken.
+func (e *Engine) unlock() {
+	e.told = e.broken != nil
+	e.group.Unlock()
 }
 
 func (e *Engine) usable(ctx context.Context) error {

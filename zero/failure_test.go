@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -78,6 +79,21 @@ func TestMixingSumsAndMeansIsRefused(t *testing.T) {
 		r.backward(1, 1)
 		require.ErrorContains(r.t, r.countedBackward(3, 1, 1), "Count")
 		require.Error(r.t, r.stepError())
+		r.ZeroGrad()
+		require.NoError(r.t, r.w().WriteGrad(r.ctx, []float32{1, 1}))
+		require.ErrorContains(r.t, r.countedBackward(3, 1, 1), "WriteGrad")
+		r.ZeroGrad()
+		r.carriesOn()
+	})
+}
+
+func TestZeroGradMendsAPassThatOneRankMissed(t *testing.T) {
+	onRanks(t, 2, func(r *rank) {
+		if r.start(zero.Config{}); r.id() == 0 {
+			require.ErrorContains(r.t, r.countedBackward(1, 5, 5), "out of step")
+		} else {
+			require.ErrorContains(r.t, r.group.Sum(r.ctx, nil), "empty passes")
+		}
 		r.ZeroGrad()
 		r.carriesOn()
 	})
@@ -217,6 +233,36 @@ func TestAbortReachesOtherRanksAndSparesOtherEngines(t *testing.T) {
 			require.NoError(t, doomed.Close(r.ctx))
 		}
 		r.carriesOn()
+	}))
+}
+
+func TestCloseReportsAFailureThatNoCallHas(t *testing.T) {
+	require.NoError(t, setup{2, zero.Stage3, "memory"}.run(t, func(r *rank) {
+		if r.start(zero.Config{}); r.id() == 1 {
+			r.Abort()
+		}
+		if require.NoError(t, r.group.Sum(r.ctx, nil)); r.id() == 0 {
+			r.blames(r.Close(r.ctx), 1, "aborted")
+		}
+	}))
+}
+
+func TestNoticeOnItsWayHoldsNothingUp(t *testing.T) {
+	finished := make(chan struct{})
+	require.NoError(t, setup{2, zero.Stage3, "memory"}.run(t, func(r *rank) {
+		r.start(zero.Config{})
+		defer r.Abort()
+		if r.id() == 1 {
+			<-finished
+			return
+		}
+		defer close(finished)
+		r.Abort()
+		time.Sleep(300 * time.Millisecond) // for the notice to set out alone, and wait for rank 1
+		require.NoError(t, r.Close(r.ctx))
+		ctx, cancel := context.WithCancel(r.ctx)
+		time.AfterFunc(time.Millisecond, cancel)
+		assert.ErrorIs(t, r.group.Sum(ctx, nil), context.Canceled)
 	}))
 }
 

@@ -3,6 +3,7 @@ package zero
 import (
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
@@ -17,6 +18,7 @@ type tensor struct {
 	rule      *update.Rule // nil if frozen
 	fragments []*fragment
 	updates   int // so far; a step in which it had no gradient is not one
+	version   atomic.Int64
 }
 
 // A fragment is the part of a tensor that lies in one chunk.

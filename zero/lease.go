@@ -38,13 +38,13 @@ func (p *Param) Acquire(ctx context.Context) (*Lease, error) {
 	return l, nil
 }
 
-// lease returns a view of the chunk that p lies in, or else a copy put together from its chunks.
+// lease returns a view of the chunk that p lies in, or else a copy of p alone.
 func (e *Engine) lease(ctx context.Context, p *Param, held *pins) (device.Buffer, error) {
 	if p.err != nil {
 		return device.Buffer{}, p.err
 	}
 	parts := p.parts()
-	if len(parts) == 1 {
+	if len(parts) == 1 && !e.fewRemoteRows(parts[0]) {
 		whole, err := e.wholeWeights(ctx, parts[0].store)
 		if err != nil {
 			return device.Buffer{}, err
@@ -65,6 +65,14 @@ func (e *Engine) lease(ctx context.Context, p *Param, held *pins) (device.Buffer
 		}
 	}
 	return joined, nil
+}
+
+// fewRemoteRows reports whether a part is a small share of its fragment, in a chunk that would have to be gathered.
+// Such a lookup, as in an embedding, says nothing of what will be wanted next.
+func (e *Engine) fewRemoteRows(p part) bool {
+	const share = 8
+	s := p.store
+	return p.span.Len()*share <= p.Len() && s.weights.span != s.whole && e.findGathered(s) < 0
 }
 
 // refuse returns the error of a pin made for the caller. Lack of room is the caller's to mend; anything else is fatal.

@@ -14,13 +14,14 @@ type Loan struct {
 	param  *Param
 	pins   pins
 	buffer device.Buffer
+	outbox *outbox      // that the buffer lies in, if it does
 	commit func() error // nil once the loan is over
 }
 
 // Borrow lends a float32 buffer for param's gradient. The caller overwrites all of it and calls Commit, to the same
 // effect as Add. Where it can be, the buffer is the chunk's own, which saves a copy: see [Param.Slabs].
 //
-// Gradients wait to be sent while a loan is open, and a loan that is open at End fails the pass.
+// A loan that is still open at End fails the pass.
 func (p *Pass) Borrow(param *Param) (*Loan, error) {
 	e := p.engine
 	l := &Loan{pass: p, param: param, pins: pins{account: e.callers}}
@@ -28,7 +29,10 @@ func (p *Pass) Borrow(param *Param) (*Loan, error) {
 		if err := p.accepts(param); err != nil {
 			return err
 		}
-		if l.lend(); l.pins.err != nil {
+		if err := l.lend(); err != nil {
+			return err
+		}
+		if l.pins.err != nil {
 			return fmt.Errorf("borrowing the gradient of %q: %w", param.Name(), e.refuse(l.pins.err))
 		}
 		p.added = true
@@ -41,27 +45,44 @@ func (p *Pass) Borrow(param *Param) (*Loan, error) {
 	return l, nil
 }
 
-// lend sets the loan's buffer, and what committing it takes.
-func (l *Loan) lend() {
-	e, parts := l.pass.engine, l.param.parts()
+// lend sets the loan's buffer, and what committing it takes, unless its pins fail.
+func (l *Loan) lend() error {
+	parts := l.param.parts()
 	if len(parts) == 1 {
-		part, local := parts[0], parts[0].store.local
-		if local == nil {
-			l.buffer, l.commit = e.reserve(part, device.Float32, &l.pins), l.pass.offer
-			return
-		}
-		if part.span == part.Range && local.state(part.fragment) == absent {
-			if values := l.pins.write(&local.plane); l.pins.err == nil {
-				l.buffer, l.commit = values.at(part.span), func() error {
-					local.measure(e.on, values, part.fragment)
-					return nil
-				}
-			}
-			return
+		switch p := parts[0]; {
+		case p.store.outbox != nil:
+			return l.lendOutbox(p)
+		case p.span == p.Range && p.store.local.state(p.fragment) == absent:
+			l.lendSums(p)
+			return nil
 		}
 	}
 	l.buffer = l.pins.scratch(l.param.span, device.Float32).buffer
 	l.commit = func() error { return l.pass.add(l.param, l.buffer) }
+	return nil
+}
+
+func (l *Loan) lendOutbox(p part) error {
+	e := l.pass.engine
+	if err := e.makeRoom(l.pass.ctx, p, device.Float32); err != nil {
+		return err
+	}
+	if values := l.pins.write(&p.store.outbox.plane); l.pins.err == nil {
+		l.buffer, l.outbox = values.at(p.span), p.store.outbox
+		l.outbox.loans++
+		l.commit = func() error { return e.post(l.pass.ctx, p) }
+	}
+	return nil
+}
+
+func (l *Loan) lendSums(p part) {
+	if values := l.pins.write(&p.store.local.plane); l.pins.err == nil {
+		l.buffer = values.at(p.span)
+		l.commit = func() error {
+			p.store.local.measure(l.pass.engine.on, values, p.fragment)
+			return nil
+		}
+	}
 }
 
 // Buffer returns the memory to write the gradient in. Its values are undefined, and it is valid until Commit.
@@ -75,7 +96,7 @@ func (l *Loan) Buffer() device.Buffer {
 func (l *Loan) Commit() error {
 	p, t := l.pass, l.param.tensor
 	p.engine.group.Lock()
-	defer p.engine.group.Unlock()
+	defer p.engine.unlock()
 	if l.commit == nil {
 		return fmt.Errorf("the loan of the gradient of %q is over", t.Name)
 	}
@@ -90,7 +111,9 @@ func (l *Loan) Commit() error {
 }
 
 func (l *Loan) end() {
-	l.pins.release()
+	if l.pins.release(); l.outbox != nil {
+		l.outbox.release()
+	}
 	l.buffer, l.commit = device.Buffer{}, nil
 }
 

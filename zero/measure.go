@@ -36,10 +36,11 @@ func (e *Engine) meetOverGradient(ctx context.Context, call, terms string, refus
 	if refusal == nil {
 		refusal = e.gradient.refusal()
 	}
-	if err := e.meet(ctx, call, terms, refusal); err != nil {
+	if err := e.meet(ctx, call, terms, refusal); err != nil || !e.gradient.unsent {
 		return err
 	}
-	return e.reduceLocalSums(ctx)
+	e.gradient.unsent = false
+	return e.reduceAll(ctx)
 }
 
 // measure combines the ledgers of all ranks, which must call it together.

@@ -88,6 +88,85 @@ func TestLeastBudgetIsNamedAndIsEnough(t *testing.T) {
 	}
 }
 
+// atLeastBudget runs body on ranks that share the least pool that New accepts.
+func atLeastBudget(t *testing.T, dir string, ranks int, specs []zero.Spec, body func(r *rank)) {
+	budget := offload.Budget{On: devicetest.CPU(t), Host: 1, Dir: dir}
+	for _, accepted := range []bool{false, true} {
+		pool, err := offload.NewPool(budget)
+		require.NoError(t, err)
+		require.NoError(t, comm.Run(deadline(t), ranks, func(ctx context.Context, group comm.Group) error {
+			engine, err := zero.New(ctx, group, specs, zero.Config{Rule: optim.NewSGD(1), ChunkBytes: 64 << 10, Memory: pool})
+			if !accepted {
+				refusal, ok := errors.AsType[*offload.BudgetError](err)
+				if require.True(t, ok, "every rank gets the refusal"); group.Rank() == 0 {
+					budget.Host = refusal.Least
+				}
+				return nil
+			}
+			require.NoError(t, err)
+			defer engine.Abort()
+			body(&rank{Engine: engine, t: t, ctx: ctx, group: group, pool: pool})
+			return engine.Close(ctx)
+		}))
+		require.NoError(t, pool.Close())
+	}
+}
+
+func TestRepeatedAddsTakeNoMoreMemory(t *testing.T) {
+	specs := []zero.Spec{{Name: "embedding", Shape: []int{1000, 64}}, {Name: "bias", Shape: []int{4}}}
+	atLeastBudget(t, "", 2, specs, func(r *rank) {
+		row := func(rank int) *zero.Param { return r.w().Rows(999*rank, 999*rank+1) }
+		require.NoError(t, r.Backward(r.ctx, func(pass *zero.Pass) error {
+			loan, err := pass.Borrow(r.Param("bias")) // in the outbox that rank 1 keeps sending
+			require.NoError(t, err)
+			require.NoError(t, loan.Buffer().WriteFloats(filled(4, 1)))
+			for range 200 {
+				require.NoError(t, pass.Add(row(r.id()), device.Floats(filled(64, 1))))
+			}
+			return loan.Commit()
+		}))
+		r.step()
+		assert.Equal(t, filled(64, -100), r.read(row(1-r.id())))
+		assert.Equal(t, filled(4, -1), r.read(r.Param("bias")))
+	})
+}
+
+func TestLeastBudgetHoldsAnySlab(t *testing.T) {
+	for _, shape := range [][]int{{1000, 100}, {300, 1000}, {2, 100_000}} {
+		atLeastBudget(t, t.TempDir(), 2, []zero.Spec{{Name: "w", Shape: shape}}, func(r *rank) {
+			slabs, rows := r.w().Slabs(), 0
+			require.NoError(t, r.Backward(r.ctx, func(pass *zero.Pass) error {
+				for i, slab := range slabs {
+					rows += slab.Shape()[0]
+					first, second, loan := got(slab.Acquire(r.ctx)), got(slabs[max(i-1, 0)].Acquire(r.ctx)), got(pass.Borrow(slab))
+					must(errors.Join(device.Copy(loan.Buffer(), first.Buffer()), loan.Commit()))
+					first.Release()
+					second.Release()
+				}
+				return nil
+			}))
+			assert.Equal(t, shape[0], rows)
+		})
+	}
+}
+
+func TestLargeLeaseCannotTakeAnEnginesRoom(t *testing.T) {
+	specs := []zero.Spec{{Name: "w", Shape: []int{100_000}}}
+	atLeastBudget(t, "", 1, specs, func(r *rank) {
+		_, err := r.w().Acquire(r.ctx)
+		require.ErrorIs(t, err, offload.ErrNoRoom, "the gradient will need that room")
+		r.backward(filled(100_000, 1)...)
+		r.step()
+	})
+	require.NoError(t, setup{1, zero.Stage3, "disk"}.run(t, func(r *rank) {
+		r.start(zero.Config{}, zero.Spec{Name: "teacher", Shape: []int{60 << 10}})
+		lease := got(r.w().Acquire(r.ctx))
+		defer lease.Release()
+		_, err := zero.New(r.ctx, r.group, specs, r.configure(zero.Config{}))
+		assert.ErrorAs(t, err, new(*offload.BudgetError))
+	}))
+}
+
 func TestEachStageHoldsLess(t *testing.T) {
 	const ranks, elements = 4, 64 * 4096
 	// Bytes an element over all ranks: weights, sums of this rank's own, and shards of gradient and two moments.

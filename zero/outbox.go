@@ -1,167 +1,138 @@
 package zero
 
 import (
+	"context"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
 	"github.com/zeroshard/zeroshard/internal/wire"
 )
 
-// An outbox holds this rank's gradients for one chunk, in their own type, until they are sent to the shards' owners.
-// It is sealed when it is full, or when a gradient comes that it cannot take: nothing is ever summed in it, so each
-// element is added to its shard in the order of the Adds and then of the ranks, wherever the chunks happen to end.
+// An outbox holds this rank's gradients for one chunk until they are sent to the shards' owners. Nothing is summed in
+// it: a gradient that finds its place taken sends the outbox on its way first. So each element is added to its shard
+// in the order of the Adds and then of the ranks, wherever the chunks happen to end.
 type outbox struct {
-	manifest
-	values  *plane
-	filled  int
-	offered bool
+	plane   // has room for float32, and takes the type of its first gradient
+	parcels []parcel
+	filled  int // elements in the parcels
+	loans   int // that are being written in it, and become parcels when they are committed
 }
 
-// A manifest says what an outbox holds. Every rank sees it.
-type manifest struct {
-	store   *store
-	dtype   device.DType
-	parcels [][]chunk.Range // by fragment
+// A parcel is a range of one fragment that has a gradient in an outbox. An outbox keeps its parcels in order.
+type parcel struct {
+	chunk.Range
+	fragment int
 }
 
-func newManifest(s *store, dtype device.DType) manifest {
-	return manifest{s, dtype, make([][]chunk.Range, len(s.fragments))}
+// find returns where a parcel for r goes, and whether that place is free.
+func (o *outbox) find(r chunk.Range) (i int, free bool) {
+	i, _ = slices.BinarySearchFunc(o.parcels, r.Lo, func(p parcel, lo int) int { return p.Hi - 1 - lo })
+	return i, i == len(o.parcels) || o.parcels[i].Lo >= r.Hi
 }
 
-// deposit takes in a gradient for one part.
-func (e *Engine) deposit(p part, grad device.Buffer) error {
-	held := pins{account: e.work}
-	defer held.release()
-	local := p.store.local
-	if local == nil {
-		place := e.reserve(p, grad.DType(), &held)
-		if held.err != nil {
-			return held.err
+// takes reports whether a gradient can go in now, without rounding.
+func (o *outbox) takes(r chunk.Range, dtype device.DType) bool {
+	_, free := o.find(r)
+	return o.filled == 0 || free && (o.dtype == dtype || o.dtype == device.Float32)
+}
+
+// put records a gradient that has been written, as part of a neighbouring parcel if it can.
+func (o *outbox) put(p part) {
+	i, _ := o.find(p.span)
+	switch {
+	case i > 0 && o.parcels[i-1].fragment == p.index && o.parcels[i-1].Hi == p.span.Lo:
+		o.parcels[i-1].Hi = p.span.Hi
+	case i < len(o.parcels) && o.parcels[i].fragment == p.index && o.parcels[i].Lo == p.span.Hi:
+		o.parcels[i].Lo = p.span.Lo
+	default:
+		o.parcels = slices.Insert(o.parcels, i, parcel{p.span, p.index})
+	}
+	o.filled += p.span.Len()
+}
+
+func (o *outbox) clear() {
+	o.parcels, o.filled = o.parcels[:0], 0
+	o.page.Discard() // unless a loan has it pinned
+}
+
+// release ends a loan, whose pin may have kept the page after its last parcel was sent.
+func (o *outbox) release() {
+	if o.loans--; o.filled == 0 {
+		o.clear()
+	}
+}
+
+// makeRoom readies a chunk's outbox for a part's gradient.
+func (e *Engine) makeRoom(ctx context.Context, p part, dtype device.DType) error {
+	box := p.store.outbox
+	if !box.takes(p.span, dtype) {
+		if err := e.offer(ctx, p.store, true); err != nil {
+			return err
 		}
-		return e.copy(place, grad)
 	}
-	values := held.write(&local.plane)
-	if !e.on.Holds(grad) {
-		if staged := held.scratch(p.span, grad.DType()).buffer; held.err == nil {
-			grad, held.err = staged, e.copy(staged, grad)
-		}
+	if box.filled == 0 && box.loans == 0 {
+		box.dtype = dtype
 	}
-	if held.err == nil {
-		local.add(e.on, values, p.fragment, p.span, grad)
-	}
-	return held.err
-}
-
-// copy copies from any device to the engine's, without waiting if it can.
-func (e *Engine) copy(dst, src device.Buffer) error {
-	if !e.on.Holds(src) {
-		return device.Copy(dst, src)
-	}
-	compute.Launch(e.on, compute.Convert{Dst: dst, Src: src})
 	return nil
 }
 
-// reserve returns a place for a part's gradient in its chunk's outbox, which the caller must fill before that is offered.
-func (e *Engine) reserve(p part, dtype device.DType, held *pins) device.Buffer {
-	s, box := p.store, p.store.outbox
-	taken := func(r chunk.Range) bool { return r.Intersect(p.span).Len() > 0 }
-	if box == nil || box.dtype != dtype || slices.ContainsFunc(box.parcels[p.index], taken) {
-		box = &outbox{manifest: newManifest(s, dtype), values: newPlane(e.work, s.whole, dtype)}
+// post records a gradient that has been written in its outbox, and offers the outbox once it is full.
+func (e *Engine) post(ctx context.Context, p part) error {
+	if p.store.outbox.put(p); p.store.outbox.filled < p.store.filled {
+		return nil
 	}
-	values := held.write(box.values)
-	if held.err != nil {
-		if box != s.outbox {
-			box.values.page.Free()
-		}
-		return device.Buffer{}
-	}
-	if box != s.outbox {
-		e.seal(s)
-		s.outbox = box
-	}
-	box.parcels[p.index] = append(box.parcels[p.index], p.span)
-	if box.filled += p.span.Len(); box.filled == s.filled {
-		e.seal(s)
-	}
-	return values.at(p.span)
+	return e.offer(ctx, p.store, false)
 }
 
-// seal queues the outbox that a chunk is filling, if there is one.
-func (e *Engine) seal(s *store) {
+// A manifest says what one rank's outbox holds.
+type manifest struct {
+	dtype   device.DType
+	parcels []parcel
+}
+
+// manifest describes what this rank has to send for a chunk. At stage 1 that is its own sums.
+func (s *store) manifest() (manifest, *plane) {
 	if s.outbox != nil {
-		e.outboxes, s.outbox = append(e.outboxes, s.outbox), nil
+		return manifest{s.outbox.dtype, s.outbox.parcels}, &s.outbox.plane
 	}
-}
-
-// sealLocalSums queues what stage 1 has summed on this rank, and starts the sums afresh.
-func (e *Engine) sealLocalSums(s *store) {
-	box := &outbox{manifest: newManifest(s, device.Float32), values: new(s.local.plane)}
+	m := manifest{dtype: device.Float32}
 	for _, f := range s.fragments {
 		if s.local.state(f) != absent {
-			box.parcels[f.index], box.filled = []chunk.Range{f.Range}, box.filled+f.Len()
+			m.parcels = append(m.parcels, parcel{f.Range, f.index})
 		}
 	}
-	if box.filled > 0 {
-		e.outboxes = append(e.outboxes, box)
-		s.local.page = e.work.NewPage(s.local.bytes())
+	return m, &s.local.plane
+}
+
+// dropUnsent forgets the gradients that only this rank has for a chunk.
+func (s *store) dropUnsent() {
+	if s.outbox != nil {
+		s.outbox.clear()
+	} else if s.local != s.grad {
 		s.local.clear()
 	}
 }
 
-// dropOutboxes forgets the gradients that have not been sent.
-func (e *Engine) dropOutboxes() {
-	for _, s := range e.stores {
-		e.seal(s)
-	}
-	for _, box := range e.outboxes {
-		box.values.page.Free()
-	}
-	e.outboxes = nil
-}
-
-func (e *Engine) writeManifests(w *wire.Writer) {
-	ready := e.outboxes
-	if e.pass != nil && len(e.pass.loans) > 0 {
-		ready = nil // the caller may still be writing in them
-	}
-	w.Int(len(ready))
-	for _, box := range ready {
-		w.Int(box.store.id, int(box.dtype))
-		for _, parcels := range box.parcels {
-			w.Int(len(parcels))
-			for _, r := range parcels {
-				w.Int(r.Lo, r.Hi)
-			}
-		}
+func (m manifest) write(w *wire.Writer) {
+	w.Int(int(m.dtype), len(m.parcels))
+	for _, p := range m.parcels {
+		w.Int(p.Lo, p.Hi, p.fragment)
 	}
 }
 
-func (e *Engine) readManifests(r *wire.Reader) []manifest {
-	manifests := make([]manifest, r.Int())
-	for i := range manifests {
-		m := newManifest(e.stores[r.Int()], device.DType(r.Int()))
-		for f := range m.parcels {
-			for range r.Int() {
-				m.parcels[f] = append(m.parcels[f], chunk.Range{Lo: r.Int(), Hi: r.Int()})
-			}
-		}
-		manifests[i] = m
+func readManifest(r *wire.Reader) manifest {
+	m := manifest{device.DType(r.Int()), make([]parcel, r.Int())}
+	for i := range m.parcels {
+		m.parcels[i] = parcel{chunk.Range{Lo: r.Int(), Hi: r.Int()}, r.Int()}
 	}
-	return manifests
+	return m
 }
 
 // hull returns the least range that has every parcel.
 func (m manifest) hull() chunk.Range {
-	var hull chunk.Range
-	for _, parcels := range m.parcels {
-		for _, r := range parcels {
-			if hull.Len() == 0 {
-				hull = r
-			}
-			hull = chunk.Range{Lo: min(hull.Lo, r.Lo), Hi: max(hull.Hi, r.Hi)}
-		}
+	if len(m.parcels) == 0 {
+		return chunk.Range{}
 	}
-	return hull
+	return chunk.Range{Lo: m.parcels[0].Lo, Hi: m.parcels[len(m.parcels)-1].Hi}
 }

@@ -14,8 +14,11 @@ type Param struct {
 	tensor *tensor
 	span   chunk.Range // in the tensor
 	shape  []int
-	err    error // of asking for rows that do not exist
+	err    error
 }
+
+// Err returns an error if p was asked for by a name, or by rows, that do not exist.
+func (p *Param) Err() error { return p.err }
 
 // Name returns the name in the parameter's Spec.
 func (p *Param) Name() string { return p.tensor.Name }
@@ -32,6 +35,10 @@ func (p *Param) DType() device.DType { return p.tensor.Precision }
 // Frozen reports whether the parameter takes no gradient.
 func (p *Param) Frozen() bool { return p.tensor.Frozen }
 
+// Version counts the steps and calls of WriteMaster that have changed the parameter. An autograd compares it to notice
+// weights that have changed between forward and backward.
+func (p *Param) Version() int { return int(p.tensor.version.Load()) }
+
 // Rows returns p's rows from lo up to hi, on which everything works as on a whole parameter. So a tensor need not fit
 // in memory at once. Rows that do not exist give an error when they are used.
 func (p *Param) Rows(lo, hi int) *Param {
@@ -45,20 +52,24 @@ func (p *Param) Rows(lo, hi int) *Param {
 	return rows
 }
 
-// Slabs cuts p between rows, about where its chunks end. Most slabs can be acquired and borrowed without a copy.
+// Slabs cuts p between rows, where its chunks end; a row that straddles chunks is a slab by itself. Any budget that New
+// accepts has room to lease a slab, and one within a chunk is leased without a copy.
 // The cuts depend on the chunk size, so a result that is summed slab by slab may depend on it too.
 func (p *Param) Slabs() []*Param {
-	var slabs []*Param
-	first := 0
-	for _, part := range p.parts() {
-		if row := part.within.Lo / p.tensor.row; row > first {
-			slabs, first = append(slabs, p.Rows(first, row)), row
-		}
-	}
-	if first == 0 {
+	parts := p.parts()
+	if len(parts) <= 1 {
 		return []*Param{p}
 	}
-	return append(slabs, p.Rows(first, p.shape[0]))
+	var slabs []*Param
+	first, row := 0, p.tensor.row
+	for _, part := range parts {
+		for _, cut := range [...]int{part.within.Hi / row, (part.within.Hi + row - 1) / row} {
+			if cut > first {
+				slabs, first = append(slabs, p.Rows(first, cut)), cut
+			}
+		}
+	}
+	return slabs
 }
 
 // A part is the elements of a Param that lie in one chunk.

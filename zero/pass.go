@@ -73,10 +73,7 @@ func (p *Pass) Add(param *Param, grad device.Buffer) error {
 func (p *Pass) add(param *Param, grad device.Buffer) error {
 	p.added = true
 	for _, part := range param.parts() {
-		if err := p.engine.failIf(p.engine.deposit(part, part.of(grad))); err != nil {
-			return err
-		}
-		if err := p.offer(); err != nil {
+		if err := p.engine.deposit(p.ctx, part, part.of(grad)); err != nil {
 			return err
 		}
 	}
@@ -104,7 +101,7 @@ func (p *Pass) Fail(err error) {
 }
 
 // End closes the pass, once every other rank has ended its own or is waiting in a collective call of this engine.
-// So ranks need not make the same number of passes in a step.
+// So a rank may make fewer passes than the others, if its next call that communicates is one of those, such as Step.
 func (p *Pass) End(ctx context.Context) error {
 	e := p.engine
 	e.group.Lock()
@@ -112,16 +109,13 @@ func (p *Pass) End(ctx context.Context) error {
 	if e.pass != p {
 		return errEnded
 	}
-	defer func() { e.pass = nil }()
+	defer func() { e.pass, e.told = nil, e.broken != nil }()
 	p.dropLoans()
 	if err := e.usable(ctx); err != nil {
 		if errors.Is(p.err, err) {
 			return p.err // it says what the pass was doing
 		}
 		return err
-	}
-	for _, s := range e.stores {
-		e.seal(s)
 	}
 	_, err := e.wait(ctx, rendezvous.Idle, callEnd, func(w *wire.Writer) {
 		w.Fault(p.err)
@@ -160,15 +154,4 @@ func (p *Pass) accepts(param *Param) error {
 		}
 	}
 	return param.trainable()
-}
-
-// offer shows the other ranks the outboxes that have been sealed since the last time.
-func (p *Pass) offer() error {
-	e := p.engine
-	if len(p.loans) > 0 || len(e.outboxes) == 0 || e.outboxes[len(e.outboxes)-1].offered {
-		return nil
-	}
-	e.outboxes[len(e.outboxes)-1].offered = true
-	_, err := e.wait(p.ctx, rendezvous.Soon, callOffer, nil)
-	return err
 }

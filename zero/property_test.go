@@ -15,7 +15,6 @@ import (
 
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/devicetest"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/optim"
@@ -126,12 +125,12 @@ func (s *script) budget(t *rapid.T, m memory, rank int, dir string) offload.Budg
 	if refusal == nil {
 		return budget // the parameters are all empty
 	}
-	// A whole parameter may be borrowed at once, which is more than New reserves.
+	// A whole parameter may be leased while another is borrowed, which is more than New reserves.
 	largest := 0
 	for _, p := range s.Params {
 		largest = max(largest, p.Rows*p.Width*4)
 	}
-	if budget.Host = refusal.Least/int64(s.Ranks) + offload.PageSize(largest); m.Opaque {
+	if budget.Host = refusal.Least/int64(s.Ranks) + 2*offload.PageSize(largest); m.Opaque {
 		budget.Device = budget.Host
 	}
 	return budget
@@ -161,6 +160,9 @@ type player struct {
 	engine *zero.Engine
 	rank   int
 	trace  []float64
+
+	loan   *zero.Loan // stays open over the next Add to another parameter
+	loaned region
 }
 
 func (p *player) rows(r region) *zero.Param { return p.engine.Params()[r.Param].Rows(r.Lo, r.Hi) }
@@ -193,6 +195,7 @@ func (p *player) apply(o op) {
 				p.read(add)
 				p.add(pass, add)
 			}
+			p.commit()
 			if p.Counted {
 				pass.Count(o.Counts[p.rank])
 			}
@@ -222,14 +225,22 @@ func (p *player) apply(o op) {
 }
 
 func (p *player) add(pass *zero.Pass, r region) {
-	grad := p.values(r, p.Scale)
-	if !r.Borrow {
-		buffer := typed(grad, r.DType)
-		must(pass.Add(p.rows(r), buffer))
-		must(buffer.WriteFloats(filled(len(grad), nan))) // it was only borrowed
+	if r.Borrow || r.Param == p.loaned.Param {
+		p.commit()
+	}
+	if r.Borrow {
+		p.loan, p.loaned = got(pass.Borrow(p.rows(r))), r
+		must(p.loan.Buffer().WriteFloats(p.values(r, p.Scale)))
 		return
 	}
-	loan := got(pass.Borrow(p.rows(r)))
-	must(device.Copy(loan.Buffer(), device.Floats(grad)))
-	must(loan.Commit())
+	buffer := typed(p.values(r, p.Scale), r.DType)
+	must(pass.Add(p.rows(r), buffer))
+	must(buffer.WriteFloats(filled(buffer.Len(), nan))) // it was only borrowed
+}
+
+func (p *player) commit() {
+	if p.loan != nil {
+		must(p.loan.Commit())
+		p.loan = nil
+	}
 }

@@ -4,33 +4,70 @@ import (
 	"context"
 	"slices"
 
-	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/wire"
 )
 
-// reduceReady sends on its way every outbox that need wait no longer. A chunk's next outboxes go together, once each
-// rank has offered one or has nothing more to add; so what is summed with what never depends on timing.
-func (e *Engine) reduceReady(ctx context.Context, statuses []status) error {
-	queues := map[*store][][]manifest{} // by chunk, then rank
+// offer asks the ranks to reduce a chunk. Unless it is urgent, they do so only if none of them is still filling its
+// outbox; otherwise this one waits in the pool for the last of them, or for the end of the pass.
+func (e *Engine) offer(ctx context.Context, s *store, urgent bool) error {
+	_, err := e.wait(ctx, rendezvous.Soon, callOffer, func(w *wire.Writer) {
+		w.Int(s.id)
+		w.Bool(urgent)
+	})
+	return err
+}
+
+// serveOffers handles a round in which no rank wants a gather. So each rank's place in its own sequence of Adds is
+// fixed, and what is summed with what never depends on timing or on a budget.
+func (e *Engine) serveOffers(ctx context.Context, posts []rendezvous.Post) error {
+	e.gradient.begun = true
 	var offered []*store
-	for rank, status := range statuses {
-		for _, m := range status.manifests {
-			if queues[m.store] == nil {
-				queues[m.store], offered = make([][]manifest, len(statuses)), append(offered, m.store)
+	urgent := map[*store]bool{}
+	for _, post := range posts {
+		if r := wire.Reader(post.Body); post.Service == e.id && post.Call == callOffer {
+			s := e.stores[r.Int()]
+			if !slices.Contains(offered, s) {
+				offered = append(offered, s)
 			}
-			queues[m.store][rank] = append(queues[m.store][rank], m)
+			urgent[s] = r.Bool() || urgent[s]
 		}
 	}
+	mine := posts[e.group.Rank()]
+	idle := mine.Service == e.id && mine.Urgency >= rendezvous.Idle
 	for _, s := range offered {
-		for turn := range readyTurns(queues[s], statuses) {
-			manifests := make([]manifest, len(statuses))
-			for rank, queue := range queues[s] {
-				if turn < len(queue) {
-					manifests[rank] = queue[turn]
-				}
-			}
-			if err := e.reduce(ctx, s, manifests); err != nil {
+		if err := e.reduce(ctx, s, urgent[s] || idle || s.outbox.filled == s.filled); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// reduceAll reduces every chunk that has gradients waiting on some rank. All ranks must call it together.
+func (e *Engine) reduceAll(ctx context.Context) error {
+	var w wire.Writer
+	for _, s := range e.stores {
+		if s.local == s.grad { // it is frozen, or there is one rank
+			continue
+		}
+		if m, _ := s.manifest(); len(m.parcels) > 0 {
+			w.Int(s.id)
+		}
+	}
+	messages, err := e.group.AllGather(ctx, w)
+	if err != nil {
+		return e.breakIf(err)
+	}
+	waiting := make([]bool, len(e.stores))
+	for _, r := range messages {
+		for len(r) > 0 {
+			waiting[r.Int()] = true
+		}
+	}
+	for _, s := range e.stores {
+		if waiting[s.id] {
+			if err := e.reduce(ctx, s, true); err != nil {
 				return err
 			}
 		}
@@ -38,106 +75,74 @@ func (e *Engine) reduceReady(ctx context.Context, statuses []status) error {
 	return nil
 }
 
-// readyTurns returns how many reductions the ranks' queues for one chunk allow now.
-func readyTurns(queues [][]manifest, statuses []status) int {
-	turns := 0
-	for _, queue := range queues {
-		turns = max(turns, len(queue))
+// reduce sends each rank's gradients for a chunk to the shards' owners, who add them up, if all ranks are ready.
+// Bytes travel as they are and our own kernel sums them, so every transport gives the same result.
+func (e *Engine) reduce(ctx context.Context, s *store, ready bool) error {
+	mine, unsent := s.manifest()
+	manifests, err := e.swapManifests(ctx, mine, ready)
+	if manifests == nil {
+		return err
 	}
-	for rank, queue := range queues {
-		if !statuses[rank].idle {
-			turns = min(turns, len(queue))
-		}
-	}
-	return turns
-}
-
-// reduce sends each shard of one outbox from each rank to its owner, who adds them up. A rank with no outbox has the
-// zero manifest. Bytes travel as they are and our own kernel sums them, so every transport gives the same result.
-func (e *Engine) reduce(ctx context.Context, s *store, manifests []manifest) error {
-	me := e.group.Rank()
+	defer s.dropUnsent()
 	held := pins{account: e.work}
 	defer held.release()
-	var outgoing view
-	if manifests[me].store != nil {
-		i := slices.IndexFunc(e.outboxes, func(box *outbox) bool { return box.store == s })
-		outgoing = held.read(e.outboxes[i].values)
-		e.outboxes[i].values.page.Free()
-		e.outboxes = slices.Delete(e.outboxes, i, i+1)
+	me, received := e.group.Rank(), make([]view, len(manifests))
+	if len(mine.parcels) > 0 {
+		received[me] = held.read(unsent)
 	}
 	inbox, sums := held.scratch(s.whole, device.Float32), held.write(&s.grad.plane)
-
-	sent := manifests[me].hull()
-	received := make([]view, len(manifests))
-	received[me] = outgoing
-	err := e.exchange(ctx, held.err, func(peer int) (send, recv device.Buffer) {
+	err = e.exchange(ctx, held.err, func(peer int) (send, recv device.Buffer) {
 		if peer == me {
 			return send, recv
 		}
-		if m := manifests[peer]; m.store != nil {
-			received[peer] = view{s.shard, inbox.at(s.shardOf(peer)).As(m.dtype)}
-			recv = received[peer].at(m.hull().Intersect(s.shard))
-		}
-		return outgoing.at(sent.Intersect(s.shardOf(peer))), recv
+		// What lies between parcels travels too, and is ignored.
+		received[peer] = view{s.shard, inbox.at(s.shardOf(peer)).As(manifests[peer].dtype)}
+		return received[me].at(mine.hull().Intersect(s.shardOf(peer))), received[peer].at(manifests[peer].hull().Intersect(s.shard))
 	})
-	if err != nil {
-		return err
+	if err == nil {
+		e.sumParcels(s, sums, manifests, received)
 	}
-	for _, f := range s.fragments {
-		e.sumParcels(sums, f, manifests, received)
-	}
-	return nil
+	return err
 }
 
-// sumParcels adds what the ranks sent for a fragment, in rank order. Usually they sent the same range, and that is one
-// pass over memory.
-func (e *Engine) sumParcels(sums view, f *fragment, manifests []manifest, received []view) {
-	var span chunk.Range
-	var sources []device.Buffer
-	flush := func() {
-		if len(sources) > 0 {
-			f.store.grad.add(e.on, sums, f, span, sources...)
-		}
-	}
-	for rank, m := range manifests {
-		if m.store == nil {
-			continue
-		}
-		for _, parcel := range m.parcels[f.index] {
-			own := parcel.Intersect(f.store.shard)
-			if own.Len() == 0 {
-				continue
-			}
-			if own != span {
-				flush()
-				span, sources = own, nil
-			}
-			sources = append(sources, received[rank].at(own))
-		}
-	}
-	flush()
-}
-
-// reduceLocalSums completes the gradient at stage 1, where ranks have kept theirs until it is needed.
-// All ranks must call it together.
-func (e *Engine) reduceLocalSums(ctx context.Context) error {
-	if e.settings.Stage != Stage1 {
-		return nil
-	}
-	for _, s := range e.stores {
-		if s.local != s.grad {
-			e.sealLocalSums(s)
-		}
-	}
+// swapManifests returns every rank's manifest, or nil if some rank is not ready.
+func (e *Engine) swapManifests(ctx context.Context, mine manifest, ready bool) ([]manifest, error) {
 	var w wire.Writer
-	e.writeManifests(&w)
+	if ready {
+		mine.write(&w)
+	}
 	messages, err := e.group.AllGather(ctx, w)
-	if err != nil {
-		return e.breakIf(err)
+	if err != nil || slices.ContainsFunc(messages, func(r wire.Reader) bool { return len(r) == 0 }) {
+		return nil, e.breakIf(err)
 	}
-	statuses := make([]status, len(messages))
-	for rank := range statuses {
-		statuses[rank] = status{idle: true, manifests: e.readManifests(&messages[rank])}
+	manifests := make([]manifest, len(messages))
+	for rank := range manifests {
+		manifests[rank] = readManifest(&messages[rank])
 	}
-	return e.reduceReady(ctx, statuses)
+	return manifests, nil
+}
+
+// sumParcels adds what the ranks sent to this rank's shard, in rank order. Usually they sent the same range of a
+// fragment, and that is one pass over memory.
+func (e *Engine) sumParcels(s *store, sums view, manifests []manifest, received []view) {
+	type arrival struct {
+		parcel
+		values device.Buffer
+	}
+	var arrivals []arrival
+	for rank, m := range manifests {
+		for _, p := range m.parcels {
+			if p.Range = p.Intersect(s.shard); p.Len() > 0 {
+				arrivals = append(arrivals, arrival{p, received[rank].at(p.Range)})
+			}
+		}
+	}
+	slices.SortStableFunc(arrivals, func(a, b arrival) int { return a.fragment - b.fragment })
+	var sources []device.Buffer
+	for i, a := range arrivals {
+		if sources = append(sources, a.values); i+1 == len(arrivals) || arrivals[i+1].parcel != a.parcel {
+			s.grad.add(e.on, sums, s.fragments[a.fragment], a.Range, sources...)
+			sources = nil
+		}
+	}
 }

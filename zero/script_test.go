@@ -96,7 +96,13 @@ func drawScript(t *rapid.T) *script {
 		"norm", "read grad", "write grad", "write master", "read alone",
 	}
 	for range rapid.IntRange(4, 16).Draw(t, "ops") {
-		s.Ops = append(s.Ops, s.drawOp(t, rapid.SampledFrom(kinds).Draw(t, "kind")))
+		o := s.drawOp(t, rapid.SampledFrom(kinds).Draw(t, "kind"))
+		if o.Kind == "write grad" && s.Counted { // it would be a mean, with nothing counted before it
+			counting := s.drawOp(t, "backward")
+			counting.Counts[0]++
+			s.Ops = append(s.Ops, counting)
+		}
+		s.Ops = append(s.Ops, o)
 	}
 	s.Ops = append(s.Ops, s.drawOp(t, "backward"), s.drawOp(t, "step"))
 	return s

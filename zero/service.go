@@ -23,8 +23,8 @@ func (e *Engine) wait(ctx context.Context, urgency rendezvous.Urgency, call stri
 	request := rendezvous.Request{Service: e.id, Urgency: urgency, Call: call}
 	return e.group.Wait(ctx, request, func() []byte {
 		var w wire.Writer
-		if urgency != rendezvous.Now {
-			e.writeStatus(&w)
+		if urgency >= rendezvous.Idle {
+			w.Bool(e.gradient.cleared)
 		}
 		if body != nil {
 			body(&w)
@@ -33,29 +33,19 @@ func (e *Engine) wait(ctx context.Context, urgency rendezvous.Urgency, call stri
 	})
 }
 
-// A status is what a rank says of itself with every request but a gather.
+// A status is a rank's post at the end of a pass or in a collective call.
 type status struct {
-	idle      bool // it will add no more gradients before it is served
-	call      string
-	cleared   bool
-	manifests []manifest
-	body      wire.Reader
+	call    string
+	cleared bool
+	body    wire.Reader
 }
 
-func (e *Engine) writeStatus(w *wire.Writer) {
-	w.Bool(e.gradient.cleared)
-	e.writeManifests(w)
-}
-
-func (e *Engine) readStatuses(posts []rendezvous.Post) []status {
+func readStatuses(posts []rendezvous.Post) []status {
 	statuses := make([]status, len(posts))
 	for rank, post := range posts {
-		if r := wire.Reader(post.Body); post.Service == e.id {
-			s := status{idle: post.Urgency >= rendezvous.Idle, call: post.Call, cleared: r.Bool()}
-			s.manifests = e.readManifests(&r)
-			s.body = r
-			statuses[rank] = s
-		}
+		r := wire.Reader(post.Body)
+		cleared := r.Bool()
+		statuses[rank] = status{post.Call, cleared, r}
 	}
 	return statuses
 }
@@ -66,15 +56,14 @@ type service struct{ engine *Engine }
 func (s service) Fail(err error) { _ = s.engine.breakIf(err) }
 
 func (s service) Serve(ctx context.Context, due rendezvous.Urgency, posts []rendezvous.Post) error {
-	e := s.engine
-	if due == rendezvous.Now {
-		return e.serveGathers(ctx, posts)
+	switch due {
+	case rendezvous.Now:
+		return s.engine.serveGathers(ctx, posts)
+	case rendezvous.Soon:
+		return s.engine.serveOffers(ctx, posts)
+	default:
+		return s.engine.endPasses(ctx, readStatuses(posts))
 	}
-	statuses := e.readStatuses(posts)
-	if err := e.reduceReady(ctx, statuses); err != nil || due == rendezvous.Soon {
-		return err
-	}
-	return e.endPasses(statuses)
 }
 
 // meet starts a collective call. It fails on all ranks if any has a reason to refuse it, or if they differ in the
@@ -90,7 +79,7 @@ func (e *Engine) meet(ctx context.Context, call, terms string, refusal error) er
 	if err != nil {
 		return err
 	}
-	statuses := e.readStatuses(posts)
+	statuses := readStatuses(posts)
 	if err := e.group.FirstFault(refusal, func(rank int) error { return statuses[rank].body.Fault() }); err != nil {
 		return fmt.Errorf("%s refused: %w", call, err)
 	}

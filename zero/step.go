@@ -72,6 +72,7 @@ func (e *Engine) step(ctx context.Context, factor float64) (Result, error) {
 	for _, t := range e.tensors {
 		if m.has(t) {
 			t.updates++
+			t.version.Add(1)
 		}
 	}
 	shared := update.Args{On: e.on, Scale: float32(result.ClipFactor / divisor), Limit: float32(cfg.Clip.Limit()), LR: factor}

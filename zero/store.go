@@ -19,10 +19,10 @@ type store struct {
 	master  *plane   // the shard; the same plane as weights in float32, and when frozen
 	state   []*plane // the shard
 	grad    *ledger  // the shard, summed over ranks; nil when frozen
-	// local is where Add sums this rank's gradients: a ledger of the whole chunk at stage 1, grad itself with one
-	// rank, and otherwise nil, as they go to an outbox.
-	local  *ledger
-	outbox *outbox // the one being filled, if any
+
+	// Add puts a gradient in one of these two.
+	local  *ledger // this rank's own sums: of the whole chunk at stage 1, and grad itself with one rank
+	outbox *outbox // otherwise
 }
 
 // A plane is one value for each element in a span of a chunk.
@@ -60,10 +60,13 @@ func (e *Engine) newStore(id int) *store {
 		s.state = append(s.state, &plane{span: s.shard, dtype: device.Float32})
 	}
 	s.grad = newLedger(s.shard, len(s.fragments))
-	if s.shard == s.whole {
+	switch {
+	case s.shard == s.whole:
 		s.local = s.grad
-	} else if e.settings.Stage == Stage1 {
+	case e.settings.Stage == Stage1:
 		s.local = newLedger(s.whole, len(s.fragments))
+	default:
+		s.outbox = &outbox{plane: plane{span: s.whole, dtype: device.Float32}}
 	}
 	return s
 }
@@ -82,7 +85,10 @@ func (s *store) updated() []*plane {
 
 // planes returns all the distinct planes.
 func (s *store) planes() []*plane {
-	if s.local != nil && s.local != s.grad {
+	switch {
+	case s.outbox != nil:
+		return append(s.updated(), &s.outbox.plane)
+	case s.local != s.grad:
 		return append(s.updated(), &s.local.plane)
 	}
 	return s.updated()

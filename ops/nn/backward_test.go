@@ -99,15 +99,19 @@ func TestTwoEnginesOnOneLoss(t *testing.T) {
 	assert.Equal(t, []float32{2}, gradOf(t, d, "w"))
 }
 
-func TestABackwardAfterTheStepIsRefused(t *testing.T) {
-	model, engine := build(t, gain("w", 3), zero.Config{})
-	x := input(t, device.CPU(), 2)
-	loss := model.Forward(x)
-	backward(t, model, loss, nn.BackwardOptions{Retain: true})
-	_, err := engine.Step(t.Context())
-	require.NoError(t, err)
-	_, err = model.InputGrad(loss, x).Floats()
-	assert.ErrorContains(t, err, `weight "w": a step has changed it`)
+func TestABackwardOverChangedWeightsIsRefused(t *testing.T) {
+	for name, change := range map[string]func(*zero.Engine) error{
+		"Step":        func(engine *zero.Engine) error { _, err := engine.Step(t.Context()); return err },
+		"WriteMaster": func(engine *zero.Engine) error { return engine.Param("w").WriteMaster(t.Context(), []float32{9}) },
+	} {
+		model, engine := build(t, nn.Sequential(gain("w", 3), nn.Frozen(gain("unchanged", 1))), zero.Config{})
+		x := input(t, device.CPU(), 2)
+		loss := model.Forward(x)
+		backward(t, model, loss, nn.BackwardOptions{Retain: true})
+		require.NoError(t, change(engine))
+		_, err := model.InputGrad(loss, x).Floats()
+		assert.ErrorContains(t, err, `weight "w": it has changed`, name)
+	}
 }
 
 // onRanks runs body with a classifier of two classes, whose weights start at zero, and then steps.

@@ -24,8 +24,8 @@ func Bind(engine *zero.Engine, layer Layer) (*Model, error) {
 	}
 	for _, spec := range layer.Specs(0) {
 		switch param := engine.Param(spec.Name); {
-		case param == nil:
-			return nil, errNoParam(spec.Name)
+		case param.Err() != nil:
+			return nil, param.Err()
 		case !slices.Equal(param.Shape(), spec.Shape):
 			return nil, fmt.Errorf("parameter %q has shape %v in the engine and %v in the layer", spec.Name, param.Shape(), spec.Shape)
 		}
@@ -36,19 +36,19 @@ func Bind(engine *zero.Engine, layer Layer) (*Model, error) {
 // Forward runs the model on x, whose tape must be on the engine's device.
 func (m *Model) Forward(x *ops.Tensor) *ops.Tensor { return m.layer.Forward(m, x) }
 
-// Weight returns one of the engine's parameters as a tensor on a tape. It is good until the engine's next step:
-// a backward after that would mix new weights with old activations, and is an error.
+// Weight returns one of the engine's parameters as a tensor on a tape. Once a step or WriteMaster has changed the
+// parameter, a backward that reads it would mix new weights with old activations, and is an error.
 func (m *Model) Weight(tape *ops.Tape, name string) *ops.Tensor {
 	param := m.engine.Param(name)
-	if param == nil {
-		return tape.Fail(errNoParam(name))
+	if err := param.Err(); err != nil {
+		return tape.Fail(err)
 	}
-	steps := m.engine.Steps()
+	version := param.Version()
 	return tape.Weight(ops.Weight{
 		Name: name, Shape: param.Shape(), DType: param.DType(), Frozen: param.Frozen(), Owner: m.engine,
 		Lease: func(ctx context.Context) (device.Buffer, func(), error) {
-			if m.engine.Steps() != steps {
-				return device.Buffer{}, nil, errors.New("a step has changed it since the forward pass: run backward before Step")
+			if param.Version() != version {
+				return device.Buffer{}, nil, errors.New("it has changed since the forward pass: run backward before Step or WriteMaster")
 			}
 			lease, err := param.Acquire(ctx)
 			if err != nil {
@@ -58,5 +58,3 @@ func (m *Model) Weight(tape *ops.Tape, name string) *ops.Tensor {
 		},
 	})
 }
-
-func errNoParam(name string) error { return fmt.Errorf("the engine has no parameter %q", name) }
