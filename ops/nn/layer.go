@@ -10,9 +10,17 @@ import (
 // A Layer is a network or a part of one. A program writes its own by filling in both functions.
 type Layer struct {
 	// Specs returns the layer's parameters in order of use. Only their initial values depend on the seed.
+	// Within [Sequential] and [Frozen], nil means that there are none.
 	Specs func(seed uint64) []zero.Spec
 	// Forward computes the layer's output, with parameters from [Model.Weight]. It leaves x to its caller.
 	Forward func(m *Model, x *ops.Tensor) *ops.Tensor
+}
+
+func (l Layer) specs(seed uint64) []zero.Spec {
+	if l.Specs == nil {
+		return nil
+	}
+	return l.Specs(seed)
 }
 
 // Func returns a layer with no parameters.
@@ -24,14 +32,15 @@ func Func(forward func(x *ops.Tensor) *ops.Tensor) Layer {
 }
 
 // Sequential feeds each layer's output to the next, and then frees it. A layer that wants to keep its input or
-// output for later keeps a view of it, such as [ops.Tensor.Reshape] gives.
+// output for later keeps a view of it, such as [ops.Tensor.Reshape] gives. For that view to be usable in
+// [BackwardOptions].Inputs, the layer must compute its output from it.
 func Sequential(layers ...Layer) Layer {
 	layers = slices.Clone(layers)
 	return Layer{
 		Specs: func(seed uint64) []zero.Spec {
 			var specs []zero.Spec
 			for _, layer := range layers {
-				specs = append(specs, layer.Specs(seed)...)
+				specs = append(specs, layer.specs(seed)...)
 			}
 			return withoutTies(specs)
 		},
@@ -69,7 +78,7 @@ func withoutTies(specs []zero.Spec) []zero.Spec {
 // Frozen returns the layer with all its parameters frozen. Gradients still flow through it.
 func Frozen(layer Layer) Layer {
 	return Layer{Forward: layer.Forward, Specs: func(seed uint64) []zero.Spec {
-		specs := slices.Clone(layer.Specs(seed))
+		specs := slices.Clone(layer.specs(seed))
 		for i := range specs {
 			specs[i].Frozen = true
 		}

@@ -50,6 +50,7 @@ func TestInitialValuesArePyTorchs(t *testing.T) {
 			assert.InEpsilon(t, bound/math.Sqrt(3), math.Sqrt(squares/n), 0.03, spec.Name)
 		}
 	}
+	assert.Equal(t, []float32{0, 0}, initial(t, nn.Linear("fc", 0, 2, nn.LinearOptions{}).Specs(0)[1], 0, 2), "a bias with no inputs")
 	norm := nn.GroupNorm("norm", 1, 2, nn.GroupNormOptions{}).Specs(0)
 	assert.Equal(t, []float32{1, 1}, initial(t, norm[0], 0, 2))
 	assert.Equal(t, []float32{0, 0}, initial(t, norm[1], 0, 2))
@@ -69,6 +70,8 @@ func TestLayersWithoutParameters(t *testing.T) {
 		want  []float32
 	}{
 		{nn.Sequential(), []float32{-1, -1, 3, 3}},
+		{nn.Sequential(nn.Layer{Forward: nn.ReLU().Forward}), []float32{0, 0, 3, 3}},
+		{nn.Frozen(nn.Layer{Forward: nn.ReLU().Forward}), []float32{0, 0, 3, 3}},
 		{nn.AvgPool2d(ops.Window{Size: 2}), []float32{1}},
 		{nn.GlobalAvgPool2d(), []float32{1}},
 		{nn.GroupNorm("norm", 1, 1, nn.GroupNormOptions{NoAffine: true, Eps: 12}), []float32{-0.5, -0.5, 0.5, 0.5}},

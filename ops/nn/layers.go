@@ -37,9 +37,12 @@ func Conv2d(name string, in, out, kernel int, options ConvOptions) Layer {
 }
 
 // weighted returns a layer whose outputs are each a weighted sum of fanIn inputs. PyTorch starts both the weight
-// and the bias of such a layer within 1/sqrt(fanIn) of zero.
+// and the bias of such a layer within 1/sqrt(fanIn) of zero, or at zero if there are no inputs.
 func weighted(name string, shape []int, fanIn int, noBias bool, op func(x, weight, bias *ops.Tensor) *ops.Tensor) Layer {
-	weight, bias, bound := name+".weight", name+".bias", float32(1/math.Sqrt(float64(fanIn)))
+	weight, bias, bound := name+".weight", name+".bias", float32(0)
+	if fanIn > 0 {
+		bound = float32(1 / math.Sqrt(float64(fanIn)))
+	}
 	return Layer{
 		Specs: func(seed uint64) []zero.Spec {
 			specs := []zero.Spec{Uniform(weight, seed, bound, slices.Clone(shape)...), Uniform(bias, seed, bound, shape[0])}
