@@ -2,6 +2,7 @@
 package rundir
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -24,9 +25,14 @@ const (
 	Weights = "model.safetensors"
 )
 
+// results is in the order of leaving a folder, so that a summary never marks one that lacks the rest.
 var results = []string{Summary, Report, Weights, Config, Metrics}
 
-// A Dir is a folder that one run has to itself. Until Start, closing it leaves everything as it was found.
+// partial ends the name of a file or folder that is not whole yet.
+const partial = ".partial"
+
+// A Dir is a folder that one run has to itself. Until the run has written weights, closing it leaves any earlier
+// results as they were found.
 type Dir struct {
 	path    string
 	made    []string // the folders that Claim made, innermost first
@@ -62,23 +68,19 @@ func (d *Dir) claim(overwrite bool) error {
 	case !locked:
 		return fmt.Errorf("another run is using %s; wait for it, or choose another --out", d.path)
 	}
-	for _, name := range results {
-		if !overwrite && !missing(d.file(name)) {
-			return fmt.Errorf("%s already has an earlier run's %s; choose another --out, or pass --overwrite", d.path, name)
-		}
+	if err := settle(d.path); err != nil { // after a run that was killed
+		return d.unwritable(err)
+	}
+	if found := resultsIn(d.path); len(found) > 0 && !overwrite {
+		return fmt.Errorf("%s already has an earlier run's %s; choose another --out, or pass --overwrite", d.path, found[0])
 	}
 	return nil
 }
 
-// Path returns the folder's path.
-func (d *Dir) Path() string { return d.path }
-
-// Start removes any earlier results, so that two runs' files are never mixed, and opens metrics.jsonl.
+// Start sets any earlier results aside, so that two runs' files are never mixed, and opens metrics.jsonl.
 func (d *Dir) Start() (err error) {
-	for _, name := range results {
-		if err := os.Remove(d.file(name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return d.unwritable(err)
-		}
+	if err := setAside(d.path); err != nil {
+		return d.unwritable(err)
 	}
 	d.metrics, err = os.Create(d.file(Metrics))
 	return d.unwritable(err)
@@ -89,22 +91,30 @@ func (d *Dir) Log(step Step) error { return d.unwritable(json.NewEncoder(d.metri
 
 // Write replaces a file with what write produces, wholly or not at all.
 func (d *Dir) Write(name string, write func(io.Writer) error) error {
-	r, w := io.Pipe()
-	stored := make(chan error)
-	go func() {
-		err := d.unwritable(atomic.WriteFile(d.file(name), r))
-		r.CloseWithError(err)
-		stored <- err
-	}()
-	err := write(w)
-	w.CloseWithError(err)
-	if storeErr := <-stored; err == nil {
-		err = storeErr
-	}
+	file, err := os.Create(d.file(name + partial)) // Unlike os.CreateTemp, this leaves the mode to the umask.
 	if err != nil {
+		return d.unwritable(err)
+	}
+	defer os.Remove(file.Name())
+	defer file.Close()
+	if err := write(explained{file, d}); err != nil {
 		return err
 	}
-	return d.unwritable(os.Chmod(d.file(name), 0o644)) // It began as a private temporary file.
+	if err := cmp.Or(file.Sync(), file.Close()); err != nil {
+		return d.unwritable(err)
+	}
+	return d.unwritable(atomic.ReplaceFile(file.Name(), d.file(name)))
+}
+
+// explained gives the folder's remedy to the errors of a file, and so to none of its producer's own.
+type explained struct {
+	file *os.File
+	dir  *Dir
+}
+
+func (e explained) Write(p []byte) (int, error) {
+	n, err := e.file.Write(p)
+	return n, e.dir.unwritable(err)
 }
 
 // WriteJSON replaces a file with a value, wholly or not at all.
@@ -123,6 +133,7 @@ func (d *Dir) Close() (err error) {
 		d.metrics = nil
 	}
 	if d.lock.Locked() {
+		err = cmp.Or(err, d.unwritable(settle(d.path)))
 		_ = os.Remove(d.lock.Path()) // A lock file that stays is harmless.
 		_ = d.lock.Unlock()
 	}

@@ -48,21 +48,58 @@ func TestTwoRunsCannotShareAFolder(t *testing.T) {
 	claim(t, path, false)
 }
 
-func TestResultsGoOnlyWhenAnOverwritingRunStarts(t *testing.T) {
-	path := t.TempDir()
-	earlier := map[string]string{Weights: "weights", "notes.txt": "mine"}
-	for name, content := range earlier {
+func fill(t *testing.T, path string, files map[string]string) {
+	t.Helper()
+	for name, content := range files {
+		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(path, name)), 0o700))
 		require.NoError(t, os.WriteFile(filepath.Join(path, name), []byte(content), 0o600))
 	}
+}
+
+func TestResultsGoOnlyWhenAnOverwritingRunHasWeights(t *testing.T) {
+	path := t.TempDir()
+	earlier := map[string]string{Weights: "old", Summary: "old", "notes.txt": "mine"}
+	fill(t, path, earlier)
 	_, err := Claim(path, false)
-	require.ErrorContains(t, err, "earlier run's model.safetensors")
+	require.ErrorContains(t, err, "earlier run's summary.json")
 	require.NoError(t, claim(t, path, true).Close())
 	assert.Equal(t, earlier, contents(t, path))
 
-	dir := claim(t, path, true)
-	require.NoError(t, dir.Start())
-	require.NoError(t, dir.Close())
-	assert.Equal(t, map[string]string{Metrics: "", "notes.txt": "mine"}, contents(t, path))
+	for _, c := range []struct {
+		write string
+		want  map[string]string
+	}{
+		{Config, earlier},
+		{Weights, map[string]string{Weights: "1\n", Metrics: "", "notes.txt": "mine"}},
+	} {
+		dir := claim(t, path, true)
+		require.NoError(t, dir.Start())
+		assert.Equal(t, []string{Metrics}, resultsIn(path))
+		assert.Equal(t, map[string]string{Weights: "old", Summary: "old"}, contents(t, filepath.Join(path, aside)))
+		require.NoError(t, dir.WriteJSON(c.write, 1))
+		require.NoError(t, dir.Close())
+		assert.Equal(t, c.want, contents(t, path))
+	}
+}
+
+func TestNextRunSettlesWhatAKilledOneLeft(t *testing.T) {
+	const whole, moving = aside + "/", aside + partial + "/"
+	for when, c := range map[string]struct {
+		left map[string]string
+		want string
+	}{
+		"before moving":   {map[string]string{moving + ".hidden": "", Weights: "old", Config: "old"}, "old"},
+		"while moving":    {map[string]string{moving + Weights: "old", Config: "old"}, "old"},
+		"before starting": {map[string]string{whole + Weights: "old", whole + Config: "old"}, "old"},
+		"while saving":    {map[string]string{whole + Weights: "old", whole + Config: "old", Config: "new", Metrics: "new", Weights + partial: "n"}, "old"},
+		"after saving":    {map[string]string{whole + Weights: "old", whole + Summary: "old", Config: "new", Weights: "new"}, "new"},
+	} {
+		path := t.TempDir()
+		fill(t, path, c.left)
+		_, err := Claim(path, false)
+		require.ErrorContains(t, err, "pass --overwrite", when)
+		assert.Equal(t, map[string]string{Weights: c.want, Config: c.want}, contents(t, path), when)
+	}
 }
 
 func TestFailedWriteKeepsTheOldFile(t *testing.T) {
@@ -75,7 +112,7 @@ func TestFailedWriteKeepsTheOldFile(t *testing.T) {
 	require.ErrorIs(t, err, assert.AnError)
 	require.ErrorContains(t, dir.WriteJSON(filepath.Join("absent", Summary), "new"), "cannot write to")
 	require.NoError(t, dir.Close())
-	assert.Equal(t, map[string]string{Summary: "\"old\"\n"}, contents(t, dir.Path()))
+	assert.Equal(t, map[string]string{Summary: "\"old\"\n"}, contents(t, dir.path))
 }
 
 func TestMetricsStayValidJSON(t *testing.T) {
@@ -83,5 +120,5 @@ func TestMetricsStayValidJSON(t *testing.T) {
 	require.NoError(t, dir.Start())
 	require.NoError(t, dir.Log(Step{Step: 1, Epoch: 1, Loss: Float(math.NaN()), GradNorm: Float(math.Inf(1)), LR: 0.5, Skipped: true}))
 	assert.JSONEq(t, `{"step": 1, "epoch": 1, "loss": null, "accuracy": 0, "grad_norm": null, "lr": 0.5, "loss_scale": 0,
-		"skipped": true, "seconds": 0, "host_bytes": 0, "disk_bytes": 0}`, contents(t, dir.Path())[Metrics])
+		"skipped": true, "seconds": 0, "host_bytes": 0, "disk_bytes": 0}`, contents(t, dir.path)[Metrics])
 }

@@ -1,0 +1,67 @@
+package rundir
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// aside is the subfolder that holds an earlier run's results while another overwrites them. While it exists, the
+// results beside it are the new run's. Files move in and out under its partial name, beside which they are the
+// earlier run's. So settle can tell the two apart wherever a process was killed.
+const aside = "being-overwritten"
+
+func setAside(dir string) error {
+	names, whole := resultsIn(dir), filepath.Join(dir, aside)
+	if len(names) == 0 {
+		return nil
+	}
+	if err := os.Mkdir(whole+partial, 0o777); err != nil {
+		return err
+	}
+	if err := move(names, dir, whole+partial); err != nil {
+		return err
+	}
+	return os.Rename(whole+partial, whole)
+}
+
+// settle leaves a folder with the results of one run: the new one if it wrote weights, or else the one set aside.
+func settle(dir string) error {
+	for _, name := range results {
+		_ = os.Remove(filepath.Join(dir, name+partial)) // One that stays is never read.
+	}
+	whole := filepath.Join(dir, aside)
+	if !missing(whole) {
+		names := resultsIn(dir)
+		if slices.Contains(names, Weights) {
+			return os.RemoveAll(whole)
+		}
+		for _, name := range names {
+			if err := os.Remove(filepath.Join(dir, name)); err != nil {
+				return err
+			}
+		}
+		if err := os.Rename(whole, whole+partial); err != nil {
+			return err
+		}
+	}
+	names := resultsIn(whole + partial)
+	slices.Reverse(names)
+	if err := move(names, whole+partial, dir); err != nil {
+		return err
+	}
+	return os.RemoveAll(whole + partial)
+}
+
+func resultsIn(dir string) []string {
+	return slices.DeleteFunc(slices.Clone(results), func(name string) bool { return missing(filepath.Join(dir, name)) })
+}
+
+func move(names []string, from, to string) error {
+	for _, name := range names {
+		if err := os.Rename(filepath.Join(from, name), filepath.Join(to, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
