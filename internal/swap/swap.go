@@ -27,6 +27,11 @@ type disk interface {
 
 type osFile struct{ *os.File }
 
+// An Error is a failure of a swap file in use, which another disk might not have had.
+type Error struct{ error }
+
+func (e *Error) Unwrap() error { return e.error }
+
 // A Slot is the place of one block in a File.
 type Slot struct {
 	offset, size int64
@@ -52,7 +57,7 @@ func (f *File) Reserve(size int64) (*Slot, error) {
 		return free[len(free)-1], nil
 	}
 	if err := f.disk.Grow(f.size, size); err != nil {
-		return nil, fmt.Errorf("growing swap file %s to %d bytes: %w", f.disk.Name(), f.size+size, err)
+		return nil, &Error{fmt.Errorf("growing swap file %s to %d bytes: %w", f.disk.Name(), f.size+size, err)}
 	}
 	f.size += size
 	return &Slot{offset: f.size - size, size: size}, nil
@@ -65,7 +70,7 @@ func (f *File) Release(s *Slot) { f.free[s.size] = append(f.free[s.size], s) }
 func (f *File) Write(s *Slot, block []byte) error {
 	s.checksum = checksum(block)
 	if _, err := f.disk.WriteAt(block, s.offset); err != nil {
-		return fmt.Errorf("writing swap file %s: %w", f.disk.Name(), err)
+		return &Error{fmt.Errorf("writing swap file %s: %w", f.disk.Name(), err)}
 	}
 	return nil
 }
@@ -73,10 +78,10 @@ func (f *File) Write(s *Slot, block []byte) error {
 // Read fills block with what was last written to the slot, or fails.
 func (f *File) Read(s *Slot, block []byte) error {
 	if _, err := f.disk.ReadAt(block, s.offset); err != nil {
-		return fmt.Errorf("reading swap file %s: %w", f.disk.Name(), err)
+		return &Error{fmt.Errorf("reading swap file %s: %w", f.disk.Name(), err)}
 	}
 	if checksum(block) != s.checksum {
-		return fmt.Errorf("swap file %s is corrupt: the %d bytes at offset %d are not those written", f.disk.Name(), s.size, s.offset)
+		return &Error{fmt.Errorf("swap file %s is corrupt: the %d bytes at offset %d are not those written", f.disk.Name(), s.size, s.offset)}
 	}
 	return nil
 }

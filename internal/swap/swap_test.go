@@ -41,6 +41,7 @@ func TestNoFaultGivesWrongBytes(t *testing.T) {
 		copy(block, sevens)
 		err := errors.Join(f.Write(slot, block), f.Read(slot, block))
 		require.ErrorContains(t, err, want)
+		require.ErrorAs(t, err, new(*Error))
 		require.ErrorContains(t, err, sound.Name())
 	}
 
