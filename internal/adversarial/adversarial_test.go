@@ -1,14 +1,22 @@
 package adversarial
 
 import (
+	"context"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/devicetest"
 	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/vision"
+	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops/nn"
+	"github.com/zeroshard/zeroshard/optim"
+	"github.com/zeroshard/zeroshard/zero"
 )
 
 // blanks returns black images of one class, and an untrained model for them.
@@ -55,4 +63,24 @@ func TestCollapseIsAFallOfTwentyPointsInOneEpoch(t *testing.T) {
 		assert.Nil(t, watch.observe(epoch+1, accuracy))
 	}
 	assert.Equal(t, &collapse{5, 0.6, 0.4}, watch.observe(5, 0.4))
+}
+
+func TestClassifierComputesOnItsEnginesDevice(t *testing.T) {
+	devicetest.Each(t, func(t *testing.T, on device.Device) {
+		_, model := blanks(t, 0)
+		pool, err := offload.NewPool(offload.Budget{On: on})
+		require.NoError(t, err)
+		defer pool.Close()
+		config := zero.Config{Rule: optim.NewSGD(1), Memory: pool}
+		require.NoError(t, train.OnEngines(t.Context(), 1, model.Specs, config, func(ctx context.Context, _ comm.Group, engine *zero.Engine) error {
+			c, err := newClassifier(engine, model.Config)
+			if err != nil {
+				return err
+			}
+			defer c.close()
+			classes, err := c.predict(ctx, make([]float32, 16))
+			assert.Len(t, classes, 1)
+			return err
+		}))
+	})
 }

@@ -21,6 +21,7 @@ import (
 type classifier struct {
 	model  *nn.Model
 	config vision.Config
+	device device.Device
 	cache  *ops.Cache
 }
 
@@ -29,14 +30,14 @@ func newClassifier(engine *zero.Engine, config vision.Config) (*classifier, erro
 	if err != nil {
 		return nil, err
 	}
-	return &classifier{model, config, ops.NewCache(engine.Device())}, nil
+	return &classifier{model, config, engine.Device(), ops.NewCache(engine.Device())}, nil
 }
 
 func (c *classifier) close() { c.cache.Close() }
 
 // input puts images on a new tape, which the caller must close.
 func (c *classifier) input(ctx context.Context, images []float32, options ops.Options) (*ops.Tape, *ops.Tensor) {
-	options.Allocator = c.cache.Allocator()
+	options.Device, options.Allocator = c.device, c.cache.Allocator()
 	tape, shape := ops.NewTape(ctx, options), c.config.Shape
 	return tape, tape.Tensor(device.Floats(images), len(images)/shape.Len(), shape.Channels, shape.Height, shape.Width)
 }
