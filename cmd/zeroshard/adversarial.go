@@ -13,8 +13,8 @@ import (
 )
 
 type adversarialCommand struct {
-	Model string `placeholder:"NAME|DIR" default:"small-cnn" help:"small-cnn, or an earlier run's folder to start from its weights."`
-	Data  string `placeholder:"DIR" help:"Folder of IDX files, gzipped or not. Default: a built-in slice of Fashion-MNIST."`
+	Model path `placeholder:"NAME|DIR" default:"small-cnn" help:"small-cnn, or an earlier run's folder to start from its weights."`
+	Data  path `placeholder:"DIR" help:"Folder of IDX files, gzipped or not. Default: a built-in slice of Fashion-MNIST."`
 
 	Train trainFlags `embed:""`
 
@@ -22,26 +22,27 @@ type adversarialCommand struct {
 	Eps            fraction  `group:"Attack" placeholder:"X" default:"0.1" help:"Most that an attack may change a pixel in [0,1], such as 0.1 or 8/255."`
 	Alpha          *fraction `group:"Attack" placeholder:"X" help:"Size of an attack's step. Default: 1.25 eps for fgsm, eps/4 for pgd."`
 	AttackSteps    *int      `group:"Attack" placeholder:"N" help:"Steps of --method pgd. Default: 7."`
-	DeltaInit      string    `group:"Attack" placeholder:"FROM" default:"random" enum:"zero,random,previous" help:"Where an attack starts: zero, random or previous (the step before's perturbation)."`
+	DeltaInit      *string   `group:"Attack" placeholder:"FROM" enum:"zero,random,previous" help:"Where an attack starts: zero, random or previous (the step before's perturbation). Default: random."`
 	AttackBackward string    `group:"Attack" placeholder:"TO" default:"input" enum:"input,full" help:"An attack takes gradients of the input alone, or (full) of the weights too and then drops them. Both give the same bits."`
 	EarlyStop      bool      `group:"Attack" help:"Stop, and keep the epoch before, when PGD-5 accuracy on a fixed batch drops by 20 points."`
 }
 
 func (c *adversarialCommand) Validate() error {
 	var f faults
-	f.That(c.Model != "", "--model", "empty", "small-cnn or an earlier run's folder")
 	c.Train.check(&f)
 	if c.AttackSteps != nil {
 		f.count("--attack-steps", *c.AttackSteps, maxCount)
 		f.That(c.Method == "pgd", "--method", c.Method, "pgd for --attack-steps to apply")
 	}
+	f.That(c.Alpha == nil || c.Method != "none", "--method", c.Method, "fgsm or pgd for --alpha to apply")
+	f.That(c.DeltaInit == nil || c.Method != "none", "--method", c.Method, "fgsm or pgd for --delta-init to apply")
 	return f.Err()
 }
 
 func (c *adversarialCommand) settings() adversarial.Settings {
 	s := adversarial.Settings{
 		Settings: c.Train.settings("adversarial", c.Model, c.Data),
-		Method:   c.Method, Eps: float64(c.Eps), DeltaInit: c.DeltaInit, AttackBackward: c.AttackBackward, EarlyStop: c.EarlyStop,
+		Method:   c.Method, Eps: float64(c.Eps), DeltaInit: valueOr(c.DeltaInit, "random"), AttackBackward: c.AttackBackward, EarlyStop: c.EarlyStop,
 	}
 	switch c.Method {
 	case "fgsm":
@@ -65,8 +66,10 @@ func (c *adversarialCommand) Run(ctx context.Context, stdout io.Writer) error {
 		return err
 	case progress.steps == 0:
 		return errInterrupted
+	case !progress.saved:
+		return fmt.Errorf("%w after step %d of %d, before any weights were written", errInterrupted, progress.steps, progress.plan.Steps)
 	default:
-		return fmt.Errorf("%w after step %d of %d; %s has the results so far", errInterrupted, progress.steps, progress.plan.Steps, settings.Out)
+		return fmt.Errorf("%w after step %d of %d; %s has the weights that were last saved", errInterrupted, progress.steps, progress.plan.Steps, settings.Out)
 	}
 	fmt.Fprintf(stdout, "\nclean accuracy   %s\n", percent(summary.CleanAccuracy))
 	fmt.Fprintf(stdout, "PGD-%d accuracy  %s at eps %.4g\n", adversarial.ScoreSteps, percent(summary.PGDAccuracy), settings.Eps)
@@ -77,9 +80,9 @@ func (c *adversarialCommand) Run(ctx context.Context, stdout io.Writer) error {
 	return nil
 }
 
-func dataFolder(path string) imageset.Folder {
-	if path == "" {
+func dataFolder(dir path) imageset.Folder {
+	if dir == "" {
 		return fashion.Slice()
 	}
-	return imageset.Dir(path)
+	return imageset.Dir(string(dir))
 }

@@ -140,21 +140,34 @@ func TestSmallBudgetsOnTheDefaultModel(t *testing.T) {
 
 func TestOverflowSkipsStepsAndSparesTheAttack(t *testing.T) {
 	t.Parallel()
-	r := trainOn(t, tiny.write(t), "--precision float16 --loss-scale 1e9")
-	for _, step := range r.metrics {
+	out := t.TempDir()
+	var printed strings.Builder
+	run(t.Context(), training(tiny.write(t), out, "--precision float16 --loss-scale 1e9", nil), &printed, io.Discard)
+	steps := readMetrics(t, out)
+	require.Len(t, steps, 6)
+	for _, step := range steps {
 		assert.Subset(t, step, map[string]any{"skipped": true, "grad_norm": nil})
 		assert.InDelta(t, 1.1, step["loss"], 0.5, "the attacked images are still finite")
 	}
-	assert.EqualValues(t, 6, r.summary["skipped_steps"])
-	assert.Contains(t, r.printed, "steps skipped (gradient not finite): 3")
+	assert.Contains(t, printed.String(), "steps skipped (gradient not finite): 3")
 }
 
 func TestDivergenceIsAnError(t *testing.T) {
 	t.Parallel()
-	out := t.TempDir()
-	complaint := fail(t, statusFailed, with("adversarial --precision float16 --loss-scale 1e9 --batch 1", "--data", tiny.write(t), "--out", out))
-	assert.Regexp(t, "diverged.*lower --lr or --loss-scale", complaint)
-	assert.NotEmpty(t, readMetrics(t, out))
+	data := tiny.write(t)
+	for _, flags := range []string{"--loss-scale 1e9 --batch 1 --epochs 10", "--loss-scale 1e9 --epochs 1", "--loss-scale 1e9 --steps 1", "--lr 1000 --epochs 4"} {
+		out := t.TempDir()
+		complaint := fail(t, statusFailed, training(data, out, "--precision float16 "+flags, nil))
+		assert.Regexp(t, "diverged.*lower --lr or --loss-scale", complaint)
+		assert.NotEmpty(t, readMetrics(t, out))
+		assert.NoFileExists(t, filepath.Join(out, "model.safetensors"))
+	}
+}
+
+func TestIntegersAreDecimal(t *testing.T) {
+	t.Parallel()
+	r := trainOn(t, tiny.write(t), "--epochs 010 --steps 010 --seed 08")
+	assert.Subset(t, r.summary["settings"], map[string]any{"epochs": 10.0, "steps": 10.0, "seed": 8.0})
 }
 
 func TestEarlyStopKeepsTheLastGoodEpoch(t *testing.T) {
@@ -198,7 +211,7 @@ func TestInterrupt(t *testing.T) {
 		files []string
 	}{
 		{"built-in slice of Fashion-MNIST: 5000 samples, 500 steps of 100", nil, "interrupted\n", []string{"config.json", "metrics.jsonl"}},
-		{"epoch  1/10", with("--data", data), "interrupted after step 1 of 10;", []string{"config.json", "metrics.jsonl"}},
+		{"epoch  1/10", with("--data", data), "interrupted after step 1 of 10, before any weights were written\n", []string{"config.json", "metrics.jsonl"}},
 		{"Scoring", with("--data", data), "interrupted after step 10 of 10;", []string{"config.json", "metrics.jsonl", "model.safetensors"}},
 	} {
 		ctx, cancel := context.WithCancel(t.Context())
@@ -223,13 +236,15 @@ func TestTwoRunsCannotShareAFolder(t *testing.T) {
 	assert.Len(t, readMetrics(t, out), 2)
 }
 
-func TestInterruptBeforeTheStartOverwritesNothing(t *testing.T) {
+func TestRunWithoutWeightsOverwritesNothing(t *testing.T) {
 	t.Parallel()
 	data := tiny.write(t)
 	earlier := trainOn(t, data, "--steps 1").dir
 	before := snapshot(t, earlier)
+	fail(t, statusFailed, training(data, earlier, "--overwrite --precision float16 --loss-scale 1e9", nil))
 	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
+	defer cancel()
+	require.Equal(t, statusFailed, run(ctx, training(data, earlier, "--overwrite", nil), onPrint{"epoch 1/2", cancel}, io.Discard))
 	for _, flags := range []string{"adversarial --overwrite --ranks 1 --out", "adversarial --overwrite --out", "evaluate --model"} {
 		var stderr strings.Builder
 		assert.Equal(t, statusFailed, run(ctx, with(flags, earlier, "--data", data), io.Discard, &stderr))

@@ -13,8 +13,8 @@ import (
 )
 
 type evaluateCommand struct {
-	Model       string     `placeholder:"DIR" required:"" help:"A finished run's folder."`
-	Data        string     `placeholder:"DIR" help:"Folder of IDX files, of which the test split is read. Default: a built-in slice of Fashion-MNIST."`
+	Model       path       `placeholder:"DIR" required:"" help:"A finished run's folder."`
+	Data        path       `placeholder:"DIR" help:"Folder of IDX files, of which the test split is read. Default: a built-in slice of Fashion-MNIST."`
 	Eps         []fraction `placeholder:"X" default:"0.1" help:"Bounds on the change to a pixel, each scored by itself, such as 0.05,0.1,8/255."`
 	AttackSteps int        `placeholder:"N" default:"20" help:"Steps of PGD, each of eps/4."`
 	Restarts    int        `placeholder:"N" default:"1" help:"Random starts. An image is robust only if it is right when clean and after every one."`
@@ -41,7 +41,7 @@ func (c *evaluateCommand) Run(ctx context.Context, stdout io.Writer) error {
 		return err
 	}
 	set = set.First(valueOr(c.Samples, set.Len()))
-	model, err := adversarial.OpenModel(c.Model, data.Name, set)
+	model, err := adversarial.OpenModel(string(c.Model), data.Name, set)
 	if err != nil {
 		return err
 	}

@@ -13,8 +13,8 @@ import (
 
 // trainFlags are those that every trainer has.
 type trainFlags struct {
-	Out       string `placeholder:"DIR" help:"Folder for the results. Default: a new one under runs/."`
-	Overwrite bool   `help:"Replace an earlier run's results in --out."`
+	Out       path `placeholder:"DIR" help:"Folder for the results. Default: a new one under runs/."`
+	Overwrite bool `help:"Replace an earlier run's results in --out, once this run has weights."`
 
 	Epochs     int    `group:"Steps" placeholder:"N" default:"10" help:"Times through the training set."`
 	Steps      *int   `group:"Steps" placeholder:"N" help:"Stop after this many steps. The schedule still spans all the epochs."`
@@ -37,7 +37,7 @@ type trainFlags struct {
 	Stage      int    `group:"Engine" placeholder:"N" default:"3" help:"What is sharded: 1, optimizer state; 2, gradients too; 3, weights too."`
 	Device     string `group:"Engine" placeholder:"NAME" default:"cpu" help:"Only cpu is supported."`
 	Memory     size   `group:"Engine" placeholder:"SIZE" help:"Cap on the engine's pool (weights, gradients and optimizer state, for all ranks together), such as 2MiB; the rest goes to --offload-dir. Data, activations and the Go runtime are not counted. Default: no cap."`
-	OffloadDir string `group:"Engine" placeholder:"DIR" help:"Folder for what exceeds --memory. Default: --out."`
+	OffloadDir path   `group:"Engine" placeholder:"DIR" help:"Folder for what exceeds --memory. Default: --out."`
 }
 
 // maxCount is far beyond any real use, and keeps the product of any three counts within an int.
@@ -66,6 +66,7 @@ func (t *trainFlags) check(f *faults) {
 
 	f.number("--lr", t.LR, 1e-30, 1e3)
 	f.That(t.LRMin == 0 || within(t.LRMin, 0, t.LR), "--lr-min", t.LRMin, "from 0 to --lr")
+	f.That(t.LRMin == 0 || t.Schedule != "constant", "--schedule", t.Schedule, "one that decays for --lr-min to apply")
 	warmup := valueOr(t.Warmup, 0)
 	f.That(within(warmup, 0, math.MaxInt32) && (warmup < 1 || warmup == math.Trunc(warmup)),
 		"--warmup", warmup, "a whole number of steps, or a share of them below 1")
@@ -79,7 +80,7 @@ func (t *trainFlags) check(f *faults) {
 }
 
 // settings fills in the defaults that depend on other flags.
-func (t *trainFlags) settings(command, model, data string) train.Settings {
+func (t *trainFlags) settings(command string, model, data path) train.Settings {
 	warmup, weightDecay, scale := 0.0, 0.0, lossScale{initial: 1}
 	if t.Schedule == "cyclic" {
 		warmup = 0.4
@@ -91,13 +92,13 @@ func (t *trainFlags) settings(command, model, data string) train.Settings {
 		scale = dynamicScale
 	}
 	scale = valueOr(t.LossScale, scale)
-	out := cmp.Or(t.Out, rundir.NewPath(command))
+	out := cmp.Or(string(t.Out), rundir.NewPath(command))
 	return train.Settings{
-		Model: model, Data: data, Out: out, Overwrite: t.Overwrite,
+		Model: string(model), Data: string(data), Out: out, Overwrite: t.Overwrite,
 		Epochs: t.Epochs, Steps: valueOr(t.Steps, 0), Batch: t.Batch, Accumulate: t.Accumulate, Seed: t.Seed,
 		Optimizer: t.Optimizer, LR: t.LR, LRMin: t.LRMin, Schedule: t.Schedule, Warmup: valueOr(t.Warmup, warmup),
 		WeightDecay: valueOr(t.WeightDecay, weightDecay), Momentum: t.Momentum, Clip: t.Clip,
 		Precision: t.Precision, LossScale: scale.initial, Dynamic: scale.dynamic,
-		Ranks: t.Ranks, Stage: t.Stage, Device: t.Device, Memory: int64(t.Memory), OffloadDir: cmp.Or(t.OffloadDir, out),
+		Ranks: t.Ranks, Stage: t.Stage, Device: t.Device, Memory: int64(t.Memory), OffloadDir: cmp.Or(string(t.OffloadDir), out),
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -43,6 +44,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		kong.BindFor(ctx),
 		kong.BindFor(stdout),
 		kong.ValueFormatter(helpWithDefault),
+		decimal(strconv.Atoi),
+		decimal(func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 64) }),
 	)
 	command, err := parser.Parse(args)
 	if helped {

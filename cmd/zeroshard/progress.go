@@ -22,6 +22,7 @@ type progress struct {
 	heading string
 	plan    train.Plan
 	steps   int                      // taken
+	saved   bool                     // the run has written weights
 	bar     *progressbar.ProgressBar // nil off a terminal
 	printed time.Time
 }
@@ -63,6 +64,8 @@ func (p *progress) Epoch(epoch train.Epoch) {
 	}
 	p.Note(line)
 }
+
+func (p *progress) Saved() { p.saved = true }
 
 func (p *progress) Note(text string) {
 	p.hide()

@@ -2,13 +2,43 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math"
+	"reflect"
 	"strconv"
 	"strings"
 
+	"github.com/alecthomas/kong"
 	"github.com/dustin/go-humanize"
 )
+
+// A path is empty only if its flag was not given, so an unset shell variable never selects a default.
+type path string
+
+func (p *path) UnmarshalText(text []byte) error {
+	if len(text) == 0 {
+		return errors.New("the path is empty; name a folder")
+	}
+	*p = path(text)
+	return nil
+}
+
+// decimal reads an integer flag in base 10. Kong by itself takes 010 for 8.
+func decimal[T int | uint64](parse func(string) (T, error)) kong.Option {
+	return kong.TypeMapper(reflect.TypeFor[T](), kong.MapperFunc(func(ctx *kong.DecodeContext, target reflect.Value) error {
+		var text string
+		if err := ctx.Scan.PopValueInto("number", &text); err != nil {
+			return err
+		}
+		n, err := parse(text)
+		if err != nil {
+			return fmt.Errorf("%q is not a whole number in base 10 that this flag can take", text)
+		}
+		target.Set(reflect.ValueOf(n))
+		return nil
+	}))
+}
 
 // A fraction is a number from 0 to 1, written as 0.03 or 8/255.
 type fraction float64

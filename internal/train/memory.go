@@ -6,6 +6,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/zeroshard/zeroshard/internal/swap"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -40,8 +41,14 @@ func (s Settings) chunkBytes(leases int64) int64 {
 	return min(max((s.Memory-leases)/int64(s.Ranks*chunksPerRank), minChunkBytes), maxChunkBytes)
 }
 
-// explainBudget restates an engine's refusal of the budget in terms of flags, and leaves any other error alone.
-func explainBudget(err error) error {
+// explain gives an engine's error its remedy in terms of flags, if it has one.
+func explain(err error) error {
+	if errors.Is(err, zero.ErrDiverged) {
+		return fmt.Errorf("%w; lower --lr or --loss-scale", err)
+	}
+	if _, ok := errors.AsType[*swap.Error](err); ok {
+		return fmt.Errorf("%w; choose an --offload-dir on a sound disk with room, or raise --memory", err)
+	}
 	small, ok := errors.AsType[*offload.BudgetError](err)
 	if !ok {
 		return err

@@ -18,6 +18,7 @@ type silence struct{}
 func (silence) Start(Plan)       {}
 func (silence) Step(rundir.Step) {}
 func (silence) Epoch(Epoch)      {}
+func (silence) Saved()           {}
 func (silence) Note(string)      {}
 
 // leaseEverywhere has all ranks hold a layer's weight and bias at once.

@@ -14,6 +14,7 @@ type Plan struct {
 	Steps         int // to take, which may be fewer than the epochs hold
 	Epochs        int // that those steps reach into
 
+	span                  int // the steps of all the epochs, which the schedule spans
 	seed                  uint64
 	ranks, batch, perStep int
 }
@@ -22,7 +23,8 @@ type Plan struct {
 func (s Settings) Plan(samples int) Plan {
 	p := Plan{Samples: samples, seed: s.Seed, ranks: s.Ranks, batch: s.Batch, perStep: s.Ranks * s.Batch * s.Accumulate}
 	p.StepsPerEpoch = ceilDiv(samples, p.perStep)
-	p.Steps = s.Epochs * p.StepsPerEpoch
+	p.span = s.Epochs * p.StepsPerEpoch
+	p.Steps = p.span
 	if s.Steps > 0 {
 		p.Steps = min(p.Steps, s.Steps)
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"iter"
 
@@ -38,9 +37,7 @@ func (r *Rank) Commit(ctx context.Context, step Step, tally Tally) error {
 	}
 	lossScale := r.Engine.LossScale()
 	result, err := r.Engine.Step(ctx)
-	if errors.Is(err, zero.ErrDiverged) {
-		err = fmt.Errorf("%w; lower --lr or --loss-scale", err)
-	} else if err != nil {
+	if err != nil && !errors.Is(err, zero.ErrDiverged) {
 		return err
 	}
 	if step.EndsEpoch { // Updates may run behind Step, and belong in the time of their epoch.
@@ -58,6 +55,7 @@ func (r *Rank) SaveWeights(ctx context.Context) error {
 		if err := r.run.Dir.Write(rundir.Weights, func(w io.Writer) error { return weights.Write(ctx, w, r.Engine) }); err != nil {
 			return err
 		}
+		r.run.progress.Saved()
 	}
 	return r.Group.Sum(ctx, nil) // The other ranks serve their shards while they wait here.
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/zeroshard/zeroshard/comm"
@@ -19,6 +20,8 @@ type Progress interface {
 	Start(Plan)
 	Step(rundir.Step)
 	Epoch(Epoch)
+	// Saved is called whenever the weights have been written.
+	Saved()
 	// Note says what the trainer has found or is about to do.
 	Note(text string)
 }
@@ -42,6 +45,10 @@ type Run struct {
 // NewRun claims a folder for a run over a number of samples. Nothing there changes until Train has made its
 // engines. The caller must Close the run.
 func NewRun(settings Settings, samples int, progress Progress) (*Run, error) {
+	plan := settings.Plan(samples)
+	if settings.Warmup > float64(plan.span) {
+		return nil, fmt.Errorf("--warmup %.0f is longer than the %d steps of all the epochs; lower it, or raise --epochs", settings.Warmup, plan.span)
+	}
 	dir, err := rundir.Claim(settings.Out, settings.Overwrite)
 	if err != nil {
 		return nil, err
@@ -51,7 +58,7 @@ func NewRun(settings Settings, samples int, progress Progress) (*Run, error) {
 		_ = dir.Close()
 		return nil, fmt.Errorf("%w; choose a writable --offload-dir", err)
 	}
-	return &Run{Plan: settings.Plan(samples), Dir: dir, settings: settings, progress: progress, pool: pool}, nil
+	return &Run{Plan: plan, Dir: dir, settings: settings, progress: progress, pool: pool}, nil
 }
 
 // Close gives up the run's memory and its folder.
@@ -60,13 +67,13 @@ func (r *Run) Close() error { return errors.Join(r.pool.Close(), r.Dir.Close()) 
 // Train makes an engine on each rank, starts the run's folder with the model's config, and calls body on each rank.
 func (r *Run) Train(ctx context.Context, specs []zero.Spec, modelConfig any, body func(context.Context, *Rank) error) error {
 	leases := r.settings.leaseBytes(specs)
-	config := r.settings.engineConfig(r.settings.Epochs * r.Plan.StepsPerEpoch)
+	config := r.settings.engineConfig(r.Plan.span)
 	config.Memory, config.ChunkBytes = r.pool, r.settings.chunkBytes(leases)
 
 	// This account keeps the leases' room while the engines check the budget, and then leaves it to them.
 	reserved := r.pool.Open(offload.Need{Pinned: leases})
 	defer reserved.Close()
-	return explainBudget(OnEngines(ctx, r.settings.Ranks, specs, config, func(ctx context.Context, group comm.Group, engine *zero.Engine) error {
+	return explain(OnEngines(ctx, r.settings.Ranks, specs, config, func(ctx context.Context, group comm.Group, engine *zero.Engine) error {
 		reserved.Close()
 		// A barrier, so that the folder is started only if every rank has its weights.
 		if err := group.Sum(ctx, nil); err != nil {
@@ -110,7 +117,20 @@ func (r *Run) record(step Step, tally Tally, result zero.Result, lossScale float
 	if step.EndsEpoch {
 		r.progress.Epoch(r.epoch.end())
 	}
-	return r.Dir.Log(line)
+	if err := r.Dir.Log(line); err != nil || step.Number < r.Plan.Steps {
+		return err
+	}
+	return checkEnd(r.steps, r.Plan.StepsPerEpoch)
+}
+
+// checkEnd finds a divergence that the run ended too soon for the engine to report. It looks at a whole epoch's
+// worth of steps, since one that --steps cuts short may hold only a routine overflow of a dynamic loss scale.
+func checkEnd(steps []rundir.Step, perEpoch int) error {
+	last := steps[max(len(steps)-perEpoch, 0):]
+	if slices.ContainsFunc(last, func(step rundir.Step) bool { return !step.Skipped }) {
+		return nil
+	}
+	return fmt.Errorf("%w: the gradient was not finite from step %d to the end", zero.ErrDiverged, last[0].Step)
 }
 
 // A Summary is the part of summary.json that every trainer has.

@@ -78,13 +78,13 @@ func (s Settings) rule() optim.Rule {
 	return rule
 }
 
-// schedule spans a number of steps, the warm-up included.
+// schedule spans a number of steps, which include the whole warm-up.
 func (s Settings) schedule(steps int) optim.Schedule {
 	warmup := int(s.Warmup)
 	if s.Warmup < 1 {
 		warmup = int(math.Round(s.Warmup * float64(steps)))
 	}
-	rest, floor := max(steps-warmup, 0), s.LRMin/s.LR
+	rest, floor := steps-warmup, s.LRMin/s.LR
 	switch s.Schedule {
 	case "cyclic":
 		return optim.Cyclic(warmup, rest, floor)

@@ -7,6 +7,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/zero"
 )
 
 // samplesByStep joins the ranks' passes, in the order of their places in the step.
@@ -75,12 +78,22 @@ func TestSchedules(t *testing.T) {
 		{Settings{Schedule: "cosine"}, []float64{8, 6, 2}},
 		{Settings{Schedule: "multistep"}, []float64{8, 8, 0.8, 0.08}},
 		{Settings{Schedule: "multistep", LRMin: 0.5}, []float64{8, 8, 0.8, 0.5}},
-		{Settings{Schedule: "cosine", Warmup: 8}, []float64{0, 1, 2}},
+		{Settings{Schedule: "cosine", Warmup: 4}, []float64{0, 2, 4, 6}},
 	} {
 		c.settings.LR = 8
 		schedule := c.settings.schedule(len(c.want))
 		for step, want := range c.want {
 			assert.InDelta(t, want, 8*schedule(step), 1e-12, "step %d of %+v", step, c.settings)
 		}
+	}
+}
+
+func TestRunThatEndsInAnEpochOfSkipsHasDiverged(t *testing.T) {
+	for skips, want := range map[string]error{"x": zero.ErrDiverged, "...xxx": zero.ErrDiverged, "xxxxx.": nil, "xxx.xx": nil, "...x": nil} {
+		var steps []rundir.Step
+		for _, mark := range skips {
+			steps = append(steps, rundir.Step{Skipped: mark == 'x'})
+		}
+		assert.ErrorIs(t, checkEnd(steps, 3), want, skips)
 	}
 }

@@ -1,0 +1,39 @@
+package main
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// These tests change the whole process, and so cannot be parallel.
+
+func TestResultsObeyTheUmask(t *testing.T) {
+	defer syscall.Umask(syscall.Umask(0o027))
+	dir := trainOn(t, tiny.write(t), "--steps 1").dir
+	for name := range snapshot(t, dir) {
+		info, err := os.Stat(filepath.Join(dir, name))
+		require.NoError(t, err)
+		assert.Equal(t, fs.FileMode(0o640), info.Mode(), name)
+	}
+}
+
+func TestFullDiskNamesItsFlagAndOverwritesNothing(t *testing.T) {
+	data := stripes{28, 28, 10, 10, 1}.write(t)
+	earlier := trainUnscored(t, data, "--steps 1").dir
+	before := snapshot(t, earlier)
+
+	var limit syscall.Rlimit
+	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit))
+	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 300 << 10, Max: limit.Max}))
+	defer func() { assert.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit)) }()
+	for flags, want := range map[string]string{"": "choose an --out", "--memory 1600KiB": "choose an --offload-dir"} {
+		assert.Contains(t, fail(t, statusFailed, training(data, earlier, "--overwrite --steps 1 "+flags, nil)), want)
+		assert.Equal(t, before, snapshot(t, earlier))
+	}
+}
