@@ -10,7 +10,7 @@ import (
 // A Layer is a network or a part of one. A program writes its own by filling in both functions.
 type Layer struct {
 	// Specs returns the layer's parameters in order of use. Only their initial values depend on the seed.
-	// Within [Sequential] and [Frozen], nil means that there are none.
+	// To [Sequential], [Frozen] and [Bind], nil means that there are none.
 	Specs func(seed uint64) []zero.Spec
 	// Forward computes the layer's output, with parameters from [Model.Weight]. It leaves x to its caller.
 	Forward func(m *Model, x *ops.Tensor) *ops.Tensor

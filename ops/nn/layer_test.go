@@ -124,7 +124,7 @@ func TestBindChecksTheEngine(t *testing.T) {
 	for want, layer := range map[string]nn.Layer{
 		`the engine has no parameter "v"`:                                gain("v", 1, 2),
 		`parameter "w" has shape [2] in the engine and [1] in the layer`: gain("w", 1),
-		"a Layer needs both Specs and Forward":                           {},
+		"a Layer needs a Forward":                                        {},
 	} {
 		_, err := nn.Bind(engine, layer)
 		require.EqualError(t, err, want)

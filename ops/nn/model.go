@@ -19,10 +19,10 @@ type Model struct {
 
 // Bind joins a layer to an engine, which must have all its parameters and may have others.
 func Bind(engine *zero.Engine, layer Layer) (*Model, error) {
-	if layer.Specs == nil || layer.Forward == nil {
-		return nil, errors.New("a Layer needs both Specs and Forward")
+	if layer.Forward == nil {
+		return nil, errors.New("a Layer needs a Forward")
 	}
-	for _, spec := range layer.Specs(0) {
+	for _, spec := range layer.specs(0) {
 		switch param := engine.Param(spec.Name); {
 		case param.Err() != nil:
 			return nil, param.Err()
