@@ -31,10 +31,14 @@ func (k Accumulate) Run() {
 	var merging sync.Mutex // tallies merge exactly, so the order in which threads finish does not matter
 	inParallel(len(dst), streamPiece, func(w *workspace, lo, hi int) {
 		var tally norm.Tally
-		w.eachTile(lo, hi, func(lo, hi int) {
-			k.sum(w, dst[lo:hi], lo)
+		if k.Keep && len(k.Srcs) == 0 { // with one step there is nothing for tiles to keep in cache
 			w.measure(&tally, dst[lo:hi])
-		})
+		} else {
+			w.eachTile(lo, hi, func(lo, hi int) {
+				k.sum(w, dst[lo:hi], lo)
+				w.measure(&tally, dst[lo:hi])
+			})
+		}
 		merging.Lock()
 		defer merging.Unlock()
 		k.Tally.Merge(&tally)
@@ -63,10 +67,10 @@ func (k Accumulate) sum(w *workspace, tile []float32, lo int) {
 	}
 }
 
-// measure adds a tile to a tally.
-func (w *workspace) measure(tally *norm.Tally, tile []float32) {
-	squares := w.squares[:ceilDiv(len(tile), norm.Block)]
-	tally.Max = max(tally.Max, kernel.Measure(squares, tile))
+// measure adds at most a piece to a tally.
+func (w *workspace) measure(tally *norm.Tally, values []float32) {
+	squares := w.squares[:ceilDiv(len(values), norm.Block)]
+	tally.Max = max(tally.Max, kernel.Measure(squares, values))
 	for _, block := range squares {
 		tally.AddBlock(block)
 	}

@@ -37,7 +37,7 @@ func (s GroupNormShape) eachGroup(groups span, body func(group int, channels, va
 // It gives body each run's groups and values.
 func (s GroupNormShape) eachRun(w *workspace, lo, hi int, body func(groups, values span)) {
 	size := s.groupSize()
-	for run := range w.pieces(cut{hi - lo, ceilDiv(streamTile, max(size, 1))}) {
+	for run := range w.pieces(cut{hi - lo, ceilDiv(shortRun, max(size, 1))}) {
 		groups := span{lo + run.lo, lo + run.hi}
 		body(groups, span{groups.lo * size, groups.hi * size})
 	}

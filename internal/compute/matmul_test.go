@@ -77,7 +77,7 @@ func TestMatMulRefusesAShortOperand(t *testing.T) {
 
 func TestSumRowsMatchesFloat64(t *testing.T) {
 	s := newSource()
-	for _, shape := range [][2]int{{0, 5}, {5, 0}, {1, 1}, {50, 100}, {3*blockDepth + 1, 7}, {3, 2*streamTile + 9}} {
+	for _, shape := range [][2]int{{0, 5}, {5, 0}, {1, 1}, {50, 100}, {3*blockDepth + 1, 7}, {3, 2*shortRun + 9}} {
 		for _, dtype := range floatTypes {
 			rows, cols := shape[0], shape[1]
 			k := SumRows{Dst: unwritten(s.dtype(), cols), Src: s.normal(dtype, rows*cols), Rows: rows, Cols: cols}

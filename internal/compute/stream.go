@@ -3,11 +3,14 @@ package compute
 import "github.com/zeroshard/zeroshard/internal/norm"
 
 // A kernel that streams through memory gives each thread a piece at a time, and works on a tile of it at a
-// time: all its steps find the tile in the first-level cache, so memory is crossed once.
+// time: all its steps find the tile in cache, so memory is crossed once.
 const (
-	streamTile  = 4 * norm.Block
-	streamPiece = 128 * streamTile
+	streamTile  = 16 * norm.Block
+	streamPiece = 32 * streamTile
 )
+
+// shortRun is a number of values that a kernel can go over several times within the first-level cache.
+const shortRun = 1024
 
 // eachTile calls body on each tile of [lo, hi), and takes back what body borrowed from w.
 func (w *workspace) eachTile(lo, hi int, body func(lo, hi int)) {

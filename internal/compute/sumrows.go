@@ -15,7 +15,7 @@ type SumRows struct {
 func (k SumRows) Run() {
 	checkLen(k.Cols, k.Dst)
 	checkLen(k.Rows*k.Cols, k.Src)
-	inParallel(k.Cols, streamTile, func(w *workspace, lo, hi int) {
+	inParallel(k.Cols, shortRun, func(w *workspace, lo, hi int) {
 		total := w.zeros(hi - lo)
 		// Rounding errors grow more slowly in a sum of partial sums.
 		for rows := range w.pieces(cut{k.Rows, blockDepth}) {

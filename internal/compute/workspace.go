@@ -13,7 +13,7 @@ type workspace struct {
 	floats arena[float32]
 	ints   arena[int]
 
-	squares [streamTile / norm.Block]float64 // the sums of the blocks of a tile that is being measured
+	squares [streamPiece / norm.Block]float64 // the sums of the blocks that are being measured
 }
 
 // keptFloats bounds an idle workspace. Blocks are cut to fit well within it, but what cannot be cut, such as

@@ -195,26 +195,33 @@ TEXT ·measureAVX2(SB), NOSPLIT, $0-52
 	VMOVD        BX, X1
 	VBROADCASTSS X1, Y1
 	XORQ         BX, BX
-	XORQ         SI, SI
-	MOVQ         squares_len+8(FP), DI
+	MOVQ         squares_len+8(FP), SI
+	MOVQ         SI, DI
+	INCQ         DI
+	SHRQ         $0x01, DI
 	JMP          test2
 
 loop1:
+	MOVQ    BX, R8
+	SHRQ    $0x01, R8
+	LEAQ    (R8)(DI*1), R9
+	CMOVQCS R9, R8
+	IMUL3Q  $0x00000100, R8, R9
 	VXORPS  Y2, Y2, Y2
 	VXORPS  Y3, Y3, Y3
 	VXORPS  Y4, Y4, Y4
 	VXORPS  Y5, Y5, Y5
-	MOVQ    BX, R8
-	ADDQ    $0x00000100, R8
-	CMPQ    R8, DX
-	CMOVQGT DX, R8
-	MOVQ    R8, R9
-	SUBQ    $0x0000000f, R9
+	MOVQ    R9, R10
+	ADDQ    $0x00000100, R10
+	CMPQ    R10, DX
+	CMOVQGT DX, R10
+	MOVQ    R10, R11
+	SUBQ    $0x0000000f, R11
 	JMP     test4
 
 loop3:
-	PREFETCHT0   1024(CX)(BX*4)
-	VMOVUPS      (CX)(BX*4), Y6
+	PREFETCHT0   1024(CX)(R9*4)
+	VMOVUPS      (CX)(R9*4), Y6
 	VCVTPS2PD    X6, Y7
 	VEXTRACTF128 $0x01, Y6, X8
 	VCVTPS2PD    X8, Y8
@@ -222,7 +229,7 @@ loop3:
 	VFMADD231PD  Y8, Y8, Y3
 	VANDPS       Y1, Y6, Y6
 	VPMAXUD      Y6, Y0, Y0
-	VMOVUPS      32(CX)(BX*4), Y6
+	VMOVUPS      32(CX)(R9*4), Y6
 	VCVTPS2PD    X6, Y7
 	VEXTRACTF128 $0x01, Y6, X8
 	VCVTPS2PD    X8, Y8
@@ -230,17 +237,17 @@ loop3:
 	VFMADD231PD  Y8, Y8, Y5
 	VANDPS       Y1, Y6, Y6
 	VPMAXUD      Y6, Y0, Y0
-	ADDQ         $0x00000010, BX
+	ADDQ         $0x00000010, R9
 
 test4:
-	CMPQ         BX, R9
+	CMPQ         R9, R11
 	JLT          loop3
-	SUBQ         BX, R8
+	SUBQ         R9, R10
 	JZ           whole5
-	VMOVD        R8, X6
+	VMOVD        R10, X6
 	VBROADCASTSS X6, Y6
 	VPCMPGTD     laneNumbers<>+0(SB), Y6, Y6
-	VMASKMOVPS   (CX)(BX*4), Y6, Y6
+	VMASKMOVPS   (CX)(R9*4), Y6, Y6
 	VCVTPS2PD    X6, Y7
 	VEXTRACTF128 $0x01, Y6, X8
 	VCVTPS2PD    X8, Y8
@@ -248,11 +255,11 @@ test4:
 	VFMADD231PD  Y8, Y8, Y3
 	VANDPS       Y1, Y6, Y6
 	VPMAXUD      Y6, Y0, Y0
-	SUBQ         $0x00000008, R8
-	VMOVD        R8, X6
+	SUBQ         $0x00000008, R10
+	VMOVD        R10, X6
 	VBROADCASTSS X6, Y6
 	VPCMPGTD     laneNumbers<>+0(SB), Y6, Y6
-	VMASKMOVPS   32(CX)(BX*4), Y6, Y6
+	VMASKMOVPS   32(CX)(R9*4), Y6, Y6
 	VCVTPS2PD    X6, Y7
 	VEXTRACTF128 $0x01, Y6, X8
 	VCVTPS2PD    X8, Y8
@@ -269,11 +276,11 @@ whole5:
 	VADDPD       X3, X2, X2
 	VUNPCKHPD    X2, X2, X3
 	VADDSD       X3, X2, X2
-	VMOVSD       X2, (AX)(SI*8)
-	ADDQ         $0x00000001, SI
+	VMOVSD       X2, (AX)(R8*8)
+	ADDQ         $0x00000001, BX
 
 test2:
-	CMPQ         SI, DI
+	CMPQ         BX, SI
 	JLT          loop1
 	VEXTRACTF128 $0x01, Y0, X1
 	VPMAXUD      X1, X0, X0

@@ -20,7 +20,7 @@ func TestAddTwins(t *testing.T) {
 }
 
 func TestMeasureTwins(t *testing.T) {
-	for _, blocks := range []int{0, 2} {
+	for _, blocks := range []int{0, 1, 2, 5} {
 		for n := blocks * norm.Block; n < blocks*norm.Block+70; n++ {
 			compareTwins(t, measure, measureGo, anyValues, func(measure func([]float64, []float32) uint32, b *bench) {
 				squares := make([]float64, (n+norm.Block-1)/norm.Block+1)

@@ -25,8 +25,18 @@ func measure() {
 	function("measureAVX2", func() {
 		squares, values, n := base("squares"), base("values"), length("values")
 		largest, magnitude := zero(), constant(1<<31-1)
-		i, b := counter(), counter()
-		repeat(b, length("squares"), 1, func() {
+		// Blocks are taken from the two halves in turn: the processor fetches two streams faster than one.
+		turn, blocks := counter(), length("squares")
+		half := clone(blocks)
+		INCQ(half)
+		SHRQ(U8(1), half)
+		repeat(turn, blocks, 1, func() {
+			b, inSecond := clone(turn), GP64()
+			SHRQ(U8(1), b)
+			LEAQ(Mem{Base: b, Index: half, Scale: 1}, inSecond)
+			CMOVQCS(inSecond, b)
+			i := GP64()
+			IMUL3Q(U32(block), b, i)
 			sums := [4]VecVirtual{zero(), zero(), zero(), zero()}
 			take := func(at cursor) {
 				at.prefetch(values)
