@@ -33,7 +33,7 @@ func (s GroupNormShape) eachGroup(groups span, body func(group int, channels, va
 	}
 }
 
-// eachRun cuts groups lo to hi into runs of about a tile, so that small groups share the cost of a cast.
+// eachRun cuts groups lo to hi into runs of about shortRun values, so that small groups share the cost of a cast.
 // It gives body each run's groups and values.
 func (s GroupNormShape) eachRun(w *workspace, lo, hi int, body func(groups, values span)) {
 	size := s.groupSize()
