@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/kernel"
 	"github.com/zeroshard/zeroshard/internal/random"
 )
 
@@ -63,7 +64,7 @@ func (p *Perturbation) Run(a Attack, clean []float32, gradient Gradient) error {
 			return err
 		}
 		for i, x := range clean {
-			images[i] = project(from[i]+towards(grad[i], a.Alpha), x, a.Eps)
+			images[i] = project(from[i]+a.Alpha*kernel.FiniteSign(grad[i]), x, a.Eps)
 		}
 		from = images
 	}
@@ -79,23 +80,13 @@ func extend(s *[]float32, n int) []float32 {
 	return (*s)[:n]
 }
 
-// The two functions below run for every pixel of every step, where a branch on a sign would be mispredicted half the
-// time. So they work on bits: as integers, positive floats keep their order, and negative ones are below zero.
-
 func bits(x float32) int32 { return int32(math.Float32bits(x)) }
 
 // project returns the value nearest x that is within eps of clean, and in [0, 1].
+//
+// It runs for every pixel of every step, where a branch would be mispredicted half the time. So it works on bits: as
+// integers, positive floats keep their order, and negative ones are below zero.
 func project(x, clean, eps float32) float32 {
 	lo, hi := max(bits(clean-eps), 0), min(bits(clean+eps), bits(1))
 	return math.Float32frombits(uint32(min(max(bits(x), lo), hi)))
-}
-
-// towards returns size·sign(g), or 0 if g is not finite, as after an overflow under a loss scale.
-func towards(g, size float32) float32 {
-	const sign, greatestFinite = 1 << 31, 0x7f7fffff
-	step := math.Float32bits(size) | math.Float32bits(g)&sign
-	if magnitude := math.Float32bits(g) &^ sign; magnitude-1 >= greatestFinite { // Zero wraps around.
-		step = 0
-	}
-	return math.Float32frombits(step)
 }

@@ -1,8 +1,6 @@
 package compute
 
 import (
-	"math"
-
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/kernel"
 )
@@ -63,7 +61,7 @@ func (k Map) apply(_ int, dst, a, b, c []float32) {
 		}
 	case MapSign:
 		for i, v := range a {
-			dst[i] = finiteSign(v)
+			dst[i] = kernel.FiniteSign(v)
 		}
 	case MapGate:
 		kernel.Gate(dst, a, b)
@@ -87,10 +85,4 @@ func (k Map) apply(_ int, dst, a, b, c []float32) {
 			dst[i] = kernel.Choose(v < c[i], 0, kernel.Choose(v == c[i], a[i]/2, a[i]))
 		}
 	}
-}
-
-func finiteSign(v float32) float32 {
-	const sign, one, largest = 1 << 31, 0x3f800000, 0x7f7fffff
-	bits := math.Float32bits(v)
-	return kernel.Choose(bits&^sign-1 >= largest, 0, math.Float32frombits(bits&sign|one)) // zero wraps around
 }

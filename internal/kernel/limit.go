@@ -43,3 +43,11 @@ func Choose(condition bool, yes, no float32) float32 {
 	}
 	return math.Float32frombits(chosen)
 }
+
+// FiniteSign returns -1, 0 or 1, without a branch. It gives 0 for NaN and infinities: a gradient that overflowed
+// says nothing of direction.
+func FiniteSign(v float32) float32 {
+	const one, largest = 0x3f800000, 0x7f7fffff
+	bits := math.Float32bits(v)
+	return Choose(bits&^signBit-1 >= largest, 0, math.Float32frombits(bits&signBit|one)) // zero wraps around
+}
