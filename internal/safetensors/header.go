@@ -6,29 +6,30 @@ package safetensors
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"maps"
 	"math"
 	"slices"
 )
 
-// MaxHeaderBytes is the longest header that is read. It has room for about 100,000 tensors.
-const MaxHeaderBytes = 16 << 20
-
-const metadataKey = "__metadata__"
+const (
+	metadataKey   = "__metadata__"
+	maxDimensions = 64
+)
 
 var elementBytes = map[string]int64{
-	"BOOL": 1, "U8": 1, "I8": 1, "F8_E4M3": 1, "F8_E5M2": 1,
+	"BOOL": 1, "U8": 1, "I8": 1, "F8_E4M3": 1, "F8_E5M2": 1, "F8_E8M0": 1,
 	"U16": 2, "I16": 2, "F16": 2, "BF16": 2,
 	"U32": 4, "I32": 4, "F32": 4,
-	"U64": 8, "I64": 8, "F64": 8,
+	"U64": 8, "I64": 8, "F64": 8, "C64": 8,
 }
 
 // An entry describes one tensor in the header.
 type entry struct {
 	DType   string  `json:"dtype"`
-	Shape   []int   `json:"shape"`
+	Shape   []int64 `json:"shape"`
 	Offsets []int64 `json:"data_offsets"` // of its first byte and the one after its last, from the header's end
 }
 
@@ -36,21 +37,35 @@ type entry struct {
 func (e entry) size() (int64, error) {
 	size, ok := elementBytes[e.DType]
 	if !ok {
-		return 0, fmt.Errorf("has the unknown type %q", e.DType)
+		return 0, fmt.Errorf("has the unknown type %.40q", e.DType)
 	}
 	for _, n := range e.Shape {
-		if n < 0 || n > 0 && size > math.MaxInt64/int64(n) {
+		if n < 0 || n > 0 && size > math.MaxInt64/n {
 			return 0, fmt.Errorf("has the impossible shape %v", e.Shape)
 		}
-		size *= int64(n)
+		size *= n
 	}
 	return size, nil
 }
 
-func parseEntry(text []byte) (entry, error) {
-	var e entry
-	if err := json.Unmarshal(text, &e); err != nil || e.Shape == nil || len(e.Offsets) != 2 {
-		return e, errors.New("lacks a valid dtype, shape or data_offsets")
+func (p parser) entry() (e entry, err error) {
+	if err := p.object(func(key string) (err error) {
+		switch key {
+		case "dtype":
+			e.DType, err = p.text()
+		case "shape":
+			e.Shape, err = p.integers(maxDimensions)
+		case "data_offsets":
+			e.Offsets, err = p.integers(2)
+		default:
+			err = p.skip()
+		}
+		return err
+	}); err != nil {
+		return e, fmt.Errorf("lacks a valid dtype, shape or data_offsets (%w)", err)
+	}
+	if e.Shape == nil || len(e.Offsets) != 2 {
+		return e, errors.New("lacks a valid shape or data_offsets")
 	}
 	size, err := e.size()
 	if err != nil {
@@ -63,22 +78,20 @@ func parseEntry(text []byte) (entry, error) {
 }
 
 // parseHeader accepts only entries that cover the dataBytes after the header exactly once.
-func parseHeader(text []byte, dataBytes int64) (map[string]entry, error) {
-	var fields map[string]json.RawMessage
-	if err := json.Unmarshal(text, &fields); err != nil {
-		return nil, fmt.Errorf("its header is not a JSON object (%w)", err)
-	}
-	delete(fields, metadataKey)
-	entries := make(map[string]entry, len(fields))
-	names := make([]string, 0, len(fields))
-	for name, field := range fields {
-		e, err := parseEntry(field)
-		if err != nil {
-			return nil, fmt.Errorf("tensor %q %w", name, err)
+func parseHeader(r io.Reader, dataBytes int64) (map[string]entry, error) {
+	entries := map[string]entry{}
+	if err := parseObject(r, func(p parser, name string) (err error) {
+		if name == metadataKey {
+			return p.skip()
 		}
-		entries[name], names = e, append(names, name)
+		if entries[name], err = p.entry(); err != nil {
+			return fmt.Errorf("tensor %q %w", name, err)
+		}
+		return nil
+	}); err != nil {
+		return nil, fmt.Errorf("its header is damaged: %w", err)
 	}
-	slices.SortFunc(names, func(a, b string) int {
+	names := slices.SortedFunc(maps.Keys(entries), func(a, b string) int {
 		return cmp.Or(slices.Compare(entries[a].Offsets, entries[b].Offsets), cmp.Compare(a, b))
 	})
 	var end int64

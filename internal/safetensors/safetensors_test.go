@@ -140,7 +140,11 @@ func FuzzNewReader(f *testing.F) {
 			return
 		}
 		for name, e := range r.entries {
-			if read, err := r.Floats(name, e.Shape); err == nil {
+			var shape []int
+			for _, n := range e.Shape {
+				shape = append(shape, int(n))
+			}
+			if read, err := r.Floats(name, shape); err == nil {
 				assert.NoError(t, read(make([]float32, (e.Offsets[1]-e.Offsets[0])/elementBytes[e.DType]), 0))
 			}
 		}

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+
+	"github.com/zeroshard/zeroshard/device"
 )
 
 // pieceLen is how many elements Write holds at once, unless one row is longer.
@@ -23,8 +25,13 @@ func Write(w io.Writer, tensors []Tensor) error {
 	if err := writeHeader(w, tensors); err != nil {
 		return err
 	}
+	longest := pieceLen
 	for _, t := range tensors {
-		if err := t.writeData(w); err != nil {
+		longest = max(longest, t.rowLen())
+	}
+	buf := make([]float32, longest)
+	for _, t := range tensors {
+		if err := t.writeData(w, buf); err != nil {
 			return err
 		}
 	}
@@ -40,7 +47,7 @@ func writeHeader(w io.Writer, tensors []Tensor) error {
 		}
 		begin := end
 		end += 4 * int64(t.Shape[0]) * int64(t.rowLen())
-		fields[t.Name] = entry{"F32", t.Shape, []int64{begin, end}}
+		fields[t.Name] = entry{"F32", widened(t.Shape), []int64{begin, end}}
 	}
 	header, err := json.Marshal(fields)
 	if err != nil {
@@ -53,17 +60,16 @@ func writeHeader(w io.Writer, tensors []Tensor) error {
 	return err
 }
 
-func (t Tensor) writeData(w io.Writer) error {
+func (t Tensor) writeData(w io.Writer, buf []float32) error {
 	rows, rowLen := t.Shape[0], t.rowLen()
-	stride := min(rows, max(1, pieceLen/rowLen))
-	buf := make([]float32, stride*rowLen)
+	stride := max(1, pieceLen/rowLen)
 	for lo := 0; lo < rows; lo += stride {
 		hi := min(lo+stride, rows)
 		piece := buf[:(hi-lo)*rowLen]
 		if err := t.ReadRows(piece, lo, hi); err != nil {
 			return err
 		}
-		if err := binary.Write(w, binary.LittleEndian, piece); err != nil {
+		if _, err := w.Write(bytesOf(device.Floats(piece))); err != nil {
 			return err
 		}
 	}
@@ -76,4 +82,12 @@ func (t Tensor) rowLen() int {
 		n *= dim
 	}
 	return n
+}
+
+func widened(shape []int) []int64 {
+	wide := make([]int64, len(shape))
+	for i, n := range shape {
+		wide[i] = int64(n)
+	}
+	return wide
 }

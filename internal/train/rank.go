@@ -52,7 +52,8 @@ func (r *Rank) Commit(ctx context.Context, step Step, tally Tally) error {
 // SaveWeights replaces the run's model.safetensors. It is collective.
 func (r *Rank) SaveWeights(ctx context.Context) error {
 	if r.Leads() {
-		if err := r.run.Dir.Write(rundir.Weights, func(w io.Writer) error { return weights.Write(ctx, w, r.Engine) }); err != nil {
+		write := func(w io.Writer) error { return weights.Write(ctx, w, r.Engine.Params(), weights.Naming{}) }
+		if err := r.run.Dir.Write(rundir.Weights, write); err != nil {
 			return err
 		}
 		r.run.progress.Saved()

@@ -6,15 +6,18 @@ import (
 	"path/filepath"
 
 	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/safetensors"
 	"github.com/zeroshard/zeroshard/internal/weights"
 	"github.com/zeroshard/zeroshard/zero"
 )
+
+const remedy = "give --model the folder of a finished run, as that run wrote it"
 
 // A Model is a classifier and the source of its weights, from which any number of engines can be made.
 type Model struct {
 	Config Config
 	Specs  []zero.Spec
-	file   *os.File // that the specs read, if any
+	folder *safetensors.Folder // that the specs read, if any
 }
 
 // New returns a classifier with random weights.
@@ -33,21 +36,20 @@ func Open(dir string) (_ *Model, err error) {
 		return nil, unusable(path, err)
 	}
 	m := &Model{Config: config, Specs: config.Layer().Specs(0)}
-	path = filepath.Join(dir, rundir.Weights)
-	if m.file, err = os.Open(path); err == nil {
-		err = weights.InitFrom(m.file, m.Specs)
+	if m.folder, err = safetensors.OpenFolder(dir, "model"); err == nil {
+		err = weights.InitFrom(m.folder, m.Specs, weights.Naming{})
 	}
 	if err != nil {
 		m.Close()
-		return nil, unusable(path, err)
+		return nil, fmt.Errorf("%w; %s", err, remedy)
 	}
 	return m, nil
 }
 
 // Close closes the model's file.
 func (m *Model) Close() {
-	if m.file != nil {
-		_ = m.file.Close() // It was only read.
+	if m.folder != nil {
+		_ = m.folder.Close() // It was only read.
 	}
 }
 
@@ -64,5 +66,5 @@ func unusable(path string, err error) error {
 	if opening, ok := err.(*os.PathError); ok { //nolint:errorlint // Only a bare one would repeat the path.
 		err = opening.Err
 	}
-	return fmt.Errorf("%s: %w; give --model the folder of a finished run, as that run wrote it", path, err)
+	return fmt.Errorf("%s: %w; %s", path, err, remedy)
 }

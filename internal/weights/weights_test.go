@@ -1,6 +1,7 @@
 package weights
 
 import (
+	"math"
 	"os"
 	"path/filepath"
 	"testing"
@@ -10,27 +11,56 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/safetensors"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-func TestMastersComeBackUnrounded(t *testing.T) {
-	saved := []zero.Spec{nn.Uniform("weight", 1, 1, 3, 5), nn.Uniform("bias", 1, 1, 3)}
-	engine, err := zero.New(t.Context(), comm.Single(), saved, zero.Config{Rule: optim.NewSGD(1), Precision: device.BFloat16})
+// save writes the first n parameters of an engine, and opens them.
+func save(t *testing.T, specs []zero.Spec, n int, naming Naming) *safetensors.Folder {
+	t.Helper()
+	engine, err := zero.New(t.Context(), comm.Single(), specs, zero.Config{Rule: optim.NewSGD(1), Precision: device.BFloat16})
 	require.NoError(t, err)
 	defer engine.Abort()
-	file, err := os.Create(filepath.Join(t.TempDir(), "model.safetensors"))
+	dir := t.TempDir()
+	file, err := os.Create(filepath.Join(dir, "model.safetensors"))
 	require.NoError(t, err)
-	defer file.Close()
-	require.NoError(t, Write(t.Context(), file, engine))
+	require.NoError(t, Write(t.Context(), file, engine.Params()[:n], naming))
+	require.NoError(t, file.Close())
+	folder, err := safetensors.OpenFolder(dir, "model")
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, folder.Close()) })
+	return folder
+}
 
+var saved = []zero.Spec{nn.Uniform("weight", 1, 1, 3, 5), nn.Uniform("bias", 1, 1, 3), nn.Uniform("other", 1, 1, 2)}
+
+func TestMastersComeBackUnrounded(t *testing.T) {
+	folder := save(t, saved, 2, Naming{})
 	loaded := []zero.Spec{{Name: "bias", Shape: []int{3}}, {Name: "weight", Shape: []int{3, 5}}}
-	require.NoError(t, InitFrom(file, loaded))
+	require.NoError(t, InitFrom(folder, loaded, Naming{}))
 	want, got := make([]float32, 8), make([]float32, 8)
 	require.NoError(t, saved[0].Init(want, 7))
 	require.NoError(t, loaded[1].Init(got, 7))
 	assert.Equal(t, want, got)
+}
 
-	assert.ErrorContains(t, InitFrom(file, loaded[:1]), `tensor "weight" that the model lacks`)
+func TestRenamesAndIgnores(t *testing.T) {
+	naming := Naming{Stored: func(param string) string { return "base." + param }}
+	folder := save(t, saved, 2, naming)
+	assert.Equal(t, []string{"base.bias", "base.weight"}, folder.Names())
+
+	loaded := []zero.Spec{{Name: "bias", Shape: []int{3}}}
+	require.ErrorContains(t, InitFrom(folder, loaded, Naming{}), `model.safetensors: it has no tensor "bias"`)
+	require.ErrorContains(t, InitFrom(folder, loaded, naming), `model.safetensors: it has a tensor "base.weight" that the model lacks`)
+	naming.Ignored = func(stored string) bool { return stored == "base.weight" }
+	require.NoError(t, InitFrom(folder, loaded, naming))
+}
+
+func TestFinite(t *testing.T) {
+	assert.True(t, finite([]float32{0, -math.MaxFloat32, math.SmallestNonzeroFloat32}))
+	for _, v := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
+		assert.False(t, finite([]float32{1, float32(v)}))
+	}
 }

@@ -1,0 +1,150 @@
+package safetensors
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+// What follows the stem in the name of a model's only file, and in that of the index of its many.
+const (
+	Suffix      = ".safetensors"
+	IndexSuffix = Suffix + ".index.json"
+)
+
+// A Folder reads the tensors of a model that lies in one file or many. It is safe for concurrent use.
+// Its errors name the file.
+type Folder struct {
+	path    string // of the only file, or of the index
+	files   []*os.File
+	holders map[string]holder // by tensor
+}
+
+type holder struct {
+	*Reader
+	path string
+}
+
+// OpenFolder opens stem.safetensors in dir or, failing that, the files that stem.safetensors.index.json names.
+// transformers has the stem "model", and peft "adapter_model".
+func OpenFolder(dir, stem string) (*Folder, error) {
+	base := filepath.Join(dir, stem)
+	f := &Folder{path: base + Suffix, holders: map[string]holder{}}
+	var err error
+	switch pickle := pickleIn(dir, stem); {
+	case exists(f.path):
+		err = f.add(f.path)
+	case exists(base + IndexSuffix):
+		f.path = base + IndexSuffix
+		err = f.addIndexed()
+	case pickle != "":
+		err = fmt.Errorf("%s: weights in PyTorch's pickle format are not read; %s", pickle, ConvertPickle)
+	default:
+		err = fmt.Errorf("%s: %w", f.path, fs.ErrNotExist)
+	}
+	if err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+// ConvertPickle is the remedy for a model that has only pickled weights.
+const ConvertPickle = "load the model in Python and call its save_pretrained, which writes safetensors"
+
+func pickleIn(dir, stem string) string {
+	for _, name := range []string{stem + ".bin", "pytorch_" + stem + ".bin", "pytorch_" + stem + ".bin.index.json"} {
+		if path := filepath.Join(dir, name); exists(path) {
+			return path
+		}
+	}
+	return ""
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func (f *Folder) add(path string) error {
+	file, size, err := openRegular(path)
+	if err != nil {
+		return err
+	}
+	f.files = append(f.files, file)
+	r, err := NewReader(file, size)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	for _, name := range r.Names() {
+		if other, taken := f.holders[name]; taken {
+			return fmt.Errorf("%s: tensor %q is in %s too", path, name, other.path)
+		}
+		f.holders[name] = holder{r, path}
+	}
+	return nil
+}
+
+func (f *Folder) addIndexed() error {
+	x, err := readIndex(f.path)
+	if err != nil {
+		return err
+	}
+	for _, file := range x.files() {
+		if err := f.add(filepath.Join(filepath.Dir(f.path), file)); err != nil {
+			return err
+		}
+		if len(f.holders) > len(x) { // The files would otherwise escape the limit on tensors.
+			break
+		}
+	}
+	for _, name := range f.Names() {
+		if file := filepath.Base(f.Path(name)); x[name] != file {
+			return fmt.Errorf("%s: it does not say that tensor %q is in %s, where it is", f.path, name, file)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(x)) {
+		if _, ok := f.holders[name]; !ok {
+			return fmt.Errorf("%s: it says that tensor %q is in %s, where it is not", f.path, name, x[name])
+		}
+	}
+	return nil
+}
+
+// Names returns the names of the tensors, sorted.
+func (f *Folder) Names() []string { return slices.Sorted(maps.Keys(f.holders)) }
+
+// Path returns the file that holds a tensor or, if none does, the one that would have to name it.
+func (f *Folder) Path(name string) string { return cmp.Or(f.holders[name].path, f.path) }
+
+// Floats is [Reader.Floats] of the file that holds the tensor. The function works until Close.
+func (f *Folder) Floats(name string, shape []int) (func(dst []float32, offset int) error, error) {
+	h, ok := f.holders[name]
+	if !ok {
+		return nil, fmt.Errorf("%s: it has no tensor %q", f.path, name)
+	}
+	read, err := h.Floats(name, shape)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", h.path, err)
+	}
+	return func(dst []float32, offset int) error {
+		if err := read(dst, offset); err != nil {
+			return fmt.Errorf("reading %s: %w", h.path, err)
+		}
+		return nil
+	}, nil
+}
+
+// Close closes the files.
+func (f *Folder) Close() (err error) {
+	for _, file := range f.files {
+		err = cmp.Or(err, file.Close())
+	}
+	f.files = nil
+	return err
+}
