@@ -167,40 +167,57 @@ func (b *backward) visit(n *node) error {
 		f.grad = nil
 	}
 	if !b.options.Retain {
-		n.spend()
+		n.rules, n.saved, n.spent = nil, nil, true
 	}
 	return b.tape.err
 }
 
-// apply runs a rule for the inputs at the needed positions. Its leases end before any sink is called, so
-// that a weight's keeper needs no room for both at once.
-func (b *backward) apply(n *node, rule Rule, needed []int, grad *storage) (err error) {
-	grads := slices.Repeat([]*storage{grad}, len(n.inputs))
-	if rule.Run != nil && len(needed) > 0 {
-		c := Call{DOut: grad.buffer, DIn: make([]device.Buffer, len(n.inputs))}
-		for _, i := range needed {
-			if grads[i], err = b.tape.newStorage(n.inputs[i].gradType, n.inputs[i].len); err != nil {
-				return err
-			}
-			defer grads[i].drop()
-			c.DIn[i] = grads[i].buffer
-		}
-		if err := b.tape.call(rule.Run, c, n.read(rule)); err != nil {
-			return err
-		}
+// apply runs a rule for the inputs at the needed positions. Its leases end, and what it read is freed, before
+// any sink is called, so that a weight's keeper needs no room for both at once.
+func (b *backward) apply(n *node, rule Rule, needed []int, grad *storage) error {
+	grads, err := b.differentiate(n, rule, needed, grad)
+	if err != nil {
+		return err
 	}
-	for _, i := range needed {
-		if err := b.pass(n.inputs[i], grads[i]); err != nil {
+	if !b.options.Retain {
+		n.read(rule).each((*storage).forget)
+	}
+	for k, i := range needed {
+		if err := b.pass(n.inputs[i], grads[k]); err != nil {
 			return err
 		}
+		grads[k].drop()
 	}
 	return nil
+}
+
+// differentiate returns the gradients of the inputs at the needed positions, which the caller then holds.
+func (b *backward) differentiate(n *node, rule Rule, needed []int, grad *storage) (grads []*storage, err error) {
+	if rule.Run == nil || len(needed) == 0 {
+		for range needed {
+			grads = append(grads, grad.hold())
+		}
+		return grads, nil
+	}
+	values := n.read(rule)
+	err = values.whileResident(func() error {
+		c := Call{DOut: grad.buffer, DIn: make([]device.Buffer, len(n.inputs))}
+		for _, i := range needed {
+			part, err := b.tape.newStorage(n.inputs[i].gradType, n.inputs[i].len)
+			if err != nil {
+				return err
+			}
+			grads, c.DIn[i] = append(grads, part), part.buffer
+		}
+		return b.tape.call(n.op+" backward", rule.Run, c, values)
+	})
+	return grads, err
 }
 
 // pass gives n one more part of its gradient. Parts may be shared, so none is ever written to.
 func (b *backward) pass(n *node, part *storage) (err error) {
 	if part.dtype != n.gradType || part.weight != nil {
-		if part, err = b.derive(n, convert, part); err != nil {
+		if part, err = b.derive(n, "gradient cast", convert, part); err != nil {
 			return err
 		}
 		defer part.drop()
@@ -217,16 +234,16 @@ func (b *backward) pass(n *node, part *storage) (err error) {
 		f.grad = part.hold()
 	default:
 		defer f.grad.drop()
-		f.grad, err = b.derive(n, mapInputs(compute.Map{Func: compute.MapAdd}), f.grad, part)
+		f.grad, err = b.derive(n, "gradient sum", mapInputs(compute.Map{Func: compute.MapAdd}), f.grad, part)
 	}
 	return err
 }
 
 // derive computes a gradient for n from others, which the caller then holds.
-func (b *backward) derive(n *node, f func(Call) error, from ...*storage) (*storage, error) {
+func (b *backward) derive(n *node, name string, f func(Call) error, from ...*storage) (*storage, error) {
 	grad, err := b.tape.newStorage(n.gradType, n.len)
 	if err != nil {
 		return nil, err
 	}
-	return grad, b.tape.call(f, Call{}, append(operands{nil, grad}, from...))
+	return grad, b.tape.call(name, f, Call{}, append(operands{nil, grad}, from...))
 }

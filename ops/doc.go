@@ -20,17 +20,17 @@
 // back once no tensor views it and the graph no longer saves it. [Tensor.Free] drops a tensor early,
 // backward drops saved values and passing gradients as it goes, and [Tape.Close] drops the rest. Values are
 // copied on to and off a tape, so a caller's buffers stay the caller's. A [Cache] keeps memory from one
-// tape to the next, and a [SaveHook] moves saved values out of it.
+// tape to the next, a [SaveHook] moves saved values out of it, and [Tape.Recompute] does without them.
 //
 // # Types
 //
 // Arithmetic is in float32 or wider, and each result is rounded once. Types may be mixed:
 //
-//   - [Tensor.Linear] and [Tensor.Conv2d] first cast their input to the weight's type, as PyTorch's
-//     autocast does, and their result has that type.
+//   - [Tensor.Linear], [Tensor.LinearT] and [Tensor.Conv2d] first cast their input to the weight's type, as
+//     PyTorch's autocast does, and their result has that type.
 //   - [Tensor.GroupNorm] keeps its input's type, whatever its weights' are.
 //   - An element-wise operator on two different types gives float32.
-//   - [Tensor.CrossEntropy], [Tensor.Sum] and [Tensor.Mean] always give float32.
+//   - [Tape.Embedding], [Tensor.CrossEntropy], [Tensor.Sum] and [Tensor.Mean] always give float32.
 //
 // A tensor's gradient has the tensor's type, but a weight's is always float32. The order of every sum
 // depends on the graph and its shapes alone, so results have the same bits for any number of threads.

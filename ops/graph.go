@@ -17,7 +17,7 @@ type node struct {
 	op     string
 	inputs []*node  // by position; nil for a constant
 	rules  []Rule   // those that are for some node
-	saved  operands // what those rules read
+	saved  operands // what those rules read, saved once for each rule
 	spent  bool     // a backward has run through it and freed what it saved
 }
 
@@ -45,10 +45,9 @@ func (t *Tape) recordOp(y *Tensor, op *Op, values operands) {
 		}
 		n.rules = append(n.rules, rule)
 		for _, i := range rule.Reads {
-			if s := values[slot(i)]; s != nil && n.saved[slot(i)] == nil {
-				n.saved[slot(i)] = s.save()
-			}
+			n.saved[slot(i)] = values[slot(i)]
 		}
+		n.read(rule).each((*storage).save)
 	}
 	if len(n.rules) > 0 {
 		t.record(y, n)
@@ -62,14 +61,4 @@ func (n *node) read(rule Rule) operands {
 		values[slot(i)] = n.saved[slot(i)]
 	}
 	return values
-}
-
-// spend frees what n saved.
-func (n *node) spend() {
-	for _, s := range n.saved {
-		if s != nil {
-			s.forget()
-		}
-	}
-	n.rules, n.saved, n.spent = nil, nil, true
 }

@@ -15,36 +15,49 @@ const (
 
 // Linear returns x·weightᵀ + bias, for x [..., in], weight [out, in] and bias [out], which may be nil.
 // It casts x to the weight's type.
-func (x *Tensor) Linear(weight, bias *Tensor) *Tensor {
+func (x *Tensor) Linear(weight, bias *Tensor) *Tensor { return x.linear(weight, bias, false) }
+
+// LinearT is [Tensor.Linear] for a weight that is stored as [in, out], as GPT-2's are: x·weight + bias.
+func (x *Tensor) LinearT(weight, bias *Tensor) *Tensor { return x.linear(weight, bias, true) }
+
+func (x *Tensor) linear(weight, bias *Tensor, inFirst bool) *Tensor {
 	const name = "linear"
 	t := x.tape
 	if !t.readyFloats(name, append(present(bias), x, weight)...) {
 		return t.failed()
 	}
-	last := len(x.shape) - 1
-	if last < 0 || len(weight.shape) != 2 || weight.shape[1] != x.shape[last] {
-		return t.failf(name, "input %v and weight %v are not [... in] and [out in]", x.shape, weight.shape)
+	layout, inAxis := "[out in]", 1
+	if inFirst {
+		layout, inAxis = "[in out]", 0
 	}
-	rows, in, out := product(x.shape[:last]), weight.shape[1], weight.shape[0]
+	last := len(x.shape) - 1
+	if last < 0 || len(weight.shape) != 2 || weight.shape[inAxis] != x.shape[last] {
+		return t.failf(name, "input %v and weight %v are not [... in] and %s", x.shape, weight.shape, layout)
+	}
+	rows, in, out := product(x.shape[:last]), weight.shape[inAxis], weight.shape[1-inAxis]
 	if !bias.absentOrVector(out) {
-		return t.failf(name, "weight %v and bias %v are not [out in] and [out]", weight.shape, bias.shape)
+		return t.failf(name, "weight %v and bias %v are not %s and [out]", weight.shape, bias.shape, layout)
 	}
 	cast := x.Cast(weight.dtype)
 	defer cast.Free()
 	return t.Apply(Op{
 		Name: name, Inputs: []*Tensor{cast, weight, bias}, Shape: append(slices.Clip(x.shape[:last]), out), DType: weight.dtype,
 		Forward: launch(func(c Call) compute.MatMul {
-			return compute.MatMul{C: c.Out, A: c.In[inX], B: c.In[inWeight], Bias: c.In[inBias], M: rows, N: out, K: in, TransB: true}
+			return compute.MatMul{C: c.Out, A: c.In[inX], B: c.In[inWeight], Bias: c.In[inBias], M: rows, N: out, K: in, TransB: !inFirst}
 		}),
+		// The weight's rule comes before x's, so that x can be freed before its gradient is made.
 		Rules: []Rule{
-			{For: []int{inX}, Reads: []int{inWeight}, Run: launch(func(c Call) compute.MatMul {
-				return compute.MatMul{C: c.DIn[inX], A: c.DOut, B: c.In[inWeight], M: rows, N: in, K: out}
-			})},
 			{For: []int{inBias}, Run: launch(func(c Call) compute.SumRows {
 				return compute.SumRows{Dst: c.DIn[inBias], Src: c.DOut, Rows: rows, Cols: out}
 			})},
 			{For: []int{inWeight}, Reads: []int{inX}, Run: launch(func(c Call) compute.MatMul {
+				if inFirst {
+					return compute.MatMul{C: c.DIn[inWeight], A: c.In[inX], B: c.DOut, M: in, N: out, K: rows, TransA: true}
+				}
 				return compute.MatMul{C: c.DIn[inWeight], A: c.DOut, B: c.In[inX], M: out, N: in, K: rows, TransA: true}
+			})},
+			{For: []int{inX}, Reads: []int{inWeight}, Run: launch(func(c Call) compute.MatMul {
+				return compute.MatMul{C: c.DIn[inX], A: c.DOut, B: c.In[inWeight], M: rows, N: in, K: out, TransB: inFirst}
 			})},
 		},
 	})

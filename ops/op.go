@@ -24,13 +24,18 @@ type Op struct {
 	// StateLen is the number of float32 values that Forward leaves for the rules, such as statistics.
 	StateLen int
 	// Forward overwrites the call's Out and State. If it is nil, the result shares the first input's memory.
+	// It must be repeatable, giving the same bits for the same inputs, since [Tape.Recompute] runs it again.
 	Forward func(Call) error
+	// Tiles is the number of inputs, at the end of Inputs, that are too large to be open together. If it is not 0,
+	// Forward is called once for each of them in order, with the same Out and State, and the other tiles absent.
+	Tiles int
 	// Rules give the inputs' gradients. To backward, an input that no rule is for is a constant.
 	Rules []Rule
 }
 
 // A Rule computes the gradients of some of an operator's inputs. It runs only if one of them is needed,
-// and what it reads is saved only if one of them can be.
+// and what it reads is saved only if one of them can be. An operator's rules run in order, and each frees what
+// it read, so one that is the last to read a large value should come before one that makes a large gradient.
 type Rule struct {
 	// For lists the positions of the inputs whose gradients the rule writes.
 	For []int
@@ -54,6 +59,7 @@ type Call struct {
 
 	In         []device.Buffer // the inputs' values, by position
 	Out, State device.Buffer
+	Tile       int // which of the operator's Tiles, from 0, this call of Forward is for
 
 	DOut device.Buffer   // the result's gradient
 	DIn  []device.Buffer // the inputs' gradients, by position
@@ -79,53 +85,6 @@ func (t *Tape) Apply(op Op) *Tensor {
 	return y
 }
 
-// operands holds an operator's state, result and inputs, each in its slot, and nil for those that are absent.
-type operands []*storage
-
-func slot(position int) int { return position - State }
-
-// forward computes the result and the state, which the caller then holds.
-func (t *Tape) forward(op *Op) (values operands, err error) {
-	values = make(operands, slot(len(op.Inputs)))
-	for i, x := range op.Inputs {
-		if x != nil {
-			values[slot(i)] = x.storage
-		}
-	}
-	if op.Forward == nil {
-		values[slot(Out)] = values[slot(0)].hold()
-		return values, nil
-	}
-	if values[slot(Out)], err = t.newStorage(op.DType, product(op.Shape)); err != nil {
-		return nil, err
-	}
-	if op.StateLen > 0 {
-		if values[slot(State)], err = t.newStorage(device.Float32, op.StateLen); err != nil {
-			return nil, err
-		}
-	}
-	return values, t.call(op.Forward, Call{}, values)
-}
-
-// call runs f with the given operands open, and no longer than that.
-func (t *Tape) call(f func(Call) error, c Call, values operands) error {
-	buffers := make([]device.Buffer, len(values))
-	for i, s := range values {
-		if s == nil {
-			continue
-		}
-		buffer, done, err := s.open()
-		if err != nil {
-			return err
-		}
-		defer done()
-		buffers[i] = buffer
-	}
-	c.Context, c.Device = t.ctx, t.options.Device
-	c.State, c.Out, c.In = buffers[slot(State)], buffers[slot(Out)], buffers[slot(0):]
-	return f(c)
-}
-
 func (op *Op) check() error {
 	n, ok := count(op.Shape)
 	switch {
@@ -135,6 +94,8 @@ func (op *Op) check() error {
 		return errors.New("an operator needs a Forward function or an input to view")
 	case op.Forward == nil && (op.Inputs[0].Len() != n || op.Inputs[0].dtype != op.DType):
 		return fmt.Errorf("%v cannot be viewed as %v%v", op.Inputs[0], op.DType, op.Shape)
+	case op.Tiles < 0 || op.Tiles > len(op.Inputs):
+		return fmt.Errorf("%d of %d inputs cannot be tiles", op.Tiles, len(op.Inputs))
 	case len(op.Rules) > 0 && !op.DType.IsFloat():
 		return fmt.Errorf("a result of type %v has no gradient for the rules to take", op.DType)
 	}

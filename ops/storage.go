@@ -7,7 +7,8 @@ import (
 )
 
 // A storage is the values behind one or more tensors. They are resident while anything holds them. With
-// only savers left they are packed, if the tape has a hook; with neither they are gone.
+// only savers left they are freed if there is a recipe to rebuild them, and else packed if the tape has a hook.
+// With neither holders nor savers they are gone.
 // A weight's storage is never resident: each reader leases it.
 type storage struct {
 	tape   *Tape
@@ -16,12 +17,14 @@ type storage struct {
 	weight *Weight
 
 	holders int // tensors, gradients on their way back, and kernels being launched
-	savers  int // nodes of the graph
+	savers  int // gradient rules and recipes
 
 	resident bool
 	buffer   device.Buffer
 	packed   bool
 	handle   any
+	recipe   *recipe
+	rebuilt  bool // backward has come near its readers, so packing it would not pay
 }
 
 // newStorage returns storage of undefined values, which the caller holds.
@@ -33,7 +36,7 @@ func (t *Tape) newStorage(dtype device.DType, n int) (*storage, error) {
 
 func (s *storage) hold() *storage { s.holders++; return s }
 func (s *storage) drop()          { s.holders--; s.settle() }
-func (s *storage) save() *storage { s.savers++; return s }
+func (s *storage) save()          { s.savers++ }
 func (s *storage) forget()        { s.savers--; s.settle() }
 
 // gradType is the type of the gradient of the tensors that view s.
@@ -49,12 +52,21 @@ func (s *storage) open() (values device.Buffer, done func(), err error) {
 	if s.weight != nil {
 		return s.lease()
 	}
-	if !s.resident {
-		if err := s.unpack(); err != nil {
-			return device.Buffer{}, nil, err
-		}
+	if err := s.restore(); err != nil {
+		return device.Buffer{}, nil, err
 	}
 	return s.buffer, s.hold().drop, nil
+}
+
+// restore makes the values resident, unless they are a weight's. The caller must hold s, or go on to.
+func (s *storage) restore() error {
+	switch {
+	case s.resident || s.weight != nil:
+		return nil
+	case s.recipe != nil:
+		return s.rebuild()
+	}
+	return s.unpack()
 }
 
 // settle gives back whatever the holders and savers that remain do not need.
@@ -63,8 +75,8 @@ func (s *storage) settle() {
 	if s.holders > 0 {
 		return
 	}
-	if s.resident && s.savers > 0 && !s.packed {
-		if hook.Pack == nil || s.len == 0 || s.tape.err != nil {
+	if s.resident && s.savers > 0 && !s.packed && s.recipe == nil {
+		if hook.Pack == nil || s.rebuilt || s.len == 0 || s.tape.err != nil {
 			return
 		}
 		s.pack()
@@ -72,7 +84,11 @@ func (s *storage) settle() {
 	if s.resident {
 		s.free()
 	}
-	if s.packed && s.savers == 0 {
+	if s.savers > 0 {
+		return
+	}
+	s.dropRecipe()
+	if s.packed {
 		hook.Discard(s.handle)
 		s.packed, s.handle = false, nil
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/trace"
 )
 
 // Options says where a tape computes and keeps its tensors.
@@ -44,16 +45,19 @@ type SaveHook struct {
 type Tape struct {
 	ctx      context.Context
 	options  Options
+	track    *trace.Track
 	storages []*storage
 	nodes    []*node // in order of creation, so a node comes after its inputs
 	err      error
+
+	recomputing bool // results get recipes
 }
 
 var errClosed = errors.New("the tape is closed")
 
 // NewTape starts a computation, which fails at its next operator once ctx is done. The caller must Close it.
 func NewTape(ctx context.Context, options Options) *Tape {
-	t := &Tape{ctx: ctx, options: options}
+	t := &Tape{ctx: ctx, options: options, track: trace.From(ctx)}
 	allocator, hook := &t.options.Allocator, options.SaveHook
 	if allocator.Alloc == nil && allocator.Free == nil {
 		*allocator = Allocator{options.Device.Alloc, options.Device.Free}
@@ -86,7 +90,7 @@ func (t *Tape) Fail(err error) *Tensor {
 func (t *Tape) Close() {
 	t.Fail(errClosed)
 	for _, s := range t.storages {
-		s.holders, s.savers = 0, 0
+		s.holders, s.savers, s.recipe = 0, 0, nil
 		s.settle()
 	}
 	t.storages, t.nodes = nil, nil

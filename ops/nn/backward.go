@@ -90,9 +90,10 @@ func scaledFloat32(x *ops.Tensor, factor float32) *ops.Tensor {
 // sinks sends the gradients of the engine's own weights to a pass.
 func (m *Model) sinks(pass *zero.Pass) func(ops.Weight) ops.Sink {
 	return func(w ops.Weight) ops.Sink {
-		if w.Owner != m.engine {
+		owner, _ := w.Owner.(owner)
+		if owner.engine != m.engine {
 			return nil
 		}
-		return func(grad device.Buffer) error { return pass.Add(m.engine.Param(w.Name), grad) }
+		return func(grad device.Buffer) error { return pass.Add(owner.param, grad) }
 	}
 }

@@ -10,6 +10,6 @@
 // set its precision or group, change its Spec before making the engine.
 //
 // The engine owns the weights and their gradients, and the tape owns the activations. A model leases a weight
-// only while a kernel that reads it is launched, and it leases it whole. So it runs in the least memory that the
-// engine accepts, plus room for the largest weight if that is larger than a chunk.
+// only while a kernel that reads it is launched, either whole or by [Model.Tiles]. So it runs in the least memory
+// that the engine accepts, plus room for the largest weight or tile if that is larger than a chunk.
 package nn

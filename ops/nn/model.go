@@ -39,13 +39,41 @@ func (m *Model) Forward(x *ops.Tensor) *ops.Tensor { return m.layer.Forward(m, x
 // Weight returns one of the engine's parameters as a tensor on a tape. Once a step or WriteMaster has changed the
 // parameter, a backward that reads it would mix new weights with old activations, and is an error.
 func (m *Model) Weight(tape *ops.Tape, name string) *ops.Tensor {
+	return m.weight(tape, m.engine.Param(name))
+}
+
+// tileRows is fixed, so that what is summed tile by tile does not depend on the chunk size.
+const tileRows = 1024
+
+// Tiles returns a parameter cut into consecutive runs of 1024 rows, the last perhaps shorter, for an operator such as
+// [ops.Tape.Embedding]. Each is like the result of [Model.Weight], but leases and adds to its own rows only.
+// There is always at least one: after an error, a placeholder.
+func (m *Model) Tiles(tape *ops.Tape, name string) []*ops.Tensor {
 	param := m.engine.Param(name)
+	shape := param.Shape()
+	if len(shape) == 0 || shape[0] == 0 {
+		return []*ops.Tensor{m.weight(tape, param)}
+	}
+	var tiles []*ops.Tensor
+	for lo := 0; lo < shape[0]; lo += tileRows {
+		tiles = append(tiles, m.weight(tape, param.Rows(lo, min(lo+tileRows, shape[0]))))
+	}
+	return tiles
+}
+
+// An owner says where a weight's gradient goes.
+type owner struct {
+	engine *zero.Engine
+	param  *zero.Param
+}
+
+func (m *Model) weight(tape *ops.Tape, param *zero.Param) *ops.Tensor {
 	if err := param.Err(); err != nil {
 		return tape.Fail(err)
 	}
 	version := param.Version()
 	return tape.Weight(ops.Weight{
-		Name: name, Shape: param.Shape(), DType: param.DType(), Frozen: param.Frozen(), Owner: m.engine,
+		Name: param.Name(), Shape: param.Shape(), DType: param.DType(), Frozen: param.Frozen(), Owner: owner{m.engine, param},
 		Lease: func(ctx context.Context) (device.Buffer, func(), error) {
 			if param.Version() != version {
 				return device.Buffer{}, nil, errors.New("it has changed since the forward pass: run backward before Step or WriteMaster")
