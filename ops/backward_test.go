@@ -22,13 +22,13 @@ func network(k *keeper, dtype device.DType, images *ops.Tensor, frozen ...string
 		w.Frozen = slices.Contains(frozen, name)
 		return images.Tape().Weight(w)
 	}
-	x := images.Conv2d(weight("conv.weight", 6, 2, 3, 3), weight("conv.bias", 6), ops.ConvOptions{Padding: 1})
+	x := images.Conv2d(weight("conv.weight", 10, 2, 3, 3), weight("conv.bias", 10), ops.ConvOptions{Padding: 1})
 	then := func(y *ops.Tensor) { x.Free(); x = y }
-	then(x.GroupNorm(2, weight("norm.weight", 6), weight("norm.bias", 6), 1e-5))
+	then(x.GroupNorm(2, weight("norm.weight", 10), weight("norm.bias", 10), 1e-5))
 	then(x.ReLU())
 	then(x.MaxPool2d(ops.Window{Size: 3}))
 	then(x.Flatten())
-	then(x.Linear(weight("fc.weight", 7, 24), weight("fc.bias", 7)))
+	then(x.Linear(weight("fc.weight", 7, 40), weight("fc.bias", 7)))
 	then(x.CrossEntropy(make([]int32, images.Len()/(2*6*6))))
 	then(x.Mean())
 	return x
@@ -39,7 +39,10 @@ var (
 	weightNames = []string{"fc.bias", "fc.weight", "norm.bias", "norm.weight", "conv.bias", "conv.weight"}
 )
 
-const imagesLen, convLen, channels, fcLen, classes = 144, 108, 6, 168, 7
+const imagesLen, convLen, channels, fcLen, classes = 144, 180, 10, 280, 7
+
+// Cross-entropy reduces each sample to three numbers on the way to its loss.
+const digestsLen = 2 * 3
 
 func TestInputOnlyBackwardComputesNoWeightGradient(t *testing.T) {
 	devicetest.Each(t, func(t *testing.T, on device.Device) {
@@ -85,7 +88,7 @@ func TestNoGradientIsComputedForWhatIsFrozen(t *testing.T) {
 	}
 
 	m, k := run("conv.weight", "conv.bias", "norm.weight", "norm.bias")
-	assert.Equal(t, []int{1, 2, 2 * classes, classes, fcLen}, m.lens, "backward stops at the head")
+	assert.Equal(t, []int{1, 2, digestsLen, 2 * classes, classes, fcLen}, m.lens, "backward stops at the head")
 	assert.Empty(t, k.leases)
 }
 

@@ -19,25 +19,33 @@ func (x *Tensor) GroupNorm(groups int, weight, bias *Tensor, eps float32) *Tenso
 		return t.failf(name, "input %v is not [batch channels ...] with values in each sample", x.shape)
 	}
 	s := compute.GroupNormShape{Batch: x.shape[0], Channels: x.shape[1], Spatial: product(x.shape[2:]), Groups: groups}
-	switch {
-	case groups <= 0 || s.Channels%groups != 0:
+	if groups <= 0 || s.Channels%groups != 0 {
 		return t.failf(name, "the channels of input %v do not make %d equal groups", x.shape, groups)
+	}
+	return x.normalize(name, weight, bias, compute.GroupNorm{Shape: s, Eps: eps})
+}
+
+// normalize applies k, which lacks only its buffers.
+func (x *Tensor) normalize(name string, weight, bias *Tensor, k compute.GroupNorm) *Tensor {
+	t, s := x.tape, k.Shape
+	switch {
 	case !weight.absentOrVector(s.Channels):
 		return t.failf(name, "input %v and weight %v differ in channels", x.shape, weight.shape)
 	case !bias.absentOrVector(s.Channels):
 		return t.failf(name, "input %v and bias %v differ in channels", x.shape, bias.shape)
-	case !(eps >= 0):
-		return t.failf(name, "eps is %v, and must be at least 0", eps)
+	case !(k.Eps >= 0):
+		return t.failf(name, "eps is %v, and must be at least 0", k.Eps)
 	}
 	return t.Apply(Op{
-		Name: name, Inputs: []*Tensor{x, weight, bias}, Shape: x.shape, DType: x.dtype, StateLen: 2 * s.Batch * groups,
+		Name: name, Inputs: []*Tensor{x, weight, bias}, Shape: x.shape, DType: x.dtype, StateLen: 2 * s.Batch * s.Groups,
 		Forward: launch(func(c Call) compute.GroupNorm {
-			return compute.GroupNorm{Y: c.Out, Stats: c.State, X: c.In[inX], Weight: c.In[inWeight], Bias: c.In[inBias], Shape: s, Eps: eps}
+			k.Y, k.Stats, k.X, k.Weight, k.Bias = c.Out, c.State, c.In[inX], c.In[inWeight], c.In[inBias]
+			return k
 		}),
 		Rules: []Rule{{For: []int{inX, inBias, inWeight}, Reads: []int{inX, inWeight, State}, Run: launch(func(c Call) compute.GroupNormGrad {
 			return compute.GroupNormGrad{
 				DX: c.DIn[inX], DWeight: c.DIn[inWeight], DBias: c.DIn[inBias],
-				DY: c.DOut, X: c.In[inX], Stats: c.State, Weight: c.In[inWeight], Shape: s,
+				DY: c.DOut, X: c.In[inX], Stats: c.State, Weight: c.In[inWeight], Shape: s, Uncentered: k.Uncentered,
 			}
 		})}},
 	})

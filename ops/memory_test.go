@@ -90,8 +90,8 @@ func TestOnlyWhatARuleWillReadIsSaved(t *testing.T) {
 	}
 	assert.Zero(t, saved(true))
 	assert.Zero(t, saved(false, weightNames...))
-	const logits, labels, stats = 2 * classes, 2, 4
-	assert.Equal(t, 4*(logits+labels+stats), saved(false, weightNames[1:]...))
+	const logits, labels = 2 * classes, 2
+	assert.Equal(t, 4*(logits+labels+digestsLen), saved(false, weightNames[1:]...))
 }
 
 func TestAHookTakesSavedValuesOutOfTheAllocator(t *testing.T) {
@@ -114,7 +114,7 @@ func TestAHookTakesSavedValuesOutOfTheAllocator(t *testing.T) {
 			assert.Equal(t, plain.grads, k.grads)
 		}
 		assert.Equal(t, packs, s.packs, "nothing is packed twice")
-		assert.Equal(t, 2*packs, s.unpacks)
+		assert.Equal(t, 2*(packs+1), s.unpacks, "two rules read the digests of the logits")
 		assert.Empty(t, s.kept)
 	})
 }

@@ -21,9 +21,10 @@ type tensors = []*ops.Tensor
 var (
 	labels      = []int32{2, 0, 6, 2, 5}
 	overlapping = ops.Window{Size: 3, Stride: 2, Padding: 1}
+	causal      = ops.AttentionOptions{Causal: true}
 )
 
-// operators has the twin of each case in scripts/ops_fixtures.py.
+// operators has the twin of each case in scripts/ops_fixtures.py and scripts/transformer_fixtures.py.
 var operators = map[string]func(x tensors) *ops.Tensor{
 	"add":                 func(x tensors) *ops.Tensor { return x[0].Add(x[1]) },
 	"sub":                 func(x tensors) *ops.Tensor { return x[0].Sub(x[1]) },
@@ -55,6 +56,18 @@ var operators = map[string]func(x tensors) *ops.Tensor{
 	"average pool":               func(x tensors) *ops.Tensor { return x[0].AvgPool2d(ops.Window{Size: 2}) },
 	"average pool overlapping":   func(x tensors) *ops.Tensor { return x[0].AvgPool2d(overlapping) },
 	"global average pool":        func(x tensors) *ops.Tensor { return x[0].GlobalAvgPool2d() },
+
+	"layer norm":                func(x tensors) *ops.Tensor { return x[0].LayerNorm(x[1], x[2], 1e-5) },
+	"layer norm, not affine":    func(x tensors) *ops.Tensor { return x[0].LayerNorm(nil, nil, 1e-5) },
+	"rms norm":                  func(x tensors) *ops.Tensor { return x[0].RMSNorm(x[1], 0.01) },
+	"gelu":                      func(x tensors) *ops.Tensor { return x[0].GELU() },
+	"gelu-tanh":                 func(x tensors) *ops.Tensor { return x[0].GELUTanh() },
+	"swiglu":                    func(x tensors) *ops.Tensor { return x[0].SwiGLU(x[1]) },
+	"rotary":                    func(x tensors) *ops.Tensor { return x[0].Rotary([]float32{1, 0.3, 0.01}) },
+	"attention":                 func(x tensors) *ops.Tensor { return x[0].Attention(x[1], x[2], ops.AttentionOptions{Scale: 0.4}) },
+	"attention grouped, causal": func(x tensors) *ops.Tensor { return x[0].Attention(x[1], x[2], causal) },
+	"packed attention":          func(x tensors) *ops.Tensor { return x[0].PackedAttention(causal) },
+	"linear cross-entropy":      func(x tensors) *ops.Tensor { return x[0].LinearCrossEntropy(x[1:], labels, ops.HeadOptions{}) },
 }
 
 // A fixture is what PyTorch made of one operator, in each floating type.
@@ -71,10 +84,14 @@ type fixture struct {
 
 func eachFixture(t *testing.T, test func(t *testing.T, f fixture)) {
 	t.Helper()
-	data, err := os.ReadFile("testdata/operators.json")
-	require.NoError(t, err)
 	var fixtures []fixture
-	require.NoError(t, json.Unmarshal(data, &fixtures))
+	for _, file := range []string{"testdata/operators.json", "testdata/transformer.json"} {
+		data, err := os.ReadFile(file)
+		require.NoError(t, err)
+		var some []fixture
+		require.NoError(t, json.Unmarshal(data, &some))
+		fixtures = append(fixtures, some...)
+	}
 	require.Len(t, fixtures, len(operators))
 	for _, f := range fixtures {
 		t.Run(f.Name, func(t *testing.T) { test(t, f) })

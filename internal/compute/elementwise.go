@@ -1,6 +1,8 @@
 package compute
 
 import (
+	"math"
+
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/kernel"
 )
@@ -22,6 +24,19 @@ const (
 	MapMax                      // max(a, b)
 	MapMin                      // min(a, b)
 	MapMaxGrad                  // 0 where b < c, a/2 where they are equal, otherwise a
+
+	MapGELU         // gelu(a)
+	MapGELUGrad     // a * gelu'(b)
+	MapGELUTanh     // gelu(a), approximated by tanh
+	MapGELUTanhGrad // a * gelu'(b), of that approximation
+	MapSwiGLU       // a * silu(b)
+	MapSwiGLUGrad   // a * b * silu'(c)
+)
+
+// Since (1 + tanh(z)) / 2 is sigmoid(2z), one loop serves both of these.
+var (
+	silu     = kernel.Swish{Linear: 1}
+	geluTanh = kernel.Swish{Linear: 2 * math.Sqrt2 / math.SqrtPi, Cubic: 2 * math.Sqrt2 / math.SqrtPi * 0.044715}
 )
 
 // Map sets each element of Dst to a function of the same elements of A, B and C.
@@ -48,13 +63,9 @@ func (k Map) apply(_ int, dst, a, b, c []float32) {
 			dst[i] = a[i] - v
 		}
 	case MapMul:
-		for i, v := range b[:len(dst)] {
-			dst[i] = a[i] * v
-		}
+		kernel.Mul(dst, a, b)
 	case MapScale:
-		for i, v := range a {
-			dst[i] = v * alpha
-		}
+		kernel.Scale(dst, a, alpha)
 	case MapShift:
 		for i, v := range a {
 			dst[i] = v + alpha
@@ -84,5 +95,19 @@ func (k Map) apply(_ int, dst, a, b, c []float32) {
 		for i, v := range b[:len(dst)] {
 			dst[i] = kernel.Choose(v < c[i], 0, kernel.Choose(v == c[i], a[i]/2, a[i]))
 		}
+	case MapGELU:
+		kernel.GELU(dst, a)
+	case MapGELUGrad:
+		kernel.GELUGrad(dst, a, b)
+	case MapGELUTanh:
+		geluTanh.Apply(dst, a)
+	case MapGELUTanhGrad:
+		geluTanh.Grad(dst, a, b)
+	case MapSwiGLU:
+		silu.Apply(dst, b)
+		kernel.Mul(dst, dst, a)
+	case MapSwiGLUGrad:
+		silu.Grad(dst, a, c)
+		kernel.Mul(dst, dst, b)
 	}
 }

@@ -57,10 +57,12 @@ func (s GroupNormShape) parameter(w *workspace, b device.Buffer, absent float32)
 
 // GroupNorm normalises X into Y, with Weight and Bias if they are present.
 // Stats, float32 [Batch,Groups,2], receives each group's mean and reciprocal standard deviation.
+// With Uncentered the mean is taken to be zero, so that values are divided by their root mean square.
 type GroupNorm struct {
 	Y, Stats, X, Weight, Bias device.Buffer
 	Shape                     GroupNormShape
 	Eps                       float32
+	Uncentered                bool
 }
 
 // Run implements driver.Kernel.
@@ -75,7 +77,7 @@ func (k GroupNorm) Run() {
 			y, x := w.output(out), w.input(k.X.Slice(run.lo, run.hi))
 			// A loop of their own lets the processor overlap the groups' square roots and divisions.
 			s.eachGroup(groups, func(i int, _, values span) {
-				stats[2*i], stats[2*i+1] = statistics(values.of(x), k.Eps)
+				stats[2*i], stats[2*i+1] = k.statistics(values.of(x))
 			})
 			s.eachGroup(groups, func(i int, channels, values span) {
 				group := kernel.Group{Spatial: s.Spatial, Mean: stats[2*i], InvStd: stats[2*i+1]}
@@ -90,12 +92,17 @@ func (k GroupNorm) Run() {
 //
 // Moments about a point far from the mean lose the variance to cancellation. The first value is usually near
 // enough, and is exact for a constant group; where it is not, they are taken again about the mean.
-func statistics(x []float32, eps float32) (mean, invStd float32) {
+func (k GroupNorm) statistics(x []float32) (mean, invStd float32) {
 	if len(x) == 0 {
 		return 0, 0
 	}
 	const nearEnough = 2 // standard deviations
 	perValue := 1 / float64(len(x))
+	invert := func(variance float64) float32 { return float32(1 / math.Sqrt(max(variance, 0)+float64(k.Eps))) }
+	if k.Uncentered {
+		_, squares := kernel.Moments(x, 0)
+		return 0, invert(squares * perValue)
+	}
 	about := func(center float32) (shift, variance float64) {
 		sum, squares := kernel.Moments(x, center)
 		shift = sum * perValue
@@ -107,13 +114,14 @@ func statistics(x []float32, eps float32) (mean, invStd float32) {
 		center += float32(shift)
 		shift, variance = about(center)
 	}
-	return center + float32(shift), float32(1 / math.Sqrt(max(variance, 0)+float64(eps)))
+	return center + float32(shift), invert(variance)
 }
 
 // GroupNormGrad sets DX, DWeight and DBias, whichever are present, to the gradients of a GroupNorm.
 type GroupNormGrad struct {
 	DX, DWeight, DBias, DY, X, Stats, Weight device.Buffer
 	Shape                                    GroupNormShape
+	Uncentered                               bool
 }
 
 // Run implements driver.Kernel.
@@ -150,6 +158,9 @@ func (k GroupNormGrad) piece(w *workspace, lo, hi int, dweight, dbias []float32)
 		s.eachGroup(groups, func(i int, channels, values span) {
 			group := kernel.Group{Spatial: s.Spatial, Mean: stats[2*i], InvStd: stats[2*i+1]}
 			dot, sum := group.GradSums(channels.of(dweight), channels.of(dbias), values.of(dy), values.of(x), channels.of(weight))
+			if k.Uncentered {
+				sum = 0 // what would flow through the mean
+			}
 			if len(dx) > 0 {
 				group.InputGrad(values.of(dx), values.of(dy), values.of(x), channels.of(weight), dot/size, sum/size)
 			}

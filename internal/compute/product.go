@@ -37,25 +37,37 @@ func (p product) part(first, rows int) product {
 	return p
 }
 
+// row returns a row of p, with its padding.
+func (p product) row(i int) []float32 { return p.sums[i*p.pitch:][:p.pitch] }
+
 // multiply adds the product of a and b to p. It packs b, and reads a where it lies, which should be compact.
 func (w *workspace) multiply(p product, a, b kernel.Matrix) {
 	defer w.rewind(w.checkpoint())
-	depth := len(b.Rows)
+	w.multiplyPacked(p, a, w.pack(b))
+}
+
+// pack lends a copy of b that is laid out as the right operand of a product.
+func (w *workspace) pack(b kernel.Matrix) []float32 {
+	depth, panels := len(b.Rows), ceilDiv(len(b.Cols), kernel.TileCols)
 	panel := depth * kernel.TileCols
-	packed := w.floats.take(depth * p.pitch)
-	if p.cols < p.pitch {
+	packed := w.floats.take(panels * panel)
+	if len(b.Cols)%kernel.TileCols != 0 {
 		// Nothing reads the sums of the padding, but stale subnormals there would slow them down.
 		clear(packed[len(packed)-panel:])
 	}
 	kernel.Copy(kernel.Matrix{
 		Data: packed,
 		Rows: w.offsets(0, axis{depth, kernel.TileCols}),
-		Cols: w.offsets(0, axis{p.pitch / kernel.TileCols, panel}, axis{kernel.TileCols, 1})[:p.cols],
+		Cols: w.offsets(0, axis{panels, panel}, axis{kernel.TileCols, 1})[:len(b.Cols)],
 	}, b)
+	return packed
+}
 
+// multiplyPacked is multiply for a right operand that is packed already. It may have more columns than p.
+func (w *workspace) multiplyPacked(p product, a kernel.Matrix, packed []float32) {
 	rows := w.ints.take(roundUp(p.rows, kernel.TileRows))
 	clear(rows[copy(rows, a.Rows):])
-	kernel.Multiply(p.sums, kernel.Matrix{Data: a.Data, Rows: rows, Cols: a.Cols}, packed)
+	kernel.Multiply(p.sums, kernel.Matrix{Data: a.Data, Rows: rows, Cols: a.Cols}, packed[:len(a.Cols)*p.pitch])
 }
 
 // result returns p without its padding.

@@ -17,6 +17,9 @@ func init() {
 	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
 	moments, normalize, gradSums, inputGrad = momentsAVX2, normalizeAVX2, gradSumsAVX2, inputGradAVX2
 	gate, confine = gateAVX2, confineAVX2
+	mul, scale, dot, rotate = mulAVX2, scaleAVX2, dotAVX2, rotateAVX2
+	greatest, exp, softmaxGrad = greatestAVX2, expAVX2, softmaxGradAVX2
+	gelu, geluGrad, swish, swishGrad = geluAVX2, geluGradAVX2, swishAVX2, swishGradAVX2
 }
 
 func toBFloat16AVX2(dst []uint16, src []float32)
@@ -44,3 +47,17 @@ func inputGradAVX2(group Group, dx, dy, x, weight []float32, slope, offset float
 
 func gateAVX2(dst, values, control []float32)
 func confineAVX2(dst, values []float32, lo, hi float32)
+
+func mulAVX2(dst, a, b []float32)
+func scaleAVX2(dst, x []float32, factor float32)
+func dotAVX2(a, b []float32) (sum float32)
+func rotateAVX2(dst, x, cos, sin []float32)
+
+func greatestAVX2(x []float32) (most float32)
+func expAVX2(dst, x []float32, shift, factor float32) (sum float32)
+func softmaxGradAVX2(grad, p []float32, mean float32)
+
+func geluAVX2(dst, x []float32)
+func geluGradAVX2(dst, dy, x []float32)
+func swishAVX2(s Swish, dst, x []float32)
+func swishGradAVX2(s Swish, dst, dy, x []float32)

@@ -38,6 +38,14 @@ func main() {
 	inputGrad()
 	gate()
 	confine()
+	mul()
+	scale()
+	dot()
+	rotate()
+	greatest()
+	exp()
+	softmaxGrad()
+	activations()
 
 	Generate()
 }

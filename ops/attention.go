@@ -1,0 +1,108 @@
+package ops
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/random"
+)
+
+// AttentionOptions are the settings of [Tensor.Attention] and [Tensor.PackedAttention].
+type AttentionOptions struct {
+	// Causal hides from each position the positions after it.
+	Causal bool
+	// Scale multiplies the scores. Zero means 1/sqrt(dim).
+	Scale float32
+	// Dropout is the chance, less than 1, that a weight is dropped after the softmax. The rest are divided by 1 - Dropout.
+	Dropout float32
+	// Seed decides, with a weight's sample, head, query and key, whether it is dropped.
+	Seed uint64
+}
+
+// Attention takes x as the queries [batch, seq, heads, dim], and returns softmax(scale·x·kᵀ)·v for each head,
+// in x's shape and type. The keys and values are [batch, seq, kvHeads, dim], and each of their heads serves
+// heads/kvHeads consecutive heads of x.
+//
+// The weights never exist all at once. Backward needs only the inputs, the result and one number for each query.
+func (x *Tensor) Attention(k, v *Tensor, options AttentionOptions) *Tensor {
+	const name = "attention"
+	t := x.tape
+	if !t.readyFloats(name, x, k, v) {
+		return t.failed()
+	}
+	q := x.shape
+	if len(q) != 4 || len(k.shape) != 4 || !slices.Equal(k.shape, []int{q[0], q[1], k.shape[2], q[3]}) || !slices.Equal(k.shape, v.shape) {
+		return t.failf(name, "queries %v, keys %v and values %v are not [batch seq heads dim] and twice [batch seq kvHeads dim]", q, k.shape, v.shape)
+	}
+	if kvHeads := k.shape[2]; kvHeads == 0 || q[2]%kvHeads != 0 {
+		return t.failf(name, "the heads of queries %v do not make equal groups for those of keys %v", q, k.shape)
+	}
+	return attend(name, []*Tensor{x, k, v}, q, k.shape[2], options, func(b []device.Buffer) (q, k, v compute.Heads) {
+		return compute.Heads{Buffer: b[0]}, compute.Heads{Buffer: b[1]}, compute.Heads{Buffer: b[2]}
+	})
+}
+
+// PackedAttention is [Tensor.Attention] for an x [batch, seq, 3, heads, dim] that holds the queries, the keys
+// and the values, as one linear layer gives them. It makes no copies. The result is [batch, seq, heads, dim].
+func (x *Tensor) PackedAttention(options AttentionOptions) *Tensor {
+	const name = "packed attention"
+	t := x.tape
+	if !t.readyFloats(name, x) {
+		return t.failed()
+	}
+	if len(x.shape) != 5 || x.shape[2] != 3 {
+		return t.failf(name, "input %v is not [batch seq 3 heads dim]", x.shape)
+	}
+	heads := x.shape[3]
+	shape := []int{x.shape[0], x.shape[1], heads, x.shape[4]}
+	return attend(name, []*Tensor{x}, shape, heads, options, func(b []device.Buffer) (q, k, v compute.Heads) {
+		return compute.Heads{Buffer: b[0]}, compute.Heads{Buffer: b[0], First: heads}, compute.Heads{Buffer: b[0], First: 2 * heads}
+	})
+}
+
+// attend applies attention with a result of the given shape. Split finds the queries, keys and values among
+// the inputs' buffers, or among those of their gradients.
+func attend(name string, inputs []*Tensor, shape []int, kvHeads int, options AttentionOptions,
+	split func([]device.Buffer) (q, k, v compute.Heads),
+) *Tensor {
+	x := inputs[0]
+	plan := compute.AttentionPlan{
+		Batch: shape[0], Seq: shape[1], Heads: shape[2], KVHeads: kvHeads, Dim: shape[3],
+		Causal: options.Causal, Scale: cmp.Or(options.Scale, float32(1/math.Sqrt(float64(shape[3])))),
+		Dropout: options.Dropout, Draws: random.New(options.Seed, "attention"),
+	}
+	switch {
+	case plan.Heads == 0 || plan.Dim == 0:
+		return x.tape.failf(name, "input %v has no values at each position", x.shape)
+	case !(math.Abs(float64(plan.Scale)) <= math.MaxFloat32):
+		return x.tape.failf(name, "the scale is %v, and must be finite", plan.Scale)
+	case !(plan.Dropout >= 0 && plan.Dropout < 1):
+		return x.tape.failf(name, "dropout is %v, and must be at least 0 and less than 1", plan.Dropout)
+	}
+	return x.tape.Apply(Op{
+		Name: name, Inputs: inputs, Shape: shape, DType: x.dtype, StateLen: plan.Batch * plan.Heads * plan.Seq,
+		Forward: launch(func(c Call) compute.Attention {
+			k := compute.Attention{Y: compute.Heads{Buffer: c.Out}, LogSums: c.State, AttentionPlan: plan}
+			k.Q, k.K, k.V = split(c.In)
+			return k
+		}),
+		Rules: []Rule{{For: positionsOf(inputs), Reads: append(positionsOf(inputs), Out, State), Run: launch(func(c Call) compute.AttentionGrad {
+			k := compute.AttentionGrad{DY: compute.Heads{Buffer: c.DOut}, Y: compute.Heads{Buffer: c.Out}, LogSums: c.State, AttentionPlan: plan}
+			k.Q, k.K, k.V = split(c.In)
+			k.DQ, k.DK, k.DV = split(c.DIn)
+			return k
+		})}},
+	})
+}
+
+// positionsOf lists the position of every input.
+func positionsOf(inputs []*Tensor) []int {
+	positions := make([]int, len(inputs))
+	for i := range positions {
+		positions[i] = i
+	}
+	return positions
+}
