@@ -2,12 +2,11 @@ package train
 
 import (
 	"iter"
-	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/random"
 )
 
-// A Plan says which samples each step takes. Every epoch is a new shuffle of them all, cut into steps.
+// A Plan says which samples each step takes. Every epoch is all of them, in order or newly shuffled, cut into steps.
 type Plan struct {
 	Samples       int
 	StepsPerEpoch int
@@ -16,12 +15,13 @@ type Plan struct {
 
 	span                  int // the steps of all the epochs, which the schedule spans
 	seed                  uint64
+	inOrder               bool
 	ranks, batch, perStep int
 }
 
 // Plan returns the plan for a number of samples, which is at least one.
 func (s Settings) Plan(samples int) Plan {
-	p := Plan{Samples: samples, seed: s.Seed, ranks: s.Ranks, batch: s.Batch, perStep: s.Ranks * s.Batch * s.Accumulate}
+	p := Plan{Samples: samples, seed: s.Seed, inOrder: s.InOrder, ranks: s.Ranks, batch: s.Batch, perStep: s.Ranks * s.Batch * s.Accumulate}
 	p.StepsPerEpoch = ceilDiv(samples, p.perStep)
 	p.span = s.Epochs * p.StepsPerEpoch
 	p.Steps = p.span
@@ -48,35 +48,35 @@ type Step struct {
 // For yields a rank's part in each step.
 func (p Plan) For(rank int) iter.Seq[Step] {
 	return func(yield func(Step) bool) {
-		number := 0
-		for epoch := 1; epoch <= p.Epochs; epoch++ {
-			for samples := range slices.Chunk(p.shuffle(epoch), p.perStep) {
-				number++
-				last := number == p.Steps
-				step := Step{number, epoch, last || number%p.StepsPerEpoch == 0, len(samples), p.deal(samples, rank)}
-				if !yield(step) || last {
-					return
-				}
+		for number := 1; number <= p.Steps; number++ {
+			if !yield(p.step(number, rank)) {
+				return
 			}
 		}
 	}
 }
 
-func (p Plan) shuffle(epoch int) []int {
-	draws := random.New(p.seed, "sample order").Split(uint64(epoch))
-	order := make([]int, p.Samples)
-	for i := range order {
-		j := draws.Bits(uint64(i)) % uint64(i+1)
-		order[i], order[j] = order[j], i
+func (p Plan) step(number, rank int) Step {
+	epoch, first := (number-1)/p.StepsPerEpoch+1, (number-1)%p.StepsPerEpoch*p.perStep
+	end := min(first+p.perStep, p.Samples)
+	step := Step{Number: number, Epoch: epoch, EndsEpoch: number == p.Steps || end == p.Samples, Samples: end - first}
+	for pass := first; pass < end; pass += p.ranks * p.batch {
+		step.Passes = append(step.Passes, p.samples(epoch, min(pass+rank*p.batch, end), min(pass+(rank+1)*p.batch, end)))
 	}
-	return order
+	return step
 }
 
-func (p Plan) deal(samples []int, rank int) (passes [][]int) {
-	for pass := range slices.Chunk(samples, p.ranks*p.batch) {
-		passes = append(passes, pass[min(rank*p.batch, len(pass)):min((rank+1)*p.batch, len(pass))])
+// samples returns those at places lo up to hi of an epoch. No list of a whole epoch is made: it may not fit in memory.
+func (p Plan) samples(epoch, lo, hi int) []int {
+	order := random.New(p.seed, "sample order").Split(uint64(epoch))
+	samples := make([]int, hi-lo)
+	for i := range samples {
+		samples[i] = lo + i
+		if !p.inOrder {
+			samples[i] = order.Permute(lo+i, p.Samples)
+		}
 	}
-	return passes
+	return samples
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }

@@ -23,6 +23,7 @@ type Settings struct {
 	Batch      int    `json:"batch"`
 	Accumulate int    `json:"accumulate"`
 	Seed       uint64 `json:"seed"`
+	InOrder    bool   `json:"in_order"` // samples come as the files have them, unshuffled
 
 	Optimizer   string  `json:"optimizer"`
 	LR          float64 `json:"lr"`
