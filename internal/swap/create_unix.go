@@ -3,18 +3,15 @@
 package swap
 
 import (
-	"errors"
 	"os"
+
+	"github.com/zeroshard/zeroshard/internal/vanishing"
 )
 
 func createVanishing(dir string) (*os.File, error) {
-	f, err := os.CreateTemp(dir, "zeroshard-*.swap")
-	if err != nil {
-		return nil, err
+	f, err := vanishing.Create(dir, ".swap", 0)
+	if err == nil {
+		bypassCache(f)
 	}
-	if err := os.Remove(f.Name()); err != nil {
-		return nil, errors.Join(err, f.Close())
-	}
-	bypassCache(f)
-	return f, nil
+	return f, err
 }
