@@ -1,0 +1,34 @@
+package system
+
+import (
+	"cmp"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// peakResident does not use getrusage, whose figure a process inherits from the one that started it.
+func peakResident() (int64, error) {
+	status, err := os.ReadFile("/proc/self/status")
+	if err != nil {
+		return 0, err
+	}
+	kibibytes, err := strconv.ParseInt(field(string(status), "VmHWM:"), 10, 64)
+	return kibibytes << 10, err
+}
+
+func volumeOf(dir string) (volume, error) {
+	var stat unix.Statfs_t
+	err := unix.Statfs(dir, &stat)
+	kind := uint32(stat.Type)
+	return volume{int64(stat.Bavail * uint64(cmp.Or(stat.Frsize, stat.Bsize))), kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC}, err
+}
+
+func dropPages(file *os.File) error {
+	if err := file.Sync(); err != nil {
+		return err
+	}
+	_ = unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED) // Clean pages that stay can be reclaimed.
+	return nil
+}
