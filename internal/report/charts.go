@@ -21,8 +21,27 @@ const mebibyte = 1 << 20
 
 func (r Report) loss() *plot.Plot {
 	c := r.newChart("Training loss")
-	c.curve(blue, func(s rundir.Step) rundir.Float { return s.Loss })
+	training := c.curve(blue, func(s rundir.Step) rundir.Float { return s.Loss })
+	if points := r.evalLosses(); len(points) > 0 {
+		c.Title.Text = "Loss"
+		c.Legend.Add("training", training)
+		c.Legend.Add("evaluation", c.dots(orange, points, 3.5))
+		c.Y.Max *= 1.15 // Fine-tuning lowers a loss only a little, so it would run through the legend.
+	}
 	return c.Plot
+}
+
+func (r Report) evalLosses() (points plotter.XYs) {
+	add := func(step int, loss *rundir.Float) {
+		if loss != nil && loss.Finite() {
+			points = append(points, plotter.XY{X: float64(step), Y: float64(*loss)})
+		}
+	}
+	add(0, r.FirstEvalLoss)
+	for _, s := range r.Steps {
+		add(s.Step, s.EvalLoss)
+	}
+	return points
 }
 
 func (r Report) gradNorm() *plot.Plot {
@@ -104,10 +123,17 @@ func (c chart) curve(hue color.NRGBA, value func(rundir.Step) rundir.Float) *plo
 	line := &plotter.Line{XYs: means, LineStyle: draw.LineStyle{Color: hue, Width: 1.4}}
 	slices.Reverse(lows)
 	band := &plotter.Polygon{XYs: []plotter.XYs{slices.Concat(highs, lows)}, Color: color.NRGBA{hue.R, hue.G, hue.B, 0x38}}
-	dots := &plotter.Scatter{XYs: means, GlyphStyle: draw.GlyphStyle{Color: hue, Shape: draw.CircleGlyph{}}}
-	dots.Radius = max(0.6, 2.5-vg.Length(len(means))/15) // A curve of one point is still seen.
-	c.Add(band, line, dots)
+	c.Add(band, line)
+	c.dots(hue, means, 2.5) // A curve of one point is still seen.
 	return line
+}
+
+// dots marks points, the smaller the more there are.
+func (c chart) dots(hue color.NRGBA, points plotter.XYs, largest vg.Length) *plotter.Scatter {
+	radius := max(largest-1.9, largest-vg.Length(len(points))/15)
+	dots := &plotter.Scatter{XYs: points, GlyphStyle: draw.GlyphStyle{Color: hue, Radius: radius, Shape: draw.CircleGlyph{}}}
+	c.Add(dots)
+	return dots
 }
 
 func (c chart) limit(name string, y float64) {

@@ -22,9 +22,10 @@ import (
 type Report struct {
 	Title, Subtitle string
 	Steps           []rundir.Step
-	Clip            float64 // the threshold on the gradient norm; 0 for none
-	HostBudget      int64   // in bytes; 0 for none
-	Gallery         []Row   // below the charts
+	FirstEvalLoss   *rundir.Float // before the first step, if it was measured
+	Clip            float64       // the threshold on the gradient norm; 0 for none
+	HostBudget      int64         // in bytes; 0 for none
+	Gallery         []Row         // below the charts
 }
 
 // A Row is a titled line of pictures.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"gonum.org/v1/plot/plotter"
 
 	"github.com/zeroshard/zeroshard/internal/rundir"
 )
@@ -47,4 +48,18 @@ func TestCurveAveragesTheFiniteValuesOfAStretch(t *testing.T) {
 	require.Len(t, line.XYs, maxPoints-1)
 	assert.Equal(t, []float64{2, 2, 8, 6}, []float64{line.XYs[0].X, line.XYs[0].Y, line.XYs[1].X, line.XYs[1].Y})
 	assert.InDelta(t, 9, c.Y.Max, 0, "the band reaches the greatest value")
+}
+
+func TestLossChartHasTheFiniteEvalLosses(t *testing.T) {
+	r := Report{Steps: steps(3, 2, 2, 1)}
+	assert.Equal(t, "Training loss", r.loss().Title.Text)
+	r.FirstEvalLoss, r.Steps[1].EvalLoss, r.Steps[3].EvalLoss = new(rundir.Float(9)), new(rundir.Float(math.NaN())), new(rundir.Float(2))
+	assert.Equal(t, plotter.XYs{{X: 0, Y: 9}, {X: 4, Y: 2}}, r.evalLosses())
+	assert.Greater(t, r.loss().Y.Max, 9.0)
+
+	var buf bytes.Buffer
+	require.NoError(t, r.WritePNG(&buf))
+	size, err := png.DecodeConfig(&buf)
+	require.NoError(t, err)
+	assert.Equal(t, 827, size.Height, "a page with no pictures ends under its charts")
 }

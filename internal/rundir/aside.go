@@ -33,7 +33,7 @@ func settle(dir string) error {
 	whole := filepath.Join(dir, aside)
 	if !missing(whole) {
 		names := resultsIn(dir)
-		if slices.Contains(names, Weights) {
+		if slices.Contains(names, Weights) || slices.Contains(names, AdapterWeights) {
 			return os.RemoveAll(whole)
 		}
 		for _, name := range names {

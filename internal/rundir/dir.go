@@ -14,19 +14,9 @@ import (
 
 	"github.com/gofrs/flock"
 	"github.com/natefinch/atomic"
-)
 
-// The results of a run.
-const (
-	Config  = "config.json"
-	Metrics = "metrics.jsonl"
-	Report  = "report.png"
-	Summary = "summary.json"
-	Weights = "model.safetensors"
+	"github.com/zeroshard/zeroshard/internal/system"
 )
-
-// results is in the order of leaving a folder, so that a summary never marks one that lacks the rest.
-var results = []string{Summary, Report, Weights, Config, Metrics}
 
 // partial ends the name of a file or folder that is not whole yet.
 const partial = ".partial"
@@ -97,7 +87,7 @@ func (d *Dir) Write(name string, write func(io.Writer) error) error {
 	}
 	defer os.Remove(file.Name())
 	defer file.Close()
-	if err := write(explained{file, d}); err != nil {
+	if err := write(explained{system.NewWriter(file), d}); err != nil {
 		return err
 	}
 	if err := cmp.Or(file.Sync(), file.Close()); err != nil {
@@ -108,7 +98,7 @@ func (d *Dir) Write(name string, write func(io.Writer) error) error {
 
 // explained gives the folder's remedy to the errors of a file, and so to none of its producer's own.
 type explained struct {
-	file *os.File
+	file io.Writer
 	dir  *Dir
 }
 

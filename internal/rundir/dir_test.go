@@ -1,6 +1,7 @@
 package rundir
 
 import (
+	"encoding/json"
 	"io"
 	"math"
 	"os"
@@ -119,6 +120,32 @@ func TestMetricsStayValidJSON(t *testing.T) {
 	dir := claim(t, t.TempDir(), false)
 	require.NoError(t, dir.Start())
 	require.NoError(t, dir.Log(Step{Step: 1, Epoch: 1, Loss: Float(math.NaN()), GradNorm: Float(math.Inf(1)), LR: 0.5, Skipped: true}))
-	assert.JSONEq(t, `{"step": 1, "epoch": 1, "loss": null, "accuracy": 0, "grad_norm": null, "lr": 0.5, "loss_scale": 0,
+	assert.JSONEq(t, `{"step": 1, "epoch": 1, "loss": null, "grad_norm": null, "lr": 0.5, "loss_scale": 0,
 		"skipped": true, "seconds": 0, "host_bytes": 0, "disk_bytes": 0}`, contents(t, dir.path)[Metrics])
+}
+
+func TestOptionalMetricsAppearEvenIfZero(t *testing.T) {
+	line, err := json.Marshal(Step{Accuracy: new(Float(0)), EvalLoss: new(Float(math.NaN())), Tokens: 7})
+	require.NoError(t, err)
+	assert.Contains(t, string(line), `"accuracy":0,"eval_loss":null,"tokens":7`)
+}
+
+func TestOverwritingLeavesNoFileOfAnotherLanguageModel(t *testing.T) {
+	for _, weights := range []string{Weights, AdapterWeights} {
+		path := t.TempDir()
+		for _, name := range []string{
+			"config.json", "model.safetensors", "model.safetensors.index.json", "adapter_config.json", "adapter_model.safetensors",
+			"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+			"README.md", "model-00001-of-00002.safetensors",
+		} {
+			fill(t, path, map[string]string{name: "old"})
+		}
+		dir := claim(t, path, true)
+		require.NoError(t, dir.Start())
+		require.NoError(t, dir.WriteJSON(Tokenizer, 1))
+		require.NoError(t, dir.WriteJSON(weights, 2))
+		require.NoError(t, dir.Close())
+		want := map[string]string{Tokenizer: "1\n", weights: "2\n", Metrics: "", "README.md": "old", "model-00001-of-00002.safetensors": "old"}
+		assert.Equal(t, want, contents(t, path))
+	}
 }

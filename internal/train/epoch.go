@@ -23,7 +23,9 @@ func (t *epochTally) add(step rundir.Step, samples float64) {
 	}
 	t.samples += samples
 	t.sums.Loss += float64(step.Loss) * samples
-	t.sums.Accuracy += float64(step.Accuracy) * samples
+	if step.Accuracy != nil {
+		t.sums.Accuracy += float64(*step.Accuracy) * samples
+	}
 }
 
 // end returns the epoch so far, and begins another.

@@ -106,7 +106,7 @@ func (r *Run) record(step Step, tally Tally, result zero.Result, lossScale float
 	now, memory, samples := time.Now(), r.pool.Stats(), float64(step.Samples)
 	line := rundir.Step{
 		Step: step.Number, Epoch: step.Epoch,
-		Loss: rundir.Float(tally.Loss / samples), Accuracy: rundir.Float(tally.Correct / samples),
+		Loss: rundir.Float(tally.Loss / samples), Accuracy: new(rundir.Float(tally.Correct / samples)),
 		GradNorm: rundir.Float(result.GradNorm), LR: rundir.Float(result.LR), LossScale: rundir.Float(lossScale),
 		Skipped: result.Skipped, Seconds: now.Sub(r.stepped).Seconds(),
 		HostBytes: memory.Host.Held, DiskBytes: memory.Disk.Held,
