@@ -13,8 +13,12 @@ func (Allocator) Allocate(size int) []byte {
 	if size == 0 {
 		return []byte{}
 	}
-	return reserve(size)
+	return commit(size)
 }
+
+// Reserve returns addresses with no memory behind them, which count against no limit but that on address space, and
+// must never be read or written. It returns nil if there are not so many. Free takes them back.
+func (Allocator) Reserve(size int) []byte { return reserve(size) }
 
 // Reallocate moves b to an allocation of the given size.
 func (a Allocator) Reallocate(size int, b []byte) []byte {
@@ -26,7 +30,7 @@ func (a Allocator) Reallocate(size int, b []byte) []byte {
 	return moved
 }
 
-// Free takes a slice as Allocate returned it.
+// Free takes a slice as Allocate or Reserve returned it.
 func (Allocator) Free(b []byte) {
 	if len(b) == 0 {
 		return

@@ -6,8 +6,14 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-func reserve(size int) []byte {
-	address, err := windows.VirtualAlloc(0, uintptr(size), windows.MEM_RESERVE|windows.MEM_COMMIT, windows.PAGE_READWRITE)
+func commit(size int) []byte {
+	return virtualAlloc(size, windows.MEM_RESERVE|windows.MEM_COMMIT, windows.PAGE_READWRITE)
+}
+
+func reserve(size int) []byte { return virtualAlloc(size, windows.MEM_RESERVE, windows.PAGE_NOACCESS) }
+
+func virtualAlloc(size int, kind, protection uint32) []byte {
+	address, err := windows.VirtualAlloc(0, uintptr(size), kind, protection)
 	if err != nil {
 		return nil
 	}

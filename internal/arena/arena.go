@@ -1,0 +1,67 @@
+// Package arena decides where blocks lie in a run of bytes. It touches no memory.
+//
+// A block goes in the smallest hole that fits it, and only if there is none, after the last block. The run has no
+// end, so that where a block lies depends on the requests alone: whoever repeats them needs exactly the same room.
+package arena
+
+import (
+	"cmp"
+	"slices"
+)
+
+// Align divides every block's offset. It is the length of a cache line.
+const Align = 64
+
+// A Block is the bytes from Lo up to Hi.
+type Block struct{ Lo, Hi int64 }
+
+// Len returns the number of bytes.
+func (b Block) Len() int64 { return b.Hi - b.Lo }
+
+// An Arena is a set of blocks that do not overlap. The zero Arena is empty.
+type Arena struct {
+	holes     []Block // in order; none touches another, or the end
+	end, peak int64
+}
+
+// Take returns a new block of at least size bytes.
+func (a *Arena) Take(size int64) Block {
+	size = (max(size, 1) + Align - 1) / Align * Align
+	best := -1
+	for i, hole := range a.holes {
+		if hole.Len() >= size && (best < 0 || hole.Len() < a.holes[best].Len()) {
+			best = i
+		}
+	}
+	if best < 0 {
+		a.end += size
+		a.peak = max(a.peak, a.end)
+		return Block{a.end - size, a.end}
+	}
+	hole := &a.holes[best]
+	block := Block{hole.Lo, hole.Lo + size}
+	if hole.Lo = block.Hi; hole.Len() == 0 {
+		a.holes = slices.Delete(a.holes, best, best+1)
+	}
+	return block
+}
+
+// Free takes back a block as Take returned it.
+func (a *Arena) Free(b Block) {
+	i, _ := slices.BinarySearchFunc(a.holes, b.Lo, func(hole Block, lo int64) int { return cmp.Compare(hole.Lo, lo) })
+	first, last := i, i // the holes that b joins
+	if i > 0 && a.holes[i-1].Hi == b.Lo {
+		b.Lo, first = a.holes[i-1].Lo, i-1
+	}
+	if i < len(a.holes) && a.holes[i].Lo == b.Hi {
+		b.Hi, last = a.holes[i].Hi, i+1
+	}
+	if b.Hi == a.end {
+		a.holes, a.end = a.holes[:first], b.Lo
+		return
+	}
+	a.holes = slices.Replace(a.holes, first, last, b)
+}
+
+// Peak returns the furthest that any block has reached.
+func (a *Arena) Peak() int64 { return a.peak }

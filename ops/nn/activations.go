@@ -1,0 +1,95 @@
+package nn
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/offload"
+	"github.com/zeroshard/zeroshard/ops"
+)
+
+// An ActivationSize is the room that a tape takes, in bytes.
+type ActivationSize struct {
+	// Working is for tensors and gradients. It stays in the memory of the pool's device.
+	Working int64
+	// Saved is for values that only backward will read, which are then spilled: copied out of working memory, to
+	// pages that the pool may send to a slower tier. Zero means that they stay in working memory.
+	Saved int64
+}
+
+// maxActivationBytes is 1 PiB, far from where sums of sizes would overflow.
+const maxActivationBytes = 1 << 50
+
+// Activations is memory for one rank's tapes, under a pool's budget. It is for one goroutine at a time.
+type Activations struct {
+	on      device.Device
+	account *offload.Account
+	working workingMemory
+	saved   savedPages
+	spills  bool
+	err     error // why nothing may be allocated
+}
+
+// NewActivations claims room in a pool, and takes no memory until a tape asks for some. So an engine that is made
+// afterwards refuses a budget that is too small for both. The caller must Close it.
+//
+// The size is a guarantee and not a limit: a tape that outgrows it gets more while the pool has room, though
+// slowly, and then an error that wraps [offload.ErrNoRoom]. To learn the size that a computation needs, run it once
+// and ask for the [Activations.Peak]. If the size is invalid, every tape fails.
+func NewActivations(pool *offload.Pool, size ActivationSize) *Activations {
+	a := &Activations{on: pool.Device(), spills: size.Saved > 0}
+	if min(size.Working, size.Saved) < 0 || max(size.Working, size.Saved) > maxActivationBytes {
+		a.err = fmt.Errorf("the sizes of activations, %+v, must be from 0 to 2^50 bytes", size)
+		size = ActivationSize{}
+	}
+	var need offload.Need
+	if size.Working > 0 {
+		need.Pinned = offload.PageSize(int(size.Working))
+	}
+	need.Total = need.Pinned + wholeSavedPages(size.Saved)
+	if a.spills {
+		need.Largest = savedPageSize(size.Saved)
+		need.Pinned += need.Largest
+	}
+	a.account = pool.Open(need)
+	a.working = newWorkingMemory(a.account, size.Working)
+	a.saved = savedPages{account: a.account, on: a.on, pageSize: savedPageSize(size.Saved)}
+	return a
+}
+
+// Options returns the options for a tape that uses this memory.
+func (a *Activations) Options() ops.Options {
+	options := ops.Options{Device: a.on, Allocator: ops.Allocator{Alloc: a.alloc, Free: a.working.free}}
+	if a.spills {
+		options.SaveHook = ops.SaveHook{Pack: a.saved.pack, Unpack: a.saved.unpack, Discard: a.saved.discard}
+	}
+	return options
+}
+
+func (a *Activations) alloc(t device.DType, n int) (device.Buffer, error) {
+	switch {
+	case a.err != nil:
+		return device.Buffer{}, a.err
+	case t.Size() == 0 || n < 0 || n > maxActivationBytes/t.Size():
+		return device.Buffer{}, fmt.Errorf("cannot allocate %d elements of %v", n, t)
+	}
+	bytes, err := a.working.alloc(n * t.Size())
+	if err != nil {
+		return device.Buffer{}, fmt.Errorf("allocating activations: %w", err)
+	}
+	return bytes.As(t), nil
+}
+
+// Peak returns the least size that the tapes so far would not have outgrown. It depends on their operators and
+// shapes, and on whether saved values are spilled, but on no other setting and not on the device.
+func (a *Activations) Peak() ActivationSize {
+	return ActivationSize{Working: a.working.arena.Peak(), Saved: wholeSavedPages(a.saved.arena.Peak())}
+}
+
+// Close gives the memory back to the pool. What a tape still uses follows when the tape frees it.
+func (a *Activations) Close() {
+	a.err = errors.New("the activations are closed")
+	a.account.Close()
+	a.working.close()
+}
