@@ -1,9 +1,8 @@
 package offload
 
 import (
-	"fmt"
-
-	"github.com/zeroshard/zeroshard/device"
+	"maps"
+	"slices"
 )
 
 // An Account is one user's share of a pool.
@@ -15,6 +14,8 @@ type Account struct {
 	pinned int64 // bytes of the pages in pins
 	stored int64 // bytes of its own pages that have contents
 	closed bool
+
+	history history
 }
 
 // Open returns a new account. It does not ask whether the need can be met: once all who share the pool have
@@ -24,6 +25,7 @@ func (p *Pool) Open(need Need) *Account {
 	defer p.mu.Unlock()
 	a := &Account{pool: p, need: need, pages: map[*Page]struct{}{}, pins: map[*Page]int{}, closed: p.closed}
 	p.accounts[a] = struct{}{}
+	p.planner.histories = append(p.planner.histories, &a.history)
 	return a
 }
 
@@ -31,7 +33,12 @@ func (p *Pool) Open(need Need) *Account {
 func (a *Account) Close() {
 	a.pool.mu.Lock()
 	defer a.pool.mu.Unlock()
+	pages := slices.Collect(maps.Keys(a.pages))
 	a.close()
+	for slices.ContainsFunc(pages, func(page *Page) bool { return page.moving }) {
+		a.pool.changed.Wait()
+	}
+	a.pool.mover.freeSpareFrames()
 }
 
 func (a *Account) close() {
@@ -42,57 +49,18 @@ func (a *Account) close() {
 	if len(a.pins) == 0 {
 		delete(a.pool.accounts, a)
 	}
+	a.history.forgetOldest(len(a.history.uses))
+	a.pool.planner.histories = slices.DeleteFunc(a.pool.planner.histories, func(h *history) bool { return h == &a.history })
 	a.pool.mover.freeSpareFrames()
 }
 
-// Access says what a pin is for.
-type Access int
-
-const (
-	// Read promises to leave the page as it is, so that it need not be written to disk again.
-	Read Access = iota
-	// Write allows changes.
-	Write
-)
-
-// A Pin keeps a page in the memory of the pool's device.
-type Pin struct {
-	account *Account
-	page    *Page
-	buffer  device.Buffer
-}
-
-// Pin brings a page, which may be another account's, into the memory of the pool's device. If that would take
-// the room of other pins or other accounts' guarantees, it fails at once with [ErrNoRoom].
-func (a *Account) Pin(page *Page, access Access) (*Pin, error) {
-	p := a.pool
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if a.closed || page.freed {
-		return nil, errClosed
-	}
-	if page.owner.pool != p {
-		return nil, fmt.Errorf("a page of %s belongs to another pool", size(page.size))
-	}
-	var more int64
-	if a.pins[page] == 0 {
-		more = page.size
-	}
-	stored := a.stored
-	if page.owner == a && page.tier == nowhere {
-		stored += page.size
-	}
-	// The account's own guarantee outranks one that was promised later and has yet to be checked.
-	if claim, room := a.claim(a.pinned+more, stored), max(a.room(), a.claim(0, 0)); claim > room {
-		return nil, fmt.Errorf("%w for %s: that would take %s more than is free", ErrNoRoom, size(page.size), size(claim-room))
-	}
-	if err := p.raise(page); err != nil {
-		return nil, err
-	}
-	p.planner.pinned(page, access)
-	a.pins[page]++
-	a.pinned += more
-	return &Pin{a, page, page.frame.Slice(0, page.length)}, nil
+// Expect says which pages the account will pin soon, in place of any that it named before, so that they can be on
+// their way. It is for an order that the pool has not seen yet: one that repeats is learnt.
+func (a *Account) Expect(pages ...*Page) {
+	a.pool.mu.Lock()
+	defer a.pool.mu.Unlock()
+	a.history.expected = slices.DeleteFunc(slices.Clone(pages), func(page *Page) bool { return page.owner.pool != a.pool })
+	a.pool.lookAhead()
 }
 
 // claim returns how much of the top tier others cannot have, were so many of the account's bytes pinned and stored.
@@ -112,34 +80,4 @@ func (a *Account) room() int64 {
 		}
 	}
 	return room
-}
-
-// Buffer returns the page's bytes, or nothing after Release.
-func (pin *Pin) Buffer() device.Buffer {
-	pin.account.pool.mu.Lock()
-	defer pin.account.pool.mu.Unlock()
-	return pin.buffer
-}
-
-// Release lets the page move again. A second call does nothing.
-func (pin *Pin) Release() {
-	a := pin.account
-	a.pool.mu.Lock()
-	defer a.pool.mu.Unlock()
-	page := pin.page
-	if page == nil {
-		return
-	}
-	pin.page, pin.buffer = nil, device.Buffer{}
-	a.pool.planner.unpinned(page)
-	if a.pins[page]--; a.pins[page] == 0 {
-		delete(a.pins, page)
-		a.pinned -= page.size
-	}
-	if page.freed {
-		page.free()
-	}
-	if a.closed {
-		a.close()
-	}
 }

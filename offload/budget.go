@@ -21,6 +21,8 @@ type Budget struct {
 	// Dir is the directory, made if need be, for what exceeds Host. Its swap file has no name, so nothing is left
 	// there however the process ends. With no Dir, everything must fit in memory.
 	Dir string
+	// Observe, unless it is nil, is told of each event as it ends, from any goroutine.
+	Observe func(Event)
 }
 
 func (b Budget) accelerated() bool { return b.On != b.On.Host() }
@@ -39,7 +41,9 @@ type Need struct {
 	Pinned int64
 	// Largest is its largest page, which each tier must be able to pass on.
 	Largest int64
-	// Total is the most that its pages hold together. It matters only to a pool with no disk.
+	// Stored is what its pages usually hold while they are not pinned. So much of a disk is set aside for it.
+	Stored int64
+	// Total is the most that its pages can ever hold together. It matters only to a pool with no disk.
 	Total int64
 }
 

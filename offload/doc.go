@@ -10,5 +10,9 @@
 //
 // The pool owns all the memory, which lies outside the Go heap. A pin's buffer must not be used after its Release.
 //
+// The pool learns the order in which each account pins its pages. Once some have had to go to disk, it evicts those
+// that are needed last, and in the background it reads those that are needed next and writes others to make room.
+// Pins in another order are slower, never wrong.
+//
 // Inside, a planner with no I/O decides each move, and a mover carries it out.
 package offload

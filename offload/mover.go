@@ -5,82 +5,80 @@ import (
 	"github.com/zeroshard/zeroshard/internal/swap"
 )
 
-// The mover carries out the planner's moves.
+// The mover carries out the planner's moves, each in three parts: prepare and finish under the pool's lock, and
+// between them the transfer's copy without it.
 type mover struct {
 	memories []frames
 	swap     *swap.File // nil if there is no disk tier
 	disk     TierStats
 }
 
-// do moves a page's bytes. If it fails, the page is whole where it was.
-func (m *mover) do(mv move) error {
+// A transfer is a move that has a place to go.
+type transfer struct {
+	move
+	from  tier
+	frame device.Buffer // the new one, in a memory tier
+	copy  func() error  // nil if no bytes have to move. If it fails, the page is whole where it was
+}
+
+func (m *mover) prepare(mv move) (t transfer, err error) {
 	page := mv.page
-	var frame device.Buffer
-	var err error
-	switch {
-	case mv.to == disk && !page.saved:
-		err = m.save(page)
-	case mv.to >= top:
-		frame, err = m.load(page, &m.memories[mv.to])
-	}
-	if err != nil {
-		return err
-	}
-	if page.tier >= top {
-		m.memories[page.tier].put(page.frame)
-	}
-	page.frame = frame
-	return nil
-}
-
-func (m *mover) save(page *Page) error {
-	if page.slot == nil {
-		slot, err := m.swap.Reserve(page.size)
-		if err != nil {
-			return err
+	t = transfer{move: mv, from: page.tier}
+	if mv.to >= top {
+		if t.frame, err = m.memories[mv.to].take(page.size); err != nil {
+			return t, err
 		}
-		page.slot = slot
-		m.disk.hold(m.disk.Held + page.size)
 	}
-	block, _ := page.frame.HostBytes()
-	if err := m.swap.Write(page.slot, block); err != nil {
-		return err
+	switch {
+	case t.from == nowhere || t.to == nowhere || t.to == disk && page.saved:
+	case t.to == disk:
+		err = m.reserveSlot(page)
+		t.copy = func() error { return m.swap.Write(page.slot, block(page.frame)) }
+	case t.from == disk:
+		t.copy = func() error { return m.swap.Read(page.slot, block(t.frame)) }
+	default:
+		t.copy = func() error { return device.Copy(t.frame, page.frame) }
 	}
-	m.count(page, &m.disk)
-	return nil
+	return t, err
 }
 
-// load returns a new frame with the page's contents, if it has any.
-func (m *mover) load(page *Page, into *frames) (device.Buffer, error) {
-	frame, err := into.take(page.size)
-	if err != nil || page.tier == nowhere {
-		return frame, err
-	}
-	if page.tier == disk {
-		block, _ := frame.HostBytes()
-		err = m.swap.Read(page.slot, block)
-	} else {
-		err = device.Copy(frame, page.frame)
-	}
-	if err != nil {
-		into.put(frame)
-		return device.Buffer{}, err
-	}
-	m.count(page, &into.stats)
-	return frame, nil
+func block(frame device.Buffer) []byte {
+	bytes, _ := frame.HostBytes()
+	return bytes
 }
 
-// count records that a page was copied out of its tier.
-func (m *mover) count(page *Page, into *TierStats) {
-	from := &m.disk
-	if page.tier >= top {
-		from = &m.memories[page.tier].stats
+func (m *mover) reserveSlot(page *Page) (err error) {
+	if page.slot == nil {
+		if page.slot, err = m.swap.Reserve(page.size); err == nil {
+			m.disk.hold(m.disk.Held + page.size)
+		}
 	}
-	from.Out += page.size
-	into.In += page.size
+	return err
 }
 
-// forget gives up a freed page's place on disk.
+// finish leaves the page with the frame of the tier that it ended in, and takes back the other.
+func (m *mover) finish(t transfer, copied bool, in tier) {
+	if copied {
+		m.stats(t.from).Out += t.page.size
+		m.stats(t.to).In += t.page.size
+	}
+	left := t.to
+	if in == t.to {
+		left, t.frame, t.page.frame = t.from, t.page.frame, t.frame
+	}
+	if left >= top {
+		m.memories[left].put(t.frame)
+	}
+}
+
+func (m *mover) stats(t tier) *TierStats {
+	if t == disk {
+		return &m.disk
+	}
+	return &m.memories[t].stats
+}
+
+// forget gives up the place on disk of a page that has no contents.
 func (m *mover) forget(page *Page) {
 	if page.slot != nil {
 		m.swap.Release(page.slot)

@@ -9,12 +9,12 @@ import (
 // A Page is a run of bytes that the pool may move between tiers whenever it is not pinned.
 type Page struct {
 	placement
-	owner  *Account
-	length int
-	freed  bool
+	owner            *Account
+	length           int
+	discarded, freed bool
 
 	frame device.Buffer // while in a memory tier
-	slot  *swap.Slot    // once it has been on disk
+	slot  *swap.Slot    // once its contents have been on disk
 }
 
 // PageSize returns what a page of the given length counts for in a budget: the next multiple of 4 KiB.
@@ -39,7 +39,8 @@ func (a *Account) NewPage(length int) *Page {
 func (page *Page) Discard() {
 	page.owner.pool.mu.Lock()
 	defer page.owner.pool.mu.Unlock()
-	page.discard()
+	page.discarded = page.pins == 0
+	page.settle()
 }
 
 // Free gives the page up. If it is pinned, its memory stays until the last pin is released.
@@ -49,15 +50,21 @@ func (page *Page) Free() {
 	page.free()
 }
 
-func (page *Page) discard() {
-	if page.pins == 0 {
-		_ = page.owner.pool.apply(move{page, nowhere}) // copies nothing, so cannot fail
-	}
-}
-
 func (page *Page) free() {
 	page.freed = true
 	delete(page.owner.pages, page)
-	page.discard()
-	page.owner.pool.mover.forget(page)
+	page.leaveHistories()
+	page.settle()
+}
+
+// settle carries out a Discard or a Free, as soon as the page is neither moving nor pinned.
+func (page *Page) settle() {
+	if page.moving || page.pins > 0 || !page.discarded && !page.freed {
+		return
+	}
+	pool := page.owner.pool
+	if page.tier != nowhere {
+		_, _ = pool.begin(move{page, nowhere}) // takes no room and copies nothing, so cannot fail
+	}
+	pool.mover.forget(page)
 }

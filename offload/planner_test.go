@@ -13,7 +13,7 @@ import (
 )
 
 // Each line of a script in testdata is an event, and after an arrow the moves that the planner must answer with.
-// A page's size is the length of its name.
+// A page's size is the length of its name. Moves made ahead of need come only when a script asks for them.
 func TestPlannerScripts(t *testing.T) {
 	scripts, err := filepath.Glob("testdata/*.txt")
 	require.NoError(t, err)
@@ -22,6 +22,7 @@ func TestPlannerScripts(t *testing.T) {
 		text, err := os.ReadFile(script)
 		require.NoError(t, err)
 		s := stage{pages: map[string]*Page{}, names: map[*Page]string{}}
+		s.histories = []*history{{}}
 		for n, line := range strings.Split(string(text), "\n") {
 			event, want, _ := strings.Cut(line, "->")
 			if words := strings.Fields(event); len(words) > 0 && words[0] != "#" {
@@ -54,12 +55,23 @@ func (s *stage) play(t *testing.T, event string, args []string) (moves []string)
 		for _, name := range args {
 			s.unpinned(s.page(name))
 		}
+	case "use": // reads pages one after another
+		for _, name := range args {
+			moves = append(moves, s.pin(s.page(name), Read)...)
+			s.unpinned(s.page(name))
+		}
+	case "expect":
+		s.histories[0].expected = []*Page{s.page(args[0])}
+	case "ahead":
+		for m, ok := s.ahead(); ok; m, ok = s.ahead() {
+			moves = append(moves, s.carryOut(m))
+		}
 	case "discard":
-		s.moved(move{s.page(args[0]), nowhere})
+		s.carryOut(move{s.page(args[0]), nowhere})
 	default:
 		t.Fatalf("unknown event %q", event)
 	}
-	return nil
+	return moves
 }
 
 func (s *stage) page(name string) *Page {
@@ -71,22 +83,32 @@ func (s *stage) page(name string) *Page {
 }
 
 func (s *stage) pin(page *Page, access Access) (moves []string) {
+	s.asked(s.histories[0], page)
 	for page.tier != top {
 		m, err := s.next(page)
-		switch name := s.names[m.page]; {
-		case err != nil:
+		if err != nil {
+			s.gaveUp(page)
 			return append(moves, "no room")
-		case m.page.tier == nowhere:
-			moves = append(moves, "make "+name)
-		case m.to == disk && m.page.saved:
-			moves = append(moves, "drop "+name)
-		case m.to == disk:
-			moves = append(moves, name+" to disk")
-		default:
-			moves = append(moves, fmt.Sprint(name, " to ", s.tiers[m.to]))
 		}
-		s.moved(m)
+		moves = append(moves, s.carryOut(m))
 	}
 	s.pinned(page, access)
 	return moves
+}
+
+func (s *stage) carryOut(m move) string {
+	defer s.ended(m, true)
+	s.began(m)
+	switch name := s.names[m.page]; {
+	case m.to == nowhere:
+		return "discard " + name
+	case m.page.tier == nowhere:
+		return "make " + name
+	case m.to == disk && m.page.saved:
+		return "drop " + name
+	case m.to == disk:
+		return name + " to disk"
+	default:
+		return fmt.Sprint(name, " to ", s.tiers[m.to])
+	}
 }

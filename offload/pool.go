@@ -17,6 +17,8 @@ type Pool struct {
 	budget Budget
 
 	mu       sync.Mutex
+	changed  sync.Cond // a move has ended
+	fault    error     // of a move made ahead of need, until a pin has reported it
 	planner  planner
 	mover    mover
 	accounts map[*Account]struct{}
@@ -44,6 +46,7 @@ func NewPool(budget Budget) (*Pool, error) {
 		return nil, fmt.Errorf("invalid memory budget: %w", err)
 	}
 	p := &Pool{budget: budget, accounts: map[*Account]struct{}{}}
+	p.changed.L = &p.mu
 	if budget.accelerated() {
 		p.addMemory(budget.On, budget.Device)
 	}
@@ -80,7 +83,8 @@ func (p *Pool) Stats() Stats {
 }
 
 // Check returns a [*BudgetError] unless the budget can meet the needs of all open accounts at once, beside what
-// they already hold beyond those.
+// they already hold beyond those. If their pages will not all fit in memory it sets the disk space aside, so that a
+// disk that is too full is an error now.
 func (p *Pool) Check() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -91,6 +95,7 @@ func (p *Pool) Check() error {
 	for a := range p.accounts {
 		all.Pinned += a.claim(a.pinned, a.stored)
 		all.Largest = max(all.Largest, a.need.Largest)
+		all.Stored += a.need.Stored
 		all.Total += max(a.need.Total, a.stored)
 	}
 	host := all.Pinned
@@ -109,6 +114,9 @@ func (p *Pool) Check() error {
 	if p.budget.Host > 0 && p.budget.Host < host {
 		return &BudgetError{Tier: "host", Budget: p.budget.Host, Least: host, NoDisk: !p.planner.hasDisk}
 	}
+	if p.planner.hasDisk && all.Stored+host > p.budget.Host {
+		return p.mover.swap.SetAside(all.Stored)
+	}
 	return nil
 }
 
@@ -123,36 +131,12 @@ func (p *Pool) Close() error {
 	for a := range p.accounts {
 		a.close()
 	}
+	for p.planner.moving > 0 {
+		p.changed.Wait()
+	}
+	p.mover.freeSpareFrames()
 	if p.mover.swap == nil {
 		return nil
 	}
 	return p.mover.swap.Close()
-}
-
-// raise brings a page to the top tier.
-func (p *Pool) raise(page *Page) error {
-	for page.tier != top {
-		m, err := p.planner.next(page)
-		if err != nil {
-			return err
-		}
-		if err := p.apply(m); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (p *Pool) apply(m move) error {
-	if err := p.mover.do(m); err != nil {
-		return err
-	}
-	if m.page.tier == nowhere {
-		m.page.owner.stored += m.page.size
-	}
-	if m.to == nowhere {
-		m.page.owner.stored -= m.page.size
-	}
-	p.planner.moved(m)
-	return nil
 }

@@ -32,8 +32,8 @@ func ExamplePool() {
 		pin.Release()
 	}
 	stats := pool.Stats()
-	fmt.Println("KiB in memory:", stats.Host.Held>>10, "on disk:", stats.Disk.Held>>10, "closing:", pool.Close())
-	// Output: KiB in memory: 1024 on disk: 512 closing: <nil>
+	fmt.Println("most KiB in memory:", stats.Host.Peak>>10, "disk used:", stats.Disk.In > 0, "closing:", pool.Close())
+	// Output: most KiB in memory: 1024 disk used: true closing: <nil>
 }
 
 func newPool(t *testing.T, budget offload.Budget) *offload.Pool {

@@ -48,7 +48,9 @@ func (e *Engine) dropGradient() {
 	e.gradient = accumulation{}
 	for _, s := range e.stores {
 		if !s.frozen {
-			s.grad.clear()
+			if s.grad.forget(); len(s.due) == 0 {
+				s.grad.page.Discard()
+			}
 			s.dropUnsent()
 		}
 	}

@@ -4,40 +4,41 @@ import "github.com/zeroshard/zeroshard/offload"
 
 // needs returns what the engine asks of its pool: for its own work, and for the caller's leases and loans. The two
 // have separate accounts, so a caller who holds too much gets an error itself, and never makes a step fail halfway.
-func (e *Engine) needs() (work, callers offload.Need) {
+func (l *layout) needs() (work, callers offload.Need) {
 	var weights, floats int64 // the largest chunk, as weights and as float32
-	for _, s := range e.stores {
+	for _, s := range l.stores {
 		asWeights, asFloats := offload.PageSize(s.whole.Len()*s.precision.Size()), offload.PageSize(s.whole.Len()*4)
 		weights, floats = max(weights, asWeights), max(floats, asFloats)
-		work.Total += pageBytes(s.planes())
+		work.Total += pageBytes(s.planes()...)
+		work.Stored += pageBytes(s.kept()...)
 
-		busiest := max(pageBytes(s.updated()), 2*asFloats) // an update, or a copy through scratch memory
+		busiest := max(pageBytes(s.updated()...), 2*asFloats) // an update, or a copy through scratch memory
 		if s.grad != s.local {
 			busiest = max(busiest, 2*asFloats+offload.PageSize(s.grad.bytes())) // a reduction: outbox, inbox, shard
 		}
 		work.Pinned = max(work.Pinned, busiest)
 	}
-	if e.group.Size() > 1 {
+	if l.ranks > 1 {
 		work.Pinned += floats // a rank holds a chunk for what it has asked for, while it serves the others
-		if e.settings.Stage == Stage3 {
-			work.Pinned += int64(e.window()) * weights
+		if l.settings.Stage == Stage3 {
+			work.Pinned += int64(l.window()) * weights
 		}
 	}
 	work.Total += work.Pinned
 
 	// Two leases and a loan, each of a slab: that lies within a chunk, or is one row.
-	for _, t := range e.tensors {
+	for _, t := range l.tensors {
 		if len(t.fragments) > 1 {
 			weights, floats = max(weights, offload.PageSize(t.row*t.Precision.Size())), max(floats, offload.PageSize(t.row*4))
 		}
 	}
 	work.Largest = floats
-	callers.Pinned = int64(min(2, len(e.stores)))*weights + floats
+	callers.Pinned = int64(min(2, len(l.stores)))*weights + floats
 	callers.Total = callers.Pinned
 	return work, callers
 }
 
-func pageBytes(planes []*plane) int64 {
+func pageBytes(planes ...*plane) int64 {
 	var total int64
 	for _, p := range planes {
 		total += offload.PageSize(p.bytes())

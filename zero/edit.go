@@ -96,7 +96,7 @@ func (p *Param) inGradShards(ctx context.Context, edit func(part, view) error) e
 	var err error
 	for _, part := range p.parts() {
 		if err == nil && part.span.Intersect(part.store.shard).Len() > 0 {
-			held := pins{account: p.engine.work}
+			held := p.engine.enter(ctx, part.store)
 			values := held.write(&part.store.grad.plane)
 			if err = held.err; err == nil {
 				err = edit(part, values)
@@ -118,7 +118,7 @@ func (p *Param) read(ctx context.Context, which planeName, dst []float32) error 
 }
 
 func (e *Engine) readPart(ctx context.Context, g gather, dst []float32) error {
-	held := pins{account: e.work}
+	held := e.enter(ctx, g.store)
 	defer held.release()
 	landing := held.scratch(chunk.Range{Hi: len(dst)}, g.plane().dtype).buffer
 	if held.err != nil {

@@ -1,6 +1,7 @@
 package zero
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,16 +17,14 @@ import (
 type Engine struct {
 	// These do not change after New.
 	*layout
-	settings *settings
-	group    *rendezvous.Member
-	id       rendezvous.ServiceID
-	pool     *offload.Pool
-	on       device.Device
-	work     *offload.Account // owns the pages, and pins them for the engine's own work
-	callers  *offload.Account // pins them for leases and loans
-	stores   []*store
-	params   []*Param
-	byName   map[string]*Param
+	group   *rendezvous.Member
+	id      rendezvous.ServiceID
+	pool    *offload.Pool
+	on      device.Device
+	work    *offload.Account // owns the pages, and pins them for the engine's own work
+	callers *offload.Account // pins them for leases and loans
+	params  []*Param
+	byName  map[string]*Param
 
 	leases atomic.Int64
 	ended  atomic.Bool // by Close or Abort
@@ -60,8 +59,10 @@ func (e *Engine) Device() device.Device { return e.on }
 
 // Wait returns when the updates of earlier steps are done, with the error of any that failed.
 func (e *Engine) Wait(ctx context.Context) error {
-	return e.call(ctx, func() error { return e.failIf(e.on.Wait()) })
+	return e.call(ctx, func() error { return e.failIf(e.drain(ctx)) })
 }
+
+func (e *Engine) drain(ctx context.Context) error { return cmp.Or(e.catchUpAll(ctx), e.on.Wait()) }
 
 // Close serves the other ranks until they close too, and frees the engine's memory, even if it fails. It is
 // collective, unless the engine has failed; then it returns the cause, if no other call has. A second call does nothing.
@@ -74,7 +75,10 @@ func (e *Engine) Close(ctx context.Context) error {
 	defer e.release()
 	var err error
 	if e.broken == nil {
-		if _, err = e.wait(ctx, rendezvous.Together, callClose, nil); err == nil {
+		if err = e.drain(ctx); err == nil {
+			_, err = e.wait(ctx, rendezvous.Together, callClose, nil)
+		}
+		if err == nil {
 			e.broken = ErrClosed
 		}
 		err = e.failIf(errors.Join(err, e.on.Wait()))

@@ -285,9 +285,13 @@ func TestFailedUpdateBreaksTheEngineOnAllRanks(t *testing.T) {
 	onRanks(t, 2, func(r *rank) {
 		r.start(zero.Config{Rule: optim.Custom{Name: "fragile", Update: func(optim.Piece) { panic("boom") }}})
 		r.backward(1, 1)
-		r.blames(r.stepError(), 0, `rule "fragile" on "w": panic: boom`)
+		if r.tier == "disk" && r.stage == zero.Stage3 { // the update waits for the weights' next use
+			r.step()
+		} else {
+			r.blames(r.stepError(), 0, `rule "fragile" on "w": panic: boom`)
+		}
 		_, err := r.w().Acquire(r.ctx)
-		r.blames(err, 0, "boom")
+		r.blames(err, 0, `rule "fragile" on "w": panic: boom`)
 		r.blames(r.Wait(r.ctx), 0, "boom")
 	})
 }

@@ -40,7 +40,7 @@ func (g gather) plane() *plane {
 // fetch fills dst, which is in the device's memory and has the plane's type.
 func (e *Engine) fetch(ctx context.Context, g gather, dst device.Buffer) error {
 	if g.plane().span == g.store.whole {
-		held := pins{account: e.work}
+		held := e.enter(ctx, g.store)
 		defer held.release()
 		source := held.read(g.plane())
 		if held.err == nil {
@@ -74,7 +74,7 @@ func (e *Engine) serveGathers(ctx context.Context, posts []rendezvous.Post) erro
 }
 
 func (e *Engine) serveGather(ctx context.Context, g gather, wanted []gather) error {
-	held := pins{account: e.work}
+	held := e.enter(ctx, g.store)
 	defer held.release()
 	var source view
 	own := g.span.Intersect(g.store.shard)
@@ -102,12 +102,12 @@ type gathered struct {
 
 // window is the number of gathered chunks that stage 3 keeps: the current one of each class, and one more for a
 // layer that straddles two. Keeping more would trade away the memory that the stage is for.
-func (e *Engine) window() int { return min(len(e.classes)+1, len(e.stores)) }
+func (l *layout) window() int { return min(len(l.classes)+1, len(l.stores)) }
 
 // wholeWeights returns a plane with all of a chunk's weights.
 func (e *Engine) wholeWeights(ctx context.Context, s *store) (*plane, error) {
 	if s.weights.span == s.whole {
-		return s.weights, nil
+		return s.weights, e.failIf(e.catchUp(ctx, s))
 	}
 	if i := e.findGathered(s); i >= 0 {
 		g := e.gathered[i]

@@ -39,19 +39,25 @@ type class struct {
 	states    int
 }
 
-// A layout places an engine's tensors in chunks. It depends on the settings and the number of ranks, and never on a
-// budget, so all ranks have the same one.
+// A layout places an engine's tensors in chunks, and says what one rank holds of each. The chunks depend on the
+// settings and the number of ranks, and never on a budget, so all ranks have the same ones.
 type layout struct {
-	tensors []*tensor
-	classes []class
-	chunks  chunk.Layout
+	settings *settings
+	ranks    int
+	stores   []*store
+	tensors  []*tensor
+	classes  []class
 }
 
 // maxChunks bounds the bookkeeping, which lies outside the budget. At the default size they hold 8 trillion elements.
 const maxChunks = 1 << 20
 
-func newLayout(s *settings, ranks int) (*layout, error) {
-	l := &layout{}
+func newLayout(cfg Config, specs []Spec, rank, ranks int) (*layout, error) {
+	s, err := settle(cfg, specs)
+	if err != nil {
+		return nil, fmt.Errorf("invalid settings: %w", err)
+	}
+	l := &layout{settings: s, ranks: ranks}
 	var packing []chunk.Tensor
 	total, largest := 0, 0
 	for i, spec := range s.specs {
@@ -78,6 +84,8 @@ func newLayout(s *settings, ranks int) (*layout, error) {
 	if total/max(limit, ranks*chunk.Align) > maxChunks {
 		return nil, fmt.Errorf("%d elements would take more than %d chunks: raise ChunkBytes", total, maxChunks)
 	}
-	l.chunks = chunk.Search(packing, ranks, limit)
+	for _, c := range chunk.Search(packing, ranks, limit) {
+		l.stores = append(l.stores, l.newStore(c, rank))
+	}
 	return l, nil
 }

@@ -17,8 +17,9 @@ type ledger struct {
 }
 
 type entry struct {
-	state entryState
-	tally norm.Tally // the device writes it, so it is valid only when measured, and after the device's Wait
+	state  entryState
+	edited int        // elements added to since it was measured
+	tally  norm.Tally // the device writes it, so it is valid only when measured, and after the device's Wait
 }
 
 type entryState int
@@ -39,12 +40,16 @@ func (l *ledger) state(f *fragment) entryState { return l.entries[f.index].state
 // the same pass over memory measures it.
 func (l *ledger) add(on device.Device, values view, f *fragment, r chunk.Range, sources ...device.Buffer) {
 	entry := &l.entries[f.index]
-	if r != f.Intersect(l.span) {
+	if held := f.Intersect(l.span); r != held {
 		compute.Launch(on, compute.Accumulate{Dst: l.edit(on, values, f).at(r), Keep: true, Srcs: sources})
+		// A fragment that is written piece by piece is measured after the last, before it can go to disk.
+		if entry.edited += r.Len(); entry.edited >= held.Len() {
+			l.measure(on, values, f)
+		}
 		return
 	}
 	compute.Launch(on, compute.Accumulate{Dst: values.at(r), Keep: entry.state != absent, Srcs: sources, Tally: &entry.tally})
-	entry.state = measured
+	entry.state, entry.edited = measured, 0
 }
 
 // edit prepares a fragment for a write to some of its elements.
@@ -54,25 +59,28 @@ func (l *ledger) edit(on device.Device, values view, f *fragment) view {
 	return values
 }
 
-// zeroIfAbsent gives a fragment with no gradient the value that adding leaves no trace of. That is negative zero:
-// with the positive one, a sum's sign could depend on whether a write happened to cover a whole fragment.
 func (l *ledger) zeroIfAbsent(on device.Device, values view, f *fragment) {
 	if l.state(f) == absent {
-		compute.Launch(on, compute.Fill{Dst: values.at(f.Intersect(l.span)), Value: float32(math.Copysign(0, -1))})
+		fillAbsent(on, values.at(f.Intersect(l.span)))
 	}
+}
+
+// fillAbsent gives elements with no gradient the value that adding leaves no trace of. That is negative zero:
+// with the positive one, a sum's sign could depend on whether a write happened to cover a whole fragment.
+func fillAbsent(on device.Device, values device.Buffer) {
+	compute.Launch(on, compute.Fill{Dst: values, Value: float32(math.Copysign(0, -1))})
 }
 
 // measure takes the values that are there as a fragment's gradient.
 func (l *ledger) measure(on device.Device, values view, f *fragment) {
 	entry := &l.entries[f.index]
 	compute.Launch(on, compute.Accumulate{Dst: values.at(f.Intersect(l.span)), Keep: true, Tally: &entry.tally})
-	entry.state = measured
+	entry.state, entry.edited = measured, 0
 }
 
-// clear forgets the gradient without touching its memory, or the disk.
-func (l *ledger) clear() {
+// forget marks the whole gradient as absent, without touching its memory.
+func (l *ledger) forget() {
 	for i := range l.entries {
-		l.entries[i].state = absent
+		l.entries[i].state, l.entries[i].edited = absent, 0
 	}
-	l.page.Discard()
 }

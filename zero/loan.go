@@ -53,8 +53,7 @@ func (l *Loan) lend() error {
 		case p.store.outbox != nil:
 			return l.lendOutbox(p)
 		case p.span == p.Range && p.store.local.state(p.fragment) == absent:
-			l.lendSums(p)
-			return nil
+			return l.lendSums(p)
 		}
 	}
 	l.buffer = l.pins.scratch(l.param.span, device.Float32).buffer
@@ -75,7 +74,10 @@ func (l *Loan) lendOutbox(p part) error {
 	return nil
 }
 
-func (l *Loan) lendSums(p part) {
+func (l *Loan) lendSums(p part) error {
+	if e := l.pass.engine; e.failIf(e.catchUp(l.pass.ctx, p.store)) != nil {
+		return e.broken
+	}
 	if values := l.pins.write(&p.store.local.plane); l.pins.err == nil {
 		l.buffer = values.at(p.span)
 		l.commit = func() error {
@@ -83,6 +85,7 @@ func (l *Loan) lendSums(p part) {
 			return nil
 		}
 	}
+	return nil
 }
 
 // Buffer returns the memory to write the gradient in. Its values are undefined, and it is valid until Commit.

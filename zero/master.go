@@ -13,7 +13,7 @@ import (
 // Then ranks that hold whole weights swap their shards, and gathered copies are dropped.
 func (e *Engine) changeMaster(ctx context.Context, s *store, span chunk.Range, change func(held *pins, master, weights view) error) error {
 	e.forgetGathered(s)
-	held := pins{account: e.work}
+	held := e.enter(ctx, s)
 	defer held.release()
 	master, weights := held.write(s.master), held.write(s.weights)
 	err := held.err

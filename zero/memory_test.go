@@ -177,8 +177,38 @@ func TestEachStageHoldsLess(t *testing.T) {
 	}
 }
 
+func TestFootprintIsWhatRuns(t *testing.T) {
+	specs := layers(30, 1000)
+	specs[3].Frozen, specs[4].Frozen = true, true
+	for _, precision := range []device.DType{device.Float32, device.BFloat16} {
+		everywhere(t, func(r *rank) {
+			r.start(zero.Config{Rule: optim.NewAdamW(1), Precision: precision}, specs...)
+			want := got(zero.Measure(specs, r.configure(zero.Config{Rule: optim.NewAdamW(1), Precision: precision}), r.ranks))
+			for range 2 {
+				require.NoError(r.t, r.Backward(r.ctx, func(pass *zero.Pass) error {
+					for _, p := range r.Params() {
+						if r.read(p); !p.Frozen() {
+							must(pass.Add(p, device.Floats(filled(1000, 1))))
+						}
+					}
+					return nil
+				}))
+				got(r.Step(r.ctx))
+			}
+			stats := r.pool.Stats()
+			if r.tier == "disk" {
+				assert.LessOrEqual(r.t, stats.Disk.Peak, want.Kept()+want.Passing)
+				return
+			}
+			peak := stats.Host.Peak + stats.Device.Peak
+			assert.GreaterOrEqual(r.t, peak, want.Kept()-want.Gradients/int64(r.ranks)*int64(r.ranks-1))
+			assert.LessOrEqual(r.t, peak, want.Kept()+want.Passing)
+		})
+	}
+}
+
 func TestOneRankInFloat32CopiesNothing(t *testing.T) {
-	for _, steps := range []int{2, 20} {
+	for _, steps := range []int{2, 100} {
 		stats, err := train(t, offload.Budget{}, 1, steps, layers(8, 4096), zero.Config{ChunkBytes: 16 << 10})
 		require.NoError(t, err)
 		assert.EqualValues(t, 16*8*4096, stats.Host.Peak, "weights, gradient and two moments, and no more")

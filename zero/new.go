@@ -48,10 +48,7 @@ func New(ctx context.Context, group comm.Group, specs []Spec, cfg Config) (*Engi
 
 // plan lays the engine out and opens its accounts. It takes no memory from the pool.
 func (e *Engine) plan(specs []Spec, cfg Config) (err error) {
-	if e.settings, err = settle(cfg, specs); err != nil {
-		return fmt.Errorf("invalid settings: %w", err)
-	}
-	if e.layout, err = newLayout(e.settings, e.group.Size()); err != nil {
+	if e.layout, err = newLayout(cfg, specs, e.group.Rank(), e.group.Size()); err != nil {
 		return err
 	}
 	if e.pool = cfg.Memory; e.pool == nil {
@@ -60,9 +57,6 @@ func (e *Engine) plan(specs []Spec, cfg Config) (err error) {
 		}
 	}
 	e.on = e.pool.Device()
-	for id := range e.chunks {
-		e.stores = append(e.stores, e.newStore(id))
-	}
 	e.byName = map[string]*Param{}
 	for _, t := range e.tensors {
 		p := &Param{engine: e, tensor: t, span: chunk.Range{Hi: t.len}, shape: t.Shape}

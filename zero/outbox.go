@@ -110,7 +110,8 @@ func (s *store) dropUnsent() {
 	if s.outbox != nil {
 		s.outbox.clear()
 	} else if s.local != s.grad {
-		s.local.clear()
+		s.local.forget()
+		s.local.page.Discard()
 	}
 }
 

@@ -1,6 +1,8 @@
 package zero
 
 import (
+	"context"
+
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/offload"
@@ -26,6 +28,11 @@ type pins struct {
 	account *offload.Account
 	held    []*offload.Pin
 	err     error
+}
+
+// enter starts the engine's own work on a chunk, which first catches up with any update that is due.
+func (e *Engine) enter(ctx context.Context, s *store) pins {
+	return pins{account: e.work, err: e.catchUp(ctx, s)}
 }
 
 func (p *pins) read(of *plane) view  { return p.pin(of, offload.Read) }

@@ -84,7 +84,7 @@ func (e *Engine) reduce(ctx context.Context, s *store, ready bool) error {
 		return err
 	}
 	defer s.dropUnsent()
-	held := pins{account: e.work}
+	held := e.enter(ctx, s)
 	defer held.release()
 	me, received := e.group.Rank(), make([]view, len(manifests))
 	if len(mine.parcels) > 0 {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/trace"
 	"github.com/zeroshard/zeroshard/internal/wire"
 )
 
@@ -20,6 +21,9 @@ const (
 
 // wait posts a request at the group's rendezvous until it has been served.
 func (e *Engine) wait(ctx context.Context, urgency rendezvous.Urgency, call string, body func(*wire.Writer)) ([]rendezvous.Post, error) {
+	if e.ranks > 1 {
+		defer trace.From(ctx).Begin(trace.Wait, call).End()
+	}
 	request := rendezvous.Request{Service: e.id, Urgency: urgency, Call: call}
 	return e.group.Wait(ctx, request, func() []byte {
 		var w wire.Writer
@@ -102,5 +106,6 @@ func (e *Engine) exchange(ctx context.Context, unprepared error, with func(peer 
 	for peer := range send {
 		send[peer], recv[peer] = with(peer)
 	}
+	defer trace.From(ctx).Begin(trace.Transfer, "exchange").End()
 	return e.breakIf(e.group.Exchange(ctx, send, recv))
 }

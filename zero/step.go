@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/check"
-	"github.com/zeroshard/zeroshard/internal/compute"
 	"github.com/zeroshard/zeroshard/internal/safely"
 	"github.com/zeroshard/zeroshard/internal/update"
 )
@@ -35,6 +33,9 @@ var ErrDiverged = errors.New("training has diverged")
 
 // Step consumes the gradient: it averages, unscales and clips it, and updates every parameter that has one.
 // It is collective, and happens on all ranks or on none. No rank may hold a lease.
+//
+// When state is on disk, an update may be left until its weights are next used. Any access sees it done, and
+// [Engine.Wait] finishes them all.
 func (e *Engine) Step(ctx context.Context) (result Result, err error) {
 	factor, invalid := e.scheduled()
 	err = e.call(ctx, func() error {
@@ -76,53 +77,7 @@ func (e *Engine) step(ctx context.Context, factor float64) (Result, error) {
 		}
 	}
 	shared := update.Args{On: e.on, Scale: float32(result.ClipFactor / divisor), Limit: float32(cfg.Clip.Limit()), LR: factor}
-	for _, s := range e.stores {
-		if !slices.ContainsFunc(s.fragments, func(f *fragment) bool { return m.has(f.tensor) }) {
-			continue
-		}
-		if err := e.changeMaster(ctx, s, s.whole, func(held *pins, master, weights view) error {
-			return e.updateShard(s, &m, shared, held, master, weights)
-		}); err != nil {
-			return result, err
-		}
-		s.grad.clear() // before the next chunk needs room, or it would be written to disk for nothing
-	}
-	return result, nil
-}
-
-// updateShard applies the rules to this rank's shard of a chunk. In shared, LR is the schedule's factor.
-func (e *Engine) updateShard(s *store, m *measurement, shared update.Args, held *pins, master, weights view) error {
-	grad := held.write(&s.grad.plane)
-	state := make([]view, len(s.state))
-	for i, p := range s.state {
-		state[i] = held.write(p)
-	}
-	if held.err != nil {
-		return held.err
-	}
-	for _, f := range s.fragments {
-		t, own := f.tensor, f.Intersect(s.shard)
-		if own.Len() == 0 || !m.has(t) {
-			continue
-		}
-		s.grad.zeroIfAbsent(e.on, grad, f) // only other rows were given a gradient
-		args := shared
-		args.Param, args.Offset, args.Step, args.LR = t.Name, f.offset(own.Lo), t.updates, t.rule.LR*shared.LR
-		args.Master, args.Grad = master.at(own), grad.at(own)
-		if s.master != s.weights {
-			args.Weights = weights.at(own)
-		}
-		for _, values := range state {
-			if t.updates == 1 {
-				compute.Launch(e.on, compute.Fill{Dst: values.at(own)})
-			}
-			args.State = append(args.State, values.at(own))
-		}
-		if err := t.rule.Apply(args); err != nil {
-			return err
-		}
-	}
-	return nil
+	return result, e.commit(ctx, &m, shared)
 }
 
 // unleased returns an error if the weights must not change now.

@@ -23,6 +23,8 @@ type store struct {
 	// Add puts a gradient in one of these two.
 	local  *ledger // this rank's own sums: of the whole chunk at stage 1, and grad itself with one rank
 	outbox *outbox // otherwise
+
+	due []change // decided by Step, and not yet made: see catchUp
 }
 
 // A plane is one value for each element in a span of a chunk.
@@ -34,19 +36,18 @@ type plane struct {
 
 func (p *plane) bytes() int { return p.span.Len() * p.dtype.Size() }
 
-// newStore lays out this rank's part of a chunk. Its planes have no pages yet.
-func (e *Engine) newStore(id int) *store {
-	c := e.chunks[id]
-	s := &store{class: e.classes[c.Class], id: id, whole: chunk.Range{Hi: c.Len}, shard: c.Shard(e.group.Rank(), e.group.Size())}
+// newStore lays out a rank's part of the next chunk. Its planes have no pages yet.
+func (l *layout) newStore(c chunk.Chunk, rank int) *store {
+	s := &store{class: l.classes[c.Class], id: len(l.stores), whole: chunk.Range{Hi: c.Len}, shard: c.Shard(rank, l.ranks)}
 	for i, place := range c.Fragments {
-		f := &fragment{Fragment: place, store: s, index: i, tensor: e.tensors[place.Tensor]}
+		f := &fragment{Fragment: place, store: s, index: i, tensor: l.tensors[place.Tensor]}
 		f.tensor.fragments = append(f.tensor.fragments, f)
 		s.fragments = append(s.fragments, f)
 		s.filled += f.Len()
 	}
 
 	s.weights = &plane{span: s.whole, dtype: s.precision}
-	if e.settings.Stage == Stage3 {
+	if l.settings.Stage == Stage3 {
 		s.weights.span = s.shard
 	}
 	s.master = s.weights
@@ -63,7 +64,7 @@ func (e *Engine) newStore(id int) *store {
 	switch {
 	case s.shard == s.whole:
 		s.local = s.grad
-	case e.settings.Stage == Stage1:
+	case l.settings.Stage == Stage1:
 		s.local = newLedger(s.whole, len(s.fragments))
 	default:
 		s.outbox = &outbox{plane: plane{span: s.whole, dtype: device.Float32}}
@@ -83,15 +84,20 @@ func (s *store) updated() []*plane {
 	return planes
 }
 
-// planes returns all the distinct planes.
-func (s *store) planes() []*plane {
-	switch {
-	case s.outbox != nil:
-		return append(s.updated(), &s.outbox.plane)
-	case s.local != s.grad:
+// kept returns the distinct planes that hold values for long.
+func (s *store) kept() []*plane {
+	if s.local != nil && s.local != s.grad {
 		return append(s.updated(), &s.local.plane)
 	}
 	return s.updated()
+}
+
+// planes returns all the distinct planes.
+func (s *store) planes() []*plane {
+	if s.outbox != nil {
+		return append(s.kept(), &s.outbox.plane)
+	}
+	return s.kept()
 }
 
 // shardOf returns any rank's shard.

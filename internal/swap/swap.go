@@ -6,21 +6,27 @@ import (
 	"hash/crc32"
 	"io"
 	"os"
+
+	"github.com/dustin/go-humanize"
 )
 
-// A File stores blocks whose sizes and addresses are multiples of hostmem.Align. It is not safe for concurrent use.
+// A File stores blocks whose sizes and addresses are multiples of hostmem.Align. Read and Write may run at any
+// time, each on a slot of its own; the other methods run one at a time.
 type File struct {
-	disk disk
-	size int64
+	Disk Disk
+
+	size int64             // of the file
+	used int64             // by slots, from the start
 	free map[int64][]*Slot // by size
 }
 
-// disk is the part of a file that tests break.
-type disk interface {
+// A Disk is the part of a file that tests break.
+type Disk interface {
 	io.ReaderAt
 	io.WriterAt
 	io.Closer
 	Name() string
+	Truncate(size int64) error
 	// Grow sets aside n more bytes at offset, so that writing them cannot run out of space.
 	Grow(offset, n int64) error
 }
@@ -47,7 +53,7 @@ func Create(dir string) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &File{disk: osFile{f}, free: map[int64][]*Slot{}}, nil
+	return &File{Disk: osFile{f}, free: map[int64][]*Slot{}}, nil
 }
 
 // Reserve returns a slot for a block of the given size.
@@ -56,11 +62,24 @@ func (f *File) Reserve(size int64) (*Slot, error) {
 		f.free[size] = free[:len(free)-1]
 		return free[len(free)-1], nil
 	}
-	if err := f.disk.Grow(f.size, size); err != nil {
-		return nil, &Error{fmt.Errorf("growing swap file %s to %d bytes: %w", f.disk.Name(), f.size+size, err)}
+	if err := f.SetAside(f.used + size); err != nil {
+		return nil, err
 	}
-	f.size += size
-	return &Slot{offset: f.size - size, size: size}, nil
+	f.used += size
+	return &Slot{offset: f.used - size, size: size}, nil
+}
+
+// SetAside makes sure that the file has space for so many bytes of slots in all.
+func (f *File) SetAside(size int64) error {
+	if size <= f.size {
+		return nil
+	}
+	if err := f.Disk.Grow(f.size, size-f.size); err != nil {
+		_ = f.Disk.Truncate(f.size) // what it did get would leave the disk full
+		return &Error{fmt.Errorf("growing swap file %s to %s: %w", f.Disk.Name(), humanize.IBytes(uint64(size)), err)}
+	}
+	f.size = size
+	return nil
 }
 
 // Release makes a slot available again.
@@ -69,24 +88,24 @@ func (f *File) Release(s *Slot) { f.free[s.size] = append(f.free[s.size], s) }
 // Write stores a block in its slot.
 func (f *File) Write(s *Slot, block []byte) error {
 	s.checksum = checksum(block)
-	if _, err := f.disk.WriteAt(block, s.offset); err != nil {
-		return &Error{fmt.Errorf("writing swap file %s: %w", f.disk.Name(), err)}
+	if _, err := f.Disk.WriteAt(block, s.offset); err != nil {
+		return &Error{fmt.Errorf("writing swap file %s: %w", f.Disk.Name(), err)}
 	}
 	return nil
 }
 
 // Read fills block with what was last written to the slot, or fails.
 func (f *File) Read(s *Slot, block []byte) error {
-	if _, err := f.disk.ReadAt(block, s.offset); err != nil {
-		return &Error{fmt.Errorf("reading swap file %s: %w", f.disk.Name(), err)}
+	if _, err := f.Disk.ReadAt(block, s.offset); err != nil {
+		return &Error{fmt.Errorf("reading swap file %s: %w", f.Disk.Name(), err)}
 	}
 	if checksum(block) != s.checksum {
-		return &Error{fmt.Errorf("swap file %s is corrupt: the %d bytes at offset %d are not those written", f.disk.Name(), s.size, s.offset)}
+		return &Error{fmt.Errorf("swap file %s is corrupt: the %d bytes at offset %d are not those written", f.Disk.Name(), s.size, s.offset)}
 	}
 	return nil
 }
 
 // Close gives the file's space back to the disk.
-func (f *File) Close() error { return f.disk.Close() }
+func (f *File) Close() error { return f.Disk.Close() }
 
 func checksum(block []byte) uint32 { return crc32.Checksum(block, crc32.MakeTable(crc32.Castagnoli)) }

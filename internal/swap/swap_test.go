@@ -15,7 +15,7 @@ import (
 
 // faulty damages the calls of a disk.
 type faulty struct {
-	disk
+	Disk
 	write func(block []byte, offset int64) (int, error)
 }
 
@@ -28,13 +28,13 @@ func TestNoFaultGivesWrongBytes(t *testing.T) {
 	dir := t.TempDir()
 	f, err := Create(dir)
 	require.NoError(t, err)
-	sound := f.disk
+	sound := f.Disk
 	slot, err := f.Reserve(size)
 	require.NoError(t, err)
 
 	sevens := bytes.Repeat([]byte{7}, size)
 	for want, result := range map[string]error{"short write": io.ErrShortWrite, "is corrupt": nil} {
-		f.disk = faulty{sound, func(block []byte, offset int64) (int, error) {
+		f.Disk = faulty{sound, func(block []byte, offset int64) (int, error) {
 			n, err := sound.WriteAt(block[:size/2], offset)
 			return n, errors.Join(err, result)
 		}}
@@ -45,7 +45,7 @@ func TestNoFaultGivesWrongBytes(t *testing.T) {
 		require.ErrorContains(t, err, sound.Name())
 	}
 
-	f.disk = sound
+	f.Disk = sound
 	copy(block, sevens)
 	require.NoError(t, f.Write(slot, block))
 	clear(block)

@@ -1,0 +1,56 @@
+package offload
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+// A walker pins pages named by letters, and scratch pages for dots.
+type walker struct {
+	history
+	pages map[rune]*Page
+	now   tick
+}
+
+// walk returns how many of the pins were not the one that was forecast.
+func (w *walker) walk(order string) (surprises int) {
+	for _, name := range order {
+		if w.pages[name] == nil && name != '.' {
+			w.pages[name] = new(Page)
+		}
+		page := w.pages[name]
+		if w.next == w.end() || w.use(w.next).page != page {
+			surprises++
+		}
+		w.now++
+		if page != nil {
+			w.record(page, w.now)
+			continue
+		}
+		scratch := new(Page)
+		w.record(scratch, w.now)
+		scratch.leaveHistories()
+	}
+	return surprises
+}
+
+func TestAnyStepIsLearnt(t *testing.T) {
+	const forward, backward, update = "aabccd.e", "eded.cbcbaa", "AaBbCcDdEe"
+	for name, step := range map[string]string{
+		"plain":       forward + backward + update,
+		"fgsm":        strings.Repeat(forward+backward, 2) + update,
+		"accumulated": strings.Repeat(forward+backward, 20) + update,
+	} {
+		w := walker{pages: map[rune]*Page{}}
+		w.walk(step + step)
+		assert.Zero(t, w.walk(strings.Repeat(step, 200)), name)
+		assert.LessOrEqual(t, len(w.uses), 4096+64*len(w.pages), "%s: old pins are forgotten", name)
+
+		w.walk(forward + forward + forward)
+		assert.Zero(t, w.walk(strings.Repeat(forward, 10)), "%s: an evaluation is learnt too", name)
+		w.walk(step + step + step)
+		assert.Zero(t, w.walk(step), "%s: and the step again after it", name)
+	}
+}

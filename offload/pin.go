@@ -1,0 +1,113 @@
+package offload
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/zeroshard/zeroshard/device"
+)
+
+// Access says what a pin is for.
+type Access int
+
+const (
+	// Read promises to leave the page as it is, so that it need not be written to disk again.
+	Read Access = iota
+	// Write allows changes.
+	Write
+)
+
+// A Pin keeps a page in the memory of the pool's device.
+type Pin struct {
+	account *Account
+	page    *Page
+	buffer  device.Buffer
+}
+
+// Pin brings a page, which may be another account's, into the memory of the pool's device. If that would take
+// the room of other pins or other accounts' guarantees, it fails at once with [ErrNoRoom]. It also reports a
+// failure of the disk that the pool has met in the background.
+func (a *Account) Pin(page *Page, access Access) (*Pin, error) {
+	start := time.Now()
+	pin, waited, err := a.pin(page, access)
+	if waited {
+		a.pool.observe(Wait, page, start)
+	}
+	return pin, err
+}
+
+func (a *Account) pin(page *Page, access Access) (pin *Pin, waited bool, err error) {
+	p := a.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if err := a.admit(page); err != nil {
+		return nil, false, err
+	}
+	page.discarded = false
+	p.planner.asked(&a.history, page)
+	if waited, err = p.raise(page, a); err != nil {
+		p.planner.gaveUp(page)
+		a.dismiss(page)
+		return nil, waited, err
+	}
+	p.planner.pinned(page, access)
+	p.lookAhead()
+	return &Pin{a, page, page.frame.Slice(0, page.length)}, waited, nil
+}
+
+// admit counts a pin against the account, if there is room for it.
+func (a *Account) admit(page *Page) error {
+	if page.owner.pool != a.pool {
+		return fmt.Errorf("a page of %s belongs to another pool", size(page.size))
+	}
+	if a.closed || page.freed {
+		return errClosed
+	}
+	pinned, stored := a.pinned, a.stored
+	if a.pins[page] == 0 {
+		pinned += page.size
+	}
+	if page.owner == a && page.tier == nowhere {
+		stored += page.size
+	}
+	// The account's own guarantee outranks one that was promised later and has yet to be checked.
+	if claim, room := a.claim(pinned, stored), max(a.room(), a.claim(0, 0)); claim > room {
+		return fmt.Errorf("%w for %s: that would take %s more than is free", ErrNoRoom, size(page.size), size(claim-room))
+	}
+	a.pins[page]++
+	a.pinned = pinned
+	return nil
+}
+
+// dismiss undoes admit, and finishes any Free or Close that was waiting for that.
+func (a *Account) dismiss(page *Page) {
+	if a.pins[page]--; a.pins[page] == 0 {
+		delete(a.pins, page)
+		a.pinned -= page.size
+	}
+	page.settle()
+	if a.closed {
+		a.close()
+	}
+	a.pool.changed.Broadcast()
+}
+
+// Buffer returns the page's bytes, or nothing after Release.
+func (pin *Pin) Buffer() device.Buffer {
+	pin.account.pool.mu.Lock()
+	defer pin.account.pool.mu.Unlock()
+	return pin.buffer
+}
+
+// Release lets the page move again. A second call does nothing.
+func (pin *Pin) Release() {
+	p := pin.account.pool
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if page := pin.page; page != nil {
+		pin.page, pin.buffer = nil, device.Buffer{}
+		p.planner.unpinned(page)
+		pin.account.dismiss(page)
+		p.lookAhead()
+	}
+}
