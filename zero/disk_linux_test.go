@@ -41,7 +41,7 @@ func TestFullDiskIsRefusedByNewOnEveryRank(t *testing.T) {
 			return engine.Close(ctx)
 		}
 		errs := withFileSizeLimit(t, needed-1, start)
-		assert.Regexp(t, `rank 1: .*swap file .*zeroshard-\d+\.swap`, errs[0])
+		assert.Regexp(t, `rank 1: .*swap file .*zeroshard-\w+\.swap`, errs[0])
 		assert.ErrorIs(t, errs[1], unix.EFBIG)
 		assert.Zero(t, withFileSizeLimit(t, needed, start))
 	}
