@@ -1,0 +1,67 @@
+package lm
+
+import (
+	"context"
+	"encoding/json"
+	"io"
+
+	"github.com/zeroshard/zeroshard/internal/weights"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// Files returns the names that transformers, or peft for a net with LoRA, expects for what [Net.WriteWeights] and
+// [Net.WriteConfig] write.
+func (n *Net) Files() (weights, config string) {
+	if n.lora != nil {
+		return "adapter_model.safetensors", "adapter_config.json"
+	}
+	return "model.safetensors", "config.json"
+}
+
+// WriteWeights writes float32 master weights as a safetensors file: the adapters of a net with LoRA, and otherwise
+// the whole model. One rank calls it, while the others wait in any call of the engine.
+func (n *Net) WriteWeights(ctx context.Context, w io.Writer, engine *zero.Engine) error {
+	var naming weights.Naming
+	if n.lora != nil {
+		naming = adapterNaming
+	}
+	var params []*zero.Param
+	for _, p := range n.params {
+		param := engine.Param(p.name)
+		if err := param.Err(); err != nil {
+			return err
+		}
+		if p.adapter || n.lora == nil {
+			params = append(params, param)
+		}
+	}
+	return weights.Write(ctx, w, params, naming)
+}
+
+// WriteConfig writes the config that goes with [Net.WriteWeights]. That of an adapter holds base, the name or the
+// path of the model that it adapts.
+func (n *Net) WriteConfig(w io.Writer, base string) error {
+	config := n.config.saved()
+	if n.lora != nil {
+		config = n.adapterConfig(base)
+	}
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(config)
+}
+
+// saved returns the original's keys, with those that describe the weights' file brought up to date.
+func (c *Config) saved() map[string]any {
+	config := map[string]any{}
+	for key, value := range c.original {
+		config[key] = value
+	}
+	delete(config, "transformers_weights") // the name of a file other than model.safetensors
+	config["architectures"] = []string{architectures[c.ModelType].class}
+	config["dtype"] = "float32"
+	if c.original["torch_dtype"] != nil { // its name in transformers 4
+		config["torch_dtype"] = "float32"
+	}
+	return config
+}
