@@ -1,0 +1,246 @@
+"""Write the answers of tokenizers and transformers, for the tests of ids and chats.
+
+Usage: python scripts/tokenizer_fixtures.py            remake the committed fixtures
+       python scripts/tokenizer_fixtures.py ids DIR    real models and far more text
+       python scripts/tokenizer_fixtures.py chats DIR  a real model's template
+"""
+
+import json
+import random
+import shutil
+import sys
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import snapshot_download
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, normalizers, processors
+from tokenizers import pre_tokenizers as pre
+from tokenizers.models import BPE
+from tokenizers.trainers import BpeTrainer
+
+INTERNAL = Path(__file__).resolve().parent.parent / "internal"
+TOKENIZERS = INTERNAL / "tokenizer" / "testdata"
+TEMPLATES = INTERNAL / "chat" / "testdata"
+GPT2, SMOLLM2 = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+LLAMA3 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+SPECIAL = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
+CHATML = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+TEXTS = [
+    "",
+    " ",
+    "The rain in the north is thin, and the river runs on in the night.",
+    "I'm sure they'll say it's HE'S and we'VE, 'tis o'clock; it'\u017f odd",
+    "  two  spaces,   three\tand a tab \t \n\n\n  then lines\r\n\r\nend   ",
+    "if x:\n    return {'a': [1, 22, 333, 4444, 55555]}  # ...!!!\n\n",
+    "caf\u00e9 cafe\u0301 na\u00efve \u212b \u0958, \u1112\u1161\u11ab q\u0307\u0323",
+    "日本語の文章、日本の川。\n中文没有空格。한국어 문장",
+    "😀 👩\u200d👩\u200d👧🇫🇷 \ufffd\ufeff\x00\x04\x7f",
+    "a \u00a0\u00a0b\u2003\u3000c\u0085d\u2028e\x1c\x0b\x0cf\u200b \u180e",
+    "x 12  3.14 ½ ² Ⅷ ٣٤ 2024-01-02 a1b 1 2",
+    "<|im_start|>user\nthe rain<|im_end|>\n<|im_start|> in <|im_end|><|endoftext|><|im",
+    "a  <left>  b  <right>  <left> word sword word_ word. <norm> caf\u00e9<norm>s",
+    "▁under▁▁score ▁ <0x41> <unk> whole wholes",
+    "e" + "\u0323\u0301" * 20 + " \U00010041\u0301 \U00011935\U00011930 a\u1df6\u0323",
+    "\U00010d50\U00010d51's \U00011bf0\U00011bf11 \u1c89's \U00011de0\U00011de1",
+]
+
+
+def train(tokenizer: Tokenizer, size: int, **options: Any) -> Tokenizer:
+    """Learn a few merges from the texts, of which the prose counts most."""
+    trainer = BpeTrainer(vocab_size=size, show_progress=False, **options)
+    tokenizer.train_from_iterator(TEXTS[:11] + TEXTS[2:6] * 3, trainer)
+    return tokenizer
+
+
+def byte_level(*steps: Any, size: int = 380, every_byte: bool = True) -> Tokenizer:
+    """Train in the manner of GPT-2 and its heirs."""
+    tokenizer = Tokenizer(BPE())
+    tokenizer.pre_tokenizer = steps[0] if len(steps) == 1 else pre.Sequence(list(steps))
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre.ByteLevel.alphabet() if every_byte else []
+    return train(tokenizer, size, special_tokens=SPECIAL, initial_alphabet=alphabet)
+
+
+def split_by(pattern: str) -> Tokenizer:
+    """Train in the manner of Llama 3 and Qwen."""
+    return byte_level(
+        pre.Split(Regex(pattern), "isolated"), pre.ByteLevel(False, use_regex=False)
+    )
+
+
+def edited(tokenizer: Tokenizer, edit: Callable[[dict[str, Any]], None]) -> Tokenizer:
+    """Change what only the file gives access to."""
+    content = json.loads(tokenizer.to_str())
+    edit(content)
+    return Tokenizer.from_str(json.dumps(content))
+
+
+def flagged(tokenizer: Tokenizer) -> Tokenizer:
+    """Add a token with each flag."""
+    tokenizer.add_tokens(
+        [
+            AddedToken("<left>", lstrip=True, normalized=False),
+            AddedToken("<right>", rstrip=True, normalized=False),
+            AddedToken("word", single_word=True, normalized=False),
+            AddedToken("<norm>", normalized=True),
+            AddedToken("\u1112\u1161\u11ab", normalized=True),
+            AddedToken("<|im", normalized=False),
+        ]
+    )
+    return tokenizer
+
+
+def beginning() -> Any:
+    """Return the post-processor that starts a text with the first special token."""
+    return processors.TemplateProcessing(
+        single=f"{SPECIAL[0]} $A", special_tokens=[(SPECIAL[0], 0)]
+    )
+
+
+def llama3() -> Tokenizer:
+    """Include a token that no merge makes, which only ignore_merges finds."""
+
+    def edit(content: dict[str, Any]) -> None:
+        model = content["model"]
+        model["ignore_merges"], model["vocab"]["Ġwhole"] = True, len(model["vocab"])
+
+    tokenizer = edited(split_by(LLAMA3), edit)
+    tokenizer.post_processor = processors.Sequence(
+        [processors.ByteLevel(trim_offsets=False), beginning()]
+    )
+    return tokenizer
+
+
+def qwen() -> Tokenizer:
+    """Compose accents, and take digits one at a time."""
+    tokenizer = split_by(LLAMA3.replace("{1,3}", ""))
+    tokenizer.normalizer = normalizers.NFC()
+    return flagged(tokenizer)
+
+
+def sentence_piece(scheme: str | None, fallback: bool = True) -> Tokenizer:
+    """Train on unsplit text, so that some merges span spaces. No scheme is Llama 2."""
+    tokenizer = Tokenizer(BPE(unk_token="<unk>", fuse_unk=True, byte_fallback=fallback))
+    steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()]
+    tokenizer.decoder = decoders.Sequence([*steps, decoders.Strip(" ", 1)])
+    tokenizer.post_processor = beginning()
+    if scheme:
+        tokenizer.pre_tokenizer = pre.Metaspace("▁", scheme, split=not fallback)
+    else:
+        tokenizer.normalizer = normalizers.Sequence(
+            [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        )
+    names = [*SPECIAL, "<unk>", *(f"<0x{b:02X}>" for b in range(256) if fallback)]
+    train(tokenizer, len(names) + 190, special_tokens=names)
+
+    def edit(content: dict[str, Any]) -> None:
+        del content["added_tokens"][4:]
+
+    return flagged(edited(tokenizer, edit))
+
+
+STYLES: dict[str, Callable[[], Tokenizer]] = {
+    "bytelevel": lambda: byte_level(pre.ByteLevel(False), size=300),
+    "prefixspace": lambda: flagged(byte_level(pre.Digits(), pre.ByteLevel(True))),
+    "smollm": lambda: byte_level(
+        pre.Digits(True), pre.ByteLevel(False), size=220, every_byte=False
+    ),
+    "llama3": llama3,
+    "qwen": qwen,
+    "llama2": lambda: sentence_piece(None),
+    "mistral": lambda: sentence_piece("first"),
+    "metaspace": lambda: sentence_piece("always", fallback=False),
+}
+
+
+def write(path: Path, value: object) -> None:
+    """Write compact JSON."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    path.write_text(text + "\n", encoding="utf-8")
+
+
+def write_tokenizers() -> None:
+    """Write a folder for each style. Llama 2's has its merges in the older form."""
+    for name, make in STYLES.items():
+        content = json.loads(make().to_str())
+        if name == "llama2":
+            model = content["model"]
+            model["merges"] = [" ".join(pair) for pair in model["merges"]]
+        write(TOKENIZERS / name / "tokenizer.json", content)
+    config = {
+        "tokenizer_class": "PreTrainedTokenizerFast",
+        "eos_token": SPECIAL[0],
+        "chat_template": CHATML,
+    }
+    write(TOKENIZERS / "bytelevel" / "tokenizer_config.json", config)
+
+
+def write_ids(root: Path, texts: list[str]) -> None:
+    """Write what each tokenizer under root makes of the texts."""
+    answers = {}
+    for path in sorted(root.glob("*/tokenizer.json")):
+        tokenizer = Tokenizer.from_file(str(path))
+        ids = [tokenizer.encode(text, add_special_tokens=False).ids for text in texts]
+        answers[path.parent.name] = {
+            "size": tokenizer.get_vocab_size(),
+            "prefix": tokenizer.encode("").ids,
+            "ids": ids,
+            "decoded": [tokenizer.decode(each, False) for each in ids[:12]],
+        }
+    write(root / "ids.json", {"texts": texts, "answers": answers})
+
+
+def random_texts() -> list[str]:
+    """Mix scraps of the texts with marks, and with characters from all of Unicode."""
+    draw, whole = random.Random(1), "".join(TEXTS)
+    every = [chr(c) for c in range(0x34000) if not 0xD800 <= c < 0xE000]
+    marks = [c for c in every if unicodedata.combining(c)]
+    composed = [c for c in every if unicodedata.decomposition(c)[:1] not in ("", "<")]
+    makers: list[Callable[[], str]] = [
+        lambda: whole[draw.randrange(len(whole)) :][: draw.randrange(1, 16)],
+        lambda: draw.choice([" ", "  ", "\n", "'s", "1", "."]),
+        lambda: draw.choice(every),
+        lambda: draw.choice(marks),
+        lambda: unicodedata.normalize(
+            draw.choice(("NFC", "NFD")), draw.choice(composed)
+        ),
+    ]
+    return ["".join(draw.choice(makers)() for _ in range(30)) for _ in range(1000)]
+
+
+def fetch(model: str, folder: Path) -> None:
+    """Copy a model's tokenizer files from the hub."""
+    names = ["tokenizer*.json", "special_tokens_map.json"]
+    source = Path(snapshot_download(model, allow_patterns=names))
+    folder.mkdir(parents=True)
+    for path in (path for name in names for path in source.glob(name)):
+        shutil.copyfile(path, folder / path.name)
+
+
+def main() -> None:
+    """Do as the usage says."""
+    match sys.argv[1:]:
+        case []:
+            write_tokenizers()
+            write_ids(TOKENIZERS, TEXTS)
+        case ["ids", folder]:
+            shutil.copytree(TOKENIZERS, folder, dirs_exist_ok=True)
+            fetch(GPT2, Path(folder, "distilgpt2"))
+            fetch(SMOLLM2, Path(folder, "smollm2"))
+            write_ids(Path(folder), TEXTS + random_texts())
+        case _:
+            sys.exit(__doc__)
+
+
+if __name__ == "__main__":
+    main()
