@@ -3,7 +3,11 @@ package safetensors
 import (
 	"bytes"
 	"encoding/binary"
+	"fmt"
 	"io"
+	"math"
+	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -112,6 +116,18 @@ var badFiles = map[string]struct{ content, want string }{
 	"negative offset": {oneTensor("F32", "[1]", "[-4,0]", ""), "lies at bytes -4 to 0"},
 	"one offset":      {oneTensor("F32", "[1]", "[4]", "1234"), "lacks a valid"},
 	"gap":             {oneTensor("F32", "[1]", "[4,8]", "12345678"), "starts at byte 4"},
+	"LFS pointer":     {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"},
+	"null":            {file("null", ""), "not a JSON object"},
+	"two objects":     {file("{}{}", ""), "more after"},
+	"not UTF-8":       {file("{\"\xff\":{}}", ""), "not UTF-8"},
+	"long name":       {file(`{"`+strings.Repeat("n", maxKeyBytes+1)+`":{}}`, ""), "at most 1024 bytes"},
+	"repeated tensor": {file(`{"w":{"dtype":"U8","shape":[],"data_offsets":[0,1]},"\u0077":{}}`, "1"), `"w" occurs twice`},
+	"repeated field":  {oneTensor("F32", `[1],"dtype":"I32"`, "[0,4]", "1234"), `"dtype" occurs twice`},
+	"null dimension":  {oneTensor("F32", "[null]", "[0,0]", ""), "not a list"},
+	"fraction":        {oneTensor("F32", "[1.0]", "[0,4]", "1234"), "not a list"},
+	"nested shape":    {oneTensor("F32", "[[1]]", "[0,4]", "1234"), "not a list"},
+	"many dimensions": {oneTensor("F32", "["+strings.Repeat("1,", maxDimensions)+"1]", "[0,4]", "1234"), "at most 64"},
+	"huge offset":     {oneTensor("F32", "[1]", "[0,18446744073709551620]", "1234"), "not a list"},
 	"overlap": {
 		file(`{"a":{"dtype":"U8","shape":[2],"data_offsets":[0,2]},"b":{"dtype":"U8","shape":[2],"data_offsets":[1,3]}}`, "123"),
 		`"b" starts at byte 1`,
@@ -125,6 +141,48 @@ func TestRefusesBadFiles(t *testing.T) {
 			assert.ErrorContains(t, err, c.want)
 		})
 	}
+}
+
+func TestLongLyingHeaderIsRefusedUnread(t *testing.T) {
+	for _, start := range []string{"", `{"w":`, `{"w":{"shape":[`, `{"__metadata__":`} {
+		for _, filler := range []string{"\x00\x00", "[[", "1,"} {
+			content := file(start+strings.Repeat(filler, maxJSONBytes/2-20), "")
+			allocated := allocatedBy(func() {
+				_, err := open(content)
+				assert.ErrorContains(t, err, "damaged")
+			})
+			assert.Less(t, allocated, 1<<20, start+filler)
+		}
+	}
+	_, err := open(file("{}"+strings.Repeat(" ", maxJSONBytes), ""))
+	assert.ErrorContains(t, err, "16777216 is the most")
+}
+
+func allocatedBy(f func()) int {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	f()
+	runtime.ReadMemStats(&after)
+	return int(after.TotalAlloc - before.TotalAlloc)
+}
+
+func TestLargeTensorsMakeLittleGarbage(t *testing.T) {
+	const n = 4<<20 + 3
+	tensors := []Tensor{counting("a", n, 1), counting("b", n, 1), counting("c", 4, pieceLen+1)}
+	assert.Less(t, allocatedBy(func() { require.NoError(t, Write(io.Discard, tensors)) }), 2<<20)
+
+	data, want, got := []byte{}, make([]float32, n), make([]float32, n)
+	for i := range want {
+		want[i] = float32(i % 251)
+		data = binary.LittleEndian.AppendUint16(data, uint16(math.Float32bits(want[i])>>16))
+	}
+	r, err := open(oneTensor("BF16", fmt.Sprintf("[%d]", n), fmt.Sprintf("[0,%d]", 2*n), string(data)))
+	require.NoError(t, err)
+	read, err := r.Floats("w\n", []int{n})
+	require.NoError(t, err)
+	assert.Less(t, allocatedBy(func() { require.NoError(t, read(got[1:], 1)) }), 1<<20)
+	assert.True(t, slices.Equal(want, got))
+	assert.Error(t, read(got[:1], -1))
 }
 
 // Every tensor of an accepted file must be there to read.
