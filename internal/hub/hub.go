@@ -1,0 +1,69 @@
+// Package hub finds a model's folder: a local one, or a snapshot from the Hugging Face hub in the cache that it
+// shares with Python's huggingface_hub, whose HF_* variables it honours.
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+)
+
+// Want says how much of a model is needed.
+type Want int
+
+const (
+	// Whole is the configuration, the safetensors weights, and whichever of the tokenizer's files the model has.
+	Whole Want = iota
+	// ConfigOnly is config.json, or an adapter's adapter_config.json.
+	ConfigOnly
+)
+
+// Resolve returns the folder of a model. That is model itself if it is a folder, which is not looked into. Otherwise
+// model is a name on the hub, such as "openai-community/gpt2" or "gpt2@main", and what the cache lacks is downloaded,
+// all from one commit. If the hub will not say which commit that is, the cache's last one serves.
+//
+// progress may be nil. It is called on the caller's goroutine as each download begins and as its bytes arrive.
+func Resolve(ctx context.Context, model string, want Want, progress func(file string, done, total int64)) (dir string, err error) {
+	switch info, err := os.Stat(model); {
+	case err == nil && info.IsDir():
+		return model, nil
+	case err == nil:
+		return "", fmt.Errorf("%s is a file; give the folder that holds the model", model)
+	case !errors.Is(err, fs.ErrNotExist):
+		return "", err
+	}
+	name, ok := parseName(model)
+	if !ok {
+		return "", fmt.Errorf("there is no folder %q; give a model's folder, or its name on the hub, such as openai-community/gpt2", model)
+	}
+	settings, err := readSettings()
+	if err != nil {
+		return "", err
+	}
+	if progress == nil {
+		progress = func(string, int64, int64) {}
+	}
+	client, cache := newClient(settings, name.repo), cache{settings.cache, name.repo}
+	defer client.close()
+
+	commit, err := client.commit(ctx, name.revision)
+	if ctx.Err() != nil {
+		return "", context.Cause(ctx)
+	}
+	if err != nil {
+		if commit, ok := cache.commit(name.revision); ok {
+			if s := (snapshot{cache: cache, commit: commit}); s.complete(ctx, want) == nil {
+				return s.dir(), nil
+			}
+		}
+		return "", fmt.Errorf("there is no folder %q, nor a whole model of that name in %s, and %w", model, settings.cache, err)
+	}
+	s := snapshot{cache, commit, client, progress}
+	if err := s.complete(ctx, want); err != nil {
+		return "", fmt.Errorf("%s: %w", model, err)
+	}
+	cache.noteCommit(name.revision, commit) // Only now, so that a failure leaves an earlier snapshot in use.
+	return s.dir(), nil
+}

@@ -1,0 +1,105 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/safetensors"
+)
+
+const modelConfig, adapterConfig = "config.json", "adapter_config.json"
+
+var (
+	configs  = []string{modelConfig, adapterConfig}
+	optional = []string{"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}
+)
+
+// A snapshot is the cache's folder for one commit.
+type snapshot struct {
+	cache    cache
+	commit   string
+	client   *client // nil: what the cache lacks is taken not to exist
+	progress func(file string, done, total int64)
+}
+
+func (s snapshot) dir() string { return s.cache.snapshot(s.commit, "") }
+
+// complete fetches what is wanted. The weights come last, so that a snapshot which has them lacks nothing else.
+func (s snapshot) complete(ctx context.Context, want Want) error {
+	found, err := s.fetch(ctx, configs...)
+	switch {
+	case err != nil:
+		return err
+	case len(found) == 0:
+		return errNoConfig
+	case want == ConfigOnly:
+		return nil
+	}
+	if _, err := s.fetch(ctx, optional...); err != nil {
+		return err
+	}
+	if slices.Contains(found, adapterConfig) {
+		return s.fetchWeights(ctx, "adapter_model")
+	}
+	return s.fetchWeights(ctx, "model")
+}
+
+func (s snapshot) fetchWeights(ctx context.Context, stem string) error {
+	if found, err := s.fetch(ctx, stem+safetensors.Suffix); err != nil || len(found) > 0 {
+		return err
+	}
+	index := stem + safetensors.IndexSuffix
+	switch found, err := s.fetch(ctx, index); {
+	case err != nil:
+		return err
+	case len(found) == 0:
+		return fmt.Errorf("it has no %s%s; if its weights are in a .bin file, %s", stem, safetensors.Suffix, safetensors.ConvertPickle)
+	}
+	files, err := safetensors.IndexedFiles(s.cache.snapshot(s.commit, index))
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		switch found, err := s.fetch(ctx, file); {
+		case err != nil:
+			return err
+		case len(found) == 0:
+			return fmt.Errorf("it has no %s, which its %s names", file, index)
+		}
+	}
+	return nil
+}
+
+// fetch brings into the snapshot those of the files that exist, and returns their names.
+func (s snapshot) fetch(ctx context.Context, files ...string) (found []string, _ error) {
+	for _, file := range files {
+		if s.client != nil && !s.cache.has(s.commit, file) && !s.cache.knownAbsent(s.commit, file) {
+			if err := s.download(ctx, file); err != nil {
+				return nil, fmt.Errorf("downloading %s: %w", file, err)
+			}
+		}
+		if s.cache.has(s.commit, file) {
+			found = append(found, file)
+		}
+	}
+	return found, nil
+}
+
+func (s snapshot) download(ctx context.Context, file string) error {
+	remote, err := s.client.ask(ctx, s.commit, file)
+	if absent, ok := errors.AsType[absence](err); ok {
+		if absent.certain {
+			s.cache.noteAbsent(s.commit, file)
+		}
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	return s.cache.add(ctx, remote, func(w io.Writer) error {
+		return s.client.download(ctx, remote, w, func(done int64) { s.progress(file, done, remote.size) })
+	})
+}
