@@ -62,7 +62,11 @@ func (x *Tensor) LinearCrossEntropy(tiles []*Tensor, labels []int32, options Hea
 			defer logits.Free()
 			return logits.digest(name, targets, firsts[i])
 		}
-		digests[i] = digest()
+		if options.Recompute {
+			digests[i] = t.Recompute(digest)
+		} else {
+			digests[i] = digest()
+		}
 	}
 	return t.crossEntropy(name, len(labels), digests)
 }
