@@ -1,0 +1,72 @@
+// Package corpus turns users' data into samples of tokens, in memory that does not grow with the data.
+//
+// Documents (text files, or rows with a text field) are joined and cut into windows. An example (a prompt with its
+// completion, or a conversation) stands alone. A sample is a window or an example.
+package corpus
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/zeroshard/zeroshard/internal/check"
+)
+
+// A Tokenizer turns text into ids, and adds none of its own.
+type Tokenizer interface {
+	Encode(text string) ([]int32, error)
+	EncodeStream(r io.Reader, emit func(ids []int32) error) error
+	// Prefix returns the ids that go before each document or prompt.
+	Prefix() []int32
+}
+
+// A Chat turns a conversation into ids, and says of each whether it is to be learned.
+type Chat interface {
+	Encode(messages []map[string]any) (ids []int32, learn []bool, err error)
+}
+
+// Options say how to make samples.
+type Options struct {
+	Seq int // the tokens in a window, and the most in an example
+	// TextField names the field that holds a row's document. If it is empty, that is "text", and is used only in rows
+	// that are not examples.
+	TextField string
+	End       int32  // follows each document and completion
+	Vocab     int    // every id must be below it
+	Scratch   string // the directory for the tokens: 4 bytes each, and 8 for an example. It is made if need be
+	Tokenizer Tokenizer
+	Chat      func() (Chat, error)              // called once, at the first row with messages
+	Progress  func(bytesRead, bytesTotal int64) // may be nil
+}
+
+func (o Options) validate() error {
+	var faults check.Faults
+	faults.That(o.Seq >= 2, "--seq", o.Seq, "at least 2")
+	faults.That(o.End >= 0 && int(o.End) < o.Vocab, "the end token", o.End, fmt.Sprintf("among the model's %d tokens", o.Vocab))
+	return faults.Err()
+}
+
+// Build tokenises a file, or the files under a folder in the order of their names. It reads them to the end, so that
+// any fault shows before training starts. The Set holds on to nothing in options.
+func Build(ctx context.Context, path string, options Options) (*Set, error) {
+	if err := options.validate(); err != nil {
+		return nil, err
+	}
+	sources, err := list(path)
+	if err != nil {
+		return nil, err
+	}
+	w, err := newWriter(options)
+	if err != nil {
+		return nil, err
+	}
+	b := builder{Options: options, out: w, meter: meter{ctx: ctx, report: options.Progress}}
+	if err := b.readAll(sources); err != nil {
+		return nil, errors.Join(err, w.set.Close())
+	}
+	if err := w.finish(); err != nil {
+		return nil, errors.Join(fmt.Errorf("%s: %w", path, err), w.set.Close())
+	}
+	return w.set, nil
+}

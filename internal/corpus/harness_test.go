@@ -1,0 +1,94 @@
+package corpus
+
+import (
+	"bufio"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+// letters is a tokenizer whose ids read as text: each character is a token, but for "ab", which is the one token "@".
+// Its prefix is "^", and its end token "$".
+type letters struct{}
+
+func (letters) Prefix() []int32 { return []int32{'^'} }
+
+func (letters) Encode(text string) ([]int32, error) {
+	return []rune(strings.ReplaceAll(text, "ab", "@")), nil
+}
+
+func (l letters) EncodeStream(r io.Reader, emit func([]int32) error) error {
+	for in := bufio.NewReader(r); ; {
+		line, err := in.ReadString('\n')
+		if err != nil && !errors.Is(err, io.EOF) {
+			return err
+		}
+		ids, _ := l.Encode(line)
+		if stop := emit(ids); stop != nil || err != nil {
+			return stop
+		}
+	}
+}
+
+// dialogue is a chat that puts ">" before each message, and learns the assistant's.
+type dialogue struct{}
+
+func (dialogue) Encode(messages []map[string]any) (ids []int32, learn []bool, err error) {
+	for _, message := range messages {
+		for i, id := range ">" + message["content"].(string) {
+			ids, learn = append(ids, id), append(learn, i > 0 && message["role"] == "assistant")
+		}
+	}
+	return ids, learn, nil
+}
+
+func options(t *testing.T, seq int) Options {
+	return Options{
+		Seq: seq, End: '$', Vocab: 1 << 16, Scratch: filepath.Join(t.TempDir(), "scratch"),
+		Tokenizer: letters{}, Chat: func() (Chat, error) { return dialogue{}, nil },
+	}
+}
+
+// folder writes files, given as names and contents in turn.
+func folder(t *testing.T, files ...string) string {
+	dir := t.TempDir()
+	for ; len(files) > 0; files = files[2:] {
+		path := filepath.Join(dir, files[0])
+		require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o750))
+		require.NoError(t, os.WriteFile(path, []byte(files[1]), 0o600))
+	}
+	return dir
+}
+
+func file(t *testing.T, name, content string) string {
+	return filepath.Join(folder(t, name, content), name)
+}
+
+func build(t *testing.T, path string, o Options) *Set {
+	set, err := Build(t.Context(), path, o)
+	require.NoError(t, err)
+	t.Cleanup(func() { require.NoError(t, set.Close()) })
+	return set
+}
+
+// spell returns the rows of a batch of all samples, with "_" for padding and for no label.
+func spell(t *testing.T, set *Set) (tokens, labels []string) {
+	all := make([]int, set.Len())
+	for i := range all {
+		all[i] = i
+	}
+	batch, err := set.Batch(all)
+	require.NoError(t, err)
+	require.EqualValues(t, set.Stats().Predicted, batch.Predicted())
+	blanks := strings.NewReplacer("\x00", "_", "\uFFFD", "_")
+	for row := range batch.Rows {
+		tokens = append(tokens, blanks.Replace(string(batch.Tokens[row*batch.Len:][:batch.Len])))
+		labels = append(labels, blanks.Replace(string(batch.Labels[row*batch.Len:][:batch.Len])))
+	}
+	return tokens, labels
+}

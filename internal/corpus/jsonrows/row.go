@@ -1,0 +1,91 @@
+package jsonrows
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// The limits on one row. Decoded, a value takes tens of bytes however short its text, so values have their own.
+const (
+	maxBytes  = 8 << 20
+	maxValues = 1 << 19
+	maxDepth  = 64
+)
+
+type scanner struct {
+	in   *bufio.Reader
+	line int
+	text []byte // of the row in hand
+}
+
+// row decodes and visits the object whose opening brace has just been read.
+func (s *scanner) row(visit func(map[string]any) error) error {
+	unfinished, err := s.collect()
+	if err != nil {
+		return err
+	}
+	var row map[string]any
+	if unfinished == "" {
+		err = json.Unmarshal(s.text, &row)
+	} else {
+		err = errors.New(unfinished)
+		// A lost quote or brace makes a row swallow the next ones, and is then the better explanation.
+		if early := json.NewDecoder(bytes.NewReader(s.text)).Decode(new(json.RawMessage)); !errors.Is(early, io.ErrUnexpectedEOF) {
+			err = early
+		}
+	}
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
+		err = fmt.Errorf("not valid JSON at byte %d of the row: %w", syntax.Offset, err)
+	}
+	if err == nil {
+		err = visit(row)
+	}
+	if err != nil {
+		return fmt.Errorf("line %d: %w", s.line, err)
+	}
+	s.line += bytes.Count(s.text, []byte("\n"))
+	return nil
+}
+
+// collect reads the row's text up to its closing brace, or else says why it stopped short.
+func (s *scanner) collect() (unfinished string, err error) {
+	s.text = append(s.text[:0], '{')
+	var quoted, escaped bool
+	for depth, values := 1, 0; depth > 0; {
+		c, err := s.in.ReadByte()
+		if errors.Is(err, io.EOF) {
+			return "the file ends before the row does: is it cut short?", nil
+		} else if err != nil {
+			return "", err
+		}
+		s.text = append(s.text, c)
+		switch {
+		case escaped:
+			escaped = false
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+			escaped = c == '\\'
+		case c == '{' || c == '[':
+			depth++
+			values++
+		case c == '}' || c == ']':
+			depth--
+		case c == ',':
+			values++
+		}
+		switch {
+		case len(s.text) > maxBytes:
+			return fmt.Sprintf("the row is longer than %d MiB: split it, or give its text as a .txt file", maxBytes>>20), nil
+		case values > maxValues:
+			return fmt.Sprintf("the row holds more than %d values", maxValues), nil
+		case depth > maxDepth:
+			return fmt.Sprintf("the row is nested more than %d deep", maxDepth), nil
+		}
+	}
+	return "", nil
+}

@@ -1,0 +1,131 @@
+package parquetrows
+
+import (
+	"cmp"
+	"encoding/binary"
+	"fmt"
+	"math"
+	"math/bits"
+)
+
+const maxWidth = 32 // bits
+
+var (
+	errShortPage  = damaged("a page holds less than it claims")
+	errLargeTable = fmt.Errorf("a page lists more than %d strings: write the file with smaller row groups", maxTable)
+)
+
+// A cursor is the unread part of a page.
+type cursor []byte
+
+func (c *cursor) bytes(n int) (taken []byte, err error) {
+	if n < 0 || n > len(*c) {
+		return nil, errShortPage
+	}
+	taken, *c = (*c)[:n], (*c)[n:]
+	return taken, nil
+}
+
+// sized reads bytes that follow their number.
+func (c *cursor) sized() ([]byte, error) {
+	size, err := c.bytes(4)
+	if err != nil {
+		return nil, err
+	}
+	return c.bytes(int(binary.LittleEndian.Uint32(size)))
+}
+
+func (c *cursor) varint() (int, error) {
+	value, n := binary.Uvarint(*c)
+	if n <= 0 || value > math.MaxInt64>>8 { // so that it can be multiplied by a width
+		return 0, errShortPage
+	}
+	*c = (*c)[n:]
+	return int(value), nil
+}
+
+func (c *cursor) zigzag() (int32, error) {
+	n, err := c.varint()
+	return int32(n>>1 ^ -(n & 1)), err
+}
+
+// unpack returns the ith number of a given width, where bits are counted from the lowest.
+func unpack(data []byte, i, width int) (int, error) {
+	if width > maxWidth || (i+1)*width > 8*len(data) {
+		return 0, errShortPage
+	}
+	var word [8]byte
+	copy(word[:], data[i*width/8:])
+	return int(binary.LittleEndian.Uint64(word[:]) >> (i * width % 8) & (1<<width - 1)), nil
+}
+
+// runs decodes numbers that come in runs: one number repeated, or several packed in groups of eight.
+type runs struct {
+	data  cursor
+	width int
+
+	run            []byte
+	left, at, step int // step is 0 in a run that repeats
+}
+
+func newLevels(data []byte, highest int16) runs {
+	return runs{data: data, width: bits.Len(uint(highest))}
+}
+
+func (r *runs) next() (int, error) {
+	if r.width == 0 {
+		return 0, nil
+	}
+	for r.left == 0 {
+		head, err := r.data.varint()
+		if err != nil {
+			return 0, err
+		}
+		r.left, r.at, r.step = head>>1, 0, head&1
+		size := (r.width + 7) / 8
+		if r.step == 1 {
+			size, r.left = r.left*r.width, r.left*8
+		}
+		size = min(size, len(r.data)) // writers may leave out the padding of the last group
+		r.run, r.data = r.data[:size], r.data[size:]
+	}
+	value, err := unpack(r.run, r.at, r.width)
+	r.left, r.at = r.left-1, r.at+r.step
+	return value, err
+}
+
+// deltas reads a list stored as its first number and then blocks of differences. A block has its least difference,
+// a width for each of its parts, and the parts, which hold what each difference has over the least.
+func (c *cursor) deltas() ([]int32, error) {
+	perBlock, err1 := c.varint()
+	parts, err2 := c.varint()
+	count, err3 := c.varint()
+	last, err4 := c.zigzag()
+	if cmp.Or(err1, err2, err3, err4) != nil || parts == 0 || perBlock < parts {
+		return nil, errShortPage
+	}
+	if count > maxTable {
+		return nil, errLargeTable
+	}
+	list, perPart := append(make([]int32, 0, count), last), perBlock/parts
+	for len(list) < count {
+		least, err1 := c.zigzag()
+		widths, err2 := c.bytes(parts)
+		if err := cmp.Or(err1, err2); err != nil {
+			return nil, err
+		}
+		for _, width := range widths[:min(parts, (count-len(list)+perPart-1)/perPart)] {
+			packed, err := c.bytes(perPart * int(width) / 8)
+			for i := 0; i < perPart && len(list) < count && err == nil; i++ {
+				var over int
+				over, err = unpack(packed, i, int(width))
+				last += least + int32(over)
+				list = append(list, last)
+			}
+			if err != nil {
+				return nil, err
+			}
+		}
+	}
+	return list[:count], nil
+}

@@ -1,0 +1,128 @@
+package parquetrows
+
+import (
+	"fmt"
+	"hash/crc32"
+	"io"
+
+	"github.com/apache/arrow/go/v15/parquet"
+	"github.com/apache/arrow/go/v15/parquet/compress"
+)
+
+const (
+	maxHeaderBytes = 1 << 20
+	maxPageBytes   = 64 << 20 // writers aim at 1 MiB, but look only after every thousand rows
+	maxTable       = 1 << 20  // the strings in a dictionary, or in a page of deltas
+)
+
+const countField = 1 // of every kind of page
+
+// A page is what remains of a data page.
+type page struct {
+	left                     int
+	repetitions, definitions runs
+	values                   decoder
+}
+
+// readPage reads the column's dictionary, or its next data page.
+func (c *column) readPage() error {
+	const kindField, sizeField, storedSizeField, checksumField, dataField, dictionaryField, dataV2Field = 1, 2, 3, 4, 5, 7, 8
+	const dataPage, dictionaryPage, dataPageV2 = 0, 2, 3
+	if c.unread <= 0 {
+		return damaged("there are fewer values than rows")
+	}
+	header, err := readRecord(newProtocol(io.LimitReader(c.in, maxHeaderBytes)), 1)
+	if err != nil {
+		return damaged("a page's header: %w", err)
+	}
+	size, storedSize := header.int(sizeField), header.int(storedSizeField)
+	if min(size, storedSize) < 0 {
+		return damaged("a page has a negative size")
+	}
+	if max(size, storedSize) > maxPageBytes {
+		return fmt.Errorf("a page takes more than %d MiB: write the file with smaller row groups", maxPageBytes>>20)
+	}
+	stored := make([]byte, storedSize)
+	if _, err := io.ReadFull(c.in, stored); err != nil {
+		return damaged("reading a page: %w", err)
+	}
+	if sum, ok := header[checksumField].(int32); ok && uint32(sum) != crc32.ChecksumIEEE(stored) {
+		return damaged("a page does not match its checksum")
+	}
+	switch kind := header.int(kindField); kind {
+	case dictionaryPage:
+		return c.readDictionary(header.record(dictionaryField), stored, size)
+	case dataPage:
+		return c.readData(header.record(dataField), stored, size)
+	case dataPageV2:
+		return c.readDataV2(header.record(dataV2Field), stored, size)
+	default:
+		return damaged("a page is of the unknown kind %d", kind)
+	}
+}
+
+func (c *column) readDictionary(header record, stored []byte, size int) error {
+	count := header.int(countField)
+	if c.dictionary != nil || count < 0 || count > size {
+		return damaged("a dictionary is out of place, or has the wrong size")
+	}
+	if count > maxTable {
+		return errLargeTable
+	}
+	data, err := decompress(c.codec, stored, size)
+	c.dictionary = make([][]byte, count)
+	for i := 0; i < count && err == nil; i++ {
+		c.dictionary[i], err = data.sized()
+	}
+	return err
+}
+
+// readData reads a page that is compressed whole, with a length before each kind of level that its column has.
+func (c *column) readData(header record, stored []byte, size int) error {
+	const encodingField, definitionField, repetitionField = 2, 3, 4
+	data, err := decompress(c.codec, stored, size)
+	levels := func(highest int16, encoding int) (levels []byte) {
+		switch {
+		case err != nil || highest == 0:
+		case parquet.Encoding(encoding) != parquet.Encodings.RLE:
+			err = unsupported(parquet.Encoding(encoding))
+		default:
+			levels, err = data.sized()
+		}
+		return levels
+	}
+	repetitions := levels(c.layout.MaxRepetitionLevel(), header.int(repetitionField))
+	definitions := levels(c.layout.MaxDefinitionLevel(), header.int(definitionField))
+	if err != nil {
+		return err
+	}
+	return c.open(header.int(countField), header.int(encodingField), repetitions, definitions, data)
+}
+
+// readDataV2 reads a page whose levels are never compressed.
+func (c *column) readDataV2(header record, stored []byte, size int) error {
+	const encodingField, definitionField, repetitionField, compressedField = 4, 5, 6, 7
+	repetitions, definitions := header.int(repetitionField), header.int(definitionField)
+	levels := repetitions + definitions
+	if min(repetitions, definitions) < 0 || levels > min(size, len(stored)) {
+		return errShortPage
+	}
+	codec := c.codec
+	if compressed, ok := header[compressedField].(bool); ok && !compressed {
+		codec = compress.Codecs.Uncompressed
+	}
+	data, err := decompress(codec, stored[levels:], size-levels)
+	if err != nil {
+		return err
+	}
+	return c.open(header.int(countField), header.int(encodingField), stored[:repetitions], stored[repetitions:levels], data)
+}
+
+func (c *column) open(count, encoding int, repetitions, definitions, data []byte) error {
+	if c.unread -= int64(count); count < 0 || c.unread < 0 {
+		return damaged("a page claims %d values", count)
+	}
+	values, err := newDecoder(parquet.Encoding(encoding), data, c.dictionary)
+	c.page = page{count, newLevels(repetitions, c.layout.MaxRepetitionLevel()), newLevels(definitions, c.layout.MaxDefinitionLevel()), values}
+	return err
+}

@@ -1,0 +1,111 @@
+package corpus
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+)
+
+// A Set is a list of samples on disk. Its methods are safe for concurrent use.
+type Set struct {
+	tokens  *os.File // an int32 each, with its bits inverted if it is not to be learned
+	ends    *os.File // for each example, an int64 that counts the tokens up to its end
+	seq     int
+	samples int
+	stats   Stats
+}
+
+// A Kind is what a Set was made of.
+type Kind string
+
+// The kinds, in words fit to follow a count.
+const (
+	Documents     Kind = "documents"
+	Completions   Kind = "prompts with completions"
+	Conversations Kind = "conversations"
+)
+
+// Stats describe a Set.
+type Stats struct {
+	Kind      Kind  `json:"kind"`
+	Rows      int64 `json:"rows"`      // documents or examples read
+	Tokens    int64 `json:"tokens"`    // in all samples
+	Predicted int64 `json:"predicted"` // of those, the ones that the loss counts
+	Truncated int64 `json:"truncated"` // examples cut short, and kept
+	Dropped   int64 `json:"dropped"`   // examples left out, because cutting them left nothing to learn
+	Longest   int   `json:"longest"`   // the tokens in the longest sample
+}
+
+// Len returns the number of samples, which is at least one.
+func (s *Set) Len() int { return s.samples }
+
+// Stats describes the set.
+func (s *Set) Stats() Stats { return s.stats }
+
+// Close frees the set's disk space.
+func (s *Set) Close() error { return errors.Join(s.tokens.Close(), s.ends.Close()) }
+
+// NoLabel is the label of a position that predicts nothing.
+const NoLabel = -1
+
+// A Batch holds samples in Rows rows of Len positions, padded on the right with token 0.
+type Batch struct {
+	Rows, Len int
+	Tokens    []int32
+	Labels    []int32 // the token that each position predicts, which is the next, or NoLabel
+}
+
+// Predicted counts the positions with a label.
+func (b Batch) Predicted() (n int) {
+	for _, label := range b.Labels {
+		if label != NoLabel {
+			n++
+		}
+	}
+	return n
+}
+
+// Batch reads samples. No indices give an empty batch.
+func (s *Set) Batch(indices []int) (Batch, error) {
+	b, samples := Batch{Rows: len(indices)}, make([][]int32, len(indices))
+	for row, index := range indices {
+		var err error
+		if samples[row], err = s.sample(index); err != nil {
+			return Batch{}, fmt.Errorf("reading sample %d: %w", index, err)
+		}
+		b.Len = max(b.Len, len(samples[row]))
+	}
+	b.Tokens, b.Labels = make([]int32, b.Rows*b.Len), slices.Repeat([]int32{NoLabel}, b.Rows*b.Len)
+	for row, sample := range samples {
+		for i, stored := range sample {
+			at := row*b.Len + i
+			b.Tokens[at] = max(stored, ^stored)
+			if i > 0 && stored >= 0 {
+				b.Labels[at-1] = stored
+			}
+		}
+	}
+	return b, nil
+}
+
+func (s *Set) sample(index int) ([]int32, error) {
+	if index < 0 || index >= s.samples {
+		return nil, fmt.Errorf("there are only %d", s.samples)
+	}
+	span := []int64{int64(index) * int64(s.seq), int64(index+1) * int64(s.seq)}
+	if s.stats.Kind != Documents {
+		// An example starts where the one before it ends, and the first at 0, as a window does.
+		if err := readAt(s.ends, 8*int64(max(0, index-1)), span[max(0, 1-index):]); err != nil {
+			return nil, err
+		}
+	}
+	stored := make([]int32, span[1]-span[0])
+	return stored, readAt(s.tokens, 4*span[0], stored)
+}
+
+func readAt[T int32 | int64](f *os.File, offset int64, values []T) error {
+	return binary.Read(io.NewSectionReader(f, offset, int64(binary.Size(values))), binary.LittleEndian, values)
+}
