@@ -215,3 +215,12 @@ func TestACacheReusesMemoryInStreamOrderAndMayCloseFirst(t *testing.T) {
 		assert.Equal(t, want, run(cache.Allocator()))
 	})
 }
+
+func TestWhatSeveralRulesOfAnOperatorReadIsUnpackedOnce(t *testing.T) {
+	s, k := newShelf(t), newKeeper(t, device.CPU())
+	tape := newTape(t, ops.Options{SaveHook: s.hook()})
+	tile := tape.Weight(k.weight("tile", device.Float32, noise(0, 2, 3)))
+	backward(t, tape.Embedding(tensors{tile, tile, tile}, []int32{5}).Sum(), ops.BackwardOptions{Sinks: k.sinks})
+	assert.Len(t, k.arrivals, 3)
+	assert.Equal(t, 1, s.unpacks)
+}

@@ -34,7 +34,7 @@ type SaveHook struct {
 	// Pack is called when the last tensor that views a saved buffer is freed, at most once for each buffer.
 	// The buffer goes back to the allocator when Pack returns.
 	Pack func(ctx context.Context, values device.Buffer) (handle any, err error)
-	// Unpack writes the values to dst, each time that a gradient rule reads them.
+	// Unpack writes the values to dst, for each operator whose gradient rules read them, or that is recomputed from them.
 	Unpack func(ctx context.Context, handle any, dst device.Buffer) error
 	// Discard is the last call for a handle.
 	Discard func(handle any)

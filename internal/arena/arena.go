@@ -1,6 +1,6 @@
 // Package arena decides where blocks lie in a run of bytes. It touches no memory.
 //
-// A block goes in the smallest hole that fits it, and only if there is none, after the last block. The run has no
+// A block goes in the first hole that fits it, and only if there is none, after the last block. The run has no
 // end, so that where a block lies depends on the requests alone: whoever repeats them needs exactly the same room.
 package arena
 
@@ -27,21 +27,16 @@ type Arena struct {
 // Take returns a new block of at least size bytes.
 func (a *Arena) Take(size int64) Block {
 	size = (max(size, 1) + Align - 1) / Align * Align
-	best := -1
-	for i, hole := range a.holes {
-		if hole.Len() >= size && (best < 0 || hole.Len() < a.holes[best].Len()) {
-			best = i
-		}
-	}
-	if best < 0 {
+	i := slices.IndexFunc(a.holes, func(hole Block) bool { return hole.Len() >= size })
+	if i < 0 {
 		a.end += size
 		a.peak = max(a.peak, a.end)
 		return Block{a.end - size, a.end}
 	}
-	hole := &a.holes[best]
+	hole := &a.holes[i]
 	block := Block{hole.Lo, hole.Lo + size}
 	if hole.Lo = block.Hi; hole.Len() == 0 {
-		a.holes = slices.Delete(a.holes, best, best+1)
+		a.holes = slices.Delete(a.holes, i, i+1)
 	}
 	return block
 }

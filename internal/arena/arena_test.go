@@ -11,23 +11,18 @@ import (
 	"github.com/zeroshard/zeroshard/internal/arena"
 )
 
-// bestFit works out from the live blocks alone where the next belongs.
-func bestFit(live []arena.Block, size int64) int64 {
-	var fitting []arena.Block
-	var end int64
+// firstFit works out from the live blocks alone where the next belongs.
+func firstFit(live []arena.Block, size int64) (lo int64) {
 	for _, b := range slices.SortedFunc(slices.Values(live), func(a, b arena.Block) int { return cmp.Compare(a.Lo, b.Lo) }) {
-		if b.Lo-end >= size {
-			fitting = append(fitting, arena.Block{Lo: end, Hi: b.Lo})
+		if b.Lo-lo >= size {
+			break
 		}
-		end = b.Hi
+		lo = b.Hi
 	}
-	if len(fitting) == 0 {
-		return end
-	}
-	return slices.MinFunc(fitting, func(a, b arena.Block) int { return cmp.Compare(a.Len(), b.Len()) }).Lo
+	return lo
 }
 
-func TestABlockGoesInTheSmallestGapBetweenLiveBlocks(t *testing.T) {
+func TestABlockGoesInTheFirstGapBetweenLiveBlocks(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var a arena.Arena
 		var live []arena.Block
@@ -36,7 +31,7 @@ func TestABlockGoesInTheSmallestGapBetweenLiveBlocks(t *testing.T) {
 			"take": func(t *rapid.T) {
 				size := rapid.Int64Range(1, 8*arena.Align).Draw(t, "size")
 				b := a.Take(size)
-				require.Equal(t, bestFit(live, size), b.Lo)
+				require.Equal(t, firstFit(live, size), b.Lo)
 				require.Zero(t, b.Lo%arena.Align)
 				require.True(t, size <= b.Len() && b.Len() < size+arena.Align)
 				live, peak = append(live, b), max(peak, b.Hi)

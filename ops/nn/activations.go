@@ -43,11 +43,11 @@ func NewActivations(pool *offload.Pool, size ActivationSize) *Activations {
 		a.err = fmt.Errorf("the sizes of activations, %+v, must be from 0 to 2^50 bytes", size)
 		size = ActivationSize{}
 	}
-	var need offload.Need
+	need := offload.Need{Stored: wholeSavedPages(size.Saved)}
 	if size.Working > 0 {
 		need.Pinned = offload.PageSize(int(size.Working))
 	}
-	need.Total = need.Pinned + wholeSavedPages(size.Saved)
+	need.Total = need.Pinned + need.Stored
 	if a.spills {
 		need.Largest = savedPageSize(size.Saved)
 		need.Pinned += need.Largest

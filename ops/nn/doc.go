@@ -12,4 +12,6 @@
 // The engine owns the weights and their gradients, and the tape owns the activations. A model leases a weight
 // only while a kernel that reads it is launched, either whole or by [Model.Tiles]. So it runs in the least memory
 // that the engine accepts, plus room for the largest weight or tile if that is larger than a chunk.
+//
+// [Activations] gives a rank's tapes their memory from the engine's pool, so that one budget covers both.
 package nn
