@@ -46,7 +46,7 @@ func ParseAdapterConfig(data []byte) (*Adapter, error) {
 	adapter := &Adapter{
 		LoRA: LoRA{
 			Rank: f.size("r", 8, maxRank), Alpha: f.positive("lora_alpha", 8),
-			pattern: readTargets(f), stabilized: f.flag("use_rslora", false),
+			pattern: readTargets(f), written: f.values["target_modules"], stabilized: f.flag("use_rslora", false),
 		},
 		Base: read(f, "base_model_name_or_path", "", "a string", nil), Revision: read(f, "revision", "", "a string", nil),
 	}
@@ -58,14 +58,17 @@ func ParseAdapterConfig(data []byte) (*Adapter, error) {
 
 // readTargets turns a list into a regular expression too, since peft lets some of a list match nothing.
 func readTargets(f fields) string {
-	const key, want = "target_modules", "a list of names, or a regular expression that Go can read"
+	const key, want = "target_modules", "a list of names in at most 64 KiB, or a regular expression of at most 1 KiB that Go can read"
 	f.require(f.has(key), key, want)
 	if strings.HasPrefix(f.text(key), "[") {
-		return endingIn(read(f, key, nil, want, func(targets []string) bool { return len(targets) > 0 })...)
+		return endingIn(read(f, key, nil, want, func(targets []string) bool { return len(targets) > 0 && len(f.text(key)) <= 64<<10 })...)
 	}
 	pattern := read(f, key, "", want, func(pattern string) bool {
+		if pattern == "" || len(pattern) > 1<<10 { // A few bytes can compile to a thousand states.
+			return false
+		}
 		_, err := whole(pattern)
-		return pattern != "" && err == nil
+		return err == nil
 	})
 	if pattern == "all-linear" {
 		return ""
@@ -86,7 +89,7 @@ func (n *Net) adapterConfig(base string) map[string]any {
 	var targets any
 	switch {
 	case n.lora.pattern != "":
-		targets = n.lora.pattern
+		targets = n.lora.written
 	case len(n.lora.Targets) > 0:
 		targets = n.lora.Targets
 	default:

@@ -108,6 +108,17 @@ func TestSavedConfigKeepsTheOriginalsKeys(t *testing.T) {
 	assert.Contains(t, saved.String(), "12345678901234567890")
 }
 
+func TestSavedConfigDoesNotGrowWithNesting(t *testing.T) {
+	text := `{"model_type": "gpt2", "own": ` + strings.Repeat("[", 5000) + strings.Repeat("]", 5000) + "}"
+	config, err := lm.ParseConfig([]byte(text))
+	require.NoError(t, err)
+	net, err := lm.New(config, lm.Options{})
+	require.NoError(t, err)
+	var saved strings.Builder
+	require.NoError(t, net.WriteConfig(&saved, ""))
+	assert.Less(t, saved.Len(), len(text)+100)
+}
+
 // A saved is a folder written after two steps, and the loss that the third then had.
 type saved struct {
 	Dir   string

@@ -2,6 +2,7 @@ package lm
 
 import (
 	"cmp"
+	"encoding/json"
 	"fmt"
 	"math"
 	"regexp"
@@ -25,8 +26,9 @@ type LoRA struct {
 	Targets []string
 
 	// What only an adapter's config sets:
-	pattern    string // a regular expression for whole names, in place of Targets
-	stabilized bool   // Alpha is divided by the square root of Rank
+	pattern    string          // a regular expression for whole names, in place of Targets
+	written    json.RawMessage // the same as the config has it
+	stabilized bool            // Alpha is divided by the square root of Rank
 }
 
 func (b *builder) useLoRA(lora LoRA, faults *check.Faults) {

@@ -10,6 +10,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/lm"
+	"github.com/zeroshard/zeroshard/internal/phantom"
+	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
@@ -59,6 +61,48 @@ func TestOnlyTheHeadsInputOutlivesForward(t *testing.T) {
 			assert.Equal(t, 1, m.live, "backward leaves only the loss")
 		}
 	})
+}
+
+func TestRecomputedBlocksSaveOnlyTheStream(t *testing.T) {
+	for _, name := range []string{"gpt2", "qwen3", "llama-lora"} {
+		v := fixture(t, name, lm.Options{})
+		model, _ := v.bind(t, zero.Config{})
+		batch := v.Batches[0]
+		stream := len(batch.Tokens) * v.specs[0].Shape[1]
+		var m meter
+		require.NoError(t, v.Loss(model, newTape(t, m.options()), batch, recomputeAll).Tape().Err())
+		large := slices.DeleteFunc(m.packed, func(n int) bool { return n < stream })
+		assert.Equal(t, slices.Repeat([]int{stream}, 4), large, "one for each half of two blocks")
+	}
+}
+
+// rehearse returns the room that a pass takes, as a device with no memory shows it.
+func (v variant) rehearse(t *testing.T, batch lm.Batch, pass lm.Pass) nn.ActivationSize {
+	t.Helper()
+	on, release := phantom.New()
+	t.Cleanup(release)
+	pool := newPool(t, offload.Budget{On: on})
+	memory := nn.NewActivations(pool, nn.ActivationSize{Saved: 1})
+	defer memory.Close()
+	v.specs = v.Specs(0)
+	_, engine := v.bind(t, zero.Config{Memory: pool})
+	_, err := v.backward(t.Context(), engine, batch, pass, memory.Options())
+	require.NoError(t, err)
+	return memory.Peak()
+}
+
+func TestARehearsedBudgetKeepsTheBits(t *testing.T) {
+	for _, name := range []string{"gpt2-tiles", "llama-gqa", "llama-lora"} {
+		v := fixture(t, name, lm.Options{Dropout: 0.1})
+		size := v.rehearse(t, v.Batches[0], recomputeAll)
+		pool := newPool(t, offload.Budget{Host: size.Working + 160<<10, Dir: t.TempDir()})
+		memory := nn.NewActivations(pool, size)
+		got := v.train(t, settings{steps: 3, pass: recomputeAll, tape: memory.Options(), engine: zero.Config{Memory: pool, ChunkBytes: 4 << 10}})
+		assert.Equal(t, size.Working, memory.Peak().Working)
+		memory.Close()
+		assert.Positive(t, pool.Stats().Disk.Peak)
+		assert.Equal(t, v.train(t, settings{steps: 3, pass: lm.Pass{Training: true}}), got)
+	}
 }
 
 func TestLargestLease(t *testing.T) {

@@ -92,16 +92,17 @@ func TestNewAdaptersChangeNothing(t *testing.T) {
 
 func TestAdapterRefusals(t *testing.T) {
 	for text, want := range map[string]string{
-		`"peft_type": "IA3"`:            `peft_type is "IA3"`,
-		`"task_type": "SEQ_CLS"`:        "task_type",
-		`"use_dora": true`:              "use_dora",
-		`"bias": "all"`:                 `bias is "all"`,
-		`"modules_to_save": ["wte"]`:    "modules_to_save",
-		`"rank_pattern": {"c_fc": 2}`:   "rank_pattern",
-		`"layers_to_transform": 0`:      "layers_to_transform",
-		`"init_lora_weights": "pissa"`:  "pissa",
-		`"r": 0`:                        "r is 0",
-		`"target_modules": null`:        "target_modules",
+		`"peft_type": "IA3"`:           `peft_type is "IA3"`,
+		`"task_type": "SEQ_CLS"`:       "task_type",
+		`"use_dora": true`:             "use_dora",
+		`"bias": "all"`:                `bias is "all"`,
+		`"modules_to_save": ["wte"]`:   "modules_to_save",
+		`"rank_pattern": {"c_fc": 2}`:  "rank_pattern",
+		`"layers_to_transform": 0`:     "layers_to_transform",
+		`"init_lora_weights": "pissa"`: "pissa",
+		`"r": 0`:                       "r is 0",
+		`"target_modules": null`:       "target_modules",
+		`"target_modules": "` + strings.Repeat("a{999}", 200) + `"`: "at most 1 KiB",
 		`"target_modules": []`:          "target_modules",
 		`"target_modules": "(?!wte).*"`: "target_modules",
 	} {

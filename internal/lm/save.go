@@ -3,7 +3,11 @@ package lm
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/weights"
 	"github.com/zeroshard/zeroshard/zero"
@@ -45,10 +49,17 @@ func (n *Net) WriteConfig(w io.Writer, base string) error {
 	if n.lora != nil {
 		config = n.adapterConfig(base)
 	}
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	encoder.SetEscapeHTML(false)
-	return encoder.Encode(config)
+	// Each key gets one line. To indent all of a deeply nested value would square its length.
+	var lines []string
+	for _, key := range slices.Sorted(maps.Keys(config)) {
+		entry, err := json.Marshal(map[string]any{key: config[key]})
+		if err != nil {
+			return err
+		}
+		lines = append(lines, string(entry[1:len(entry)-1]))
+	}
+	_, err := fmt.Fprintf(w, "{\n  %s\n}\n", strings.Join(lines, ",\n  "))
+	return err
 }
 
 // saved returns the original's keys, with those that describe the weights' file brought up to date.
