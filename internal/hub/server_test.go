@@ -43,7 +43,7 @@ type fakeHub struct {
 }
 
 func clearEnvironment(t *testing.T) {
-	for _, name := range strings.Fields(`HF_HOME HF_HUB_CACHE HUGGINGFACE_HUB_CACHE XDG_CACHE_HOME HF_TOKEN HUGGING_FACE_HUB_TOKEN
+	for name := range strings.FieldsSeq(`HF_HOME HF_HUB_CACHE HUGGINGFACE_HUB_CACHE XDG_CACHE_HOME HF_TOKEN HUGGING_FACE_HUB_TOKEN
 		HF_TOKEN_PATH HF_HUB_DISABLE_IMPLICIT_TOKEN HF_HUB_OFFLINE TRANSFORMERS_OFFLINE`) {
 		t.Setenv(name, "")
 		require.NoError(t, os.Unsetenv(name))
