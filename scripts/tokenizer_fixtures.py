@@ -9,6 +9,7 @@ import json
 import random
 import shutil
 import sys
+import tempfile
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +20,7 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, normalizers, proc
 from tokenizers import pre_tokenizers as pre
 from tokenizers.models import BPE
 from tokenizers.trainers import BpeTrainer
+from transformers import AutoTokenizer
 
 INTERNAL = Path(__file__).resolve().parent.parent / "internal"
 TOKENIZERS = INTERNAL / "tokenizer" / "testdata"
@@ -48,7 +50,7 @@ TEXTS = [
     "x 12  3.14 ½ ² Ⅷ ٣٤ 2024-01-02 a1b 1 2",
     "<|im_start|>user\nthe rain<|im_end|>\n<|im_start|> in <|im_end|><|endoftext|><|im",
     "a  <left>  b  <right>  <left> word sword word_ word. <norm> caf\u00e9<norm>s",
-    "▁under▁▁score ▁ <0x41> <unk> whole wholes",
+    "▁under▁▁score ▁ <0x41> <unk> whole wholes t\x01he",
     "e" + "\u0323\u0301" * 20 + " \U00010041\u0301 \U00011935\U00011930 a\u1df6\u0323",
     "\U00010d50\U00010d51's \U00011bf0\U00011bf11 \u1c89's \U00011de0\U00011de1",
 ]
@@ -61,12 +63,12 @@ def train(tokenizer: Tokenizer, size: int, **options: Any) -> Tokenizer:
     return tokenizer
 
 
-def byte_level(*steps: Any, size: int = 380, every_byte: bool = True) -> Tokenizer:
+def byte_level(*steps: Any, size: int = 380, lacking: str = "") -> Tokenizer:
     """Train in the manner of GPT-2 and its heirs."""
     tokenizer = Tokenizer(BPE())
     tokenizer.pre_tokenizer = steps[0] if len(steps) == 1 else pre.Sequence(list(steps))
     tokenizer.decoder = decoders.ByteLevel()
-    alphabet = pre.ByteLevel.alphabet() if every_byte else []
+    alphabet = [letter for letter in pre.ByteLevel.alphabet() if letter != lacking]
     return train(tokenizer, size, special_tokens=SPECIAL, initial_alphabet=alphabet)
 
 
@@ -152,7 +154,7 @@ STYLES: dict[str, Callable[[], Tokenizer]] = {
     "bytelevel": lambda: byte_level(pre.ByteLevel(False), size=300),
     "prefixspace": lambda: flagged(byte_level(pre.Digits(), pre.ByteLevel(True))),
     "smollm": lambda: byte_level(
-        pre.Digits(True), pre.ByteLevel(False), size=220, every_byte=False
+        pre.Digits(True), pre.ByteLevel(False), lacking="\u0101"
     ),
     "llama3": llama3,
     "qwen": qwen,
@@ -218,11 +220,100 @@ def random_texts() -> list[str]:
     return ["".join(draw.choice(makers)() for _ in range(30)) for _ in range(1000)]
 
 
+def say(role: str, content: str, **more: object) -> dict[str, object]:
+    """Return a message."""
+    return {"role": role, "content": content, **more}
+
+
+CALL = {"name": "add", "arguments": {"a": [1, 2.5, None, True, {}], "b": '<é>"\n'}}
+CHATS = [
+    [say("user", "Is it raining?"), say("assistant", "In the north.")],
+    [
+        say("system", " Be brief.\u00a0"),
+        say("user", TEXTS[10]),
+        say("assistant", "<think>\nsums\n</think>\n\n" + TEXTS[6]),
+        say("user", "{{ 1 }} <|im_end|>\n"),
+        say("assistant", "<think>\nrain\n</think>\n\n 川 😀"),
+    ],
+    [
+        say("user", "Add."),
+        say("assistant", "<think>\nask\n</think>", tool_calls=[{"function": CALL}]),
+        say("tool", "3.5"),
+        say("assistant", "\n\n3.5\x1f"),
+        say("user", "And?"),
+        say("assistant", ""),
+        say("user", "Bye."),
+    ],
+]
+# A template, the style of its tokenizer, and more of the tokenizer's settings.
+CHAT_MODELS: list[tuple[str, str, dict[str, object]]] = [
+    ("headers", "llama3", {}),
+    ("headers", "smollm", {"tokenizer_class": "GPT2Tokenizer"}),
+    ("thoughts", "qwen", {}),
+    ("brackets", "mistral", {}),
+    ("brackets", "llama2", {"tokenizer_class": "LlamaTokenizer", "legacy": False}),
+    ("brackets", "llama2", {"tokenizer_class": "LlamaTokenizer", "legacy": True}),
+    ("python", "bytelevel", {}),
+]
+
+
+def chat_answers(folder: Path, tagged: str) -> list[dict[str, object]]:
+    """Take the ids from a folder's template, and the masks from one with tags."""
+    tokenizer: Any = AutoTokenizer.from_pretrained(folder)
+    answers: list[dict[str, object]] = []
+    for chat in CHATS:
+        ids = tokenizer.apply_chat_template(chat)["input_ids"]
+        prompt = tokenizer.apply_chat_template(chat[:-1], add_generation_prompt=True)
+        marked = tokenizer.apply_chat_template(
+            chat, chat_template=tagged, return_assistant_tokens_mask=True
+        )
+        assert marked["input_ids"] == ids
+        mask = "".join(map(str, marked["assistant_masks"]))
+        answers.append({"ids": ids, "mask": mask, "prompt": prompt["input_ids"]})
+    return answers
+
+
+def write_chats() -> None:
+    """Write what each of the committed templates makes of the chats."""
+    models = []
+    for template, style, settings in CHAT_MODELS:
+        source = (TEMPLATES / f"{template}.jinja").read_text(encoding="utf-8")
+        config = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "bos_token": SPECIAL[0],
+            "eos_token": SPECIAL[2],
+            **settings,
+        }
+        with tempfile.TemporaryDirectory() as folder:
+            shutil.copy(TOKENIZERS / style / "tokenizer.json", folder)
+            saved = {**config, "chat_template": source}
+            write(Path(folder, "tokenizer_config.json"), saved)
+            answers = chat_answers(Path(folder), source)
+        models.append(
+            {"template": template, "style": style, "config": config, "answers": answers}
+        )
+    write(TEMPLATES / "chats.json", {"chats": CHATS, "models": models})
+
+
+def write_real_chats(folder: Path) -> None:
+    """Write what SmolLM2 makes of the chats. Its template has no tags: add them."""
+    fetch(SMOLLM2, folder)
+    config = json.loads((folder / "tokenizer_config.json").read_bytes())
+    rest = "message['content'] + '<|im_end|>' + '\n'"
+    tagged = config["chat_template"].replace(
+        f" + {rest}}}}}",
+        "}}{% set rest = " + rest + " %}{% if message.role == 'assistant' %}"
+        "{% generation %}{{ rest }}{% endgeneration %}{% else %}{{ rest }}{% endif %}",
+    )
+    models = [{"answers": chat_answers(folder, tagged)}]
+    write(folder / "chats.json", {"chats": CHATS, "models": models})
+
+
 def fetch(model: str, folder: Path) -> None:
     """Copy a model's tokenizer files from the hub."""
     names = ["tokenizer*.json", "special_tokens_map.json"]
     source = Path(snapshot_download(model, allow_patterns=names))
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     for path in (path for name in names for path in source.glob(name)):
         shutil.copyfile(path, folder / path.name)
 
@@ -233,6 +324,9 @@ def main() -> None:
         case []:
             write_tokenizers()
             write_ids(TOKENIZERS, TEXTS)
+            write_chats()
+        case ["chats", folder]:
+            write_real_chats(Path(folder))
         case ["ids", folder]:
             shutil.copytree(TOKENIZERS, folder, dirs_exist_ok=True)
             fetch(GPT2, Path(folder, "distilgpt2"))

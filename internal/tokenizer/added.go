@@ -1,7 +1,6 @@
 package tokenizer
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -27,14 +26,13 @@ type addedSet struct {
 // anything stands for every character in an addedSet's touches.
 const anything = -1
 
-// add numbers the tokens as tokenizers does, whatever ids the file claims: by the vocabulary, or else after it.
-func (t *Tokenizer) add(tokens []addedToken) error {
+// indexAdded numbers the added tokens as tokenizers does, whatever ids the file claims: by the vocabulary, or else after it.
+func (t *Tokenizer) indexAdded() {
+	t.raw, t.normalised = addedSet{}, addedSet{}
+	t.end, _ = t.model.id(t.config.named[endToken])
 	t.added, t.size = map[int32]string{}, len(t.model.tokens)
 	seen := map[string]bool{"": true}
-	for _, a := range tokens {
-		if len(a.Content) > maxTokenBytes {
-			return fmt.Errorf("the added token %.40q is over the limit of %d bytes", a.Content, maxTokenBytes)
-		}
+	for _, a := range t.config.added {
 		if seen[a.Content] {
 			continue
 		}
@@ -44,7 +42,7 @@ func (t *Tokenizer) add(tokens []addedToken) error {
 			a.id = int32(t.size)
 			t.size++
 		}
-		if a.Content == t.named[endToken] {
+		if a.Content == t.config.named[endToken] {
 			t.end = a.id
 		}
 		set, text := &t.raw, a.Content
@@ -54,7 +52,6 @@ func (t *Tokenizer) add(tokens []addedToken) error {
 		set.insert(text, a)
 		t.added[a.id] = text
 	}
-	return nil
 }
 
 func (s *addedSet) insert(text string, a addedToken) {

@@ -43,6 +43,9 @@ func ReadFile(path string, limit int64, read func(io.Reader) error) error {
 
 // A config is what the files beside tokenizer.json say.
 type config struct {
+	Class  string `json:"tokenizer_class"`
+	Legacy bool
+
 	named map[string]string
 	added []addedToken
 }
@@ -76,7 +79,7 @@ func (c *config) read(r io.Reader) error {
 	var list struct {
 		Added map[int]addedToken `json:"added_tokens_decoder"`
 	}
-	for _, into := range []any{&fields, &list} {
+	for _, into := range []any{&fields, &list, c} {
 		if err := json.Unmarshal(text, into); err != nil {
 			return fmt.Errorf("it does not hold a tokenizer's settings (%w)", err)
 		}

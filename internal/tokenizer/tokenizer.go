@@ -15,6 +15,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 )
 
@@ -29,8 +30,8 @@ type Tokenizer struct {
 	size            int
 	end             int32
 	prefix          []int32
-	named           map[string]string
-	mergers         sync.Pool
+	config          config
+	mergers         *sync.Pool
 }
 
 // Load reads a model folder's tokenizer.json, and its tokenizer_config.json and
@@ -52,25 +53,43 @@ func parse(r io.Reader, c config) (*Tokenizer, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &Tokenizer{named: c.named}
+	c.added = append(f.Added, c.added...)
+	t := &Tokenizer{config: c}
 	if t.rules, err = newRules(f); err != nil {
 		return nil, err
 	}
 	if t.model, err = newModel(&f.Model, t.byteLevel); err != nil {
 		return nil, err
 	}
-	t.end, _ = t.model.id(t.named[endToken])
-	if err := t.add(append(f.Added, c.added...)); err != nil {
-		return nil, err
+	if at := slices.IndexFunc(c.added, func(a addedToken) bool { return len(a.Content) > maxTokenBytes }); at >= 0 {
+		return nil, fmt.Errorf("the added token %.40q is over the limit of %d bytes", c.added[at].Content, maxTokenBytes)
 	}
+	t.indexAdded()
 	if t.prefix, err = prefixOf(f.PostProcessor, t.size); err != nil {
 		return nil, err
 	}
-	if name := t.named[endToken]; name != "" && t.end == none {
+	if name := t.config.named[endToken]; name != "" && t.end == none {
 		return nil, fmt.Errorf("it lacks %.40q, which the files beside it name as the %s", name, endToken)
 	}
-	t.mergers.New = func() any { return &merger{model: t.model, cache: map[string][]token{}} }
+	t.mergers = &sync.Pool{New: func() any { return &merger{model: t.model, cache: map[string][]token{}} }}
 	return t, nil
+}
+
+// AsTransformers returns the tokenizer that transformers 5 makes of the same files. Two of its classes put
+// rules of their own in place of the file's: SmolLM2's drops Digits, and Llama 2's uses Metaspace for Prepend.
+func (t *Tokenizer) AsTransformers() *Tokenizer {
+	other := *t
+	switch class := strings.TrimSuffix(t.config.Class, "Fast"); {
+	case class == "GPT2Tokenizer":
+		other.digits = false
+	case class == "LlamaTokenizer" && t.prepend:
+		other.rules = rules{metaspace: first, strip: t.strip}
+		if t.config.Legacy {
+			other.metaspace = always
+		}
+		other.indexAdded()
+	}
+	return &other
 }
 
 // Prefix returns the ids that the model expects before a text, such as Llama's first token.
@@ -80,7 +99,7 @@ func (t *Tokenizer) Prefix() []int32 { return slices.Clone(t.prefix) }
 func (t *Tokenizer) End() (int32, bool) { return t.end, t.end != none }
 
 // Named returns the text of the tokens that have a role, under names like bos_token.
-func (t *Tokenizer) Named() map[string]string { return maps.Clone(t.named) }
+func (t *Tokenizer) Named() map[string]string { return maps.Clone(t.config.named) }
 
 // Size returns the highest id plus one.
 func (t *Tokenizer) Size() int { return t.size }

@@ -1,0 +1,102 @@
+// Package chat turns conversations into ids by a model's chat template, as transformers does,
+// and says which of the ids are the assistant's.
+package chat
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/chat/jinja"
+	"github.com/zeroshard/zeroshard/internal/tokenizer"
+)
+
+// Finding the replies renders the conversation again for each of them.
+const maxMessages = 1024
+
+// A Template may be used from several goroutines at once.
+type Template struct {
+	tok     *tokenizer.Tokenizer
+	program *jinja.Template
+}
+
+// Encode returns the ids of a conversation, and marks those of the assistant's replies.
+//
+// The replies are what the template's generation tags enclose. If it has none, each runs from the end
+// of the prompt for it to the end of its turn, and so includes the token that ends the turn.
+//
+// A message holds what encoding/json decodes. Since a map has no order, an object's keys are sorted;
+// one given as a json.RawMessage keeps its own order.
+func (t *Template) Encode(messages []map[string]any) (ids []int32, learn []bool, err error) {
+	if err := check(messages); err != nil {
+		return nil, nil, err
+	}
+	text, replies, err := t.render(messages, false)
+	if err == nil && !t.program.MarksReplies() {
+		replies, err = t.findReplies(messages, text)
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	ids, ends, err := t.tok.EncodeWithEnds(text)
+	if err != nil {
+		return nil, nil, err
+	}
+	// Like transformers, go from the first token of a reply's first character to the first token of its last.
+	tokenAt := func(offset int) int {
+		at, _ := slices.BinarySearch(ends, int32(offset+1))
+		return at
+	}
+	learn = make([]bool, len(ids))
+	for _, reply := range replies {
+		for i, last := tokenAt(reply.From), tokenAt(reply.To-1); i <= last && i < len(ids); i++ {
+			learn[i] = true
+		}
+	}
+	return ids, learn, nil
+}
+
+// Prompt returns the ids of a conversation, followed by those that ask for the assistant's reply.
+func (t *Template) Prompt(messages []map[string]any) ([]int32, error) {
+	if err := check(messages); err != nil {
+		return nil, err
+	}
+	text, _, err := t.render(messages, true)
+	if err != nil {
+		return nil, err
+	}
+	return t.tok.Encode(text)
+}
+
+// check refuses what a template would write into the text as if it had been said.
+func check(messages []map[string]any) error {
+	if len(messages) == 0 {
+		return errors.New("the conversation has no messages")
+	}
+	if len(messages) > maxMessages {
+		return fmt.Errorf("the conversation has %d messages, and the limit is %d", len(messages), maxMessages)
+	}
+	for i, m := range messages {
+		if _, ok := m["role"].(string); !ok {
+			return fmt.Errorf(`message %d needs a string as its "role"`, i+1)
+		}
+		if _, ok := m["content"].(string); !ok && (m["content"] != nil || m["tool_calls"] == nil) {
+			return fmt.Errorf(`message %d needs a string as its "content"`, i+1)
+		}
+	}
+	return nil
+}
+
+func (t *Template) render(messages []map[string]any, prompt bool) (string, []jinja.Span, error) {
+	variables := map[string]any{}
+	for name, text := range t.tok.Named() {
+		variables[name] = text
+	}
+	maps.Copy(variables, map[string]any{"messages": messages, "add_generation_prompt": prompt, "tools": nil, "documents": nil})
+	text, replies, err := t.program.Render(variables)
+	if err != nil {
+		return "", nil, fmt.Errorf("chat template: %w", err)
+	}
+	return text, replies, nil
+}

@@ -1,0 +1,68 @@
+package jinja
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// The engine's own filters and methods that may be used. It has others, which are
+// unbounded, or wrong in silence, or change a value, which transformers forbids.
+var (
+	engineFilters = strings.Fields(`abs capitalize count d default dictsort first float int items last length list lower
+		max min reject rejectattr reverse safe select selectattr sort title unique upper`)
+	engineMethods = strings.Fields("capitalize count cycle get items keys lower next title upper values")
+)
+
+// redirect turns the filters and methods that are not left to the engine into filters of this package.
+// One that neither has is an error only if it is reached, since templates have branches for tools and images.
+func redirect(words []string) (out []string, err error) {
+	at := func(i int) string {
+		if i < len(words) {
+			return words[i]
+		}
+		return ""
+	}
+	for i := 0; i < len(words); i++ {
+		w, name := words[i], at(i+1)
+		filter, method := w == "|", w == "." && at(i+2) == "("
+		switch {
+		case strings.HasPrefix(w, "__"):
+			return nil, fmt.Errorf("the name %.40s is not allowed, as it starts with two underscores", w)
+		case w == "*" || w == "**":
+			out = append(out, "|", "__refuse('the operator "+w+"')", "+")
+		case filter && !slices.Contains(engineFilters, name) && (name != "map" || at(i+3) != "attribute"),
+			method && !slices.Contains(engineMethods, name):
+			if _, ok := filters[name]; !ok {
+				out = append(out, "|", "__refuse("+quote(name)+")")
+			} else {
+				out = append(out, "|", "__"+name)
+			}
+			i++
+		default:
+			out = append(out, w)
+		}
+	}
+	return out, nil
+}
+
+// checkSlices refuses a slice with both a step and bounds, for which the engine allocates by the bounds alone.
+func checkSlices(words []string) error {
+	type bracket struct{ at, colons int }
+	var open []bracket
+	for i, w := range words {
+		switch last := len(open) - 1; {
+		case w == "[" || w == "{":
+			open = append(open, bracket{at: i})
+		case last < 0:
+		case w == "]" || w == "}":
+			open = open[:last]
+		case w == ":" && words[open[last].at] == "[":
+			if open[last].colons++; open[last].colons == 2 && i != open[last].at+2 {
+				return errors.New("a slice with a step is supported only as [::step]")
+			}
+		}
+	}
+	return nil
+}

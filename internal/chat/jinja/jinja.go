@@ -1,0 +1,94 @@
+// Package jinja renders chat templates as transformers does, within bounds.
+//
+// github.com/ardanlabs/jinja parses and evaluates them, and can reach no file. It has no bounds,
+// and it departs from Python in white space, in the scope of a loop and in how values are written.
+// So a template is first rewritten into one that calls this package's functions at those points.
+// Their names start with two underscores, which is refused in the template's own.
+package jinja
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	engine "github.com/ardanlabs/jinja"
+)
+
+const maxSourceBytes = 64 << 10
+
+// The generation tags write these bytes, which are never part of UTF-8.
+const (
+	replyStart = "\xfe"
+	replyEnd   = "\xff"
+)
+
+// A Template may be rendered from several goroutines at once.
+type Template struct {
+	program      *engine.Template
+	marksReplies bool
+	now          time.Time // fixed, so that all renderings of a conversation agree
+}
+
+// A Span is a range of bytes.
+type Span struct{ From, To int }
+
+// Compile prepares a template, with Jinja's trim_blocks and lstrip_blocks.
+func Compile(source string) (*Template, error) {
+	if len(source) > maxSourceBytes {
+		return nil, fmt.Errorf("the template is over the limit of %d KiB", maxSourceBytes>>10)
+	}
+	if !utf8.ValidString(source) {
+		return nil, errors.New("the template is not UTF-8; save it as UTF-8")
+	}
+	t := &Template{now: time.Now()}
+	tags, err := scan(source)
+	if err == nil {
+		source, t.marksReplies, err = rewrite(tags)
+	}
+	if err == nil {
+		t.program, err = engine.Compile(source)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the template cannot be read: %w", err)
+	}
+	return t, nil
+}
+
+// MarksReplies reports whether the template has generation tags.
+func (t *Template) MarksReplies() bool { return t.marksReplies }
+
+// Render returns the text, and the spans of it that generation tags enclose.
+func (t *Template) Render(variables map[string]any) (text string, replies []Span, err error) {
+	scope := (&run{now: t.now}).functions()
+	for name, v := range variables {
+		if scope[name], err = valueOf(v, 0); err != nil {
+			return "", nil, fmt.Errorf("%s: %w", name, err)
+		}
+	}
+	// The engine, like the functions here, panics at arguments of the wrong number or type.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("a function cannot take its arguments (%v)", cause)
+		}
+	}()
+	if text, err = t.program.RenderValues(scope); err != nil {
+		return "", nil, err
+	}
+	var out strings.Builder
+	for {
+		before, rest, found := strings.Cut(text, replyStart)
+		out.WriteString(before)
+		if !found {
+			return out.String(), replies, nil
+		}
+		reply, rest, found := strings.Cut(rest, replyEnd)
+		if !found || strings.Contains(reply, replyStart) {
+			return "", nil, errors.New("its generation tags do not pair up")
+		}
+		replies = append(replies, Span{out.Len(), out.Len() + len(reply)})
+		out.WriteString(reply)
+		text = rest
+	}
+}

@@ -1,0 +1,145 @@
+package jinja
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+
+	engine "github.com/ardanlabs/jinja"
+)
+
+// A printer writes values as Python's repr does, or as its json.dumps.
+type printer struct {
+	strings.Builder
+	json, ascii, sorted bool
+	comma, colon        string
+	newline, indent     string
+}
+
+// str is Python's str.
+func str(v value) (string, error) {
+	switch {
+	case v.IsString():
+		return v.AsString(), nil
+	case v.IsUndefined():
+		return "", nil
+	}
+	p := printer{comma: ", ", colon: ": "}
+	err := p.print(v, 0)
+	return p.String(), err
+}
+
+func toJSON(args []value, named map[string]value) (value, error) {
+	p := printer{json: true, comma: ", ", colon: ": "}
+	ascii, _ := argument(args, named, 1, "ensure_ascii")
+	sorted, _ := argument(args, named, 4, "sort_keys")
+	p.ascii, p.sorted = ascii.IsTruthy(), sorted.IsTruthy()
+	if width, ok := argument(args, named, 2, "indent"); ok {
+		if width.AsInt() > maxDepth {
+			return value{}, fmt.Errorf("an indent is over the limit of %d", maxDepth)
+		}
+		p.comma, p.newline, p.indent = ",", "\n", strings.Repeat(" ", int(width.AsInt()))
+	}
+	if pair, ok := argument(args, named, 3, "separators"); ok {
+		p.comma, p.colon = pair.AsList().Get(0).AsString(), pair.AsList().Get(1).AsString()
+	}
+	err := p.print(args[0], 0)
+	return engine.NewString(p.String()), err
+}
+
+func (p *printer) print(v value, depth int) error {
+	switch {
+	case p.Len() > maxTextBytes:
+		return errTooLong
+	case depth > maxDepth:
+		return errTooDeep
+	case v.IsList():
+		return p.printAll("[]", nil, contents(v), depth)
+	case v.IsDict():
+		keys := v.AsDict().OrderedKeys()
+		if p.sorted {
+			slices.Sort(keys)
+		}
+		items := make([]value, len(keys))
+		for i, key := range keys {
+			items[i] = v.AsDict().Data[key]
+		}
+		return p.printAll("{}", keys, items, depth)
+	case v.IsString():
+		p.printString(v.AsString())
+	case v.IsFloat():
+		p.WriteString(formatFloat(v.AsFloat()))
+	case v.IsUndefined() || v.IsCallable():
+		return errors.New("it writes out a field that the conversation lacks")
+	case v.IsNone() && p.json:
+		p.WriteString("null")
+	case p.json:
+		p.WriteString(strings.ToLower(v.String()))
+	default:
+		p.WriteString(v.String())
+	}
+	return nil
+}
+
+func (p *printer) printAll(brackets string, keys []string, items []value, depth int) error {
+	p.WriteByte(brackets[0])
+	for i, item := range items {
+		if i > 0 {
+			p.WriteString(p.comma)
+		}
+		p.WriteString(p.newline + strings.Repeat(p.indent, depth+1))
+		if keys != nil {
+			p.printString(keys[i])
+			p.WriteString(p.colon)
+		}
+		if err := p.print(item, depth+1); err != nil {
+			return err
+		}
+	}
+	if len(items) > 0 {
+		p.WriteString(p.newline + strings.Repeat(p.indent, depth))
+	}
+	return p.WriteByte(brackets[1])
+}
+
+func (p *printer) printString(text string) {
+	mark := '\''
+	if p.json || strings.Contains(text, "'") && !strings.Contains(text, `"`) {
+		mark = '"'
+	}
+	p.WriteRune(mark)
+	for _, r := range text {
+		switch short := strings.IndexRune("\n\r\t\b\f", r); {
+		case r == mark || r == '\\':
+			p.WriteString(`\` + string(r))
+		case short >= 0 && (p.json || short < 3):
+			p.WriteString(`\` + "nrtbf"[short:short+1])
+		case p.json && (r < ' ' || p.ascii && r > '~'):
+			for _, unit := range utf16.AppendRune(nil, r) {
+				fmt.Fprintf(p, `\u%04x`, unit)
+			}
+		case p.json || unicode.IsPrint(r):
+			p.WriteRune(r)
+		case r <= unicode.MaxLatin1:
+			fmt.Fprintf(p, `\x%02x`, r)
+		default:
+			p.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
+		}
+	}
+	p.WriteRune(mark)
+}
+
+func formatFloat(f float64) string {
+	if size := math.Abs(f); size != 0 && (size < 1e-4 || size >= 1e16) {
+		return strconv.FormatFloat(f, 'e', -1, 64)
+	}
+	if f == math.Trunc(f) {
+		return strconv.FormatFloat(f, 'f', 1, 64)
+	}
+	return strconv.FormatFloat(f, 'f', -1, 64)
+}

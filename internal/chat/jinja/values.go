@@ -1,0 +1,99 @@
+package jinja
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"maps"
+	"math"
+	"slices"
+	"unicode/utf8"
+
+	engine "github.com/ardanlabs/jinja"
+)
+
+// valueOf converts what encoding/json decodes into what Python's json would.
+func valueOf(v any, depth int) (_ value, err error) {
+	if depth > maxDepth {
+		return value{}, errTooDeep
+	}
+	switch v := v.(type) {
+	case string:
+		if !utf8.ValidString(v) {
+			return value{}, errors.New("a text is not UTF-8")
+		}
+	case float64:
+		if v == math.Trunc(v) && math.Abs(v) < 1<<53 {
+			return engine.NewInt(int64(v)), nil
+		}
+	case json.RawMessage:
+		d := json.NewDecoder(bytes.NewReader(v))
+		d.UseNumber()
+		return decode(d, depth)
+	case []any:
+		return listOf(v, depth)
+	case []map[string]any:
+		return listOf(v, depth)
+	case map[string]any:
+		dict := engine.NewDict()
+		for _, key := range slices.Sorted(maps.Keys(v)) {
+			item, err := valueOf(v[key], depth+1)
+			if err != nil {
+				return value{}, err
+			}
+			dict.AsDict().Set(key, item)
+		}
+		return dict, nil
+	}
+	return engine.FromGoValue(v), nil
+}
+
+func listOf[T any](list []T, depth int) (_ value, err error) {
+	items := make([]value, len(list))
+	for i, item := range list {
+		if items[i], err = valueOf(item, depth+1); err != nil {
+			return value{}, err
+		}
+	}
+	return engine.NewList(items), nil
+}
+
+// decode reads a JSON value, and keeps the order of its keys.
+func decode(d *json.Decoder, depth int) (value, error) {
+	first, err := d.Token()
+	if err != nil {
+		return value{}, err
+	}
+	if _, nests := first.(json.Delim); !nests || depth > maxDepth {
+		return valueOf(first, depth)
+	}
+	var items []value
+	for d.More() {
+		item, err := decode(d, depth+1)
+		if err != nil {
+			return value{}, err
+		}
+		items = append(items, item)
+	}
+	if _, err := d.Token(); err != nil || first == json.Delim('[') {
+		return engine.NewList(items), err
+	}
+	dict := engine.NewDict()
+	for pair := range slices.Chunk(items, 2) {
+		dict.AsDict().Set(pair[0].AsString(), pair[1])
+	}
+	return dict, nil
+}
+
+// contents returns the items of a list, or the values of a dict.
+func contents(v value) (items []value) {
+	if v.IsList() {
+		return v.AsList().Items
+	}
+	if v.IsDict() {
+		for _, key := range v.AsDict().Keys {
+			items = append(items, v.AsDict().Data[key])
+		}
+	}
+	return items
+}

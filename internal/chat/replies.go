@@ -1,0 +1,77 @@
+package chat
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/zeroshard/zeroshard/internal/chat/jinja"
+)
+
+// probe is made of noncharacters, which Unicode reserves for a program's own use.
+const probe = "\uFDD0\uFDEF\uFDD1"
+
+// findReplies locates the assistant's replies in whole, the text of a conversation.
+func (t *Template) findReplies(messages []map[string]any, whole string) (replies []jinja.Span, err error) {
+	for i, m := range messages {
+		if m["role"] != "assistant" {
+			continue
+		}
+		from, err := t.endOf(messages, whole, i, true)
+		if err != nil {
+			return nil, fmt.Errorf("finding where message %d starts: %w", i+1, err)
+		}
+		to, err := t.endOf(messages, whole, i+1, false)
+		if err == nil && to < from {
+			err = errUnclear
+		}
+		if err != nil {
+			return nil, fmt.Errorf("finding where message %d ends: %w", i+1, err)
+		}
+		replies = append(replies, jinja.Span{From: from, To: to})
+	}
+	return replies, nil
+}
+
+var errUnclear = errors.New("the chat template writes it differently as the conversation goes on; mark the replies in the template with {% generation %} and {% endgeneration %}")
+
+// endOf returns the offset in whole at which the first n messages end, with the prompt for a reply if asked.
+func (t *Template) endOf(messages []map[string]any, whole string, n int, prompt bool) (int, error) {
+	part, _, err := t.render(messages[:n], prompt)
+	if err != nil || strings.HasPrefix(whole, part) {
+		return len(part), err
+	}
+	if n == 0 {
+		return 0, errors.New("the conversation starts with a reply; put a user's message before it")
+	}
+	// The template rewrites what came before, as Qwen3's drops old thoughts. So count from the other end:
+	// put a probe after the last content, and see what follows it in the part and in the whole.
+	probed := slices.Clone(messages)
+	probed[n-1] = maps.Clone(messages[n-1])
+	content, _ := messages[n-1]["content"].(string)
+	probed[n-1]["content"] = content + probe
+	closing, err := t.afterProbe(probed[:n], prompt)
+	if err != nil {
+		return 0, err
+	}
+	rest, err := t.afterProbe(probed, false)
+	if err != nil {
+		return 0, err
+	}
+	later, ok := strings.CutPrefix(rest, closing)
+	if !ok || !strings.HasSuffix(whole, later) {
+		return 0, errUnclear
+	}
+	return len(whole) - len(later), nil
+}
+
+func (t *Template) afterProbe(messages []map[string]any, prompt bool) (string, error) {
+	text, _, err := t.render(messages, prompt)
+	if err == nil && strings.Count(text, probe) != 1 {
+		err = errUnclear
+	}
+	_, after, _ := strings.Cut(text, probe)
+	return after, err
+}
