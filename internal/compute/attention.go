@@ -33,8 +33,7 @@ func (k Attention) section(w *workspace, h head, section span) {
 	for keys := range w.blocks(k.visible(span{0, k.Seq}, section.hi), keyBlock) {
 		keysT, values := w.pack(k.load(w, k.K, k.kvHead(h), keys).T()), k.load(w, k.V, k.kvHead(h), keys)
 		for queries := range w.blocks(k.watching(section, keys), queryBlock) {
-			weights := w.newProduct(queries.len(), k.visible(keys, queries.hi).len(), nil)
-			w.multiplyPacked(weights, k.loadQueries(w, k.Q, h, queries), keysT)
+			weights := w.times(k.loadQueries(w, k.Q, h, queries), keysT, k.visible(keys, queries.hi).len())
 			for position := queries.lo; position < queries.hi; position++ {
 				i, row, n := position-section.lo, weights.row(position-queries.lo), k.visible(keys, position+1).len()
 				clear(row[n:])

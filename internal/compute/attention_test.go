@@ -80,7 +80,6 @@ func exactAttention(g AttentionGrad) (y, dq, dk, dv []exact) {
 	return y, dq, dk, dv
 }
 
-
 func TestAttentionMatchesFloat64(t *testing.T) {
 	s := newSource()
 	plans := []AttentionPlan{

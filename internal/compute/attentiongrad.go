@@ -60,9 +60,7 @@ func (g *sectionGrad) addKeys(keys span) {
 	for queries := range w.blocks(g.watching(among, keys), queryBlock) {
 		seen := g.visible(keys, queries.hi).len()
 		q, dy := g.loadQueries(w, g.Q, g.head, queries), g.load(w, g.DY, g.head, queries)
-		weights, grads := w.newProduct(queries.len(), seen, nil), w.newProduct(queries.len(), seen, nil)
-		w.multiplyPacked(weights, q, keysT)
-		w.multiplyPacked(grads, dy, valuesT)
+		weights, grads := w.times(q, keysT, seen), w.times(dy, valuesT, seen)
 		y := g.load(w, g.Y, g.head, queries)
 		for i := range queries.len() {
 			g.throughSoftmax(weights.row(i), grads.row(i), queries.lo+i, keys, kernel.Dot(rowOf(dy, i), rowOf(y, i)))

@@ -1,6 +1,8 @@
 package compute
 
 import (
+	"runtime"
+
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/kernel"
 )
@@ -13,45 +15,69 @@ type MatMul struct {
 	TransA, TransB bool
 }
 
+// A thread's block of C is larger than a convolution's, since nothing of A is staged beside it. It is computed
+// a strip at a time, while the next strip of A is on its way from memory.
+const (
+	matMulRows = 8 * stripRows
+	matMulCols = 384
+	stripRows  = 16 * kernel.TileRows
+)
+
 // Run implements driver.Kernel.
 func (k MatMul) Run() {
-	a, b, c := newOperand(k.A, k.M, k.K, k.TransA), newOperand(k.B, k.K, k.N, k.TransB), newOperand(k.C, k.M, k.N, false)
-	bias, depth := k.Bias, evenCut(k.K, blockDepth, 1)
-	checkOptionalLen(k.N, bias)
-	eachBlock(uncut(1), evenCut(k.M, blockRows, kernel.TileRows), cutCols(k.N, blockCols), func(w *workspace, _, rows, cols span) {
-		p := w.newProduct(rows.len(), cols.len(), w.input(section(bias, cols.lo, cols.hi)))
-		for inner := range w.pieces(depth) {
-			w.multiply(p, a.matrix(w, w.stage(a.grid, a.box(rows, inner))), b.matrix(w, w.read(b.grid, b.box(inner, cols))))
+	checkOptionalLen(k.N, k.Bias)
+	m := matMul{newOperand(k.A, k.M, k.K, k.TransA), newOperand(k.B, k.K, k.N, k.TransB), newOperand(k.C, k.M, k.N, false), k.Bias, k.K}
+	// Each block packs its part of B anew, so blocks are only as many as keep the threads evenly busy.
+	cols := cutCols(k.N, matMulCols)
+	pieces := ceilDiv(2*runtime.GOMAXPROCS(0), max(cols.count(), 1))
+	rows := evenCut(k.M, min(max(ceilDiv(k.M, pieces), 2*stripRows), matMulRows), kernel.TileRows)
+	eachBlock(uncut(1), rows, cols, func(w *workspace, _, rows, cols span) { m.block(w, rows, cols) })
+}
+
+type matMul struct {
+	a, b, c operand
+	bias    device.Buffer
+	depth   int
+}
+
+// block computes a block of C. Its sums start from the bias, lie in scratch memory between one piece of the
+// depth and the next, and end in C.
+func (m *matMul) block(w *workspace, rows, cols span) {
+	sums := w.blankProduct(rows.len(), cols.len())
+	bias := w.zeros(sums.pitch)
+	copy(bias, w.input(section(m.bias, cols.lo, cols.hi)))
+	if m.depth == 0 {
+		m.c.store(w, rows, cols, w.newProduct(rows.len(), cols.len(), bias))
+	}
+	for inner := range w.pieces(evenCut(m.depth, blockDepth, 1)) {
+		packed := w.pack(m.b.read(w, inner, cols))
+		for strip := range w.blocks(rows, stripRows) {
+			part := sums.part(strip.lo-rows.lo, strip.len())
+			p := kernel.Product{Dst: part.all(), Src: part.all(), A: m.a.read(w, strip, inner), B: packed, Ahead: m.next(w, rows, strip, inner)}
+			if inner.lo == 0 {
+				p.Src = kernel.Rows{Data: bias}
+			}
+			switch {
+			case inner.hi < m.depth:
+				w.run(p)
+			case len(part.sums) > strip.len()*cols.len(): // C has no room for the padding
+				w.run(p)
+				m.c.store(w, strip, cols, part)
+			default:
+				out := w.open(m.c.grid, m.c.box(strip, cols))
+				p.Dst = kernel.Rows{Data: out.data, Pitch: out.plane}
+				w.run(p)
+				m.c.flush(out)
+			}
 		}
-		out := w.open(c.grid, c.box(rows, cols))
-		kernel.Copy(c.matrix(w, out), w.result(p))
-		c.flush(out)
-	})
-}
-
-// An operand is a matrix that is perhaps stored transposed, as a grid with a plane for each stored row.
-type operand struct {
-	grid
-	transposed bool
-}
-
-func newOperand(b device.Buffer, rows, cols int, transposed bool) operand {
-	if transposed {
-		rows, cols = cols, rows
 	}
-	return operand{newGrid(b, 1, rows, 1, cols), transposed}
 }
 
-func (o operand) box(rows, cols span) box {
-	if o.transposed {
-		rows, cols = cols, rows
+// next lists the addresses of the part of A that a block reads after the given one.
+func (m *matMul) next(w *workspace, rows, strip, inner span) []int {
+	first := strip.hi
+	if first == rows.hi {
+		first, inner = rows.lo, span{inner.hi, inner.hi + inner.len()}.within(m.depth)
 	}
-	return box{span{0, 1}, rows, span{0, 1}, cols}
-}
-
-func (o operand) matrix(w *workspace, v view) kernel.Matrix {
-	if o.transposed {
-		return w.planes(v).T()
-	}
-	return w.planes(v)
+	return m.a.addresses(w, span{first, first + stripRows}.within(rows.hi), inner)
 }

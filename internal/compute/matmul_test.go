@@ -41,7 +41,7 @@ func TestMatMulMatchesFloat64(t *testing.T) {
 	s := newSource()
 	shapes := [][3]int{
 		{0, 3, 4}, {3, 0, 4}, {3, 4, 0}, {1, 1, 1}, {6, 16, 32}, {50, 10, 100},
-		{blockRows + 7, 19, 9}, {7, 2*blockCols + 5, 11}, {9, 17, 2*blockDepth + 3},
+		{matMulRows + 7, 19, 9}, {7, 2*matMulCols + 5, 11}, {9, 17, 2*blockDepth + 3}, {2*stripRows + 1, 32, blockDepth + 1},
 	}
 	for range 30 {
 		shapes = append(shapes, [3]int{1 + s.IntN(40), 1 + s.IntN(40), 1 + s.IntN(40)})
@@ -59,7 +59,7 @@ func TestMatMulMatchesFloat64(t *testing.T) {
 }
 
 func TestMatMulBitsDependOnNeitherThreadsNorOtherRows(t *testing.T) {
-	k := newSource().matMul(single, 20, 300, 600, false, true)
+	k := newSource().matMul(single, 1000, 300, 600, false, true)
 	requireSameOnAnyThreads(t, func() []byte { k.Run(); return bitsOf(k.C) })
 
 	const row = 13

@@ -20,16 +20,23 @@ type product struct {
 
 // newProduct returns a product whose every row is bias, or zero if that is empty.
 func (w *workspace) newProduct(rows, cols int, bias []float32) product {
-	pitch := roundUp(cols, kernel.TileCols)
-	p := product{w.floats.take(roundUp(rows, kernel.TileRows) * pitch), rows, cols, pitch}
+	p := w.blankProduct(rows, cols)
 	if len(bias) == 0 {
 		clear(p.sums)
 		return p
 	}
-	clear(p.sums[copy(p.sums, bias):pitch])
-	replicate(p.sums, pitch)
+	clear(p.sums[copy(p.sums, bias):p.pitch])
+	replicate(p.sums, p.pitch)
 	return p
 }
+
+// blankProduct returns a product whose sums are undefined.
+func (w *workspace) blankProduct(rows, cols int) product {
+	pitch := roundUp(cols, kernel.TileCols)
+	return product{w.floats.take(roundUp(rows, kernel.TileRows) * pitch), rows, cols, pitch}
+}
+
+func (p product) all() kernel.Rows { return kernel.Rows{Data: p.sums, Pitch: p.pitch} }
 
 // part returns some rows of p, from the first row of a tile on.
 func (p product) part(first, rows int) product {
@@ -40,10 +47,10 @@ func (p product) part(first, rows int) product {
 // row returns a row of p, with its padding.
 func (p product) row(i int) []float32 { return p.sums[i*p.pitch:][:p.pitch] }
 
-// multiply adds the product of a and b to p. It packs b, and reads a where it lies, which should be compact.
+// multiply adds the product of a and b to p. It packs b, and reads a where it lies.
 func (w *workspace) multiply(p product, a, b kernel.Matrix) {
 	defer w.rewind(w.checkpoint())
-	w.multiplyPacked(p, a, w.pack(b))
+	w.run(kernel.Product{Dst: p.all(), Src: p.all(), A: a, B: w.pack(b)})
 }
 
 // pack lends a copy of b that is laid out as the right operand of a product.
@@ -63,11 +70,19 @@ func (w *workspace) pack(b kernel.Matrix) []float32 {
 	return packed
 }
 
-// multiplyPacked is multiply for a right operand that is packed already. It may have more columns than p.
-func (w *workspace) multiplyPacked(p product, a kernel.Matrix, packed []float32) {
-	rows := w.ints.take(roundUp(p.rows, kernel.TileRows))
-	clear(rows[copy(rows, a.Rows):])
-	kernel.Multiply(p.sums, kernel.Matrix{Data: a.Data, Rows: rows, Cols: a.Cols}, packed[:len(a.Cols)*p.pitch])
+// run is kernel.Multiply for any number of rows: it pads A to whole tiles, and lends the scratch.
+func (w *workspace) run(p kernel.Product) {
+	rows := w.ints.take(roundUp(len(p.A.Rows), kernel.TileRows))
+	clear(rows[copy(rows, p.A.Rows):])
+	p.A.Rows, p.Scratch = rows, w.floats.take(len(p.A.Cols)*kernel.ScratchRows)
+	kernel.Multiply(p)
+}
+
+// times lends the product of a and the first cols columns of a packed operand.
+func (w *workspace) times(a kernel.Matrix, packed []float32, cols int) product {
+	p := w.blankProduct(len(a.Rows), cols)
+	w.run(kernel.Product{Dst: p.all(), Src: kernel.Rows{Data: w.zeros(p.pitch)}, A: a, B: packed[:len(a.Cols)*p.pitch]})
+	return p
 }
 
 // result returns p without its padding.

@@ -38,7 +38,7 @@ func extendAVX2(table []int, n, stride int)
 func copyEachAVX2(dst, src Matrix)
 func copyRunsAVX2(dst, src Matrix, width int)
 func transposeAVX2(dst []float32, dstRows []int, src []float32, srcRows []int)
-func multiplyAVX2(c []float32, a Matrix, b []float32, width int)
+func multiplyAVX2(p Product, width, perTile int)
 
 func momentsAVX2(x []float32, center float32) (sum, squares float32)
 func normalizeAVX2(group Group, y, x, weight, bias []float32)

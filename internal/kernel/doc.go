@@ -7,9 +7,9 @@
 //
 // The loops that an optimizer's state passes through (the casts, [Add], [Measure], [Adam] and [SGD]) round
 // each operation alike in both versions, so every processor gives the same bits, apart from which NaN
-// arithmetic yields. The loops of a model's layers ([Multiply], [Moments] and [Group]) fuse products and
-// order their sums as suits the processor: their bits depend on that, on values and on lengths, but never
-// on addresses.
+// arithmetic yields. The loops of a model's layers (such as [Multiply], [Group], [Exp] and [GELU]) fuse
+// products, order their sums and approximate functions as suits the processor: their bits depend on that, on
+// values and on lengths, but never on addresses.
 package kernel
 
 //go:generate go run -C gen . -out ../avx2_amd64.s

@@ -68,12 +68,18 @@ func TestCopyMatchesItsDefinition(t *testing.T) {
 
 func TestMultiplyTwins(t *testing.T) {
 	for depth := 1; depth < 14; depth++ {
-		rows, width := (1+depth%3)*TileRows, (1+depth%2)*TileCols
-		compareTwins(t, multiply, multiplyGo, exactValues, func(multiply func([]float32, Matrix, []float32, int), b *bench) {
-			a := b.matrix(rows, depth, 5)
+		rows, width := (1+depth%3)*TileRows, (1+depth%4)*TileCols
+		compareTwins(t, multiply, multiplyGo, exactValues, func(multiply func(Product, int, int), b *bench) {
+			// What the loops leave in their scratch may differ, but not what they leave around it.
+			scratch := b.operand(depth * ScratchRows)
+			defer clear(scratch)
+
+			sums, a := Rows{b.operand(rows * width), width}, b.matrix(rows, depth, 5)
 			slices.Reverse(a.Cols)
-			multiply(b.operand(rows*width), a, b.operand(depth*width), width)
-			multiply(b.operand(rows*width), b.matrix(depth, rows, 4).T(), b.operand(depth*width), width)
+			multiply(Product{sums, sums, a, b.operand(depth * width), scratch, nil}, width, 0)
+
+			spaced, bias, nowhere := Rows{b.operand((rows-1)*(width+3) + width), width + 3}, Rows{Data: b.operand(width)}, []int{0, -1, 64}
+			multiply(Product{spaced, bias, b.matrix(depth, rows, 4).T(), b.operand(depth * width), scratch, nowhere}, width, 2)
 		})
 	}
 }

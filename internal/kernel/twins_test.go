@@ -73,6 +73,11 @@ func (b *bench) keep(results ...float32) { b.memory = append(b.memory, results) 
 // compareTwins calls use on each loop, for every alignment, and compares all their operands and guards.
 func compareTwins[Loop any](t *testing.T, chosen, twin Loop, draws []draw, use func(Loop, *bench)) {
 	t.Helper()
+	compareTwinsBy(t, sameValue, chosen, twin, draws, use)
+}
+
+func compareTwinsBy[Loop any](t *testing.T, same func(a, b float32) bool, chosen, twin Loop, draws []draw, use func(Loop, *bench)) {
+	t.Helper()
 	for kind, draw := range draws {
 		for skew := range lanes {
 			run := func(loop Loop) []float32 {
@@ -80,7 +85,7 @@ func compareTwins[Loop any](t *testing.T, chosen, twin Loop, draws []draw, use f
 				use(loop, &b)
 				return slices.Concat(b.memory...)
 			}
-			if want, got := run(twin), run(chosen); !slices.EqualFunc(want, got, sameValue) {
+			if want, got := run(twin), run(chosen); !slices.EqualFunc(want, got, same) {
 				require.Failf(t, "the twins differ", "draw %d, skew %d\ntwin:   %v\nchosen: %v", kind, skew, want, got)
 			}
 		}
@@ -92,6 +97,14 @@ func sameValue(a, b float32) bool {
 	return math.Float32bits(a) == math.Float32bits(b) || math.IsNaN(float64(a)) && math.IsNaN(float64(b))
 }
 
+// within compares loops that approximate a function: it allows an absolute error and a relative one.
+func within(absolute, relative float64) func(a, b float32) bool {
+	return func(a, b float32) bool {
+		size := math.Abs(float64(a))
+		return sameValue(a, b) || size <= math.MaxFloat32 && math.Abs(float64(a)-float64(b)) <= absolute+relative*size
+	}
+}
+
 var (
 	anyValues   = []draw{ordinary, awkward}
 	exactValues = []draw{whole, wholeOrNotFinite}
@@ -100,6 +113,11 @@ var (
 func TestLengthsAreChecked(t *testing.T) {
 	long, short, group := make([]float32, 96), make([]float32, 95), Group{Spatial: 1}
 	tile := Matrix{long, make([]int, TileRows), []int{0}}
+	multiply := func(dst, src Rows, a Matrix, scratch int) {
+		Multiply(Product{dst, src, a, long[:TileCols], long[:scratch], nil})
+	}
+	sums := Rows{long, TileCols}
+	require.NotPanics(t, func() { multiply(sums, sums, tile, ScratchRows) })
 	for name, call := range map[string]func(){
 		"ToBFloat16":      func() { ToBFloat16(make([]uint16, 95), long) },
 		"FromFloat16":     func() { FromFloat16(short, make([]uint16, 96)) },
@@ -110,8 +128,20 @@ func TestLengthsAreChecked(t *testing.T) {
 		"Normalize":       func() { group.Normalize(short, long, long, long) },
 		"GradSums":        func() { group.GradSums(short, long, long, long, long) },
 		"InputGrad":       func() { group.InputGrad(short, long, long, long, 0, 0) },
-		"Multiply":        func() { Multiply(short, tile, long[:TileCols]) },
-		"offset past end": func() { Multiply(long, Matrix{long, tile.Rows, []int{96}}, long[:TileCols]) },
+		"Mul":             func() { Mul(long, long, short) },
+		"Scale":           func() { Scale(long, short, 1) },
+		"Dot":             func() { Dot(long, short) },
+		"Rotate":          func() { Rotate(long, long, long, long) },
+		"Exp":             func() { Exp(short, long, 0, 1) },
+		"SoftmaxGrad":     func() { SoftmaxGrad(long, short, 0) },
+		"GELU":            func() { GELU(long, short) },
+		"GELUGrad":        func() { GELUGrad(long, short, long) },
+		"Swish":           func() { Swish{}.Apply(long, short) },
+		"Swish.Grad":      func() { Swish{}.Grad(long, short, long) },
+		"short result":    func() { multiply(Rows{short, TileCols}, sums, tile, ScratchRows) },
+		"negative pitch":  func() { multiply(sums, Rows{long, -1}, tile, ScratchRows) },
+		"short scratch":   func() { multiply(sums, sums, tile, TileRows) },
+		"offset past end": func() { multiply(sums, sums, Matrix{long, tile.Rows, []int{96}}, ScratchRows) },
 		"negative offset": func() { Copy(tile, Matrix{long, tile.Rows, []int{-1}}) },
 	} {
 		require.Panics(t, call, name)

@@ -2,6 +2,7 @@ package main
 
 import (
 	. "github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/gotypes"
 	. "github.com/mmcloughlin/avo/operand"
 	. "github.com/mmcloughlin/avo/reg"
 )
@@ -16,49 +17,92 @@ const (
 
 type tile [tileRows][tileVectors]VecVirtual
 
-// multiply keeps a tile's rows of a in the first-level cache, while all of b streams past from the second.
+func operand(name string) gotypes.Component { return Param("p").Field(name) }
+
+// multiply keeps a tile's rows of A in the first-level cache, while all of B streams past from the second.
+// The first tile of those rows finds them where they lie, and in the shadow of its arithmetic leaves a compact
+// copy for the others.
 func multiply() {
 	function("multiplyAVX2", func() {
-		a, width := Param("a"), argument(Param("width"))
-		i := counter()
-		repeat(i, argument(a.Field("Rows").Len()), tileRows, func() {
-			var left [tileRows]Register
-			data, rows := Load(a.Field("Data").Base(), GP64()), Load(a.Field("Rows").Base(), GP64())
-			for r := range left {
-				left[r] = row(data, entry(rows, i).Offset(r*intSize))
+		// The inner loops need the registers.
+		i, j, fetched := AllocLocal(intSize), AllocLocal(intSize), AllocLocal(intSize)
+		MOVQ(U32(0), fetched)
+		count := counter()
+		repeat(count, argument(operand("A").Field("Rows").Len()), tileRows, func() {
+			MOVQ(count, i)
+			MOVQ(U32(0), j)
+			right := Load(operand("B").Base(), GP64())
+			next := func(left func() leftOperand) {
+				fetchTile("Src", i, j)
+				fetchTile("Dst", i, j)
+				fetchAhead(fetched)
+				product(left(), right).store(i, j)
+				ADDQ(U32(tileCols), j)
 			}
-			// The inner loops need i's register.
-			saved := AllocLocal(intSize)
-			MOVQ(i, saved)
-			right, j := base("b"), counter()
-			doWhile(j, width, U32(tileCols), func() {
-				sums := product(left, right)
-				corner := clone(saved)
-				IMULQ(width, corner)
-				ADDQ(j, corner)
-				LEAQ(element(base("c"), corner), corner)
-				sums.addTo(corner, clone(width))
-			})
-			MOVQ(saved, i)
+			next(func() leftOperand { return inPlace(i) })
+			more, done := label("more"), label("done")
+			place(more)
+			CMPQ(clone(j), argument(Param("width")))
+			JGE(done)
+			next(func() leftOperand { return copied })
+			JMP(more)
+			place(done)
+			MOVQ(i, count)
 		})
 	})
 }
 
-// product multiplies some rows of a by the panel at right, and leaves right at the next panel.
-func product(left [tileRows]Register, right Register) tile {
+// A leftOperand emits what it needs to read column k+skip of a tile's rows of A, and returns a function that
+// emits the broadcast of one row's element. The compact copy of that column is at scratch.
+type leftOperand func(k Register, skip int, scratch Mem) func(r int) VecVirtual
+
+// inPlace reads the rows from i on through A's tables, and copies them. It gathers each column into one vector,
+// since a store for each element would halve the rate.
+func inPlace(i Mem) leftOperand {
+	var origins [tileRows]Register
+	a := operand("A")
+	data, rows, first := Load(a.Field("Data").Base(), GP64()), Load(a.Field("Rows").Base(), GP64()), clone(i)
+	for r := range origins {
+		origins[r] = row(data, entry(rows, first).Offset(r*intSize))
+	}
+	cols := Load(a.Field("Cols").Base(), GP64())
+	return func(k Register, skip int, scratch Mem) func(int) VecVirtual {
+		col := clone(entry(cols, k).Offset(skip * intSize))
+		var column VecVirtual
+		return func(r int) VecVirtual {
+			v := broadcast(element(origins[r], col))
+			if r == 0 {
+				column = v
+			} else {
+				VBLENDPS(U8(1<<r), v, column, column)
+			}
+			if r == tileRows-1 {
+				VMOVUPS(column, scratch)
+			}
+			return v
+		}
+	}
+}
+
+func copied(_ Register, _ int, scratch Mem) func(int) VecVirtual {
+	return func(r int) VecVirtual { return broadcast(scratch.Offset(r * floatSize)) }
+}
+
+// product multiplies some rows of A by the panel at right, and leaves right at the next panel.
+func product(left leftOperand, right Register) tile {
 	var sums tile
 	for r := range sums {
 		for v := range sums[r] {
 			sums[r][v] = zero()
 		}
 	}
-	cols := Param("a").Field("Cols")
-	offsets, k := Load(cols.Base(), GP64()), counter()
+	scratch, k := Load(operand("Scratch").Base(), GP64()), counter()
 	for _, unroll := range []int{depthUnroll, 1} {
-		repeat(k, argument(cols.Len()), unroll, func() {
+		repeat(k, argument(operand("A").Field("Cols").Len()), unroll, func() {
 			for u := range unroll {
-				sums.addOuter(left, clone(entry(offsets, k).Offset(u*intSize)), Mem{Base: right, Disp: u * tileCols * floatSize})
+				sums.addOuter(left(k, u, Mem{Base: scratch, Disp: u * lanes * floatSize}), Mem{Base: right, Disp: u * tileCols * floatSize})
 			}
+			ADDQ(U32(unroll*lanes*floatSize), scratch)
 			ADDQ(U32(unroll*tileCols*floatSize), right)
 		})
 	}
@@ -66,28 +110,16 @@ func product(left [tileRows]Register, right Register) tile {
 }
 
 // addOuter adds the outer product of one column of the left operand and one row of the right.
-func (t tile) addOuter(left [tileRows]Register, col Register, right Mem) {
+func (t tile) addOuter(left func(r int) VecVirtual, right Mem) {
 	var factors [tileVectors]VecVirtual
 	for v := range factors {
 		factors[v] = YMM()
 		VMOVUPS(right.Offset(v*lanes*floatSize), factors[v])
 	}
 	for r := range t {
-		l := broadcast(element(left[r], col))
+		l := left(r)
 		for v, factor := range factors {
 			VFMADD231PS(factor, l, t[r][v])
 		}
-	}
-}
-
-// addTo adds the tile to a matrix of the given width. It moves the pointer to the corner.
-func (t tile) addTo(corner, width Register) {
-	for r := range t {
-		for v, sum := range t[r] {
-			to := Mem{Base: corner, Disp: v * lanes * floatSize}
-			VADDPS(to, sum, sum)
-			VMOVUPS(sum, to)
-		}
-		advance(width, corner)
 	}
 }
