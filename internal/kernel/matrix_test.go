@@ -68,7 +68,7 @@ func TestCopyMatchesItsDefinition(t *testing.T) {
 
 func TestMultiplyTwins(t *testing.T) {
 	for depth := 1; depth < 14; depth++ {
-		rows, width := (1+depth%3)*TileRows, (1+depth%4)*TileCols
+		rows, width := (1+depth%3)*TileRows, (1+depth%7)*TileCols
 		compareTwins(t, multiply, multiplyGo, exactValues, func(multiply func(Product, int, int), b *bench) {
 			// What the loops leave in their scratch may differ, but not what they leave around it.
 			scratch := b.operand(depth * ScratchRows)

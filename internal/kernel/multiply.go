@@ -29,7 +29,7 @@ func (r Rows) check(rows, cols int) {
 type Product struct {
 	// Dst may be Src.
 	Dst, Src Rows
-	// A is read in place, and each element only once, so its layout is free.
+	// A is read in place, an element at a time, so its layout is free.
 	A Matrix
 	// B is packed: it holds panels of TileCols columns, one after another, each row-major.
 	B []float32

@@ -15,6 +15,9 @@ const (
 	depthUnroll = 4
 )
 
+// narrow is the greatest width of a product that does not repay copying its left operand.
+const narrow = 4 * tileCols
+
 type tile [tileRows][tileVectors]VecVirtual
 
 func operand(name string) gotypes.Component { return Param("p").Field(name) }
@@ -39,53 +42,22 @@ func multiply() {
 				product(left(), right).store(i, j)
 				ADDQ(U32(tileCols), j)
 			}
-			next(func() leftOperand { return inPlace(i) })
-			more, done := label("more"), label("done")
-			place(more)
-			CMPQ(clone(j), argument(Param("width")))
-			JGE(done)
-			next(func() leftOperand { return copied })
-			JMP(more)
-			place(done)
+			rest := func(left func() leftOperand) {
+				more := label("more")
+				place(more)
+				next(left)
+				CMPQ(clone(j), argument(Param("width")))
+				JLT(more)
+			}
+			choose(argument(Param("width")), U8(narrow), JGT, func() {
+				rest(func() leftOperand { return inPlace(i) })
+			}, func() {
+				next(func() leftOperand { return copying(inPlace(i)) })
+				rest(func() leftOperand { return copied })
+			})
 			MOVQ(i, count)
 		})
 	})
-}
-
-// A leftOperand emits what it needs to read column k+skip of a tile's rows of A, and returns a function that
-// emits the broadcast of one row's element. The compact copy of that column is at scratch.
-type leftOperand func(k Register, skip int, scratch Mem) func(r int) VecVirtual
-
-// inPlace reads the rows from i on through A's tables, and copies them. It gathers each column into one vector,
-// since a store for each element would halve the rate.
-func inPlace(i Mem) leftOperand {
-	var origins [tileRows]Register
-	a := operand("A")
-	data, rows, first := Load(a.Field("Data").Base(), GP64()), Load(a.Field("Rows").Base(), GP64()), clone(i)
-	for r := range origins {
-		origins[r] = row(data, entry(rows, first).Offset(r*intSize))
-	}
-	cols := Load(a.Field("Cols").Base(), GP64())
-	return func(k Register, skip int, scratch Mem) func(int) VecVirtual {
-		col := clone(entry(cols, k).Offset(skip * intSize))
-		var column VecVirtual
-		return func(r int) VecVirtual {
-			v := broadcast(element(origins[r], col))
-			if r == 0 {
-				column = v
-			} else {
-				VBLENDPS(U8(1<<r), v, column, column)
-			}
-			if r == tileRows-1 {
-				VMOVUPS(column, scratch)
-			}
-			return v
-		}
-	}
-}
-
-func copied(_ Register, _ int, scratch Mem) func(int) VecVirtual {
-	return func(r int) VecVirtual { return broadcast(scratch.Offset(r * floatSize)) }
 }
 
 // product multiplies some rows of A by the panel at right, and leaves right at the next panel.
