@@ -31,9 +31,9 @@ func (k Attention) section(w *workspace, h head, section span) {
 	replicate(shifts, 1)
 	mask := w.floats.take(keyBlock)
 	for keys := range w.blocks(k.visible(span{0, k.Seq}, section.hi), keyBlock) {
-		keysT, values := w.pack(k.load(w, k.K, k.kvHead(h), keys).T()), k.load(w, k.V, k.kvHead(h), keys)
+		keysT, values := k.packKeys(w, k.load(w, k.K, k.kvHead(h), keys)), k.load(w, k.V, k.kvHead(h), keys)
 		for queries := range w.blocks(k.watching(section, keys), queryBlock) {
-			weights := w.times(k.loadQueries(w, k.Q, h, queries), keysT, k.visible(keys, queries.hi).len())
+			weights := w.times(k.load(w, k.Q, h, queries), keysT, k.visible(keys, queries.hi).len())
 			for position := queries.lo; position < queries.hi; position++ {
 				i, row, n := position-section.lo, weights.row(position-queries.lo), k.visible(keys, position+1).len()
 				clear(row[n:])

@@ -140,3 +140,17 @@ func TestDropoutDropsItsShareOfEachQuery(t *testing.T) {
 	slices.Sort(first)
 	assert.InDelta(t, 0.2*keys, slices.Index(first, 1.25), 160) // four standard deviations
 }
+
+func TestAttentionsScratchDoesNotGrowWithTheSequence(t *testing.T) {
+	for _, dim := range []int{64, 128} {
+		p := AttentionPlan{Batch: 1, Heads: 1, KVHeads: 1, Dim: dim, Causal: true}
+		p.Seq = 3 * p.sections().size
+		a := newSource().attention(func() device.DType { return device.BFloat16 }, p)
+		const limit = 512 << 10 // values: 2 MiB
+		w := &workspace{floats: arena[float32]{memory: make([]float32, limit)}}
+		a.forward.section(w, head{}, p.sections().piece(1))
+		w.rewind(checkpoint{})
+		a.backward.section(w, head{}, p.sections().piece(1))
+		assert.Equal(t, limit, len(w.floats.memory), "the arena had to grow for heads of %d", dim)
+	}
+}

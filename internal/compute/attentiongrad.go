@@ -20,19 +20,24 @@ type AttentionGrad struct {
 func (k AttentionGrad) Run() {
 	checkLen(k.Batch*k.Heads*k.Seq, k.LogSums)
 	eachBlock(cut{k.Batch, 1}, cut{k.KVHeads, 1}, k.sections(), func(w *workspace, sample, kvHeads, section span) {
-		g := sectionGrad{AttentionGrad: &k, w: w, section: section, mask: w.floats.take(keyBlock)}
-		g.dk, g.dv = w.newProduct(section.len(), k.Dim, nil), w.newProduct(section.len(), k.Dim, nil)
-		for heads := range w.blocks(span{kvHeads.lo * k.group(), kvHeads.hi * k.group()}, 1) {
-			g.head, g.dq = head{sample.lo, heads.lo}, w.newProduct(section.len(), k.Dim, nil)
-			for keys := range w.blocks(k.visible(span{0, k.Seq}, section.hi), keyBlock) {
-				g.addKeys(keys)
-			}
-			kernel.Scale(g.dq.sums, g.dq.sums, k.Scale)
-			k.store(w, k.DQ, g.head, section, g.dq)
-		}
-		k.store(w, k.DK, k.kvHead(g.head), section, g.dk)
-		k.store(w, k.DV, k.kvHead(g.head), section, g.dv)
+		k.section(w, head{sample.lo, kvHeads.lo}, section)
 	})
+}
+
+func (k AttentionGrad) section(w *workspace, kvHead head, section span) {
+	g := sectionGrad{AttentionGrad: &k, w: w, section: section, mask: w.floats.take(keyBlock)}
+	g.dk, g.dv = w.newProduct(section.len(), k.Dim, nil), w.newProduct(section.len(), k.Dim, nil)
+	for heads := range w.blocks(span{kvHead.index * k.group(), (kvHead.index + 1) * k.group()}, 1) {
+		g.head, g.dq = head{kvHead.sample, heads.lo}, w.newProduct(section.len(), k.Dim, nil)
+		for keys := range w.blocks(k.visible(span{0, k.Seq}, section.hi), keyBlock) {
+			g.addKeys(keys)
+		}
+		kernel.Scale(g.dq.sums, g.dq.sums, k.Scale)
+		k.store(w, k.DQ, g.head, section, g.dq)
+	}
+	kernel.Scale(g.dk.sums, g.dk.sums, k.Scale)
+	k.store(w, k.DK, kvHead, section, g.dk)
+	k.store(w, k.DV, kvHead, section, g.dv)
 }
 
 // A sectionGrad is the gradients that one thread is summing.
@@ -56,10 +61,10 @@ func (g *sectionGrad) addKeys(keys span) {
 		among = span{0, g.Seq}
 	}
 	k := g.load(w, g.K, g.kvHead(g.head), keys)
-	keysT, valuesT := w.pack(k.T()), w.pack(g.load(w, g.V, g.kvHead(g.head), keys).T())
+	keysT, valuesT := g.packKeys(w, k), w.pack(g.load(w, g.V, g.kvHead(g.head), keys).T())
 	for queries := range w.blocks(g.watching(among, keys), queryBlock) {
 		seen := g.visible(keys, queries.hi).len()
-		q, dy := g.loadQueries(w, g.Q, g.head, queries), g.load(w, g.DY, g.head, queries)
+		q, dy := g.load(w, g.Q, g.head, queries), g.load(w, g.DY, g.head, queries)
 		weights, grads := w.times(q, keysT, seen), w.times(dy, valuesT, seen)
 		y := g.load(w, g.Y, g.head, queries)
 		for i := range queries.len() {

@@ -96,13 +96,11 @@ func (p AttentionPlan) store(w *workspace, to Heads, h head, positions span, val
 	g.flush(out)
 }
 
-// loadQueries is load for queries, which carry the scale of the scores.
-func (p AttentionPlan) loadQueries(w *workspace, from Heads, h head, positions span) kernel.Matrix {
-	q := p.load(w, from, h, positions)
-	for i := range q.Rows {
-		kernel.Scale(rowOf(q, i), rowOf(q, i), p.Scale)
-	}
-	return q
+// packKeys lends keys as the right operand of the product that gives scores, with the scores' scale.
+func (p AttentionPlan) packKeys(w *workspace, keys kernel.Matrix) []float32 {
+	packed := w.pack(keys.T())
+	kernel.Scale(packed, packed, p.Scale)
+	return packed
 }
 
 // drawMask sets mask to what dropout multiplies a query's weights by, from those of the key first on.

@@ -923,7 +923,7 @@ test2:
 	RET
 
 // func copyRunsAVX2(dst Matrix, src Matrix, width int)
-// Requires: AVX, MMX+
+// Requires: AVX
 TEXT ·copyRunsAVX2(SB), NOSPLIT, $0-152
 	MOVQ width+144(FP), AX
 	CMPQ AX, $0x08
@@ -950,21 +950,19 @@ loop5:
 	XORQ R8, R8
 
 loop7:
-	MOVQ       (DX)(R8*8), R11
-	LEAQ       (R9)(R11*4), R11
-	MOVQ       (BX)(R8*8), R12
-	LEAQ       (R10)(R12*4), R12
-	XORQ       R13, R13
-	PREFETCHT0 1024(R12)(R13*4)
-	VMOVUPS    (R12)(R13*4), Y0
-	VMOVUPS    Y0, (R11)(R13*4)
-	PREFETCHT0 1024(R12)(CX*4)
-	VMOVUPS    (R12)(CX*4), Y0
-	VMOVUPS    Y0, (R11)(CX*4)
-	ADDQ       AX, R8
-	CMPQ       R8, SI
-	JLT        loop7
-	ADDQ       $0x00000001, DI
+	MOVQ    (DX)(R8*8), R11
+	LEAQ    (R9)(R11*4), R11
+	MOVQ    (BX)(R8*8), R12
+	LEAQ    (R10)(R12*4), R12
+	XORQ    R13, R13
+	VMOVUPS (R12)(R13*4), Y0
+	VMOVUPS Y0, (R11)(R13*4)
+	VMOVUPS (R12)(CX*4), Y0
+	VMOVUPS Y0, (R11)(CX*4)
+	ADDQ    AX, R8
+	CMPQ    R8, SI
+	JLT     loop7
+	ADDQ    $0x00000001, DI
 
 test6:
 	CMPQ DI, dst_Rows_len+32(FP)
@@ -999,19 +997,17 @@ loop10:
 	XORQ R13, R13
 
 loop11:
-	PREFETCHT0 1024(R12)(R13*4)
-	VMOVUPS    (R12)(R13*4), Y0
-	VMOVUPS    Y0, (R11)(R13*4)
-	ADDQ       $0x00000008, R13
-	CMPQ       R13, CX
-	JLT        loop11
-	PREFETCHT0 1024(R12)(CX*4)
-	VMOVUPS    (R12)(CX*4), Y0
-	VMOVUPS    Y0, (R11)(CX*4)
-	ADDQ       AX, R8
-	CMPQ       R8, SI
-	JLT        loop10
-	ADDQ       $0x00000001, DI
+	VMOVUPS (R12)(R13*4), Y0
+	VMOVUPS Y0, (R11)(R13*4)
+	ADDQ    $0x00000008, R13
+	CMPQ    R13, CX
+	JLT     loop11
+	VMOVUPS (R12)(CX*4), Y0
+	VMOVUPS Y0, (R11)(CX*4)
+	ADDQ    AX, R8
+	CMPQ    R8, SI
+	JLT     loop10
+	ADDQ    $0x00000001, DI
 
 test9:
 	CMPQ DI, dst_Rows_len+32(FP)
@@ -1041,21 +1037,19 @@ loop12:
 	XORQ R8, R8
 
 loop14:
-	MOVQ       (DX)(R8*8), R11
-	LEAQ       (R9)(R11*4), R11
-	MOVQ       (BX)(R8*8), R12
-	LEAQ       (R10)(R12*4), R12
-	XORQ       R13, R13
-	PREFETCHT0 1024(R12)(R13*4)
-	VMOVUPS    (R12)(R13*4), X0
-	VMOVUPS    X0, (R11)(R13*4)
-	PREFETCHT0 1024(R12)(CX*4)
-	VMOVUPS    (R12)(CX*4), X0
-	VMOVUPS    X0, (R11)(CX*4)
-	ADDQ       AX, R8
-	CMPQ       R8, SI
-	JLT        loop14
-	ADDQ       $0x00000001, DI
+	MOVQ    (DX)(R8*8), R11
+	LEAQ    (R9)(R11*4), R11
+	MOVQ    (BX)(R8*8), R12
+	LEAQ    (R10)(R12*4), R12
+	XORQ    R13, R13
+	VMOVUPS (R12)(R13*4), X0
+	VMOVUPS X0, (R11)(R13*4)
+	VMOVUPS (R12)(CX*4), X0
+	VMOVUPS X0, (R11)(CX*4)
+	ADDQ    AX, R8
+	CMPQ    R8, SI
+	JLT     loop14
+	ADDQ    $0x00000001, DI
 
 test13:
 	CMPQ DI, dst_Rows_len+32(FP)

@@ -80,7 +80,6 @@ func copyRuns() {
 					doWhile(j, cols, width, func() {
 						to, from, k := toRow.pointer(j), fromRow.pointer(j), counter()
 						move := func(k Register) {
-							PREFETCHT0(element(from, k).Offset(prefetchDistance))
 							VMOVUPS(element(from, k), v)
 							VMOVUPS(v, element(to, k))
 						}
