@@ -56,20 +56,29 @@ TEXTS = [
 ]
 
 
-def train(tokenizer: Tokenizer, size: int, **options: Any) -> Tokenizer:
+def train(
+    tokenizer: Tokenizer, size: int, special: list[str], alphabet: list[str]
+) -> Tokenizer:
     """Learn a few merges from the texts, of which the prose counts most."""
-    trainer = BpeTrainer(vocab_size=size, show_progress=False, **options)
+    trainer = BpeTrainer(
+        vocab_size=size,
+        show_progress=False,
+        special_tokens=special,
+        initial_alphabet=alphabet,
+    )
     tokenizer.train_from_iterator(TEXTS[:11] + TEXTS[2:6] * 3, trainer)
     return tokenizer
 
 
-def byte_level(*steps: Any, size: int = 380, lacking: str = "") -> Tokenizer:
+def byte_level(
+    *steps: pre.PreTokenizer, size: int = 380, lacking: str = ""
+) -> Tokenizer:
     """Train in the manner of GPT-2 and its heirs."""
     tokenizer = Tokenizer(BPE())
     tokenizer.pre_tokenizer = steps[0] if len(steps) == 1 else pre.Sequence(list(steps))
     tokenizer.decoder = decoders.ByteLevel()
     alphabet = [letter for letter in pre.ByteLevel.alphabet() if letter != lacking]
-    return train(tokenizer, size, special_tokens=SPECIAL, initial_alphabet=alphabet)
+    return train(tokenizer, size, SPECIAL, alphabet)
 
 
 def split_by(pattern: str) -> Tokenizer:
@@ -101,7 +110,7 @@ def flagged(tokenizer: Tokenizer) -> Tokenizer:
     return tokenizer
 
 
-def beginning() -> Any:
+def beginning() -> processors.PostProcessor:
     """Return the post-processor that starts a text with the first special token."""
     return processors.TemplateProcessing(
         single=f"{SPECIAL[0]} $A", special_tokens=[(SPECIAL[0], 0)]
@@ -142,7 +151,7 @@ def sentence_piece(scheme: str | None, fallback: bool = True) -> Tokenizer:
             [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
         )
     names = [*SPECIAL, "<unk>", *(f"<0x{b:02X}>" for b in range(256) if fallback)]
-    train(tokenizer, len(names) + 190, special_tokens=names)
+    train(tokenizer, len(names) + 190, names, [])
 
     def edit(content: dict[str, Any]) -> None:
         del content["added_tokens"][4:]

@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -111,7 +112,9 @@ func (e *encoding) splitWords(p piece) {
 }
 
 func (e *encoding) emitWord(p piece) {
-	for _, token := range e.merger.encode(p.text) {
+	tokens := e.merger.encode(p.text)
+	e.ids = slices.Grow(e.ids, len(tokens))
+	for _, token := range tokens {
 		e.emit(token.id, p.slice(0, int(token.end)))
 	}
 }

@@ -78,6 +78,7 @@ func TestRefusals(t *testing.T) {
 		`lacks the unk_token "?"`:                           swap(`"type": "BPE"`, `"unk_token": "?"`),
 		`"vocab" appears twice`:                             swap(`"type": "BPE"`, `"vocab": {"c": 9}`),
 		`"b" has id 4000000000`:                             swap(`"b": 1`, `"b": 4000000000`),
+		`gaps in its ids`:                                   swap(`"ab": 2`, `"ab": 7`),
 		`"a" and "b" both have id 0`:                        swap(`"b": 1`, `"b": 0`),
 		`lacks "ba", which merge 1 needs`:                   swap("a b", "b a"),
 		`"a b a" is not a pair`:                             swap("a b", "a b a"),
@@ -109,7 +110,8 @@ func FuzzParse(f *testing.F) {
 		require.NoError(f, err)
 		// With the small model, most changes fall on the components.
 		components, _, _ := bytes.Cut(text, []byte(`"model"`))
-		f.Add(append(components, tiny[strings.Index(tiny, `"model"`):]...))
+		_, model, _ := strings.Cut(tiny, "\n")
+		f.Add(append(components, model...))
 	}
 	f.Fuzz(func(t *testing.T, file []byte) {
 		tok, err := parse(bytes.NewReader(file), config{})

@@ -96,7 +96,8 @@ func (m *merger) seed(word string) {
 // mergeAll applies the merge of the lowest rank, leftmost first, until none applies.
 func (m *merger) mergeAll() {
 	n := int32(len(m.symbols))
-	m.queue = slices.Grow(m.queue, int(n))
+	// Each merge takes one from the queue and offers two. Growing as needed would take far more for a long word.
+	m.queue, m.result = slices.Grow(m.queue, 2*int(n)), slices.Grow(m.result, int(n))
 	mergeAt := func(at int32) (merge, bool) {
 		if at < 0 || m.symbols[at].id == none || m.symbols[at].after == n {
 			return merge{}, false

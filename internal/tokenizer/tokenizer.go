@@ -10,6 +10,7 @@
 package tokenizer
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -65,6 +66,9 @@ func parse(r io.Reader, c config) (*Tokenizer, error) {
 		return nil, fmt.Errorf("the added token %.40q is over the limit of %d bytes", c.added[at].Content, maxTokenBytes)
 	}
 	t.indexAdded()
+	if m := t.model; t.size > len(m.tokens) && len(m.sorted) < len(m.tokens) {
+		return nil, errors.New("its vocabulary has gaps in its ids, which leaves those of the added tokens in doubt")
+	}
 	if t.prefix, err = prefixOf(f.PostProcessor, t.size); err != nil {
 		return nil, err
 	}

@@ -33,12 +33,12 @@ func rewrite(tags []tag) (source string, marksReplies bool, err error) {
 			fmt.Fprintf(&out, "{%% set %s = __keep((%s), %s) %%}", strings.Join(words[1:equals], ""), strings.Join(words[equals+1:], " "), owner)
 		case keyword == "for":
 			// Each pass must start from the values outside the loop, not from those that the last pass set.
-			var restore string
+			var restore strings.Builder
 			for _, name := range setInLoop(tags[i:]) {
 				fmt.Fprintf(&out, "{%% set __%d_%s = %[2]s %%}", i, name)
-				restore += fmt.Sprintf("{%% set %s = __%d_%[1]s %%}", name, i)
+				fmt.Fprintf(&restore, "{%% set %s = __%d_%[1]s %%}", name, i)
 			}
-			fmt.Fprintf(&out, "{%% %s %%}{{ __step(%d) }}%s", all, len(tags), restore)
+			fmt.Fprintf(&out, "{%% %s %%}{{ __step(%d) }}%s", all, len(tags), &restore)
 		case keyword == "macro":
 			fmt.Fprintf(&out, "{%% %s %%}{{ __step(%d) }}{{ __enter([%s]) }}", all, len(tags), strings.Join(parameters(words), ","))
 		case keyword == "endmacro":
