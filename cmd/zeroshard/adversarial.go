@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/zeroshard/zeroshard/internal/adversarial"
 	"github.com/zeroshard/zeroshard/internal/fashion"
 	"github.com/zeroshard/zeroshard/internal/imageset"
@@ -16,7 +14,7 @@ type adversarialCommand struct {
 	Model path `placeholder:"NAME|DIR" default:"small-cnn" help:"small-cnn, or an earlier run's folder to start from its weights."`
 	Data  path `placeholder:"DIR" help:"Folder of IDX files, gzipped or not. Default: a built-in slice of Fashion-MNIST."`
 
-	Train trainFlags `embed:""`
+	Train trainFlags `embed:"" set:"epochs=10" set:"batch=50" set:"lr=5e-3" set:"schedule=cyclic" set:"ranks=2" set:"offload=--out"`
 
 	Method         string    `group:"Attack" placeholder:"NAME" default:"fgsm" enum:"fgsm,pgd,none" help:"The attack to train on: fgsm, pgd or none."`
 	Eps            fraction  `group:"Attack" placeholder:"X" default:"0.1" help:"Most that an attack may change a pixel in [0,1], such as 0.1 or 8/255."`
@@ -60,23 +58,12 @@ func (c *adversarialCommand) Run(ctx context.Context, stdout io.Writer) error {
 	progress := newProgress(stdout, fmt.Sprintf("Training %s on %s", c.Model, data.Name))
 	defer progress.hide()
 	summary, err := adversarial.Run(ctx, settings, data, progress)
-	switch {
-	case err == nil:
-	case ctx.Err() == nil:
-		return err
-	case progress.steps == 0:
-		return errInterrupted
-	case !progress.saved:
-		return fmt.Errorf("%w after step %d of %d, before any weights were written", errInterrupted, progress.steps, progress.plan.Steps)
-	default:
-		return fmt.Errorf("%w after step %d of %d; %s has the weights that were last saved", errInterrupted, progress.steps, progress.plan.Steps, settings.Out)
+	if err != nil {
+		return progress.explain(ctx, err, settings.Out)
 	}
 	fmt.Fprintf(stdout, "\nclean accuracy   %s\n", percent(summary.CleanAccuracy))
 	fmt.Fprintf(stdout, "PGD-%d accuracy  %s at eps %.4g\n", adversarial.ScoreSteps, percent(summary.PGDAccuracy), settings.Eps)
-	fmt.Fprintf(stdout, "training time    %.1f s\n", summary.TrainSeconds)
-	fmt.Fprintf(stdout, "engine memory    %s host, %s disk at most\n",
-		humanize.IBytes(uint64(summary.PeakBytes.Host)), humanize.IBytes(uint64(summary.PeakBytes.Disk)))
-	fmt.Fprintf(stdout, "results          %s\n", settings.Out)
+	printSummary(stdout, summary.Summary, settings.Out)
 	return nil
 }
 

@@ -17,7 +17,9 @@ import (
 
 type commands struct {
 	Adversarial adversarialCommand `cmd:"" help:"Train an image classifier to withstand attack, and score it."`
-	Evaluate    evaluateCommand    `cmd:"" help:"Score a saved classifier, on clean images and under attack."`
+	Finetune    finetuneCommand    `cmd:"" help:"Fine-tune a language model on text, within a memory budget."`
+	Evaluate    evaluateCommand    `cmd:"" help:"Score a classifier, clean and under attack; or score a language model, and complete a prompt."`
+	Plan        planCommand        `cmd:"" help:"Say what memory, disk and network fine-tuning would take, without loading a weight."`
 }
 
 const (

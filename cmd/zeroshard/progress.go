@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
 )
 
@@ -28,11 +30,21 @@ type progress struct {
 }
 
 func newProgress(out io.Writer, heading string) *progress {
-	return &progress{out: out, heading: heading}
+	return &progress{out: out, heading: heading, printed: time.Now()}
 }
 
-func (p *progress) Start(plan train.Plan) {
+// Reading shows how far a download or a tokenising has got, unless it is over quickly.
+func (p *progress) Reading(file string, done, total int64) {
+	if time.Since(p.printed) >= quietFor && done < total {
+		p.Note(fmt.Sprintf("reading %s: %s of %s", file, train.Bytes(done), train.Bytes(total)))
+	}
+}
+
+func (p *progress) Start(plan train.Plan, sizes sizing.Sizes) {
 	p.plan = plan
+	if sizes.Disk > 0 {
+		p.Note(fmt.Sprintf("Keeping within %s of memory, with up to %s on disk.", train.Bytes(sizes.Budget), train.Bytes(sizes.Disk)))
+	}
 	p.Note(fmt.Sprintf("%s: %d samples, %d steps of %d.", p.heading, plan.Samples, plan.Steps, plan.StepSamples()))
 	if file, ok := p.out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		p.bar = progressbar.NewOptions(plan.Steps,
@@ -57,8 +69,11 @@ func (p *progress) Step(step rundir.Step) {
 }
 
 func (p *progress) Epoch(epoch train.Epoch) {
-	line := fmt.Sprintf("epoch %*d/%d  loss %.4f  accuracy %s  %.1f s",
-		len(fmt.Sprint(p.plan.Epochs)), epoch.Number, p.plan.Epochs, epoch.Loss, percent(epoch.Accuracy), epoch.Seconds)
+	line := fmt.Sprintf("epoch %*d/%d  loss %.4f", len(fmt.Sprint(p.plan.Epochs)), epoch.Number, p.plan.Epochs, epoch.Loss)
+	if epoch.Accuracy != nil {
+		line += "  accuracy " + percent(*epoch.Accuracy)
+	}
+	line += fmt.Sprintf("  %.1f s", epoch.Seconds)
 	if epoch.Skipped > 0 {
 		line += fmt.Sprintf("  steps skipped (gradient not finite): %d", epoch.Skipped)
 	}
@@ -78,6 +93,26 @@ func (p *progress) hide() {
 	if p.bar != nil {
 		_ = p.bar.Clear()
 	}
+}
+
+// explain says how far a run had got, if it was interrupted.
+func (p *progress) explain(ctx context.Context, err error, out string) error {
+	switch {
+	case ctx.Err() == nil:
+		return err
+	case p.steps == 0:
+		return errInterrupted
+	case !p.saved:
+		return fmt.Errorf("%w after step %d of %d, before any weights were written", errInterrupted, p.steps, p.plan.Steps)
+	default:
+		return fmt.Errorf("%w after step %d of %d; %s has the weights that were last saved", errInterrupted, p.steps, p.plan.Steps, out)
+	}
+}
+
+func printSummary(w io.Writer, s train.Summary, out string) {
+	fmt.Fprintf(w, "training time    %.1f s\n", s.TrainSeconds)
+	fmt.Fprintf(w, "peak memory      %s, and %s on disk\n", train.Bytes(s.ResidentBytes), train.Bytes(s.PeakBytes.Disk))
+	fmt.Fprintf(w, "results          %s\n", out)
 }
 
 func percent(share float64) string { return fmt.Sprintf("%.2f%%", 100*share) }

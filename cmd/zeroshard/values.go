@@ -18,7 +18,7 @@ type path string
 
 func (p *path) UnmarshalText(text []byte) error {
 	if len(text) == 0 {
-		return errors.New("the path is empty; name a folder")
+		return errors.New("the path is empty; name a file or a folder")
 	}
 	*p = path(text)
 	return nil

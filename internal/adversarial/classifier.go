@@ -21,23 +21,21 @@ import (
 type classifier struct {
 	model  *nn.Model
 	config vision.Config
-	device device.Device
-	cache  *ops.Cache
+	memory ops.Options
 }
 
-func newClassifier(engine *zero.Engine, config vision.Config) (*classifier, error) {
+func newClassifier(engine *zero.Engine, memory ops.Options, config vision.Config) (*classifier, error) {
 	model, err := nn.Bind(engine, config.Layer())
 	if err != nil {
 		return nil, err
 	}
-	return &classifier{model, config, engine.Device(), ops.NewCache(engine.Device())}, nil
+	return &classifier{model, config, memory}, nil
 }
 
-func (c *classifier) close() { c.cache.Close() }
-
 // input puts images on a new tape, which the caller must close.
-func (c *classifier) input(ctx context.Context, images []float32, options ops.Options) (*ops.Tape, *ops.Tensor) {
-	options.Device, options.Allocator = c.device, c.cache.Allocator()
+func (c *classifier) input(ctx context.Context, images []float32, noGrad bool) (*ops.Tape, *ops.Tensor) {
+	options := c.memory
+	options.NoGrad = noGrad
 	tape, shape := ops.NewTape(ctx, options), c.config.Shape
 	return tape, tape.Tensor(device.Floats(images), len(images)/shape.Len(), shape.Channels, shape.Height, shape.Width)
 }
@@ -45,7 +43,7 @@ func (c *classifier) input(ctx context.Context, images []float32, options ops.Op
 // gradient returns what an attack on batch follows. With weightsToo, each call is also a pass of the engine.
 func (c *classifier) gradient(ctx context.Context, batch *imageset.Batch, weightsToo bool) attack.Gradient {
 	return func(grad, images []float32) error {
-		tape, x := c.input(ctx, images, ops.Options{})
+		tape, x := c.input(ctx, images, false)
 		defer tape.Close()
 		x = x.Watch()
 		loss := c.model.Forward(x).CrossEntropy(batch.Labels).Sum()
@@ -59,7 +57,7 @@ func (c *classifier) gradient(ctx context.Context, batch *imageset.Batch, weight
 
 // learn is one pass of the engine, which it adds to a tally.
 func (c *classifier) learn(ctx context.Context, images []float32, labels []int32, tally *train.Tally) error {
-	tape, x := c.input(ctx, images, ops.Options{})
+	tape, x := c.input(ctx, images, false)
 	defer tape.Close()
 	logits := c.model.Forward(x)
 	loss := logits.CrossEntropy(labels).Sum()
@@ -78,7 +76,7 @@ func (c *classifier) learn(ctx context.Context, images []float32, labels []int32
 
 // predict returns the class of each image.
 func (c *classifier) predict(ctx context.Context, images []float32) ([]int32, error) {
-	tape, x := c.input(ctx, images, ops.Options{NoGrad: true})
+	tape, x := c.input(ctx, images, true)
 	defer tape.Close()
 	return c.decide(c.model.Forward(x))
 }

@@ -39,12 +39,11 @@ func readInputs(s Settings, data imageset.Folder) (in inputs, err error) {
 		}
 		return in, nil
 	}
-	earlier, err := os.Stat(s.Model)
-	if err != nil {
+	if _, err := os.Stat(s.Model); err != nil {
 		return in, fmt.Errorf("no such model (%w); give --model %s, or the folder of a finished run", err, vision.SmallCNN)
 	}
-	if out, err := os.Stat(s.Out); err == nil && os.SameFile(earlier, out) {
-		return in, fmt.Errorf("--out is the folder of --model, whose weights the run would replace; choose an --out other than %s", s.Out)
+	if err := s.CheckOutIsNot(s.Model); err != nil {
+		return in, err
 	}
 	in.model, err = OpenModel(s.Model, data.Name, in.train, in.test)
 	return in, err

@@ -3,11 +3,13 @@ package adversarial
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 
 	"github.com/zeroshard/zeroshard/internal/imageset"
 	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/vision"
 )
@@ -46,7 +48,7 @@ func Run(ctx context.Context, s Settings, data imageset.Folder, progress train.P
 		return Summary{}, err
 	}
 	defer in.model.Close()
-	run, err := train.NewRun(s.Settings, in.train.Len(), progress)
+	run, err := train.NewRun(s.Settings, progress)
 	if err != nil {
 		return Summary{}, err
 	}
@@ -60,27 +62,41 @@ func Run(ctx context.Context, s Settings, data imageset.Folder, progress train.P
 		progress.Note(fall.String())
 	}
 	progress.Note(fmt.Sprintf("Scoring %d test images.", in.test.Len()))
-	score, err := scoreSaved(ctx, s, in.test)
+	score, err := scoreSaved(ctx, s, in.test, progress)
 	if err != nil {
 		return Summary{}, err
 	}
 
-	summary := Summary{score.Clean, score.Robust, in.train.Len(), in.test.Len(), fall != nil, run.Summary(), s}
+	summary := Summary{score.Clean, score.Robust, in.train.Len(), in.test.Len(), fall != nil, train.Summary{}, s}
+	if summary.Summary, err = run.Summary(); err != nil {
+		return Summary{}, err
+	}
 	page := run.Report()
 	page.Title, page.Subtitle, page.Gallery = summary.title(), summary.subtitle(), score.examples.gallery(s.Eps)
 	if err := run.Dir.Write(rundir.Report, page.WritePNG); err != nil {
+		return Summary{}, err
+	}
+	if summary.Summary, err = run.Summary(); err != nil { // again, for the memory that drawing took
 		return Summary{}, err
 	}
 	return summary, run.Dir.WriteJSON(rundir.Summary, summary) // last, so that it marks a finished run
 }
 
 func trainRanks(ctx context.Context, run *train.Run, s Settings, in inputs) (fall *collapse, err error) {
-	err = run.Train(ctx, in.model.Specs, in.model.Config, func(ctx context.Context, rank *train.Rank) error {
-		c, err := newClassifier(rank.Engine, in.model.Config)
+	batch := max(min(s.Batch, in.train.Len()), scoreBatch) // so that a budget that trains can also score
+	work := train.Work{
+		Workload: workload(in.model.Config, in.model.Specs, batch, max(s.Plan(in.train.Len()).StepSamples(), scoreBatch), in.train, in.test),
+		Samples:  in.train.Len(),
+		Start:    func() error { return run.Dir.WriteJSON(rundir.Config, in.model.Config) },
+	}
+	for _, spec := range in.model.Specs {
+		work.Results += 4 * sizing.Elements(spec)
+	}
+	err = run.Train(ctx, work, func(ctx context.Context, rank *train.Rank) error {
+		c, err := newClassifier(rank.Engine, rank.Tape, in.model.Config)
 		if err != nil {
 			return err
 		}
-		defer c.close()
 		t := trainer{classifier: c, rank: rank, settings: s, set: in.train}
 		seen, err := t.train(ctx)
 		if rank.Leads() {
@@ -92,11 +108,18 @@ func trainRanks(ctx context.Context, run *train.Run, s Settings, in inputs) (fal
 }
 
 // scoreSaved reads the weights back, so that the score is the one that anyone gets from the file.
-func scoreSaved(ctx context.Context, s Settings, test imageset.Set) (Score, error) {
+func scoreSaved(ctx context.Context, s Settings, test imageset.Set, progress train.Progress) (Score, error) {
 	model, err := vision.Open(s.Out)
 	if err != nil {
 		return Score{}, err
 	}
 	defer model.Close()
-	return Evaluate(ctx, model, test, Trial{Eps: s.Eps, Steps: ScoreSteps, Restarts: 1, Seed: s.Seed}, runtime.GOMAXPROCS(0))
+	trial, resources := Trial{Eps: s.Eps, Steps: ScoreSteps, Restarts: 1, Seed: s.Seed}, s.Resources
+	resources.Trace = "" // that is of the training
+	for ranks := runtime.GOMAXPROCS(0); ; ranks /= 2 {
+		score, err := Evaluate(ctx, model, test, trial, ranks, resources, progress.Note)
+		if _, small := errors.AsType[*sizing.TooSmall](err); !small || ranks == 1 {
+			return score, err
+		}
+	}
 }

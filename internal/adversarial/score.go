@@ -1,6 +1,7 @@
 package adversarial
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/attack"
 	"github.com/zeroshard/zeroshard/internal/imageset"
 	"github.com/zeroshard/zeroshard/internal/random"
+	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/vision"
 	"github.com/zeroshard/zeroshard/zero"
@@ -38,26 +40,33 @@ type outcome struct {
 const scoreBatch = 50
 
 // Evaluate scores a model on a set, in float32, sharing the images out among ranks.
-func Evaluate(ctx context.Context, model *vision.Model, set imageset.Set, trial Trial, ranks int) (score Score, err error) {
+func Evaluate(ctx context.Context, model *vision.Model, set imageset.Set, trial Trial, ranks int, resources train.Resources, warn func(string),
+) (score Score, err error) {
 	frozen := slices.Clone(model.Specs)
 	for i := range frozen {
 		frozen[i].Frozen = true
 	}
 	ranks = min(ranks, 1+(set.Len()-1)/scoreBatch)
-	unsharded := zero.Config{Stage: zero.Stage1} // so that no rank waits for another
-	err = train.OnEngines(ctx, ranks, frozen, unsharded, func(ctx context.Context, group comm.Group, engine *zero.Engine) error {
-		c, err := newClassifier(engine, model.Config)
+	machine, err := train.NewMachine(ctx, sizing.Job{
+		Workload: workload(model.Config, frozen, scoreBatch, ranks*scoreBatch, set),
+		Config:   zero.Config{Stage: zero.Stage1}, // so that no rank waits for another
+		Ranks:    ranks, Local: ranks, Passes: 1,
+	}, resources, warn)
+	if err != nil {
+		return Score{}, err
+	}
+	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error {
+		c, err := newClassifier(w.Engine, w.Tape, model.Config)
 		if err != nil {
 			return err
 		}
-		defer c.close()
-		s, err := c.score(ctx, group, set, trial)
-		if group.Rank() == 0 {
+		s, err := c.score(ctx, w.Group, set, trial)
+		if w.Group.Rank() == 0 {
 			score = s
 		}
 		return err
 	})
-	return score, err
+	return score, cmp.Or(err, machine.Close())
 }
 
 // score is collective. Only rank 0 gets examples.

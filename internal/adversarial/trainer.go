@@ -2,11 +2,14 @@ package adversarial
 
 import (
 	"context"
+	"io"
 
 	"github.com/zeroshard/zeroshard/internal/attack"
 	"github.com/zeroshard/zeroshard/internal/imageset"
 	"github.com/zeroshard/zeroshard/internal/random"
+	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/weights"
 )
 
 // A trainer is one rank's training loop.
@@ -41,7 +44,13 @@ func (t *trainer) train(ctx context.Context) (*collapse, error) {
 	if t.settings.EarlyStop {
 		return nil, nil
 	}
-	return nil, t.rank.SaveWeights(ctx)
+	return nil, t.save(ctx)
+}
+
+func (t *trainer) save(ctx context.Context) error {
+	return t.rank.SaveWeights(ctx, rundir.Weights, func(w io.Writer) error {
+		return weights.Write(ctx, w, t.rank.Engine.Params(), weights.Naming{})
+	})
 }
 
 // step attacks all its batches before it learns from any, since an attack may leave gradients that must be dropped.
@@ -63,7 +72,7 @@ func (t *trainer) step(ctx context.Context, step train.Step) error {
 			return err
 		}
 	}
-	return t.rank.Commit(ctx, step, tally)
+	return t.rank.Commit(ctx, step, tally, nil)
 }
 
 func (t *trainer) perturb(ctx context.Context, p *pass, epoch int) error {
@@ -88,5 +97,5 @@ func (t *trainer) checkEpoch(ctx context.Context, epoch int) (*collapse, error) 
 	if fall := t.watch.observe(epoch, score.Robust); fall != nil {
 		return fall, nil
 	}
-	return nil, t.rank.SaveWeights(ctx)
+	return nil, t.save(ctx)
 }

@@ -126,6 +126,14 @@ func (n *Net) LargestLease() (largest int) {
 	return largest
 }
 
+// Tied returns the number of elements that serve as both the embedding and the head.
+func (n *Net) Tied() int {
+	if n.words != n.head {
+		return 0
+	}
+	return n.config.Vocab * n.config.width
+}
+
 // Layer returns the net for [nn.Bind]. Its Forward takes int32 tokens [rows, len] to the head's input [rows, len, width].
 func (n *Net) Layer() nn.Layer {
 	return nn.Layer{Specs: n.Specs, Forward: func(m *nn.Model, x *ops.Tensor) *ops.Tensor {

@@ -1,13 +1,18 @@
 package train
 
-import "github.com/zeroshard/zeroshard/internal/rundir"
+import (
+	"cmp"
 
-// An Epoch sums up the steps of one epoch. Its means are over samples.
+	"github.com/zeroshard/zeroshard/internal/rundir"
+)
+
+// An Epoch sums up the steps of one epoch. Its means are over samples, or a language model's tokens.
 type Epoch struct {
-	Number         int
-	Loss, Accuracy float64
-	Skipped        int
-	Seconds        float64
+	Number   int
+	Loss     float64
+	Accuracy *float64 // of a classifier
+	Skipped  int
+	Seconds  float64
 }
 
 type epochTally struct {
@@ -24,7 +29,8 @@ func (t *epochTally) add(step rundir.Step, samples float64) {
 	t.samples += samples
 	t.sums.Loss += float64(step.Loss) * samples
 	if step.Accuracy != nil {
-		t.sums.Accuracy += float64(*step.Accuracy) * samples
+		t.sums.Accuracy = cmp.Or(t.sums.Accuracy, new(float64))
+		*t.sums.Accuracy += float64(*step.Accuracy) * samples
 	}
 }
 
@@ -32,7 +38,9 @@ func (t *epochTally) add(step rundir.Step, samples float64) {
 func (t *epochTally) end() Epoch {
 	epoch := t.sums
 	epoch.Loss /= t.samples
-	epoch.Accuracy /= t.samples
+	if epoch.Accuracy != nil {
+		*epoch.Accuracy /= t.samples
+	}
 	*t = epochTally{}
 	return epoch
 }

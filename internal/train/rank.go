@@ -6,22 +6,21 @@ import (
 	"errors"
 	"io"
 	"iter"
+	"time"
 
-	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/rundir"
-	"github.com/zeroshard/zeroshard/internal/weights"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
 // A Rank is one rank's part in a run.
 type Rank struct {
-	Group  comm.Group
-	Engine *zero.Engine
-	run    *Run
+	Worker
+	run *Run
 }
 
-// A Tally holds sums over a rank's samples.
-type Tally struct{ Loss, Correct float64 }
+// A Tally holds sums over a rank's samples. A classifier counts those that it got right; a language model counts the
+// tokens that it predicted, and its loss is a mean over those.
+type Tally struct{ Loss, Correct, Tokens float64 }
 
 // Leads reports whether this is the rank that writes and reports.
 func (r *Rank) Leads() bool { return r.Group.Rank() == 0 }
@@ -29,9 +28,10 @@ func (r *Rank) Leads() bool { return r.Group.Rank() == 0 }
 // Steps yields the rank's part in each step.
 func (r *Rank) Steps() iter.Seq[Step] { return r.run.Plan.For(r.Group.Rank()) }
 
-// Commit ends a step whose passes are done: it updates the weights, and records the step. It is collective.
-func (r *Rank) Commit(ctx context.Context, step Step, tally Tally) error {
-	sums := []float64{tally.Loss, tally.Correct}
+// Commit ends a step whose passes are done: it updates the weights, and records the step. If evaluate is not nil, it
+// gives the step's eval_loss in between. Commit is collective.
+func (r *Rank) Commit(ctx context.Context, step Step, tally Tally, evaluate func() (float64, error)) error {
+	sums := []float64{tally.Loss, tally.Correct, tally.Tokens}
 	if err := r.Group.Sum(ctx, sums); err != nil {
 		return err
 	}
@@ -40,20 +40,43 @@ func (r *Rank) Commit(ctx context.Context, step Step, tally Tally) error {
 	if err != nil && !errors.Is(err, zero.ErrDiverged) {
 		return err
 	}
-	if step.EndsEpoch { // Updates may run behind Step, and belong in the time of their epoch.
+	if step.Number == r.run.Plan.Steps { // Updates may run behind Step, and belong in the time of training.
 		err = cmp.Or(err, r.Engine.Wait(ctx))
 	}
+	count := cmp.Or(sums[2], float64(step.Samples))
+	line := rundir.Step{
+		Loss: rundir.Float(sums[0] / count), Tokens: int64(sums[2]), Skipped: result.Skipped,
+		GradNorm: rundir.Float(result.GradNorm), LR: rundir.Float(result.LR), LossScale: rundir.Float(lossScale),
+	}
+	if line.Tokens == 0 {
+		line.Accuracy = new(rundir.Float(sums[1] / count))
+	}
+	if evaluate != nil && err == nil {
+		var loss float64
+		if loss, err = r.Untimed(evaluate); err == nil {
+			line.EvalLoss = new(rundir.Float(loss))
+		}
+	}
 	if r.Leads() {
-		err = cmp.Or(err, r.run.record(step, Tally{sums[0], sums[1]}, result, lossScale))
+		err = cmp.Or(err, r.run.record(step, line, count))
 	}
 	return err
 }
 
-// SaveWeights replaces the run's model.safetensors. It is collective.
-func (r *Rank) SaveWeights(ctx context.Context) error {
+// Untimed calls evaluate, and leaves the time that it takes out of every step's.
+func (r *Rank) Untimed(evaluate func() (float64, error)) (float64, error) {
+	start := time.Now()
+	loss, err := evaluate()
 	if r.Leads() {
-		write := func(w io.Writer) error { return weights.Write(ctx, w, r.Engine.Params(), weights.Naming{}) }
-		if err := r.run.Dir.Write(rundir.Weights, write); err != nil {
+		r.run.stepped = r.run.stepped.Add(time.Since(start))
+	}
+	return loss, err
+}
+
+// SaveWeights replaces a file of the run with what write produces, on the leading rank. It is collective.
+func (r *Rank) SaveWeights(ctx context.Context, name string, write func(io.Writer) error) error {
+	if r.Leads() {
+		if err := r.run.Dir.Write(name, write); err != nil {
 			return err
 		}
 		r.run.progress.Saved()

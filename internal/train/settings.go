@@ -37,24 +37,21 @@ type Settings struct {
 	Dynamic     bool    `json:"dynamic_loss_scale"`
 	Precision   string  `json:"precision"`
 
-	Ranks      int    `json:"ranks"`
-	Stage      int    `json:"stage"`
-	Device     string `json:"device"`
-	Memory     int64  `json:"memory"` // 0 for no cap
-	OffloadDir string `json:"offload_dir"`
+	Ranks  int    `json:"ranks"`
+	Stage  int    `json:"stage"`
+	Device string `json:"device"`
+	Resources
 }
 
-var (
-	stages     = map[int]zero.Stage{1: zero.Stage1, 2: zero.Stage2, 3: zero.Stage3}
-	precisions = map[string]device.DType{"float32": device.Float32, "bfloat16": device.BFloat16, "float16": device.Float16}
-)
+// Precisions maps the values of --precision to their types.
+var Precisions = map[string]device.DType{"float32": device.Float32, "bfloat16": device.BFloat16, "float16": device.Float16}
 
 // engineConfig leaves out where the engine keeps its memory.
 func (s Settings) engineConfig(steps int) zero.Config {
 	config := zero.Config{
-		Stage:     stages[s.Stage],
-		Precision: precisions[s.Precision],
-		Rule:      s.rule(),
+		Stage:     zero.Stage(s.Stage),
+		Precision: Precisions[s.Precision],
+		Rule:      s.Rule(),
 		Schedule:  s.schedule(steps),
 		LossScale: clip.Static(s.LossScale),
 	}
@@ -67,7 +64,8 @@ func (s Settings) engineConfig(steps int) zero.Config {
 	return config
 }
 
-func (s Settings) rule() optim.Rule {
+// Rule returns the optimizer.
+func (s Settings) Rule() optim.Rule {
 	if s.Optimizer == "sgd" {
 		return optim.SGD{LR: s.LR, Momentum: s.Momentum, WeightDecay: s.WeightDecay}
 	}

@@ -18,6 +18,20 @@ type ActivationSize struct {
 	Saved int64
 }
 
+// Need returns what activations of this size ask of their pool.
+func (s ActivationSize) Need() offload.Need {
+	need := offload.Need{Stored: wholeSavedPages(s.Saved)}
+	if s.Working > 0 {
+		need.Pinned = offload.PageSize(int(s.Working))
+	}
+	need.Total = need.Pinned + need.Stored
+	if s.Saved > 0 {
+		need.Largest = savedPageSize(s.Saved)
+		need.Pinned += need.Largest
+	}
+	return need
+}
+
 // maxActivationBytes is 1 PiB, far from where sums of sizes would overflow.
 const maxActivationBytes = 1 << 50
 
@@ -43,16 +57,7 @@ func NewActivations(pool *offload.Pool, size ActivationSize) *Activations {
 		a.err = fmt.Errorf("the sizes of activations, %+v, must be from 0 to 2^50 bytes", size)
 		size = ActivationSize{}
 	}
-	need := offload.Need{Stored: wholeSavedPages(size.Saved)}
-	if size.Working > 0 {
-		need.Pinned = offload.PageSize(int(size.Working))
-	}
-	need.Total = need.Pinned + need.Stored
-	if a.spills {
-		need.Largest = savedPageSize(size.Saved)
-		need.Pinned += need.Largest
-	}
-	a.account = pool.Open(need)
+	a.account = pool.Open(size.Need())
 	a.working = newWorkingMemory(a.account, size.Working)
 	a.saved = savedPages{account: a.account, on: a.on, pageSize: savedPageSize(size.Saved)}
 	return a

@@ -1,0 +1,89 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+
+	"github.com/zeroshard/zeroshard/internal/finetune"
+	"github.com/zeroshard/zeroshard/internal/pretrained"
+)
+
+type finetuneCommand struct {
+	Model path `placeholder:"NAME|DIR" required:"" help:"A model or a LoRA adapter: a folder, or a name on the Hugging Face hub such as openai-community/gpt2."`
+	Data  path `placeholder:"FILE|DIR" required:"" help:"Plain text, JSON Lines or Parquet, or a folder of such files."`
+
+	Text      textFlags `embed:""`
+	EvalData  path      `group:"Text" placeholder:"FILE|DIR" help:"Held-out data, whose eval_loss is measured before the first step and after the last."`
+	EvalEvery *int      `group:"Text" placeholder:"N" help:"Measure eval_loss every N steps too."`
+
+	Tuning    tuningFlags `embed:""`
+	LoRAAlpha *float64    `group:"What is trained" name:"lora-alpha" placeholder:"X" help:"Adapters' outputs are scaled by alpha/rank. Default: the rank."`
+
+	Train trainFlags `embed:"" set:"epochs=1" set:"batch=8" set:"lr=1e-4" set:"schedule=constant" set:"ranks=1" set:"offload=--out"`
+}
+
+// textFlags say how text becomes samples.
+type textFlags struct {
+	Seq       *int   `group:"Text" placeholder:"N" help:"Tokens in a sample. Default: 256, or fewer if the model takes fewer."`
+	TextField string `group:"Text" placeholder:"NAME" help:"The field that holds a row's text. Default: text."`
+}
+
+func (t textFlags) check(f *faults) { f.seq(t.Seq) }
+
+func (f *faults) seq(seq *int) {
+	n := valueOr(seq, 2)
+	f.That(within(n, 2, pretrained.MaxBatchTokens), "--seq", n, fmt.Sprint("from 2 to ", pretrained.MaxBatchTokens))
+}
+
+func (t textFlags) reading() finetune.Reading {
+	return finetune.Reading{Seq: valueOr(t.Seq, 0), TextField: t.TextField}
+}
+
+// tuningFlags say which of a language model's parameters are trained, and how.
+type tuningFlags struct {
+	LoRARank    *int     `group:"What is trained" name:"lora-rank" placeholder:"N" help:"Freeze the model, and train LoRA adapters of this rank."`
+	LoRATargets []string `group:"What is trained" name:"lora-targets" placeholder:"NAME" help:"The linear layers to adapt, such as q_proj,v_proj. Default: all those of the blocks."`
+	Freeze      []string `group:"What is trained" placeholder:"PATTERN" help:"Leave the parameters that match as they are, such as wte, h.0 or '*.mlp.*'. May be repeated."`
+	Dropout     float64  `group:"What is trained" placeholder:"X" default:"0" help:"The rate of dropout, wherever the model has it."`
+}
+
+func (t tuningFlags) check(f *faults) {
+	f.count("--lora-rank", valueOr(t.LoRARank, 1), maxCount)
+	f.That(t.LoRATargets == nil || t.LoRARank != nil, "--lora-rank", "absent", "given for --lora-targets to apply")
+	f.That(t.Dropout >= 0 && t.Dropout < 1, "--dropout", t.Dropout, "at least 0 and below 1")
+}
+
+func (c *finetuneCommand) Validate() error {
+	var f faults
+	c.Train.check(&f)
+	c.Text.check(&f)
+	c.Tuning.check(&f)
+	f.count("--eval-every", valueOr(c.EvalEvery, 1), maxCount)
+	f.That(c.EvalEvery == nil || c.EvalData != "", "--eval-data", "absent", "given for --eval-every to apply")
+	f.number("--lora-alpha", valueOr(c.LoRAAlpha, 1), 1e-6, 1e6)
+	f.That(c.LoRAAlpha == nil || c.Tuning.LoRARank != nil, "--lora-rank", "absent", "given for --lora-alpha to apply")
+	return f.Err()
+}
+
+func (c *finetuneCommand) Run(ctx context.Context, stdout io.Writer) error {
+	rank := valueOr(c.Tuning.LoRARank, 0)
+	settings := finetune.Settings{
+		Settings: c.Train.settings("finetune", c.Model, c.Data), Reading: c.Text.reading(),
+		EvalData: string(c.EvalData), EvalEvery: valueOr(c.EvalEvery, 0),
+		LoRARank: rank, LoRAAlpha: valueOr(c.LoRAAlpha, float64(rank)), LoRATargets: c.Tuning.LoRATargets,
+		Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout,
+	}
+	progress := newProgress(stdout, fmt.Sprintf("Fine-tuning %s", c.Model))
+	defer progress.hide()
+	summary, err := finetune.Run(ctx, settings, progress)
+	if err != nil {
+		return progress.explain(ctx, err, settings.Out)
+	}
+	fmt.Fprintln(stdout)
+	if summary.EvalLoss != nil {
+		fmt.Fprintf(stdout, "eval_loss        %.4f, from %.4f\n", *summary.EvalLoss, summary.Evaluations[0].Loss)
+	}
+	printSummary(stdout, summary.Summary, settings.Out)
+	return nil
+}

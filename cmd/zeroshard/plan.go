@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/plan"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+type planCommand struct {
+	Model path `placeholder:"NAME|DIR|FILE" required:"" help:"A config.json, a folder with one, or a name on the Hugging Face hub."`
+	JSON  bool `help:"Print the plan as JSON, in bytes."`
+
+	Batch      int  `group:"Steps" placeholder:"N" default:"8" help:"Samples for each rank in each pass."`
+	Seq        *int `group:"Steps" placeholder:"N" help:"Tokens in a sample. Default: 256, or fewer if the model takes fewer."`
+	Accumulate int  `group:"Steps" placeholder:"N" default:"1" help:"Passes in each step."`
+
+	Tuning tuningFlags `embed:""`
+
+	Optimizer string  `group:"Optimizer" placeholder:"NAME" default:"adamw" enum:"adamw,adam,sgd" help:"adamw, adam or sgd."`
+	Momentum  float64 `group:"Optimizer" placeholder:"X" default:"0.9" help:"SGD's momentum, or Adam's beta1."`
+	Precision string  `group:"Optimizer" placeholder:"TYPE" default:"float32" enum:"float32,bfloat16,float16" help:"What the model computes in: float32, bfloat16 or float16."`
+
+	Ranks     int  `group:"Engine" placeholder:"N" default:"1" help:"Data-parallel ranks."`
+	Processes int  `group:"Engine" placeholder:"N" default:"1" help:"Processes that the ranks are spread over. finetune runs them all in one."`
+	Stage     int  `group:"Engine" placeholder:"N" default:"3" help:"What is sharded: 1, optimizer state; 2, gradients too; 3, weights too."`
+	Memory    size `group:"Engine" placeholder:"SIZE" help:"Cap on each process's resident size, such as 512MiB. Default: nine tenths of the memory that is available."`
+}
+
+func (c *planCommand) Validate() error {
+	var f faults
+	f.count("--batch", c.Batch, maxCount)
+	f.seq(c.Seq)
+	f.count("--accumulate", c.Accumulate, maxCount)
+	c.Tuning.check(&f)
+	f.momentum(c.Momentum)
+	f.count("--ranks", c.Ranks, maxCount)
+	f.That(c.Processes > 0 && c.Ranks%c.Processes == 0, "--processes", c.Processes, "a divisor of --ranks")
+	f.count("--stage", c.Stage, 3)
+	return f.Err()
+}
+
+func (c *planCommand) Run(ctx context.Context, stdout io.Writer) error {
+	p, err := plan.For(ctx, plan.Job{
+		Model: string(c.Model), Batch: c.Batch, Seq: valueOr(c.Seq, 0), Accumulate: c.Accumulate,
+		Ranks: c.Ranks, Processes: c.Processes, Stage: zero.Stage(c.Stage), Memory: int64(c.Memory),
+		Precision: train.Precisions[c.Precision], Rule: train.Settings{Optimizer: c.Optimizer, Momentum: c.Momentum}.Rule(),
+		LoRARank: valueOr(c.Tuning.LoRARank, 0), LoRATargets: c.Tuning.LoRATargets, Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout,
+	})
+	if ctx.Err() != nil {
+		return errInterrupted
+	}
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		encoder := json.NewEncoder(stdout)
+		encoder.SetIndent("", "  ")
+		return encoder.Encode(p)
+	}
+	c.print(stdout, p)
+	return nil
+}
+
+func (c *planCommand) print(w io.Writer, p plan.Plan) {
+	row := func(name string, bytes int64, note string) {
+		fmt.Fprintf(w, "  %-21s%10s%s\n", name, train.Bytes(bytes), note)
+	}
+	fmt.Fprintf(w, "%s has %s parameters, of which %s are trained.\n", c.Model, humanize.Comma(p.Parameters), humanize.Comma(p.Trained))
+	if !p.Fits() {
+		fmt.Fprintf(w, "It does not fit in %s. This is the plan for the least budget.\n", train.Bytes(p.Budget))
+	}
+
+	fmt.Fprintf(w, "\nEach rank (%d, at stage %d)\n", c.Ranks, c.Stage)
+	row("weights", p.Weights, "")
+	row("gradients", p.Gradients, "")
+	row("optimizer", p.Optimizer, "")
+	row("activations", p.WorkingActivations+p.SavedActivations, map[bool]string{true: "  with recomputation"}[p.Recomputes])
+	row("network, a step", p.Network, "  each way, about")
+
+	fmt.Fprintf(w, "\nEach process (%d)\n", c.Processes)
+	row("peak memory", p.Host, "  of "+train.Bytes(max(p.Budget, p.Least)))
+	row("disk space", p.Disk, "")
+	row("disk reads, a step", p.DiskRead, "  about")
+	row("disk writes, a step", p.DiskWritten, "  about")
+	row("least budget", p.Least, fmt.Sprintf("  --memory %dMiB", (p.Least+1<<20-1)>>20))
+}

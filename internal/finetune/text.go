@@ -1,0 +1,65 @@
+package finetune
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/internal/chat"
+	"github.com/zeroshard/zeroshard/internal/corpus"
+	"github.com/zeroshard/zeroshard/internal/pretrained"
+	"github.com/zeroshard/zeroshard/internal/tokenizer"
+)
+
+// Reading are the flags of the same names that say how data becomes samples.
+type Reading struct {
+	Seq       int    `json:"seq"` // 0 for the default
+	TextField string `json:"text_field"`
+}
+
+// A reader turns text into a model's tokens.
+type reader struct {
+	*tokenizer.Tokenizer
+	model *pretrained.Model
+	end   int32
+}
+
+func newReader(model *pretrained.Model) (*reader, error) {
+	t, err := tokenizer.Load(model.TextDir())
+	if err != nil {
+		return nil, err
+	}
+	end, named := t.End()
+	if !named {
+		if len(model.Config.EndTokens) == 0 {
+			return nil, errors.New("the model has no end token; set eos_token in its tokenizer_config.json, or eos_token_id in its config.json")
+		}
+		end = model.Config.EndTokens[0]
+	}
+	return &reader{t, model, end}, nil
+}
+
+func (r *reader) template() (*chat.Template, error) { return chat.Load(r.model.TextDir(), r.Tokenizer) }
+
+// read tokenises a data set into a folder for scratch files. The caller must Close it.
+func (r *reader) read(ctx context.Context, path string, how Reading, scratch string, progress Progress) (*corpus.Set, error) {
+	set, err := corpus.Build(ctx, path, corpus.Options{
+		Seq: how.Seq, TextField: how.TextField, End: r.end, Vocab: r.model.Config.Vocab, Scratch: scratch, Tokenizer: r.Tokenizer,
+		Chat:     func() (corpus.Chat, error) { return r.template() },
+		Progress: func(done, total int64) { progress.Reading(path, done, total) },
+	})
+	if err != nil {
+		return nil, err
+	}
+	progress.Note(describe(path, set, how.Seq))
+	return set, nil
+}
+
+func describe(path string, set *corpus.Set, seq int) string {
+	s := set.Stats()
+	text := fmt.Sprintf("%s: %d samples with %d tokens, from %d %s.", path, set.Len(), s.Tokens, s.Rows, s.Kind)
+	if s.Truncated+s.Dropped > 0 {
+		text += fmt.Sprintf(" Longer than --seq %d: %d truncated, and %d left out with no reply remaining.", seq, s.Truncated, s.Dropped)
+	}
+	return text
+}

@@ -1,0 +1,172 @@
+// Package pretrained opens a language model, or an adapter with the model under it, from a folder or the hub.
+package pretrained
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/zeroshard/zeroshard/internal/hub"
+	"github.com/zeroshard/zeroshard/internal/lm"
+	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/safetensors"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// A Model is a net, and the folders that its files are in.
+type Model struct {
+	*lm.Net
+	Config *lm.Config
+	// Base names the model itself, as an adapter's config should: by its name on the hub, or its folder's whole path.
+	Base string
+
+	dir, adapterDir string
+	open            []*safetensors.Folder
+}
+
+// A Request says what to open.
+type Request struct {
+	// Name is a folder, or a name on the hub. If only the configuration is wanted, it may be that file.
+	Name     string
+	Want     hub.Want
+	Options  lm.Options // an adapter brings its own LoRA
+	Progress func(file string, done, total int64)
+}
+
+// Open reads a model's configuration. The configuration is checked before any weights are downloaded.
+func Open(ctx context.Context, r Request) (*Model, error) {
+	if r.Want == hub.Whole {
+		early := r
+		early.Want = hub.ConfigOnly
+		if _, err := Open(ctx, early); err != nil {
+			return nil, err
+		}
+	}
+	m := &Model{Base: r.Name}
+	config, err := m.locate(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if exists(filepath.Join(m.dir, rundir.AdapterConfig)) && config == filepath.Join(m.dir, rundir.Config) {
+		if config, err = m.locateBase(ctx, &r); err != nil {
+			return nil, err
+		}
+	}
+	if m.Config, err = parse(config, lm.ParseConfig); err != nil {
+		return nil, err
+	}
+	m.Net, err = lm.New(m.Config, r.Options)
+	return m, err
+}
+
+// Recognises reports whether a folder looks like a language model's or an adapter's.
+func Recognises(dir string) bool {
+	typed, _ := parse(filepath.Join(dir, rundir.Config), func(text []byte) (*bool, error) {
+		return new(bytes.Contains(text, []byte(`"model_type"`))), nil
+	})
+	return typed != nil && *typed || exists(filepath.Join(dir, rundir.AdapterConfig))
+}
+
+// locate finds the folder of m.Base, and returns the path of its config.
+func (m *Model) locate(ctx context.Context, r Request) (config string, err error) {
+	info, err := os.Stat(m.Base)
+	switch {
+	case err == nil && !info.IsDir() && r.Want == hub.ConfigOnly:
+		m.dir = filepath.Dir(m.Base)
+		return m.Base, nil
+	case err == nil:
+		if m.Base, err = filepath.Abs(m.Base); err != nil {
+			return "", err
+		}
+	}
+	m.dir, err = hub.Resolve(ctx, m.Base, r.Want, r.Progress)
+	return filepath.Join(m.dir, rundir.Config), err
+}
+
+// locateBase takes the folder that was found for an adapter's, and finds the model that it adapts.
+func (m *Model) locateBase(ctx context.Context, r *Request) (config string, err error) {
+	m.adapterDir = m.dir
+	path := filepath.Join(m.dir, rundir.AdapterConfig)
+	adapter, err := parse(path, lm.ParseAdapterConfig)
+	if err != nil {
+		return "", err
+	}
+	if r.Options.LoRA != nil {
+		return "", fmt.Errorf("%s is an adapter already, of rank %d; ask for no new one to train it further", r.Name, adapter.LoRA.Rank)
+	}
+	if r.Options.LoRA, m.Base = &adapter.LoRA, adapter.Base; adapter.Revision != "" && !exists(m.Base) {
+		m.Base += "@" + adapter.Revision
+	}
+	if config, err = m.locate(ctx, *r); err != nil {
+		return "", fmt.Errorf("opening the base_model_name_or_path of %s: %w", path, err)
+	}
+	return config, nil
+}
+
+// Folders returns those that the model's files are in.
+func (m *Model) Folders() []string { return []string{m.dir, cmp.Or(m.adapterDir, m.dir)} }
+
+// TextDir returns the folder with the tokenizer and the chat template: an adapter's own, if it has them.
+func (m *Model) TextDir() string {
+	if m.adapterDir != "" && exists(filepath.Join(m.adapterDir, rundir.Tokenizer)) {
+		return m.adapterDir
+	}
+	return m.dir
+}
+
+// Load makes the net's specs take their values from the model's files. The caller must Close the model once its
+// engines are made.
+func (m *Model) Load(specs []zero.Spec) error {
+	err := m.load(m.dir, "model", specs, m.InitFrom)
+	if err == nil && m.adapterDir != "" {
+		err = m.load(m.adapterDir, "adapter_model", specs, m.InitAdapterFrom)
+	}
+	return err
+}
+
+func (m *Model) load(dir, stem string, specs []zero.Spec, init func([]zero.Spec, *safetensors.Folder) error) error {
+	folder, err := safetensors.OpenFolder(dir, stem)
+	if err != nil {
+		return err
+	}
+	m.open = append(m.open, folder)
+	return init(specs, folder)
+}
+
+// Close closes the model's files.
+func (m *Model) Close() {
+	for _, folder := range m.open {
+		_ = folder.Close() // It was only read.
+	}
+	m.open = nil
+}
+
+func parse[T any](path string, from func([]byte) (*T, error)) (*T, error) {
+	file, err := os.Open(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, fmt.Errorf("%s has no %s, so it is not a model's folder", filepath.Dir(path), filepath.Base(path))
+	}
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, lm.MaxConfigBytes+1))
+	if err != nil {
+		return nil, err
+	}
+	parsed, err := from(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return parsed, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

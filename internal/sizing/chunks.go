@@ -1,0 +1,42 @@
+package sizing
+
+import "github.com/zeroshard/zeroshard/zero"
+
+// A chunking is one choice of zero.Config.ChunkBytes, and what comes of it on a rank.
+type chunking struct {
+	bytes, count int64
+	zero.Footprint
+}
+
+// chunkings returns the choices, from the engine's own down to chunks so small or so many that a step would be
+// mostly bookkeeping.
+func (j Job) chunkings() ([]chunking, error) {
+	const fewestBytes, mostChunks = 16 << 10, 512
+	var total int64
+	for _, spec := range j.Specs {
+		total += 4 * Elements(spec)
+	}
+	var all []chunking
+	for config := j.Config; ; {
+		footprint, err := zero.Measure(j.Specs, config, j.Ranks)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, chunking{config.ChunkBytes, total/max(footprint.Chunk, 1) + 1, footprint})
+		if config.ChunkBytes == 0 {
+			config.ChunkBytes = footprint.Chunk
+		}
+		if config.ChunkBytes = config.ChunkBytes * 2 / 3; config.ChunkBytes < max(fewestBytes, total/mostChunks) {
+			return all, nil
+		}
+	}
+}
+
+// Elements counts a parameter's.
+func Elements(spec zero.Spec) int64 {
+	n := int64(1)
+	for _, size := range spec.Shape {
+		n *= int64(size)
+	}
+	return n
+}

@@ -1,0 +1,19 @@
+package sizing
+
+import (
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/internal/system"
+)
+
+// OrAvailable returns a budget that was asked for, and in place of 0 most of the memory that the process could have.
+func OrAvailable(budget int64) (int64, error) {
+	if budget > 0 {
+		return budget, nil
+	}
+	available, err := system.AvailableMemory()
+	if err != nil {
+		return 0, fmt.Errorf("cannot tell how much memory is available (%w); give a budget", err)
+	}
+	return available / 10 * 9 / mebibyte * mebibyte, nil // the rest is for the page cache and other programs
+}

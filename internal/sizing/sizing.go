@@ -1,0 +1,140 @@
+// Package sizing shares a process's memory budget out among the Go runtime, activations and engines, and says what
+// will then lie where. A run and its plan both come from here, so they cannot disagree.
+package sizing
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/zeroshard/zeroshard/offload"
+	"github.com/zeroshard/zeroshard/ops"
+	"github.com/zeroshard/zeroshard/ops/nn"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// A Workload is a model, and the largest pass that a rank makes through it.
+type Workload struct {
+	Specs []zero.Spec
+	// Lease is the number of elements in the largest weight that is leased at once, and Tied that in weights that a
+	// forward pass uses twice.
+	Lease, Tied int
+	// Heap is what the caller keeps on the Go heap while the engines exist. Before then, it may have Prelude.
+	Heap, Prelude int64
+	// Slack is more working memory, for passes that are smaller than the rehearsed one and yet pack worse.
+	Slack int64
+	// Thrifts is the number of ways to make the pass, at least 1. Each recomputes more than the one before, and
+	// keeps less. Rehearse makes it in one of them, on a device where every value reads as zero.
+	Thrifts  int
+	Rehearse func(ctx context.Context, engine *zero.Engine, memory ops.Options, thrift int) error
+}
+
+// A Job is a workload and how it is run.
+type Job struct {
+	Workload
+	Config zero.Config // but for Memory and ChunkBytes
+	Ranks  int
+	Local  int // ranks in one process
+	Passes int // in a step
+}
+
+// Sizes are one process's, in bytes, but for those that say they are a rank's.
+type Sizes struct {
+	Budget, Least int64
+	Peak          int64 // resident
+	Runtime       int64 // the part of Peak that lies outside the pool
+	Pool          int64 // the pool's cap
+	Disk          int64 // set aside for what the pool spills; 0 if all fits
+
+	ChunkBytes int64
+	Thrift     int
+	// A rank's.
+	Activations nn.ActivationSize
+	Engine      zero.Footprint
+	Lease       int64
+}
+
+// A TooSmall is the error of a budget in which the job cannot run.
+type TooSmall struct{ Budget, Least int64 }
+
+func (e *TooSmall) Error() string {
+	return fmt.Sprintf("a memory budget of %s is too small: the least that would do is %s",
+		humanize.IBytes(uint64(e.Budget)), humanize.IBytes(uint64(e.Least)))
+}
+
+// Fit sizes a job for a budget. It takes the least thrift with which everything fits in memory, and failing that the
+// most, to leave room for hiding the disk. If the error is a [*TooSmall], the sizes are those of the least budget.
+func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
+	activations, err := job.rehearse(ctx)
+	if err != nil {
+		return Sizes{}, err
+	}
+	chunkings, err := job.chunkings()
+	if err != nil {
+		return Sizes{}, err
+	}
+	thriftiest, finest := job.Thrifts-1, chunkings[len(chunkings)-1]
+	outside := job.runtime(finest)
+	sized := func(c chunking, thrift int) Sizes {
+		return Sizes{
+			Runtime: outside, ChunkBytes: c.bytes, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease),
+			Thrift: thrift, Activations: activations[thrift],
+		}
+	}
+	local := int64(job.Local)
+	least := max(outside+local*sized(finest, thriftiest).pinned(), outside+job.Prelude)
+	least = offload.PageSize(int(least))
+	if budget < least {
+		err, budget = &TooSmall{budget, least}, least
+	}
+
+	s := choose(chunkings, job.Thrifts, (budget-outside)/local, sized)
+	s.Budget, s.Least, s.Pool, s.Peak = budget, least, budget-outside, budget
+	if local*(s.pinned()+s.stored()) > s.Pool {
+		s.Disk = local * s.stored()
+	}
+	usual := s.working() + s.Lease + s.Engine.Passing + s.stored()
+	s.Peak = min(budget, outside+max(local*usual, job.Prelude))
+	return s, err
+}
+
+// choose picks the sizes for a rank with so much room in the pool.
+func choose(chunkings []chunking, thrifts int, room int64, sized func(chunking, int) Sizes) Sizes {
+	for thrift := range thrifts {
+		if s := sized(chunkings[0], thrift); s.pinned()+s.stored() <= room {
+			return s
+		}
+	}
+	// What an engine pins is a few chunks. As much again must be on its way in, and as much on its way out.
+	var s Sizes
+	for _, c := range chunkings {
+		if s = sized(c, thrifts-1); s.pinned()+2*s.Engine.Least <= room {
+			break
+		}
+	}
+	return s
+}
+
+// pinned is the room that a rank must be sure of.
+func (s Sizes) pinned() int64 { return s.working() + s.Engine.Least + s.Lease }
+
+func (s Sizes) working() int64 { return s.Activations.Need().Pinned }
+
+// stored is what a rank keeps in whichever tier has room.
+func (s Sizes) stored() int64 { return s.Engine.Kept() + s.Activations.Need().Stored }
+
+const mebibyte = 1 << 20
+
+// runtime returns what a process takes outside the pool. The figures are measured ones, with some to spare.
+func (j Job) runtime(finest chunking) int64 {
+	const (
+		program   = 36 * mebibyte // the code, its tables, and the garbage that the collector allows a small heap
+		perThread = 3 * mebibyte  // kernels' scratch memory
+		perTensor = 6 << 10       // its records in an engine and on a tape
+		perChunk  = 12 << 10      // its pages, and the pool's history of them
+	)
+	records := int64(len(j.Specs))*perTensor + finest.count*perChunk
+	return program + int64(max(runtime.GOMAXPROCS(0), j.Local))*perThread + int64(j.Local)*records + 2*j.Heap // the collector lets a heap double
+}

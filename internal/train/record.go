@@ -1,0 +1,80 @@
+package train
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/zeroshard/zeroshard/internal/report"
+	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/system"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// record completes and writes a step's line, whose loss is a mean over count samples or tokens.
+func (r *Run) record(step Step, line rundir.Step, count float64) error {
+	now, memory := time.Now(), r.machine.Pool.Stats()
+	line.Step, line.Epoch, line.Seconds = step.Number, step.Epoch, now.Sub(r.stepped).Seconds()
+	line.HostBytes, line.DiskBytes = memory.Host.Held, memory.Disk.Held
+	r.steps, r.stepped = append(r.steps, line), now
+	r.progress.Step(line)
+	r.epoch.add(line, count)
+	if step.EndsEpoch {
+		r.progress.Epoch(r.epoch.end())
+	}
+	if err := r.Dir.Log(line); err != nil || step.Number < r.Plan.Steps {
+		return err
+	}
+	return checkEnd(r.steps, r.Plan.StepsPerEpoch)
+}
+
+// checkEnd finds a divergence that the run ended too soon for the engine to report. It looks at a whole epoch's
+// worth of steps, since one that --steps cuts short may hold only a routine overflow of a dynamic loss scale.
+func checkEnd(steps []rundir.Step, perEpoch int) error {
+	last := steps[max(len(steps)-perEpoch, 0):]
+	if slices.ContainsFunc(last, func(step rundir.Step) bool { return !step.Skipped }) {
+		return nil
+	}
+	return fmt.Errorf("%w: the gradient was not finite from step %d to the end", zero.ErrDiverged, last[0].Step)
+}
+
+// A Summary is the part of summary.json that every trainer has.
+type Summary struct {
+	Steps        int     `json:"steps"`
+	SkippedSteps int     `json:"skipped_steps"`
+	TrainSeconds float64 `json:"train_seconds"`
+	// Budget is --memory or what stood in for it. The process was to peak at PlannedBytes, and did at ResidentBytes.
+	Budget        int64 `json:"memory_budget_bytes"`
+	PlannedBytes  int64 `json:"planned_resident_bytes"`
+	ResidentBytes int64 `json:"peak_resident_bytes"`
+	PeakBytes     Tiers `json:"peak_bytes"` // in the pool
+	DiskWritten   int64 `json:"disk_written_bytes"`
+	DiskRead      int64 `json:"disk_read_bytes"`
+}
+
+// Tiers holds a number of bytes for each tier.
+type Tiers struct {
+	Host int64 `json:"host"`
+	Disk int64 `json:"disk"`
+}
+
+// Summary sums up the steps that Train took, and the memory that the process has taken so far.
+func (r *Run) Summary() (Summary, error) {
+	memory, sizes := r.machine.Pool.Stats(), r.machine.Sizes
+	resident, err := system.PeakResident()
+	summary := Summary{
+		Steps: len(r.steps), Budget: sizes.Budget, PlannedBytes: sizes.Peak, ResidentBytes: resident,
+		PeakBytes: Tiers{memory.Host.Peak, memory.Disk.Peak}, DiskWritten: memory.Disk.In, DiskRead: memory.Disk.Out,
+	}
+	for _, step := range r.steps {
+		if summary.TrainSeconds += step.Seconds; step.Skipped {
+			summary.SkippedSteps++
+		}
+	}
+	return summary, err
+}
+
+// Report returns the charts of the steps that Train took, for a trainer to title and add to.
+func (r *Run) Report() report.Report {
+	return report.Report{Steps: r.steps, Clip: r.settings.Clip, HostBudget: r.settings.Memory}
+}

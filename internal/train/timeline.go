@@ -1,0 +1,73 @@
+package train
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/zeroshard/zeroshard/internal/trace"
+	"github.com/zeroshard/zeroshard/offload"
+)
+
+// A timeline is the file that --trace names. Without that flag it has no recorder, and records nothing.
+type timeline struct {
+	file     *os.File
+	recorder *trace.Recorder
+
+	mu   sync.Mutex
+	busy map[offload.EventKind][]time.Time // until when, for each row of each kind of event
+}
+
+func newTimeline(path string) (*timeline, error) {
+	if path == "" {
+		return &timeline{}, nil
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot write the trace (%w); give --trace a file in a writable folder", err)
+	}
+	return &timeline{file: file, recorder: trace.New(file), busy: map[offload.EventKind][]time.Time{}}, nil
+}
+
+func (t *timeline) rank(rank int) *trace.Track { return t.recorder.Track(fmt.Sprint("rank ", rank)) }
+
+func (t *timeline) observer() func(offload.Event) {
+	if t.recorder == nil {
+		return nil
+	}
+	return func(e offload.Event) {
+		category := trace.Transfer
+		if e.Kind == offload.Wait {
+			category = trace.Wait
+		}
+		t.recorder.Track(fmt.Sprint("pool ", e.Kind, " ", t.freeRow(e))).Record(category, string(e.Kind), e.Start, e.End, e.Bytes)
+	}
+}
+
+// freeRow finds an event a row on which it overlaps no other, as viewers require.
+func (t *timeline) freeRow(e offload.Event) int {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	rows := t.busy[e.Kind]
+	row := slices.IndexFunc(rows, e.Start.After)
+	if row < 0 {
+		row, rows = len(rows), append(rows, time.Time{})
+	}
+	rows[row], t.busy[e.Kind] = e.End, rows
+	return row
+}
+
+func (t *timeline) close() error {
+	file := t.file
+	if file == nil {
+		return nil
+	}
+	t.file = nil
+	if err := cmp.Or(t.recorder.Close(), file.Close()); err != nil {
+		return fmt.Errorf("writing the trace: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+// Package plan says what fine-tuning a language model would take, without loading a weight: memory, disk and traffic,
+// for any size of model and cluster. It is `zeroshard plan` as a call, and `zeroshard finetune` sizes itself by the same
+// code. For an engine with parameters of your own, see [zero.Measure].
+package plan
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/hub"
+	"github.com/zeroshard/zeroshard/internal/lm"
+	"github.com/zeroshard/zeroshard/internal/pretrained"
+	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/optim"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// A Job describes a run. But for Model, each zero value means finetune's default.
+type Job struct {
+	// Model is a config.json, a folder with one, or a name on the Hugging Face hub, from which only that file is fetched.
+	Model string
+	// Batch is the sequences in each of a rank's passes (8), Seq the tokens in each (256, or fewer if the model takes
+	// fewer), and Accumulate the passes in a step (1).
+	Batch, Seq, Accumulate int
+	// Ranks (1) are spread evenly over Processes (1).
+	Ranks, Processes int
+	// Stage, Precision and Rule (AdamW) are as in [zero.Config].
+	Stage     zero.Stage
+	Precision device.DType
+	Rule      optim.Rule
+	// LoRARank, unless it is 0, trains adapters of that rank on LoRATargets (every linear layer of the blocks).
+	LoRARank    int
+	LoRATargets []string
+	// Freeze holds patterns of the names of parameters that are not trained.
+	Freeze []string
+	// Dropout is the chance of dropping a value.
+	Dropout float64
+	// Memory is the budget of each process in bytes (nine tenths of what is available to this one).
+	Memory int64
+}
+
+// A Plan is what a job takes. Sizes are in bytes.
+type Plan struct {
+	// Parameters counts the model's, and Trained those that are not frozen.
+	Parameters int64 `json:"parameters"`
+	Trained    int64 `json:"trained"`
+
+	// Budget is the job's Memory, and Least the least that would do. If Budget is less, the rest is the plan for Least.
+	Budget int64 `json:"budget"`
+	Least  int64 `json:"least"`
+	// Host is a process's peak resident size, of which Runtime is for the program and the Go heap. Disk is the space that
+	// it sets aside for offloading.
+	Host    int64 `json:"host"`
+	Runtime int64 `json:"runtime"`
+	Disk    int64 `json:"disk"`
+	// DiskRead and DiskWritten estimate a process's traffic in a step.
+	DiskRead    int64 `json:"disk_read"`
+	DiskWritten int64 `json:"disk_written"`
+
+	// Each rank holds Weights, Gradients, Optimizer (state and master weights) and SavedActivations, in whichever tier has
+	// room. Its WorkingActivations stay in memory.
+	Weights            int64 `json:"weights"`
+	Gradients          int64 `json:"gradients"`
+	Optimizer          int64 `json:"optimizer"`
+	SavedActivations   int64 `json:"saved_activations"`
+	WorkingActivations int64 `json:"working_activations"`
+	// Recomputes says that backward computes activations again to save memory.
+	Recomputes bool `json:"recomputes"`
+	// Network estimates what a rank receives from the others in a step, and what it sends.
+	Network int64 `json:"network"`
+}
+
+// Fits reports whether the job runs in its budget.
+func (p Plan) Fits() bool { return p.Budget >= p.Least }
+
+// For plans a job. A budget that is too small is not an error: see [Plan.Fits].
+func For(ctx context.Context, job Job) (Plan, error) {
+	sized, err := job.sized(ctx)
+	if err != nil {
+		return Plan{}, err
+	}
+	budget, err := sizing.OrAvailable(job.Memory)
+	if err != nil {
+		return Plan{}, err
+	}
+	s, err := sizing.Fit(ctx, sized, budget)
+	if _, small := errors.AsType[*sizing.TooSmall](err); err != nil && !small {
+		return Plan{}, err
+	}
+	p := Plan{
+		Budget: budget, Least: s.Least, Host: s.Peak, Runtime: s.Runtime, Disk: s.Disk,
+		Weights: s.Engine.Weights, Gradients: s.Engine.Gradients, Optimizer: s.Engine.Masters + s.Engine.State,
+		SavedActivations: s.Activations.Saved, WorkingActivations: s.Activations.Working, Recomputes: s.Thrift > 0,
+		Network: sized.NetworkTraffic(),
+	}
+	p.DiskRead, p.DiskWritten = sized.DiskTraffic(s)
+	for _, spec := range sized.Specs {
+		if p.Parameters += sizing.Elements(spec); !spec.Frozen {
+			p.Trained += sizing.Elements(spec)
+		}
+	}
+	return p, nil
+}
+
+func (j Job) sized(ctx context.Context) (job sizing.Job, err error) {
+	if err := j.settle(); err != nil {
+		return job, fmt.Errorf("invalid job: %w", err)
+	}
+	options := lm.Options{Freeze: j.Freeze, Dropout: float32(j.Dropout)}
+	if j.LoRARank > 0 {
+		options.LoRA = &lm.LoRA{Rank: j.LoRARank, Targets: j.LoRATargets}
+	}
+	model, err := pretrained.Open(ctx, pretrained.Request{Name: j.Model, Want: hub.ConfigOnly, Options: options})
+	if err != nil {
+		return job, err
+	}
+	if j.Seq, err = model.Seq(j.Seq); err != nil {
+		return job, err
+	}
+	job = sizing.Job{
+		Config: zero.Config{Rule: j.Rule, Stage: j.Stage, Precision: j.Precision},
+		Ranks:  j.Ranks, Local: j.Ranks / j.Processes, Passes: j.Accumulate,
+	}
+	job.Workload, err = model.Training(model.Specs(0), j.Batch, j.Seq)
+	return job, err
+}
+
+// settle fills in the defaults, and checks what nothing else will.
+func (j *Job) settle() error {
+	j.Batch, j.Accumulate, j.Ranks, j.Processes = cmp.Or(j.Batch, 8), cmp.Or(j.Accumulate, 1), cmp.Or(j.Ranks, 1), cmp.Or(j.Processes, 1)
+	j.Stage, j.Precision = cmp.Or(j.Stage, zero.Stage3), cmp.Or(j.Precision, device.Float32)
+	if j.Rule == nil {
+		j.Rule = optim.NewAdamW(0)
+	}
+	const most = 1 << 20
+	var faults check.Faults
+	faults.That(j.Model != "", "Model", `""`, "set")
+	faults.That(j.Batch > 0 && j.Batch <= most, "Batch", j.Batch, "from 1 to 2^20")
+	faults.That(j.Seq == 0 || j.Seq > 1, "Seq", j.Seq, "2 or more")
+	faults.That(j.Accumulate > 0 && j.Accumulate <= most, "Accumulate", j.Accumulate, "from 1 to 2^20")
+	faults.That(j.Ranks > 0 && j.Ranks <= most, "Ranks", j.Ranks, "from 1 to 2^20")
+	faults.That(j.Processes > 0 && j.Ranks%j.Processes == 0, "Processes", j.Processes, "a divisor of Ranks")
+	faults.That(j.LoRARank >= 0, "LoRARank", j.LoRARank, "0 or more")
+	faults.That(j.Memory >= 0, "Memory", j.Memory, "0 or more")
+	return faults.Err()
+}
