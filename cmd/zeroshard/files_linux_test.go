@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,12 +28,13 @@ func TestFullDiskNamesItsFlagAndOverwritesNothing(t *testing.T) {
 	data := stripes{28, 28, 10, 10, 1}.write(t)
 	earlier := trainUnscored(t, data, "--steps 1").dir
 	before := snapshot(t, earlier)
+	least := fmt.Sprint("--memory ", leastKiB(t, training(data, t.TempDir(), "--steps 1", nil)), "KiB")
 
 	var limit syscall.Rlimit
 	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit))
 	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 300 << 10, Max: limit.Max}))
 	defer func() { assert.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit)) }()
-	for flags, want := range map[string]string{"": "choose an --out", "--memory 1600KiB": "choose an --offload-dir"} {
+	for flags, want := range map[string]string{"": "choose an --out", least: "choose an --offload-dir"} {
 		assert.Contains(t, fail(t, statusFailed, training(data, earlier, "--overwrite --steps 1 "+flags, nil)), want)
 		assert.Equal(t, before, snapshot(t, earlier))
 	}

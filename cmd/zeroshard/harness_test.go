@@ -8,6 +8,9 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -111,6 +114,18 @@ func fail(t *testing.T, status int, args []string) string {
 	require.Equal(t, status, run(t.Context(), args, &stdout, &stderr), "%v: %s", args, &stderr)
 	assert.Regexp(t, "^zeroshard: [^\n]+\n$", stderr.String())
 	return stderr.String()
+}
+
+var leastMemory = regexp.MustCompile(`the least that would do is --memory (\d+)KiB`)
+
+// leastKiB returns the least budget of a command, as its refusal of a smaller one names it.
+func leastKiB(t *testing.T, args []string) int {
+	t.Helper()
+	complaint := fail(t, statusFailed, append(slices.Clone(args), "--memory", "1KiB"))
+	require.Regexp(t, leastMemory, complaint)
+	least, err := strconv.Atoi(leastMemory.FindStringSubmatch(complaint)[1])
+	require.NoError(t, err)
+	return least
 }
 
 // results are a run's files, decoded as any program would decode them.

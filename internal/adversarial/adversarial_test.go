@@ -1,7 +1,6 @@
 package adversarial
 
 import (
-	"context"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -14,6 +13,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/vision"
 	"github.com/zeroshard/zeroshard/offload"
+	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
@@ -35,7 +35,7 @@ func TestImageThatIsWrongWhenCleanIsNeverRobust(t *testing.T) {
 	var wrong int
 	for label := range byte(2) {
 		set, model := blanks(t, label)
-		score, err := Evaluate(t.Context(), model, set, Trial{Eps: 1, Steps: 0, Restarts: 1}, 1)
+		score, err := Evaluate(t.Context(), model, set, Trial{Eps: 1, Steps: 0, Restarts: 1}, 1, train.Resources{}, nil)
 		require.NoError(t, err)
 		if score.Clean == 0 {
 			wrong++
@@ -51,7 +51,7 @@ func TestOverflowingModelIsNeverRight(t *testing.T) {
 	for i, spec := range model.Specs {
 		model.Specs[i] = nn.Constant(spec.Name, 1e30, spec.Shape...)
 	}
-	score, err := Evaluate(t.Context(), model, set, Trial{Eps: 0.1, Steps: 1, Restarts: 1}, 1)
+	score, err := Evaluate(t.Context(), model, set, Trial{Eps: 0.1, Steps: 1, Restarts: 1}, 1, train.Resources{}, nil)
 	require.NoError(t, err)
 	assert.Zero(t, score.Clean)
 	assert.Zero(t, score.Robust)
@@ -72,15 +72,13 @@ func TestClassifierComputesOnItsEnginesDevice(t *testing.T) {
 		require.NoError(t, err)
 		defer pool.Close()
 		config := zero.Config{Rule: optim.NewSGD(1), Memory: pool}
-		require.NoError(t, train.OnEngines(t.Context(), 1, model.Specs, config, func(ctx context.Context, _ comm.Group, engine *zero.Engine) error {
-			c, err := newClassifier(engine, model.Config)
-			if err != nil {
-				return err
-			}
-			defer c.close()
-			classes, err := c.predict(ctx, make([]float32, 16))
-			assert.Len(t, classes, 1)
-			return err
-		}))
+		engine, err := zero.New(t.Context(), comm.Single(), model.Specs, config)
+		require.NoError(t, err)
+		defer engine.Abort()
+		c, err := newClassifier(engine, ops.Options{Device: on}, model.Config)
+		require.NoError(t, err)
+		classes, err := c.predict(t.Context(), make([]float32, 16))
+		require.NoError(t, err)
+		assert.Len(t, classes, 1)
 	})
 }
