@@ -67,7 +67,7 @@ func TestOnlyCompletionsAreLearned(t *testing.T) {
 }
 
 func TestMessagesComeBeforeTextUnlessItIsNamed(t *testing.T) {
-	const row = `{"text": "words", "prompt": "q", "messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "yz"}]}`
+	const row = `{"text": "words", "tools": [], "prompt": "q", "messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "yz"}]}`
 	path, o, asked := file(t, "a.jsonl", row+row), options(t, 7), 0
 	o.Chat = func() (Chat, error) { asked++; return dialogue{}, nil }
 	tokens, labels := spell(t, build(t, path, o))
@@ -101,6 +101,7 @@ func TestBadDataIsRefused(t *testing.T) {
 		`line 2: prompts with completions follow documents`:  file(t, "a.jsonl", text+`{"prompt": "a", "completion": "b"}`),
 		`field "messages" is a string`:                       file(t, "a.jsonl", `{"messages": "a"}`),
 		`message 2 needs a "role" that is a string, and has`: file(t, "a.jsonl", `{"messages": [`+user+`, {"from": "gpt"}]}`),
+		`field "tools" is not passed`:                        file(t, "a.jsonl", `{"messages": [], "tools": [{}]}`),
 		`line 1: the example has no reply`:                   file(t, "a.jsonl", `{"messages": [`+user+`]}`),
 		`row 1: message 1 needs a "content"`:                 "parquetrows/testdata/odd.parquet",
 		"within 8 tokens: raise --seq":                       file(t, "a.jsonl", `{"prompt": "12345678", "completion": "b"}`),

@@ -1,6 +1,7 @@
 package corpus
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -17,6 +18,29 @@ func stringField(row map[string]any, name string) (string, error) {
 		fault = fmt.Sprintf("field %q is %s, not a string", name, describe(value))
 	}
 	return "", fmt.Errorf(`%s; the row has %s: name its text with --text-field, or give "prompt" and "completion", or "messages"`, fault, names(row))
+}
+
+func messagesField(row map[string]any) ([]map[string]any, error) {
+	if !slices.Contains([]string{"<nil>", "", "[]"}, fmt.Sprint(row["tools"])) {
+		return nil, errors.New(`field "tools" is not passed to the chat template: describe the tools in a system message, and remove it`)
+	}
+	list, ok := row["messages"].([]any)
+	if !ok {
+		return nil, fmt.Errorf(`field "messages" is %s, but must be a list of objects with a role and content`, describe(row["messages"]))
+	}
+	messages := make([]map[string]any, len(list))
+	for i, item := range list {
+		if messages[i], ok = item.(map[string]any); !ok {
+			return nil, fmt.Errorf("message %d is %s, but must be an object with a role and content", i+1, describe(item))
+		}
+		if _, ok := messages[i]["role"].(string); !ok {
+			return nil, fmt.Errorf(`message %d needs a "role" that is a string, and has %s`, i+1, names(messages[i]))
+		}
+		if messages[i]["content"] == nil && messages[i]["tool_calls"] == nil {
+			return nil, fmt.Errorf(`message %d needs a "content" that is not null, and has %s`, i+1, names(messages[i]))
+		}
+	}
+	return messages, nil
 }
 
 // describe says what a value is.

@@ -3,7 +3,6 @@ package corpus
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -15,16 +14,14 @@ func (b *builder) textField() string { return cmp.Or(b.TextField, defaultTextFie
 
 // fields lists all that row may look at.
 func (b *builder) fields() []string {
-	return []string{b.textField(), "messages", "prompt", "completion"}
+	return []string{b.textField(), "messages", "tools", "prompt", "completion"}
 }
 
 func (b *builder) row(row map[string]any) error {
-	switch {
-	case row[b.TextField] != nil && b.TextField != "", b.textField() != defaultTextField:
-	case row["messages"] != nil:
-		return b.conversation(row["messages"])
-	case row["prompt"] != nil && row["completion"] != nil,
-		row[defaultTextField] == nil && (row["prompt"] != nil || row["completion"] != nil):
+	switch b.kindOf(row) {
+	case Conversations:
+		return b.conversation(row)
+	case Completions:
 		return b.completion(row)
 	}
 	text, err := stringField(row, b.textField())
@@ -32,6 +29,21 @@ func (b *builder) row(row map[string]any) error {
 		return err
 	}
 	return b.document(strings.NewReader(text))
+}
+
+// kindOf returns what a row is or, if it is faulty, what it was most likely meant to be. A null is as good as absent.
+func (b *builder) kindOf(row map[string]any) Kind {
+	text, prompt, completion := row[b.textField()] != nil, row["prompt"] != nil, row["completion"] != nil
+	switch {
+	case b.textField() != defaultTextField, b.TextField != "" && text:
+		return Documents
+	case row["messages"] != nil:
+		return Conversations
+	case prompt && completion, !text && (prompt || completion):
+		return Completions
+	default:
+		return Documents
+	}
 }
 
 func (b *builder) document(r io.Reader) error {
@@ -76,22 +88,10 @@ func (b *builder) completion(row map[string]any) error {
 	return b.out.example(ids, learn)
 }
 
-func (b *builder) conversation(value any) (err error) {
-	list, ok := value.([]any)
-	if !ok {
-		return fmt.Errorf(`field "messages" is %s, but must be a list of objects with a role and content`, describe(value))
-	}
-	messages := make([]map[string]any, len(list))
-	for i, item := range list {
-		if messages[i], ok = item.(map[string]any); !ok {
-			return fmt.Errorf("message %d is %s, but must be an object with a role and content", i+1, describe(item))
-		}
-		if _, ok := messages[i]["role"].(string); !ok {
-			return fmt.Errorf(`message %d needs a "role" that is a string, and has %s`, i+1, names(messages[i]))
-		}
-		if messages[i]["content"] == nil && messages[i]["tool_calls"] == nil {
-			return fmt.Errorf(`message %d needs a "content" that is not null, and has %s`, i+1, names(messages[i]))
-		}
+func (b *builder) conversation(row map[string]any) error {
+	messages, err := messagesField(row)
+	if err != nil {
+		return err
 	}
 	if err := b.out.begin(Conversations); err != nil {
 		return err

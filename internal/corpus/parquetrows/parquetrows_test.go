@@ -73,13 +73,13 @@ func TestDeltasRunOverSeveralBlocks(t *testing.T) {
 }
 
 func TestNullsAndOtherTypes(t *testing.T) {
-	rows, err := read(fixture(t, "odd.parquet"), "text", "messages", "number", "tools")
+	rows, err := read(fixture(t, "odd.parquet"), "text", "messages", "number", "nested")
 	require.NoError(t, err)
 	require.Len(t, rows, 3)
 	assert.Equal(t, []any{"a", nil, ""}, []any{rows[0]["text"], rows[1]["text"], rows[2]["text"]})
 	assert.Equal(t, []any{[]any{map[string]any{"role": "user"}}, nil, nil}, []any{rows[0]["messages"], rows[1]["messages"], rows[2]["messages"]})
 	assert.EqualError(t, rows[0]["number"].(error), "a column of INT64")
-	assert.ErrorContains(t, rows[0]["tools"].(error), "tools.list.element.calls")
+	assert.ErrorContains(t, rows[0]["nested"].(error), "nested.list.element.calls")
 
 	_, err = read(fixture(t, "odd.parquet"), "bytes")
 	assert.EqualError(t, err, `row 2: field "bytes" is not valid UTF-8`)
