@@ -38,6 +38,13 @@ def run(*command: object) -> str:
     return subprocess.check_output(words, cwd=ROOT, env=ENV, text=True)
 
 
+def least_budget(*command: object) -> str:
+    """Return the least --memory of a command, which names it in refusing less."""
+    words = [*map(str, command), "--memory", "1KiB"]
+    refusal = subprocess.run(words, capture_output=True, text=True, check=False)
+    return refusal.stderr.split("--memory ")[-1].split()[0]
+
+
 def numbers(line: str) -> list[float]:
     """Parse a line that a worker printed."""
     return [float(word) for word in line.split()]
@@ -102,11 +109,13 @@ def compare_training(scratch: Path, data: Path, turns: int) -> bool:
         print(f", PyTorch {scores[0]:.1%} / {scores[1]:.1%}", flush=True)
 
     spilled = scratch / "spilled"
-    run(*train, "--memory", "2MiB", "--out", spilled)
+    least = least_budget(*train, "--out", spilled)
+    run(*train, "--memory", least, "--out", spilled)
     summary = json.loads((spilled / "summary.json").read_text())
     weights = [out / "model.safetensors" for out in (spilled, scratch / "seed0")]
     same = weights[0].read_bytes() == weights[1].read_bytes()
-    print(f"seed 0 in 2 MiB: {summary['train_seconds']:.1f} s", end="")
+    print(f"seed 0 in {least}: {summary['train_seconds']:.1f} s", end="")
+    print(f", peak {summary['peak_resident_bytes'] >> 10} KiB", end="")
     print(f", {summary['disk_written_bytes'] / 1e9:.1f} GB to disk, same bits: {same}")
     ratio = report("small-cnn, 5 epochs of fast FGSM", "s", ours, peer)
     return ratio >= TARGET_RATIO and accurate and same
