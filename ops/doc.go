@@ -28,9 +28,9 @@
 //
 //   - [Tensor.Linear], [Tensor.LinearT] and [Tensor.Conv2d] first cast their input to the weight's type, as
 //     PyTorch's autocast does, and their result has that type.
-//   - [Tensor.GroupNorm] keeps its input's type, whatever its weights' are.
+//   - The norms, [Tensor.Rotary] and attention keep their input's type, whatever their weights' are.
 //   - An element-wise operator on two different types gives float32.
-//   - [Tape.Embedding], [Tensor.CrossEntropy], [Tensor.Sum] and [Tensor.Mean] always give float32.
+//   - [Tape.Embedding], the cross-entropies, [Tensor.Sum] and [Tensor.Mean] always give float32.
 //
 // A tensor's gradient has the tensor's type, but a weight's is always float32. The order of every sum
 // depends on the graph and its shapes alone, so results have the same bits for any number of threads.
