@@ -1,4 +1,5 @@
-# PyTorch, for the benchmarks and the fixture scripts, and the tools that check those. Go's tests need none of it.
+# PyTorch and its kin, for the benchmarks, the fixture scripts and the tests that compare with them, and the tools that
+# check those. Go's tests skip the comparisons unless ZEROSHARD_PYTHON names this environment's python.
 #   micromamba create -y -p .venv -f environment.yml
 channels:
   - conda-forge
@@ -7,5 +8,11 @@ dependencies:
   - pytorch-cpu=2.13
   - numpy
   - safetensors
+  - transformers=5.17
+  - tokenizers=0.23
+  - huggingface_hub=1.32
+  - peft=0.18
+  - jinja2=3.1
+  - pyarrow=25
   - mypy=1.20
   - ruff=0.16

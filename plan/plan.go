@@ -145,6 +145,7 @@ func (j *Job) settle() error {
 	faults.That(j.Ranks > 0 && j.Ranks <= most, "Ranks", j.Ranks, "from 1 to 2^20")
 	faults.That(j.Processes > 0 && j.Ranks%j.Processes == 0, "Processes", j.Processes, "a divisor of Ranks")
 	faults.That(j.LoRARank >= 0, "LoRARank", j.LoRARank, "0 or more")
+	faults.That(len(j.LoRATargets) == 0 || j.LoRARank != 0, "LoRARank", 0, "set for LoRATargets to apply")
 	faults.That(j.Memory >= 0, "Memory", j.Memory, "0 or more")
 	return faults.Err()
 }

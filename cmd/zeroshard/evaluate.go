@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"runtime"
+	"slices"
 
 	"github.com/alecthomas/kong"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/imageset"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/vision"
 )
 
 type evaluateCommand struct {
@@ -38,16 +40,34 @@ type evaluateCommand struct {
 	Ranks     *int          `group:"Engine" placeholder:"N" help:"Ranks to share the data among. Default: 1 for a language model, otherwise one for each processor."`
 	Device    string        `group:"Engine" placeholder:"NAME" default:"cpu" help:"Only cpu is supported."`
 	Resources resourceFlags `embed:"" set:"offload=the system's temporary folder"`
+
+	language bool // Validate sets it
 }
 
-// language reports whether the model is to be taken for a language model. One that is not a folder can only be that,
-// unless nothing is asked of it that would make sense for one.
-func (c *evaluateCommand) language() bool {
-	_, absent := os.Stat(string(c.Model))
-	return pretrained.Recognises(string(c.Model)) || absent != nil && (c.Data != "" || c.Prompt != "")
+// meansLanguage reports whether the model is to be taken for a language model. If its files do not say, the other flags
+// do, so that the error is about the kind of model that the user had in mind.
+func (c *evaluateCommand) meansLanguage(given []*kong.Flag) bool {
+	if classifier, err := vision.Open(string(c.Model)); err == nil {
+		classifier.Close()
+		return false
+	}
+	_, noModel := os.Stat(string(c.Model))
+	data, noData := os.Stat(string(c.Data))
+	return pretrained.Recognises(string(c.Model)) || noData == nil && !data.IsDir() || noModel != nil && c.Data != "" ||
+		slices.ContainsFunc(given, func(flag *kong.Flag) bool { return flag.Group.Key == "Text" })
 }
 
-func (c *evaluateCommand) Validate(given *kong.Context) error {
+// groupedFlags returns the flags that were given, of those that are in a group.
+func groupedFlags(parsed *kong.Context) (given []*kong.Flag) {
+	for _, part := range parsed.Path {
+		if part.Flag != nil && part.Flag.Group != nil {
+			given = append(given, part.Flag)
+		}
+	}
+	return given
+}
+
+func (c *evaluateCommand) Validate(parsed *kong.Context) error {
 	var f faults
 	f.That(len(c.Eps) > 0, "--eps", "empty", "one or more numbers")
 	f.count("--attack-steps", c.AttackSteps, maxCount)
@@ -56,17 +76,21 @@ func (c *evaluateCommand) Validate(given *kong.Context) error {
 	c.Text.check(&f)
 	f.count("--batch", c.Batch, maxCount)
 	f.count("--max-tokens", c.MaxTokens, maxCount)
-	f.That(!c.Chat || c.Prompt != "", "--prompt", "absent", "given for --chat to apply")
 	f.machine(valueOr(c.Ranks, 1), c.Device)
 
-	otherGroup, otherKind := "Text", "a language model"
-	if c.language() {
+	given, otherGroup, otherKind := groupedFlags(parsed), "Text", "a language model"
+	if c.language = c.meansLanguage(given); c.language {
 		otherGroup, otherKind = "Classifiers", "an image classifier"
 		f.That(c.Data != "" || c.Prompt != "", "--data", "absent", "given for a language model, or else --prompt")
 	}
-	for _, part := range given.Path {
-		if flag := part.Flag; flag != nil && flag.Group != nil && flag.Group.Key == otherGroup {
+	for _, flag := range given {
+		switch {
+		case flag.Group.Key == otherGroup:
 			f.That(false, "--model", c.Model, fmt.Sprintf("%s for --%s to apply", otherKind, flag.Name))
+		case flag.Name == "seq", flag.Name == "text-field", flag.Name == "batch":
+			f.That(c.Data != "", "--data", "absent", fmt.Sprintf("given for --%s to apply", flag.Name))
+		case flag.Name == "chat", flag.Name == "max-tokens":
+			f.That(c.Prompt != "", "--prompt", "absent", fmt.Sprintf("given for --%s to apply", flag.Name))
 		}
 	}
 	return f.Err()
@@ -74,7 +98,7 @@ func (c *evaluateCommand) Validate(given *kong.Context) error {
 
 func (c *evaluateCommand) Run(ctx context.Context, stdout io.Writer) error {
 	evaluate := c.classifier
-	if c.language() {
+	if c.language {
 		evaluate = c.languageModel
 	}
 	err := evaluate(ctx, newProgress(stdout, ""), c.Resources.resources(os.TempDir()))

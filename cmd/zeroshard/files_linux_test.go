@@ -30,10 +30,7 @@ func TestFullDiskNamesItsFlagAndOverwritesNothing(t *testing.T) {
 	before := snapshot(t, earlier)
 	least := fmt.Sprint("--memory ", leastKiB(t, training(data, t.TempDir(), "--steps 1", nil)), "KiB")
 
-	var limit syscall.Rlimit
-	require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit))
-	require.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: 300 << 10, Max: limit.Max}))
-	defer func() { assert.NoError(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &limit)) }()
+	limitFileSize(t, 300<<10)
 	for flags, want := range map[string]string{"": "choose an --out", least: "choose an --offload-dir"} {
 		assert.Contains(t, fail(t, statusFailed, training(data, earlier, "--overwrite --steps 1 "+flags, nil)), want)
 		assert.Equal(t, before, snapshot(t, earlier))

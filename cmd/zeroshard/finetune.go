@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/zeroshard/zeroshard/internal/finetune"
+	"github.com/zeroshard/zeroshard/internal/lm"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
 )
 
@@ -49,9 +50,9 @@ type tuningFlags struct {
 }
 
 func (t tuningFlags) check(f *faults) {
-	f.count("--lora-rank", valueOr(t.LoRARank, 1), maxCount)
+	f.count("--lora-rank", valueOr(t.LoRARank, 1), lm.MaxRank)
 	f.That(t.LoRATargets == nil || t.LoRARank != nil, "--lora-rank", "absent", "given for --lora-targets to apply")
-	f.That(t.Dropout >= 0 && t.Dropout < 1, "--dropout", t.Dropout, "at least 0 and below 1")
+	f.That(t.Dropout >= 0 && float32(t.Dropout) < 1, "--dropout", t.Dropout, "at least 0 and below 1")
 }
 
 func (c *finetuneCommand) Validate() error {

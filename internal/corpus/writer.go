@@ -23,15 +23,15 @@ type writer struct {
 
 func newWriter(o Options) (*writer, error) {
 	if err := os.MkdirAll(o.Scratch, 0o750); err != nil {
-		return nil, err
+		return nil, unwritable(err)
 	}
 	tokens, err := vanishing.Create(o.Scratch, ".tokens", 0)
 	if err != nil {
-		return nil, err
+		return nil, unwritable(err)
 	}
 	ends, err := vanishing.Create(o.Scratch, ".index", 0)
 	if err != nil {
-		return nil, errors.Join(err, tokens.Close())
+		return nil, errors.Join(unwritable(err), tokens.Close())
 	}
 	return &writer{
 		set:    &Set{tokens: tokens, ends: ends, seq: o.Seq},
@@ -39,6 +39,13 @@ func newWriter(o Options) (*writer, error) {
 		tokens: bufio.NewWriterSize(tokens, bufferSize),
 		ends:   bufio.NewWriterSize(ends, bufferSize),
 	}, nil
+}
+
+func unwritable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot store the tokens (%w); choose an --offload-dir that is writable and has room", err)
 }
 
 // begin counts a document or an example.
@@ -87,7 +94,7 @@ func (w *writer) example(ids []int32, learn []bool) error {
 	w.set.samples++
 	stats.Tokens, stats.Predicted, stats.Longest = w.written, stats.Predicted+predicted, max(stats.Longest, length)
 	_, err := w.ends.Write(binary.LittleEndian.AppendUint64(w.ends.AvailableBuffer(), uint64(w.written)))
-	return err
+	return unwritable(err)
 }
 
 func (w *writer) put(id int32, learn bool) error {
@@ -99,7 +106,7 @@ func (w *writer) put(id int32, learn bool) error {
 	}
 	w.written++
 	_, err := w.tokens.Write(binary.LittleEndian.AppendUint32(w.tokens.AvailableBuffer(), uint32(id)))
-	return err
+	return unwritable(err)
 }
 
 func (w *writer) finish() error {
@@ -111,7 +118,7 @@ func (w *writer) finish() error {
 	}
 	switch {
 	case s.samples > 0:
-		return cmp.Or(w.tokens.Flush(), w.ends.Flush())
+		return unwritable(cmp.Or(w.tokens.Flush(), w.ends.Flush()))
 	case stats.Rows == 0:
 		return errors.New("there are no rows")
 	case stats.Kind == Documents:

@@ -45,7 +45,7 @@ func ParseAdapterConfig(data []byte) (*Adapter, error) {
 	f.require(slices.Contains(harmless, f.text("init_lora_weights")), "init_lora_weights", "one of "+strings.Join(harmless[1:], ", "))
 	adapter := &Adapter{
 		LoRA: LoRA{
-			Rank: f.size("r", 8, maxRank), Alpha: f.positive("lora_alpha", 8),
+			Rank: f.size("r", 8, MaxRank), Alpha: f.positive("lora_alpha", 8),
 			pattern: readTargets(f), written: f.values["target_modules"], stabilized: f.flag("use_rslora", false),
 		},
 		Base: read(f, "base_model_name_or_path", "", "a string", nil), Revision: read(f, "revision", "", "a string", nil),

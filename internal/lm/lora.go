@@ -13,7 +13,8 @@ import (
 	"github.com/zeroshard/zeroshard/ops"
 )
 
-const maxRank = 1 << 14
+// MaxRank bounds the rank of an adapter.
+const MaxRank = 1 << 14
 
 // LoRA describes low-rank adapters. One adds Alpha/Rank · x·Aᵀ·Bᵀ to a linear layer's output, with A [Rank, in]
 // starting as PyTorch starts a linear weight, and B [out, Rank] at zero.
@@ -32,7 +33,7 @@ type LoRA struct {
 }
 
 func (b *builder) useLoRA(lora LoRA, faults *check.Faults) {
-	faults.That(1 <= lora.Rank && lora.Rank <= maxRank, "the LoRA rank", lora.Rank, fmt.Sprintf("from 1 to %d", maxRank))
+	faults.That(1 <= lora.Rank && lora.Rank <= MaxRank, "the LoRA rank", lora.Rank, fmt.Sprintf("from 1 to %d", MaxRank))
 	faults.That(0 <= lora.Alpha && lora.Alpha <= 1e30, "the LoRA alpha", lora.Alpha, "from 0 to 1e30")
 	lora.Alpha, lora.Targets = cmp.Or(lora.Alpha, float64(lora.Rank)), slices.Clone(lora.Targets)
 	targets, err := whole(cmp.Or(lora.pattern, endingIn(lora.Targets...)))

@@ -4,6 +4,7 @@ import json
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import peft
 import torch
@@ -20,9 +21,10 @@ def load(folder: Path) -> nn.Module:
         with warnings.catch_warnings(action="error", category=UserWarning):
             model = peft.AutoPeftModelForCausalLM.from_pretrained(folder)
         stored = load_file(folder / "adapter_model.safetensors")
-        assert stored.keys() == peft.get_peft_model_state_dict(model).keys()
+        state_of: Any = peft.get_peft_model_state_dict
+        assert stored.keys() == state_of(model).keys()
         return model
-    auto = transformers.AutoModelForCausalLM
+    auto: Any = transformers.AutoModelForCausalLM
     model, faults = auto.from_pretrained(folder, output_loading_info=True)
     assert not any(faults.values()), faults
     return model
