@@ -11,6 +11,7 @@ import (
 	"io"
 
 	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
 )
 
 // A Tokenizer turns text into ids, and adds none of its own.
@@ -35,10 +36,14 @@ type Options struct {
 	End       int32  // follows each document and completion
 	Vocab     int    // every id must be below it
 	Scratch   string // the directory for the tokens: 4 bytes each, and 8 for an example. It is made if need be
+	Room      int64  // the bytes of heap that reading may keep live at once, or 0 for no limit
 	Tokenizer Tokenizer
 	Chat      func() (Chat, error)              // called once, at the first row with messages
 	Progress  func(bytesRead, bytesTotal int64) // may be nil
 }
+
+// TooLarge is in the error for a part of the data that does not fit in [Options.Room].
+type TooLarge = room.TooLarge
 
 func (o Options) validate() error {
 	var faults check.Faults

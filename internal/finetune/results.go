@@ -37,7 +37,7 @@ var companions = []string{rundir.Tokenizer, rundir.TokenizerConfig, rundir.Speci
 // start writes the model's config and companions to the run's folder.
 func (j *job) start() error {
 	_, config := j.model.Files()
-	if err := j.run.Dir.Write(config, func(w io.Writer) error { return j.model.WriteConfig(w, j.model.Base) }); err != nil {
+	if err := j.run.Dir.Write(config, func(w io.Writer) error { return j.model.WriteConfig(w, j.model.Base, "") }); err != nil {
 		return err
 	}
 	for _, name := range companions {

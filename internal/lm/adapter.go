@@ -85,7 +85,7 @@ func (n *Net) InitAdapterFrom(specs []zero.Spec, folder *safetensors.Folder) err
 	return n.initSome(specs, true, folder, adapterNaming)
 }
 
-func (n *Net) adapterConfig(base string) map[string]any {
+func (n *Net) adapterConfig(base, revision string) map[string]any {
 	var targets any
 	switch {
 	case n.lora.pattern != "":
@@ -95,9 +95,13 @@ func (n *Net) adapterConfig(base string) map[string]any {
 	default:
 		targets = n.adaptedKinds()
 	}
-	return map[string]any{
+	config := map[string]any{
 		"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": base, "inference_mode": true,
 		"r": n.lora.Rank, "lora_alpha": n.lora.Alpha, "use_rslora": n.lora.stabilized, "lora_dropout": n.dropout,
 		"target_modules": targets, "fan_in_fan_out": n.transposed, "bias": "none",
 	}
+	if revision != "" {
+		config["revision"] = revision
+	}
+	return config
 }

@@ -152,7 +152,7 @@ func FuzzParseConfig(f *testing.F) {
 		}
 		require.Positive(t, net.LargestLease())
 		var saved strings.Builder
-		require.NoError(t, net.WriteConfig(&saved, ""))
+		require.NoError(t, net.WriteConfig(&saved, "", ""))
 		if saved.Len() <= lm.MaxConfigBytes {
 			again, err := lm.ParseConfig([]byte(saved.String()))
 			require.NoError(t, err)

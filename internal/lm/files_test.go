@@ -102,7 +102,7 @@ func TestSavedConfigKeepsTheOriginalsKeys(t *testing.T) {
 	net, err := lm.New(config, lm.Options{})
 	require.NoError(t, err)
 	var saved strings.Builder
-	require.NoError(t, net.WriteConfig(&saved, ""))
+	require.NoError(t, net.WriteConfig(&saved, "", ""))
 	assert.JSONEq(t, `{"architectures": ["LlamaForCausalLM"], "model_type": "llama", "torch_dtype": "float32", "dtype": "float32",
 		"own": {"id": 12345678901234567890}}`, saved.String())
 	assert.Contains(t, saved.String(), "12345678901234567890")
@@ -115,7 +115,7 @@ func TestSavedConfigDoesNotGrowWithNesting(t *testing.T) {
 	net, err := lm.New(config, lm.Options{})
 	require.NoError(t, err)
 	var saved strings.Builder
-	require.NoError(t, net.WriteConfig(&saved, ""))
+	require.NoError(t, net.WriteConfig(&saved, "", ""))
 	assert.Less(t, saved.Len(), len(text)+100)
 }
 

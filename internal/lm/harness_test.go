@@ -218,7 +218,7 @@ func (v variant) backward(ctx context.Context, engine *zero.Engine, batch lm.Bat
 func (v variant) save(t *testing.T, weights []byte, base string) string {
 	t.Helper()
 	var config bytes.Buffer
-	require.NoError(t, v.WriteConfig(&config, base))
+	require.NoError(t, v.WriteConfig(&config, base, ""))
 	dir := t.TempDir()
 	weightsName, configName := v.Files()
 	require.NoError(t, os.WriteFile(filepath.Join(dir, weightsName), weights, 0o600))

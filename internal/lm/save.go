@@ -44,10 +44,10 @@ func (n *Net) WriteWeights(ctx context.Context, w io.Writer, engine *zero.Engine
 
 // WriteConfig writes the config that goes with [Net.WriteWeights]. That of an adapter holds base, the name or the
 // path of the model that it adapts.
-func (n *Net) WriteConfig(w io.Writer, base string) error {
+func (n *Net) WriteConfig(w io.Writer, base, revision string) error {
 	config := n.config.saved()
 	if n.lora != nil {
-		config = n.adapterConfig(base)
+		config = n.adapterConfig(base, revision)
 	}
 	// Each key gets one line. To indent all of a deeply nested value would square its length.
 	var lines []string
