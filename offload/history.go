@@ -64,7 +64,7 @@ func (h *history) record(page *Page, now tick) {
 	h.uses = append(h.uses, use{page, now})
 
 	// Room for a step of many passes, in memory that is small beside the pages'.
-	if len(h.uses) > 4096+64*h.pages {
+	if len(h.uses) > 4096+32*h.pages {
 		h.forgetOldest(len(h.uses) / 2)
 	}
 }

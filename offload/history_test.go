@@ -46,7 +46,7 @@ func TestAnyStepIsLearnt(t *testing.T) {
 		w := walker{pages: map[rune]*Page{}}
 		w.walk(step + step)
 		assert.Zero(t, w.walk(strings.Repeat(step, 200)), name)
-		assert.LessOrEqual(t, len(w.uses), 4096+64*len(w.pages), "%s: old pins are forgotten", name)
+		assert.LessOrEqual(t, len(w.uses), 4096+32*len(w.pages), "%s: old pins are forgotten", name)
 
 		w.walk(forward + forward + forward)
 		assert.Zero(t, w.walk(strings.Repeat(forward, 10)), "%s: an evaluation is learnt too", name)

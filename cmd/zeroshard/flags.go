@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"runtime"
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/check"
 	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
 )
 
@@ -47,8 +49,12 @@ type resourceFlags struct {
 	Trace      path `group:"Engine" placeholder:"FILE" help:"Write a trace of compute, transfers and waits, for Perfetto or chrome://tracing."`
 }
 
+// resources also holds the Go heap to the budget, until a job has been sized and gives it less.
 func (r resourceFlags) resources(offloadDir string) train.Resources {
-	return train.Resources{Memory: int64(r.Memory), OffloadDir: cmp.Or(string(r.OffloadDir), offloadDir), Trace: string(r.Trace)}
+	if r.Memory > 0 {
+		confine(max(int64(r.Memory)-sizing.Program, sizing.Program), runtime.GOMAXPROCS(0))
+	}
+	return train.Resources{Memory: int64(r.Memory), OffloadDir: cmp.Or(string(r.OffloadDir), offloadDir), Trace: string(r.Trace), Confine: confine}
 }
 
 // maxCount is far beyond any real use, and keeps the product of any three counts within an int.

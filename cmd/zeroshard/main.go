@@ -8,6 +8,8 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"syscall"
@@ -29,7 +31,14 @@ const (
 
 var errInterrupted = errors.New("interrupted")
 
+// confine limits the Go runtime. Only main makes it do so: tests run many commands in one process.
+var confine = func(int64, int) {}
+
 func main() {
+	confine = func(heap int64, threads int) {
+		debug.SetMemoryLimit(heap)
+		runtime.GOMAXPROCS(threads)
+	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second Ctrl-C kills at once.
 	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))

@@ -112,6 +112,9 @@ func (p *progress) explain(ctx context.Context, err error, out string) error {
 func printSummary(w io.Writer, s train.Summary, out string) {
 	fmt.Fprintf(w, "training time    %.1f s\n", s.TrainSeconds)
 	fmt.Fprintf(w, "peak memory      %s, and %s on disk\n", train.Bytes(s.ResidentBytes), train.Bytes(s.PeakBytes.Disk))
+	if s.ResidentBytes > s.Budget {
+		fmt.Fprintf(w, "                 Warning: that is over the budget of %s.\n", train.Bytes(s.Budget))
+	}
 	fmt.Fprintf(w, "results          %s\n", out)
 }
 

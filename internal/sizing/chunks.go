@@ -8,10 +8,10 @@ type chunking struct {
 	zero.Footprint
 }
 
-// chunkings returns the choices, from the engine's own down to chunks so small or so many that a step would be
-// mostly bookkeeping.
+// chunkings returns the choices, from the engine's own down to chunks so small or so many that a step would be mostly
+// bookkeeping, or a lease mostly gathering.
 func (j Job) chunkings() ([]chunking, error) {
-	const fewestBytes, mostChunks = 16 << 10, 512
+	const fewestBytes, mostChunks, mostInLease = 16 << 10, 512, 4
 	var total int64
 	for _, spec := range j.Specs {
 		total += 4 * Elements(spec)
@@ -26,7 +26,7 @@ func (j Job) chunkings() ([]chunking, error) {
 		if config.ChunkBytes == 0 {
 			config.ChunkBytes = footprint.Chunk
 		}
-		if config.ChunkBytes = config.ChunkBytes * 2 / 3; config.ChunkBytes < max(fewestBytes, total/mostChunks) {
+		if config.ChunkBytes = config.ChunkBytes * 2 / 3; config.ChunkBytes < max(fewestBytes, total/mostChunks, 4*int64(j.Lease)/mostInLease) {
 			return all, nil
 		}
 	}

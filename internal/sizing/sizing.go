@@ -45,6 +45,7 @@ type Sizes struct {
 	Budget, Least int64
 	Peak          int64 // resident
 	Runtime       int64 // the part of Peak that lies outside the pool
+	Threads       int   // that the process may run at once, each with scratch memory on the Go heap
 	Pool          int64 // the pool's cap
 	Disk          int64 // set aside for what the pool spills; 0 if all fits
 
@@ -76,10 +77,11 @@ func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
 		return Sizes{}, err
 	}
 	thriftiest, finest := job.Thrifts-1, chunkings[len(chunkings)-1]
-	outside := job.runtime(finest)
+	threads := min(runtime.GOMAXPROCS(0), 2)
+	outside := job.runtime(finest, threads)
 	sized := func(c chunking, thrift int) Sizes {
 		return Sizes{
-			Runtime: outside, ChunkBytes: c.bytes, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease),
+			ChunkBytes: c.bytes, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease),
 			Thrift: thrift, Activations: activations[thrift],
 		}
 	}
@@ -90,8 +92,12 @@ func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
 		err, budget = &TooSmall{budget, least}, least
 	}
 
+	// More threads may have a quarter of what is to spare.
+	threads = int(min(int64(runtime.GOMAXPROCS(0)), int64(threads)+(budget-least)/4/perThread))
+	outside = job.runtime(finest, threads)
+
 	s := choose(chunkings, job.Thrifts, (budget-outside)/local, sized)
-	s.Budget, s.Least, s.Pool, s.Peak = budget, least, budget-outside, budget
+	s.Budget, s.Least, s.Threads, s.Runtime, s.Pool = budget, least, threads, outside, budget-outside
 	if local*(s.pinned()+s.stored()) > s.Pool {
 		s.Disk = local * s.stored()
 	}
@@ -124,17 +130,3 @@ func (s Sizes) working() int64 { return s.Activations.Need().Pinned }
 
 // stored is what a rank keeps in whichever tier has room.
 func (s Sizes) stored() int64 { return s.Engine.Kept() + s.Activations.Need().Stored }
-
-const mebibyte = 1 << 20
-
-// runtime returns what a process takes outside the pool. The figures are measured ones, with some to spare.
-func (j Job) runtime(finest chunking) int64 {
-	const (
-		program   = 36 * mebibyte // the code, its tables, and the garbage that the collector allows a small heap
-		perThread = 3 * mebibyte  // kernels' scratch memory
-		perTensor = 6 << 10       // its records in an engine and on a tape
-		perChunk  = 12 << 10      // its pages, and the pool's history of them
-	)
-	records := int64(len(j.Specs))*perTensor + finest.count*perChunk
-	return program + int64(max(runtime.GOMAXPROCS(0), j.Local))*perThread + int64(j.Local)*records + 2*j.Heap // the collector lets a heap double
-}

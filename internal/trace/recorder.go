@@ -10,6 +10,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"sync"
 	"time"
 )
@@ -27,7 +28,7 @@ type Recorder struct {
 // New starts a trace whose times count from now. The caller must Close it, and then w.
 func New(w io.Writer) *Recorder {
 	r := &Recorder{origin: time.Now(), out: bufio.NewWriterSize(w, 64<<10), tracks: map[string]*Track{}}
-	fmt.Fprint(r.out, `{"traceEvents":[`+"\n"+`{"ph":"M","pid":1,"name":"process_name","args":{"name":"zeroshard"}}`)
+	fmt.Fprint(r.out, opening)
 	return r
 }
 
@@ -72,4 +73,17 @@ func (r *Recorder) write(format string, args ...any) {
 func quote(text string) []byte {
 	quoted, _ := json.Marshal(text) // any string can be encoded
 	return quoted
+}
+
+const opening = `{"traceEvents":[` + "\n" + `{"ph":"M","pid":1,"name":"process_name","args":{"name":"zeroshard"}}`
+
+// IsTrace reports whether a Recorder wrote the file at path.
+func IsTrace(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close()
+	start, _ := io.ReadAll(io.LimitReader(file, int64(len(opening))))
+	return string(start) == opening
 }

@@ -29,6 +29,18 @@ type Resources struct {
 	Memory     int64  `json:"memory"` // 0 for what is available
 	OffloadDir string `json:"offload_dir"`
 	Trace      string `json:"-"` // empty for none
+
+	// Confine, unless it is nil, holds the Go runtime to so many bytes and threads. That is for a program's main to allow.
+	Confine func(heap int64, threads int) `json:"-"`
+}
+
+// Budget returns Memory, or its default.
+func (r Resources) Budget() (int64, error) {
+	budget, err := sizing.OrAvailable(r.Memory)
+	if err != nil {
+		return 0, fmt.Errorf("%w with --memory", err)
+	}
+	return budget, nil
 }
 
 // A Worker is what one rank computes with.
@@ -42,9 +54,9 @@ type Worker struct {
 // NewMachine sizes a job whose ranks all run in this process. It tells warn of what the user should know and may
 // accept. The caller must Close it.
 func NewMachine(ctx context.Context, job sizing.Job, r Resources, warn func(string)) (*Machine, error) {
-	budget, err := sizing.OrAvailable(r.Memory)
+	budget, err := r.Budget()
 	if err != nil {
-		return nil, fmt.Errorf("%w with --memory", err)
+		return nil, err
 	}
 	m := &Machine{job: job}
 	m.Sizes, err = sizing.Fit(ctx, job, budget)
@@ -53,6 +65,9 @@ func NewMachine(ctx context.Context, job sizing.Job, r Resources, warn func(stri
 	}
 	if err != nil {
 		return nil, err
+	}
+	if r.Confine != nil {
+		r.Confine(m.Sizes.Runtime-sizing.Program, m.Sizes.Threads)
 	}
 	if err := checkOffloadDir(r.OffloadDir, m.Sizes, warn); err != nil {
 		return nil, err

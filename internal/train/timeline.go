@@ -25,6 +25,9 @@ func newTimeline(path string) (*timeline, error) {
 	if path == "" {
 		return &timeline{}, nil
 	}
+	if earlier, err := os.Stat(path); err == nil && earlier.Size() > 0 && earlier.Mode().IsRegular() && !trace.IsTrace(path) {
+		return nil, fmt.Errorf("%s exists and is not a trace; give --trace another file", path)
+	}
 	file, err := os.Create(path)
 	if err != nil {
 		return nil, fmt.Errorf("cannot write the trace (%w); give --trace a file in a writable folder", err)
