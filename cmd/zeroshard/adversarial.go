@@ -14,7 +14,7 @@ type adversarialCommand struct {
 	Model path `placeholder:"NAME|DIR" default:"small-cnn" help:"small-cnn, or an earlier run's folder to start from its weights."`
 	Data  path `placeholder:"DIR" help:"Folder of IDX files, gzipped or not. Default: a built-in slice of Fashion-MNIST."`
 
-	Train trainFlags `embed:"" set:"epochs=10" set:"batch=50" set:"lr=5e-3" set:"schedule=cyclic" set:"ranks=2" set:"offload=--out"`
+	Train trainFlags `embed:"" set:"epochs=10" set:"batch=50" set:"lr=5e-3" set:"schedule=cyclic" set:"ranks=2" set:"offload=--out"` //nolint:staticcheck // Kong takes a tag for each variable.
 
 	Method         string    `group:"Attack" placeholder:"NAME" default:"fgsm" enum:"fgsm,pgd,none" help:"The attack to train on: fgsm, pgd or none."`
 	Eps            fraction  `group:"Attack" placeholder:"X" default:"0.1" help:"Most that an attack may change a pixel in [0,1], such as 0.1 or 8/255."`

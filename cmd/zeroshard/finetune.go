@@ -21,7 +21,7 @@ type finetuneCommand struct {
 	Tuning    tuningFlags `embed:""`
 	LoRAAlpha *float64    `group:"What is trained" name:"lora-alpha" placeholder:"X" help:"Adapters' outputs are scaled by alpha/rank. Default: the rank."`
 
-	Train trainFlags `embed:"" set:"epochs=1" set:"batch=8" set:"lr=1e-4" set:"schedule=constant" set:"ranks=1" set:"offload=--out"`
+	Train trainFlags `embed:"" set:"epochs=1" set:"batch=8" set:"lr=1e-4" set:"schedule=constant" set:"ranks=1" set:"offload=--out"` //nolint:staticcheck // Kong takes a tag for each variable.
 }
 
 // textFlags say how text becomes samples.

@@ -140,10 +140,10 @@ func training(data, out, flags string, args []string) []string {
 	return with("adversarial --epochs 2 --batch 6 "+flags, append(args, "--data", data, "--out", out)...)
 }
 
-func trainOn(t *testing.T, data, flags string, args ...string) results {
+func trainOn(t *testing.T, data, flags string) results {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "out")
-	printed := succeed(t, training(data, dir, flags, args))
+	printed := succeed(t, training(data, dir, flags, nil))
 	r := results{dir: dir, printed: printed, weights: readFile(t, dir, "model.safetensors"), metrics: readMetrics(t, dir)}
 	require.NoError(t, json.Unmarshal([]byte(readFile(t, dir, "summary.json")), &r.summary))
 	return r
