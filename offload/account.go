@@ -1,44 +1,41 @@
 package offload
 
 import (
-	"maps"
 	"slices"
 )
 
 // An Account is one user's share of a pool.
 type Account struct {
-	pool   *Pool
-	need   Need
-	pages  map[*Page]struct{}
-	pins   map[*Page]int
-	pinned int64 // bytes of the pages in pins
-	stored int64 // bytes of its own pages that have contents
-	closed bool
+	pool    *Pool
+	need    Need
+	pages   map[*Page]struct{}
+	pins    map[*Page]int
+	pinned  int64 // bytes of the pages in pins
+	stored  int64 // bytes of its own pages that have contents
+	assured bool  // its need is known to fit beside the others'
+	closed  bool
 
 	history history
 }
 
-// Open returns a new account. It does not ask whether the need can be met: once all who share the pool have
-// opened theirs, [Pool.Check] can name the least budget for them together.
+// Open returns a new account, even if its need cannot be met: it then has only the room that the others leave. Once all
+// who share the pool have opened theirs, [Pool.Check] can name the least budget for them together.
 func (p *Pool) Open(need Need) *Account {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	a := &Account{pool: p, need: need, pages: map[*Page]struct{}{}, pins: map[*Page]int{}, closed: p.closed}
 	p.accounts[a] = struct{}{}
+	a.assured = a.claim(0, 0) <= a.room()
 	p.planner.histories = append(p.planner.histories, &a.history)
 	return a
 }
 
-// Close frees the account's pages and gives up its guarantee. Its pins stay valid until they are released.
+// Close frees the account's pages and gives up its guarantee. Its pins stay valid until they are released,
+// and a page that is being copied keeps its memory until that ends. Close waits for neither.
 func (a *Account) Close() {
 	a.pool.mu.Lock()
 	defer a.pool.mu.Unlock()
-	pages := slices.Collect(maps.Keys(a.pages))
 	a.close()
-	for slices.ContainsFunc(pages, func(page *Page) bool { return page.moving }) {
-		a.pool.changed.Wait()
-	}
-	a.pool.mover.freeSpareFrames()
 }
 
 func (a *Account) close() {
@@ -48,6 +45,9 @@ func (a *Account) close() {
 	}
 	if len(a.pins) == 0 {
 		delete(a.pool.accounts, a)
+	}
+	if a.pool.fault.of == a {
+		a.pool.fault = fault{}
 	}
 	a.history.forgetOldest(len(a.history.uses))
 	a.pool.planner.histories = slices.DeleteFunc(a.pool.planner.histories, func(h *history) bool { return h == &a.history })

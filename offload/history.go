@@ -60,7 +60,7 @@ func (h *history) record(page *Page, now tick) {
 	case h.next == h.end(): // nothing has repeated yet
 		h.next++
 	}
-	page.sightings[i].positions = append(earlier, h.end())
+	page.sightings[i].positions = append(page.sightings[i].positions, h.end())
 	h.uses = append(h.uses, use{page, now})
 
 	// Room for a step of many passes, in memory that is small beside the pages'.

@@ -35,7 +35,7 @@ func (a *Account) NewPage(length int) *Page {
 }
 
 // Discard makes the page's contents undefined, so that they are never moved again. It touches neither them nor
-// the disk. It does nothing to a pinned page.
+// the disk. It does nothing to a page that is pinned, or being pinned.
 func (page *Page) Discard() {
 	page.owner.pool.mu.Lock()
 	defer page.owner.pool.mu.Unlock()

@@ -26,7 +26,7 @@ type Pin struct {
 
 // Pin brings a page, which may be another account's, into the memory of the pool's device. If that would take
 // the room of other pins or other accounts' guarantees, it fails at once with [ErrNoRoom]. It also reports a
-// failure of the disk that the pool has met in the background.
+// failure of the disk that the pool has met in the background, with any page of this one's owner.
 func (a *Account) Pin(page *Page, access Access) (*Pin, error) {
 	start := time.Now()
 	pin, waited, err := a.pin(page, access)
@@ -70,8 +70,11 @@ func (a *Account) admit(page *Page) error {
 	if page.owner == a && page.tier == nowhere {
 		stored += page.size
 	}
-	// The account's own guarantee outranks one that was promised later and has yet to be checked.
-	if claim, room := a.claim(pinned, stored), max(a.room(), a.claim(0, 0)); claim > room {
+	room := a.room()
+	if a.assured { // a need that was stated later cannot take that away
+		room = max(room, a.claim(0, 0))
+	}
+	if claim := a.claim(pinned, stored); claim > room {
 		return fmt.Errorf("%w for %s: that would take %s more than is free", ErrNoRoom, size(page.size), size(claim-room))
 	}
 	a.pins[page]++

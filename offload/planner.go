@@ -128,8 +128,7 @@ func (p *planner) toward(m move) (move, error) {
 // upon go after all others, and of those with no forecast, the longest unused goes first.
 func (p *planner) neededLast(t tier) (victim *Page) {
 	latest := tick(-1)
-	for e := p.memories[t].idle.Front(); e != nil && latest != never; e = e.Next() {
-		page := e.Value.(*Page)
+	for page := range p.memories[t].candidates {
 		due := page.nextUse(p.now)
 		if p.comingSoon(page) {
 			due = min(due, p.now)
@@ -139,6 +138,25 @@ func (p *planner) neededLast(t tier) (victim *Page) {
 		}
 	}
 	return victim
+}
+
+// candidates yields the idle pages, or of many only those at the ends of the queue. That is where the best victims
+// are: a page that has not been used for long, or one that will not be until the next step.
+func (o *occupancy) candidates(yield func(*Page) bool) {
+	const fromEachEnd = 32
+	e := o.idle.Front()
+	for i := 0; e != nil && i < fromEachEnd; i, e = i+1, e.Next() {
+		if !yield(e.Value.(*Page)) {
+			return
+		}
+	}
+	e = o.idle.Back()
+	for range min(o.idle.Len()-fromEachEnd, fromEachEnd) {
+		if !yield(e.Value.(*Page)) {
+			return
+		}
+		e = e.Prev()
+	}
 }
 
 func (p *planner) above(t tier) tier {

@@ -17,8 +17,8 @@ type Pool struct {
 	budget Budget
 
 	mu       sync.Mutex
-	changed  sync.Cond // a move has ended
-	fault    error     // of a move made ahead of need, until a pin has reported it
+	changed  sync.Cond // a move has ended, or a pin is gone
+	fault    fault
 	planner  planner
 	mover    mover
 	accounts map[*Account]struct{}
@@ -113,6 +113,9 @@ func (p *Pool) Check() error {
 	}
 	if p.budget.Host > 0 && p.budget.Host < host {
 		return &BudgetError{Tier: "host", Budget: p.budget.Host, Least: host, NoDisk: !p.planner.hasDisk}
+	}
+	for a := range p.accounts {
+		a.assured = true
 	}
 	if p.planner.hasDisk && all.Stored+host > p.budget.Host {
 		return p.mover.swap.SetAside(all.Stored)

@@ -101,6 +101,8 @@ func TestGuaranteeIsKeptFromOtherAccounts(t *testing.T) {
 	late := pool.Open(offload.Need{Pinned: unit})
 	require.EqualError(t, pool.Check(),
 		"a host memory budget of 16384 bytes (16 KiB) is too small: the least that would do is 20480 bytes (20 KiB)")
+	_, err = late.Pin(late.NewPage(unit), offload.Write)
+	require.ErrorIs(t, err, offload.ErrNoRoom, "a need that cannot be met is no guarantee")
 	pin(t, careful, careful.NewPage(3*unit), offload.Write).Release()
 	late.Close()
 	careful.Close()

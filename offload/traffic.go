@@ -30,8 +30,8 @@ func (p *Pool) raise(page *Page, by *Account) (waited bool, err error) {
 		switch {
 		case by.closed || page.freed:
 			return waited, errClosed
-		case p.fault != nil:
-			err, p.fault = p.fault, nil
+		case p.fault.of == page.owner:
+			err, p.fault = p.fault.err, fault{}
 			return waited, err
 		case page.tier == top && !page.moving:
 			return waited, nil
@@ -63,13 +63,14 @@ func (p *Pool) raise(page *Page, by *Account) (waited bool, err error) {
 
 // lookAhead starts, in the background, the moves that the planner wants made before they are needed.
 func (p *Pool) lookAhead() {
-	for p.planner.moving < movesAhead && p.fault == nil && !p.closed {
+	for p.planner.moving < movesAhead && p.fault.err == nil && !p.closed {
 		m, ok := p.planner.ahead()
 		if !ok {
 			return
 		}
 		t, err := p.begin(m)
-		if p.fault = err; err == nil && t.copy != nil {
+		p.noteFault(m.page, err)
+		if err == nil && t.copy != nil {
 			go p.copyAhead(t)
 		}
 	}
@@ -79,10 +80,21 @@ func (p *Pool) copyAhead(t transfer) {
 	err := p.copy(t)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.end(t, err); err != nil {
-		p.fault = err
-	}
+	p.end(t, err)
+	p.noteFault(t.page, err)
 	p.lookAhead()
+}
+
+// A fault is the failure of a move made ahead of need. No more are made until a pin has reported it.
+type fault struct {
+	of  *Account // the page's owner
+	err error
+}
+
+func (p *Pool) noteFault(page *Page, err error) {
+	if err != nil && !page.owner.closed {
+		p.fault = fault{page.owner, err}
+	}
 }
 
 // begin starts a move. One that copies nothing is ended too.
@@ -111,6 +123,9 @@ func (p *Pool) copy(t transfer) error {
 func (p *Pool) end(t transfer, err error) {
 	p.record(t, err)
 	t.page.settle()
+	if t.page.owner.closed {
+		p.mover.freeSpareFrames()
+	}
 }
 
 func (p *Pool) record(t transfer, err error) {

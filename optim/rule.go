@@ -54,6 +54,9 @@ type Custom struct {
 	States int
 	// Update changes a piece's weights and state in place. An engine makes one call at a time, but in-process
 	// ranks call at once. It must not call an engine, nor keep the slices.
+	//
+	// With state on disk it runs some time after Step has returned. So what changes from step to step must come from
+	// the Piece, and not from a variable that the training loop sets.
 	Update func(Piece)
 }
 

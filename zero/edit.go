@@ -31,7 +31,7 @@ func (p *Param) WriteMaster(ctx context.Context, src []float32) error {
 		}
 		p.tensor.version.Add(1)
 		for _, part := range p.parts() {
-			if err := e.changeMaster(ctx, part.store, part.span, func(_ *pins, master, weights view) error {
+			if err := e.changeMaster(ctx, part.store, part.span, func(master, weights view) error {
 				own, values := part.own(src)
 				defer e.cast(part.store, master, weights, own)
 				return master.at(own).WriteFloats(values)

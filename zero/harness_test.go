@@ -75,7 +75,7 @@ func (s setup) run(t *testing.T, body func(r *rank)) error {
 		pool, err := offload.NewPool(budget)
 		require.NoError(t, err)
 		t.Cleanup(func() {
-			assert.Zero(t, pool.Stats().Host.Held+pool.Stats().Device.Held+pool.Stats().Disk.Held, "bytes left in the pool")
+			assert.True(t, empties(pool), "bytes are left in the pool")
 			assert.NoError(t, pool.Close())
 		})
 		r := &rank{setup: s, t: t, ctx: ctx, group: group, pool: pool}
@@ -89,6 +89,16 @@ func (s setup) run(t *testing.T, body func(r *rank)) error {
 		}
 		return r.Close(ctx)
 	})
+}
+
+// empties reports whether a pool holds nothing, once any copies that are under way have ended.
+func empties(pool *offload.Pool) bool {
+	for start := time.Now(); time.Since(start) < 10*time.Second; time.Sleep(time.Millisecond) {
+		if stats := pool.Stats(); stats.Host.Held+stats.Device.Held+stats.Disk.Held == 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // vector returns the spec of a parameter with the given values.

@@ -8,17 +8,17 @@ import (
 	"github.com/zeroshard/zeroshard/internal/compute"
 )
 
-// changeMaster is the one way that weights change, so that no copy of them is ever stale. All ranks call it together:
-// change brings this rank's shard of the master and the weights up to date within span, and may pin more as it goes.
-// Then ranks that hold whole weights swap their shards, and gathered copies are dropped.
-func (e *Engine) changeMaster(ctx context.Context, s *store, span chunk.Range, change func(held *pins, master, weights view) error) error {
+// changeMaster changes weights so that no copy of them is left stale. All ranks call it together: after any update that
+// is due, change brings this rank's shard of the master and the weights up to date within span. Then ranks that hold
+// whole weights swap their shards, and gathered copies are dropped.
+func (e *Engine) changeMaster(ctx context.Context, s *store, span chunk.Range, change func(master, weights view) error) error {
 	e.forgetGathered(s)
 	held := e.enter(ctx, s)
 	defer held.release()
 	master, weights := held.write(s.master), held.write(s.weights)
 	err := held.err
 	if err == nil {
-		err = change(&held, master, weights)
+		err = change(master, weights)
 	}
 	if s.weights.span == s.shard {
 		return e.agree(ctx, err)

@@ -114,7 +114,7 @@ func (e *Engine) checkBudget() error {
 func (e *Engine) initialise(ctx context.Context) error {
 	staging := make([]float32, 64<<10)
 	for _, s := range e.stores {
-		if err := e.changeMaster(ctx, s, s.whole, func(_ *pins, master, weights view) error {
+		if err := e.changeMaster(ctx, s, s.whole, func(master, weights view) error {
 			return e.initialiseShard(s, master, weights, staging)
 		}); err != nil {
 			return err

@@ -94,7 +94,7 @@ func play(t *rapid.T, s *script, m memory, dir string) (trace []float64, spilled
 	})
 	for _, pool := range pools {
 		spilled = spilled || pool.Stats().Disk.Out > 0
-		require.Zero(t, pool.Stats().Host.Held+pool.Stats().Device.Held+pool.Stats().Disk.Held)
+		require.True(t, empties(pool))
 		require.NoError(t, pool.Close())
 	}
 	require.NoError(t, err)

@@ -46,7 +46,7 @@ func (e *Engine) commit(ctx context.Context, m *measurement, shared update.Args)
 			continue
 		}
 		// The other ranks hold a copy of this shard, and could not ask for the new one later.
-		if err := e.changeMaster(ctx, s, s.whole, func(*pins, view, view) error { return nil }); err != nil {
+		if err := e.updateAndShare(ctx, s); err != nil {
 			return err
 		}
 	}
@@ -57,6 +57,11 @@ func (e *Engine) commit(ctx context.Context, m *measurement, shared update.Args)
 	return e.agree(ctx, err)
 }
 
+// updateAndShare carries out a chunk's update, as any change of the master begins by doing, and swaps the new shards.
+func (e *Engine) updateAndShare(ctx context.Context, s *store) error {
+	return e.changeMaster(ctx, s, s.whole, func(_, _ view) error { return nil })
+}
+
 // decide records a step's changes to the chunk. Its gradient then belongs to them.
 func (s *store) decide(m *measurement, shared update.Args) {
 	whole := true
@@ -65,11 +70,13 @@ func (s *store) decide(m *measurement, shared update.Args) {
 		if own.Len() == 0 {
 			continue
 		}
-		if whole = whole && m.has(t); m.has(t) {
-			args := shared
-			args.Param, args.Offset, args.Step, args.LR = t.Name, f.offset(own.Lo), t.updates, t.rule.LR*shared.LR
-			s.due = append(s.due, change{f, args, s.grad.state(f) == absent})
+		if !m.has(t) {
+			whole = false
+			continue
 		}
+		args := shared
+		args.Param, args.Offset, args.Step, args.LR = t.Name, f.offset(own.Lo), t.updates, t.rule.LR*shared.LR
+		s.due = append(s.due, change{f, args, s.grad.state(f) == absent})
 	}
 	if whole && len(s.due) > 0 && s.master != s.weights && s.weights.span == s.shard {
 		s.weights.page.Discard() // they would be read back only to be overwritten

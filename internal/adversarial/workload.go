@@ -16,7 +16,7 @@ import (
 // held in memory.
 func workload(config vision.Config, specs []zero.Spec, batch, attacked int, sets ...imageset.Set) sizing.Workload {
 	const copies = 4 // of an image in float32: clean, attacked, the change and its gradient
-	pixels := int64(config.Shape.Len())
+	pixels := int64(config.Len())
 	w := sizing.Workload{Specs: specs, Thrifts: 1, Heap: copies * 4 * pixels * int64(attacked)}
 	for _, set := range sets {
 		w.Heap += pixels * int64(set.Len())

@@ -62,15 +62,22 @@ func (f *File) Reserve(size int64) (*Slot, error) {
 		f.free[size] = free[:len(free)-1]
 		return free[len(free)-1], nil
 	}
-	if err := f.SetAside(f.used + size); err != nil {
+	if err := f.growTo(f.used + size); err != nil {
 		return nil, err
 	}
 	f.used += size
 	return &Slot{offset: f.used - size, size: size}, nil
 }
 
-// SetAside makes sure that the file has space for so many bytes of slots in all.
-func (f *File) SetAside(size int64) error {
+// SetAside makes sure that the file has space for so many bytes of slots in all, of whatever sizes.
+func (f *File) SetAside(total int64) error {
+	for size, slots := range f.free { // each serves only its own size
+		total += size * int64(len(slots))
+	}
+	return f.growTo(total)
+}
+
+func (f *File) growTo(size int64) error {
 	if size <= f.size {
 		return nil
 	}

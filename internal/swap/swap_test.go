@@ -53,6 +53,8 @@ func TestNoFaultGivesWrongBytes(t *testing.T) {
 	assert.Equal(t, sevens, block)
 
 	f.Release(slot)
+	require.NoError(t, f.SetAside(3*size))
+	assert.EqualValues(t, 4*size, f.size, "a free slot may be of no use for what is set aside")
 	again, err := f.Reserve(size)
 	require.NoError(t, err)
 	assert.Same(t, slot, again)

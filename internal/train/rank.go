@@ -40,8 +40,10 @@ func (r *Rank) Commit(ctx context.Context, step Step, tally Tally, evaluate func
 	if err != nil && !errors.Is(err, zero.ErrDiverged) {
 		return err
 	}
-	if step.Number == r.run.Plan.Steps { // Updates may run behind Step, and belong in the time of training.
-		err = cmp.Or(err, r.Engine.Wait(ctx))
+	if step.Number == r.run.Plan.Steps || evaluate != nil { // Updates may run behind Step, and belong in the time of training.
+		if err := r.Engine.Wait(ctx); err != nil {
+			return err
+		}
 	}
 	count := cmp.Or(sums[2], float64(step.Samples))
 	line := rundir.Step{
