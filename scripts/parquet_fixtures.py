@@ -63,6 +63,11 @@ def row(i: int) -> Row:
     return {"id": i, "text": f"row {i % 17} 日本" + "!" * (i % 5), "messages": messages}
 
 
+def chat(tools: list[Row] | None, **extra: object) -> Row:
+    reply = {"role": "assistant", "content": "a", **extra}
+    return {"tools": tools, "messages": [{"role": "user", "content": "q"}, reply]}
+
+
 def write(name: str, table: pa.Table, **options: object) -> None:
     pq.write_table(table, TESTDATA / f"{name}.parquet", store_schema=False, **options)
 
@@ -90,6 +95,15 @@ def main() -> None:
         "bytes": [b"a", b"\xff", b"c"],
     }
     write("odd", pa.table(odd))
+    call = {"function": {"name": "f"}, "id": 1}
+    write("chat-null", pa.Table.from_pylist([chat(None, tool_calls=None)]))
+    write("chat-empty", pa.Table.from_pylist([chat([], tool_calls=[])]))
+    for name, second in (
+        ("tools", chat([call])),
+        ("calls", chat([], tool_calls=[call])),
+        ("weight", chat([], weight=0)),
+    ):
+        write(f"chat-{name}", pa.Table.from_pylist([chat([], tool_calls=[]), second]))
     write(
         "long",
         pa.table({"text": ["a" * (9 << 20)], "page": ["a" * (65 << 20)]}),

@@ -3,6 +3,7 @@
 package chat
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -15,6 +16,9 @@ import (
 // Finding the replies renders the conversation again for each of them.
 const maxMessages = 1024
 
+// renderCost is the heap that is live for each byte of the messages, in the copies that rendering makes.
+const renderCost = 16
+
 // A Template may be used from several goroutines at once.
 type Template struct {
 	tok     *tokenizer.Tokenizer
@@ -25,21 +29,25 @@ type Template struct {
 //
 // The replies are what the template's generation tags enclose. If it has none, each runs from the end
 // of the prompt for it to the end of its turn, and so includes the token that ends the turn.
+// One whose message has a "weight" of 0 is not marked.
 //
 // A message holds what encoding/json decodes. Since a map has no order, an object's keys are sorted;
 // one given as a json.RawMessage keeps its own order.
-func (t *Template) Encode(messages []map[string]any) (ids []int32, learn []bool, err error) {
-	if err := check(messages); err != nil {
+func (t *Template) Encode(messages []map[string]any, afford tokenizer.Afford) (ids []int32, learn []bool, err error) {
+	if err := cmp.Or(check(messages), afford("the conversation", renderCost*textBytes(messages))); err != nil {
 		return nil, nil, err
 	}
 	text, replies, err := t.render(messages, false)
 	if err == nil && !t.program.MarksReplies() {
 		replies, err = t.findReplies(messages, text)
 	}
+	if err == nil {
+		replies, err = weighted(messages, replies)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
-	ids, ends, err := t.tok.EncodeWithEnds(text)
+	ids, ends, err := t.tok.EncodeWithEnds(text, afford)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -99,4 +107,25 @@ func (t *Template) render(messages []map[string]any, prompt bool) (string, []jin
 		return "", nil, fmt.Errorf("chat template: %w", err)
 	}
 	return text, replies, nil
+}
+
+// textBytes returns the length of all the strings in a value.
+func textBytes(value any) (n int64) {
+	switch value := value.(type) {
+	case string:
+		return int64(len(value))
+	case []map[string]any:
+		for _, item := range value {
+			n += textBytes(item)
+		}
+	case []any:
+		for _, item := range value {
+			n += textBytes(item)
+		}
+	case map[string]any:
+		for key, item := range value {
+			n += int64(len(key)) + textBytes(item)
+		}
+	}
+	return n
 }

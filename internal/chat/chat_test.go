@@ -58,7 +58,7 @@ func open(t *testing.T, style string, files map[string]string) (*Template, error
 
 func checkAnswers(t *testing.T, template *Template, chats []conversation, answers []answer) {
 	for i, want := range answers {
-		ids, learn, err := template.Encode(chats[i])
+		ids, learn, err := template.Encode(chats[i], tokenizer.Unlimited)
 		require.NoError(t, err)
 		require.Equal(t, template.tok.Decode(want.IDs), template.tok.Decode(ids))
 		require.Equal(t, want.IDs, ids)
@@ -142,6 +142,8 @@ func TestRefusals(t *testing.T) {
 		messages conversation
 		want     string
 	}{
+		{turns, conversation{exchange[0], {"role": "assistant", "content": "A", "weight": 0.5}}, `"weight" of message 2 must be 0 or 1`},
+		{"{% generation %}a{% endgeneration %}", conversation{exchange[0], exchange[1], {"role": "assistant", "content": "A", "weight": 0.0}}, "marks 1 replies for the assistant's 2"},
 		{turns, nil, "no messages"},
 		{turns, make(conversation, maxMessages+1), "the limit is 1024"},
 		{turns, conversation{{"content": "Q"}}, `message 1 needs a string as its "role"`},
@@ -155,7 +157,22 @@ func TestRefusals(t *testing.T) {
 	} {
 		template, err := open(t, "bytelevel", map[string]string{"chat_template.jinja": c.source})
 		require.NoError(t, err)
-		_, _, err = template.Encode(c.messages)
+		_, _, err = template.Encode(c.messages, tokenizer.Unlimited)
 		assert.ErrorContains(t, err, c.want)
+	}
+}
+
+func TestAReplyWithNoWeightIsNotLearned(t *testing.T) {
+	for _, source := range []string{
+		"{% for m in messages %}{{ m.content }}{% endfor %}",
+		"{% for m in messages %}{% if m.role == 'user' %}{{ m.content }}{% else %}{% generation %}{{ m.content }}{% endgeneration %}{% endif %}{% endfor %}",
+	} {
+		template, err := open(t, "bytelevel", map[string]string{"chat_template.jinja": source})
+		require.NoError(t, err)
+		_, learn, err := template.Encode(conversation{
+			exchange[0], {"role": "assistant", "content": "1", "weight": 0.0}, exchange[0], {"role": "assistant", "content": "2", "weight": 1.0},
+		}, tokenizer.Unlimited)
+		require.NoError(t, err)
+		assert.Equal(t, []bool{false, false, false, true}, learn)
 	}
 }

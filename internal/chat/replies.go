@@ -35,6 +35,32 @@ func (t *Template) findReplies(messages []map[string]any, whole string) (replies
 	return replies, nil
 }
 
+// weighted leaves out the replies of the messages whose weight is 0, as in OpenAI's format.
+func weighted(messages []map[string]any, replies []jinja.Span) (kept []jinja.Span, err error) {
+	var learn []bool
+	for i, m := range messages {
+		weight := m["weight"]
+		if weight != nil && weight != 0.0 && weight != 1.0 {
+			return nil, fmt.Errorf(`the "weight" of message %d must be 0 or 1`, i+1)
+		}
+		if m["role"] == "assistant" {
+			learn = append(learn, weight != 0.0)
+		}
+	}
+	if !slices.Contains(learn, false) {
+		return replies, nil
+	}
+	if len(replies) != len(learn) {
+		return nil, fmt.Errorf("the chat template marks %d replies for the assistant's %d messages, so none can be left out of the loss", len(replies), len(learn))
+	}
+	for i, reply := range replies {
+		if learn[i] {
+			kept = append(kept, reply)
+		}
+	}
+	return kept, nil
+}
+
 var errUnclear = errors.New("the chat template writes it differently as the conversation goes on; mark the replies in the template with {% generation %} and {% endgeneration %}")
 
 // endOf returns the offset in whole at which the first n messages end, with the prompt for a reply if asked.

@@ -16,15 +16,16 @@ import (
 
 // A Tokenizer turns text into ids, and adds none of its own.
 type Tokenizer interface {
-	Encode(text string) ([]int32, error)
-	EncodeStream(r io.Reader, emit func(ids []int32) error) error
+	// EncodeStream asks afford before each step that keeps so many bytes live.
+	EncodeStream(r io.Reader, afford func(what string, bytes int64) error, emit func(ids []int32) error) error
 	// Prefix returns the ids that go before each document or prompt.
 	Prefix() []int32
 }
 
 // A Chat turns a conversation into ids, and says of each whether it is to be learned.
+// A reply with a "weight" of 0 is not.
 type Chat interface {
-	Encode(messages []map[string]any) (ids []int32, learn []bool, err error)
+	Encode(messages []map[string]any, afford func(what string, bytes int64) error) (ids []int32, learn []bool, err error)
 }
 
 // Options say how to make samples.
@@ -66,7 +67,7 @@ func Build(ctx context.Context, path string, options Options) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := builder{Options: options, out: w, meter: meter{ctx: ctx, report: options.Progress}}
+	b := builder{Options: options, out: w, meter: meter{ctx: ctx, report: options.Progress}, room: &room.Room{Limit: options.Room}}
 	if err := b.readAll(sources); err != nil {
 		return nil, errors.Join(err, w.set.Close())
 	}

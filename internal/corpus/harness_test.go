@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -18,17 +19,13 @@ type letters struct{}
 
 func (letters) Prefix() []int32 { return []int32{'^'} }
 
-func (letters) Encode(text string) ([]int32, error) {
-	return []rune(strings.ReplaceAll(text, "ab", "@")), nil
-}
-
-func (l letters) EncodeStream(r io.Reader, emit func([]int32) error) error {
+func (letters) EncodeStream(r io.Reader, _ func(string, int64) error, emit func([]int32) error) error {
 	for in := bufio.NewReader(r); ; {
 		line, err := in.ReadString('\n')
 		if err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
-		ids, _ := l.Encode(line)
+		ids := []rune(strings.ReplaceAll(line, "ab", "@"))
 		if stop := emit(ids); stop != nil || err != nil {
 			return stop
 		}
@@ -38,10 +35,10 @@ func (l letters) EncodeStream(r io.Reader, emit func([]int32) error) error {
 // dialogue is a chat that puts ">" before each message, and learns the assistant's.
 type dialogue struct{}
 
-func (dialogue) Encode(messages []map[string]any) (ids []int32, learn []bool, err error) {
+func (dialogue) Encode(messages []map[string]any, _ func(string, int64) error) (ids []int32, learn []bool, err error) {
 	for _, message := range messages {
 		for i, id := range ">" + message["content"].(string) {
-			ids, learn = append(ids, id), append(learn, i > 0 && message["role"] == "assistant")
+			ids, learn = append(ids, id), append(learn, i > 0 && message["role"] == "assistant" && message["weight"] != 0.0)
 		}
 	}
 	return ids, learn, nil
@@ -84,7 +81,8 @@ func spell(t *testing.T, set *Set) (tokens, labels []string) {
 	}
 	batch, err := set.Batch(all)
 	require.NoError(t, err)
-	require.EqualValues(t, set.Stats().Predicted, batch.Predicted())
+	labelled := slices.DeleteFunc(slices.Clone(batch.Labels), func(label int32) bool { return label == NoLabel })
+	require.EqualValues(t, set.Stats().Predicted, len(labelled))
 	blanks := strings.NewReplacer("\x00", "_", "\uFFFD", "_")
 	for row := range batch.Rows {
 		tokens = append(tokens, blanks.Replace(string(batch.Tokens[row*batch.Len:][:batch.Len])))

@@ -14,7 +14,11 @@ import (
 	"github.com/zeroshard/zeroshard/internal/corpus/jsonrows"
 	"github.com/zeroshard/zeroshard/internal/corpus/parquetrows"
 	"github.com/zeroshard/zeroshard/internal/corpus/plaintext"
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
 )
+
+// fixedCost covers the buffers, gzip's window and the tokenizer's cache of words.
+const fixedCost = 4 << 20
 
 // A builder takes files through the tokenizer to a writer.
 type builder struct {
@@ -22,9 +26,14 @@ type builder struct {
 	meter meter
 	out   *writer
 	chat  Chat
+	room  *room.Room
 }
 
 func (b *builder) readAll(sources []source) error {
+	fixed := b.room.Claim()
+	if err := fixed.Resize("any data", fixedCost); err != nil {
+		return err
+	}
 	for _, s := range sources {
 		b.meter.total += s.size
 	}
@@ -47,7 +56,7 @@ var beginsWithRow = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"[^"\n]*"\s*:`)
 
 func (b *builder) read(s source) error {
 	if s.format == parquetTable {
-		return parquetrows.Read(&b.meter, s.size, b.fields(), b.row)
+		return parquetrows.Read(&b.meter, s.size, b.fields(), b.room, b.row)
 	}
 	var r io.Reader = bufio.NewReaderSize(&b.meter, bufferSize)
 	if s.gzipped {
@@ -60,7 +69,7 @@ func (b *builder) read(s source) error {
 	r = plaintext.NewReader(r)
 	switch s.format {
 	case jsonObjects:
-		return jsonrows.Read(r, b.row)
+		return jsonrows.Read(r, b.room, b.row)
 	case presumedText:
 		peeker := bufio.NewReader(r)
 		r = peeker

@@ -34,10 +34,12 @@ func (b *builder) row(row map[string]any) error {
 // kindOf returns what a row is or, if it is faulty, what it was most likely meant to be. A null is as good as absent.
 func (b *builder) kindOf(row map[string]any) Kind {
 	text, prompt, completion := row[b.textField()] != nil, row["prompt"] != nil, row["completion"] != nil
+	_, listedPrompt := row["prompt"].([]any)
+	_, listedCompletion := row["completion"].([]any)
 	switch {
-	case b.textField() != defaultTextField, b.TextField != "" && text:
+	case b.TextField != "":
 		return Documents
-	case row["messages"] != nil:
+	case row["messages"] != nil, listedPrompt && listedCompletion:
 		return Conversations
 	case prompt && completion, !text && (prompt || completion):
 		return Completions
@@ -53,7 +55,7 @@ func (b *builder) document(r io.Reader) error {
 	if err := b.out.extend(b.Tokenizer.Prefix()); err != nil {
 		return err
 	}
-	if err := b.Tokenizer.EncodeStream(r, b.out.extend); err != nil {
+	if err := b.Tokenizer.EncodeStream(r, b.room.Check, b.out.extend); err != nil {
 		return err
 	}
 	return b.out.extend([]int32{b.End})
@@ -67,8 +69,8 @@ func (b *builder) completion(row map[string]any) error {
 	if err := cmp.Or(err, err2, b.out.begin(Completions)); err != nil {
 		return err
 	}
-	alone, err := b.Tokenizer.Encode(prompt)
-	joined, err2 := b.Tokenizer.Encode(prompt + completion)
+	alone, err := b.head(strings.NewReader(prompt))
+	joined, err2 := b.head(io.MultiReader(strings.NewReader(prompt), strings.NewReader(completion)))
 	if err := cmp.Or(err, err2); err != nil {
 		return err
 	}
@@ -88,8 +90,24 @@ func (b *builder) completion(row map[string]any) error {
 	return b.out.example(ids, learn)
 }
 
+var errEnough = errors.New("the example is full")
+
+// head returns a text's ids, or enough of them to overfill an example.
+func (b *builder) head(text io.Reader) (ids []int32, err error) {
+	err = b.Tokenizer.EncodeStream(text, b.room.Check, func(more []int32) error {
+		if ids = append(ids, more...); len(ids) > b.Seq {
+			return errEnough
+		}
+		return nil
+	})
+	if errors.Is(err, errEnough) {
+		return ids, nil
+	}
+	return ids, err
+}
+
 func (b *builder) conversation(row map[string]any) error {
-	messages, err := messagesField(row)
+	messages, err := messagesOf(row)
 	if err != nil {
 		return err
 	}
@@ -104,7 +122,7 @@ func (b *builder) conversation(row map[string]any) error {
 			return err
 		}
 	}
-	ids, learn, err := b.chat.Encode(messages)
+	ids, learn, err := b.chat.Encode(messages, b.room.Check)
 	if err != nil {
 		return err
 	}

@@ -58,16 +58,6 @@ type Batch struct {
 	Labels    []int32 // the token that each position predicts, which is the next, or NoLabel
 }
 
-// Predicted counts the positions with a label.
-func (b Batch) Predicted() (n int) {
-	for _, label := range b.Labels {
-		if label != NoLabel {
-			n++
-		}
-	}
-	return n
-}
-
 // Batch reads samples. No indices give an empty batch.
 func (s *Set) Batch(indices []int) (Batch, error) {
 	b, samples := Batch{Rows: len(indices)}, make([][]int32, len(indices))

@@ -169,3 +169,11 @@ func TestPythonLoadsWhatIsSaved(t *testing.T) {
 		assert.InEpsilon(t, losses[i], s.loss, 1e-6, "folder %d", i)
 	}
 }
+
+func TestAnAdaptersRevisionIsSavedApartFromItsBase(t *testing.T) {
+	var saved strings.Builder
+	require.NoError(t, fixture(t, "gpt2", lm.Options{LoRA: &lm.LoRA{Rank: 2, Alpha: 2}}).WriteConfig(&saved, "owner/name", "v2"))
+	adapter, err := lm.ParseAdapterConfig([]byte(saved.String()))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"owner/name", "v2"}, []string{adapter.Base, adapter.Revision})
+}

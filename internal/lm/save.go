@@ -43,7 +43,7 @@ func (n *Net) WriteWeights(ctx context.Context, w io.Writer, engine *zero.Engine
 }
 
 // WriteConfig writes the config that goes with [Net.WriteWeights]. That of an adapter holds base, the name or the
-// path of the model that it adapts.
+// path of the model that it adapts, and that model's revision on the hub unless it is empty.
 func (n *Net) WriteConfig(w io.Writer, base, revision string) error {
 	config := n.config.saved()
 	if n.lora != nil {

@@ -101,7 +101,10 @@ func parseHeader(r io.Reader, dataBytes int64) (map[string]entry, error) {
 		}
 		end = entries[name].Offsets[1]
 	}
-	if end != dataBytes {
+	if end > dataBytes {
+		return nil, fmt.Errorf("its header claims %d bytes of tensors and it holds %d: %s", end, dataBytes, cutShort)
+	}
+	if end < dataBytes {
 		return nil, fmt.Errorf("its header claims %d bytes of tensors and it holds %d", end, dataBytes)
 	}
 	return entries, nil

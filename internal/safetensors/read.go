@@ -16,6 +16,8 @@ import (
 // lfsPointer begins the few lines that Git leaves in place of a large file which it did not fetch.
 const lfsPointer = "version https://git-lfs"
 
+const cutShort = "it is cut short; download or copy it again"
+
 // A Reader reads the tensors of a file whose header it has checked. It is safe for concurrent use.
 type Reader struct {
 	data    *io.SectionReader
@@ -29,14 +31,17 @@ func NewReader(file io.ReaderAt, size int64) (*Reader, error) {
 		return nil, err
 	}
 	if len(head) < 8 {
-		return nil, errors.New("it has no header")
+		return nil, errors.New("it has no header: " + cutShort)
 	}
 	if string(head) == lfsPointer {
 		return nil, errors.New("it is a Git LFS pointer, not the weights; run `git lfs pull` in its folder")
 	}
 	length := binary.LittleEndian.Uint64(head)
-	if limit := min(size-8, maxJSONBytes); length > uint64(limit) {
-		return nil, fmt.Errorf("it is truncated or not a safetensors file: it claims a header of %d bytes, where %d is the most", length, limit)
+	if length > maxJSONBytes {
+		return nil, fmt.Errorf("it is not a safetensors file, or is over the limit: it claims a header of %d bytes, where %d is the most", length, maxJSONBytes)
+	}
+	if int64(length) > size-8 {
+		return nil, fmt.Errorf("it claims a header of %d bytes and holds %d: %s", length, size-8, cutShort)
 	}
 	start := 8 + int64(length)
 	entries, err := parseHeader(io.NewSectionReader(file, 8, int64(length)), size-start)

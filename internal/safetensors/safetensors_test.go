@@ -105,9 +105,9 @@ func oneTensor(dtype, shape, offsets, data string) string {
 var badFiles = map[string]struct{ content, want string }{
 	"empty":           {"", "no header"},
 	"web page":        {"<!DOCTYPE html><title>404</title>", "not a safetensors file"},
-	"half a header":   {mixed[:40], "truncated"},
+	"half a header":   {mixed[:40], "cut short; download or copy it again"},
 	"not JSON":        {file("{", ""), "not a JSON object"},
-	"truncated":       {mixed[:len(mixed)-1], "claims 16 bytes of tensors and it holds 15"},
+	"truncated":       {mixed[:len(mixed)-1], "claims 16 bytes of tensors and it holds 15: it is cut short"},
 	"trailing data":   {mixed + "x", "claims 16 bytes of tensors and it holds 17"},
 	"unknown type":    {oneTensor("F31", "[1]", "[0,4]", "1234"), `unknown type "F31"`},
 	"negative shape":  {oneTensor("F32", "[-1,-1]", "[0,4]", "1234"), "impossible shape"},

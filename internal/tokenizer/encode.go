@@ -14,7 +14,7 @@ func (t *Tokenizer) Encode(text string) (ids []int32, err error) {
 		out, err := t.encode(piece{text: text, place: atStart}, 0)
 		return out.ids, err
 	}
-	err = t.EncodeStream(strings.NewReader(text), func(more []int32) error {
+	err = t.EncodeStream(strings.NewReader(text), Unlimited, func(more []int32) error {
 		ids = append(ids, more...)
 		return nil
 	})
@@ -23,18 +23,18 @@ func (t *Tokenizer) Encode(text string) (ids []int32, err error) {
 
 // EncodeWithEnds is Encode for a text of up to 2 MiB, with the offset in bytes at which each token ends.
 // A token that ends within a character is taken to end with it.
-func (t *Tokenizer) EncodeWithEnds(text string) (ids, ends []int32, err error) {
+func (t *Tokenizer) EncodeWithEnds(text string, afford Afford) (ids, ends []int32, err error) {
 	if len(text) > maxStretch {
 		return nil, nil, fmt.Errorf("the text is over the limit of %d MiB", maxStretch>>20)
 	}
-	p := piece{text, make([]int32, len(text)), atStart}
-	for at, end := len(text)-1, len(text); at >= 0; at-- {
-		if p.ends[at] = int32(end); utf8.RuneStart(text[at]) {
-			end = at
-		}
-	}
-	out, err := t.encode(p, 0)
-	return out.ids, out.ends, err
+	results := resultCost * int64(len(text))
+	affordBoth := func(what string, bytes int64) error { return afford(what, results+bytes) }
+	err = t.stretches(strings.NewReader(text), window, affordBoth, func(p piece, offset int64) error {
+		out, err := t.encode(p.withEnds(int(offset)), offset)
+		ids, ends = append(ids, out.ids...), append(ends, out.ends...)
+		return err
+	})
+	return ids, ends, err
 }
 
 // An encoding collects the tokens of one piece.
@@ -54,7 +54,9 @@ func (t *Tokenizer) encode(p piece, offset int64) (*encoding, error) {
 		}
 	}
 	e.merger = t.mergers.Get().(*merger)
-	defer t.mergers.Put(e.merger)
+	if len(p.text) <= 2*window { // A longer text may leave it with large buffers.
+		defer t.mergers.Put(e.merger)
+	}
 	t.raw.pick(p, e.emit, func(p piece) {
 		t.normalised.pick(t.normalise(p), e.emit, e.splitStretch)
 	})

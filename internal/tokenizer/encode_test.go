@@ -78,7 +78,7 @@ func TestRealModelsAndRandomText(t *testing.T) {
 func TestEndsAreOffsetsInTheCallersText(t *testing.T) {
 	for _, style := range []string{"qwen", "mistral", "llama2"} {
 		tok := load(t, "testdata", style)
-		_, ends, err := tok.EncodeWithEnds("<|im_start|>Zo\u0308 Z<|im_end|>\U0001F980")
+		_, ends, err := tok.EncodeWithEnds("<|im_start|>Zo\u0308 Z<|im_end|>\U0001F980", Unlimited)
 		require.NoError(t, err)
 		assert.IsNonDecreasing(t, ends)
 		assert.Subset(t, ends, []int32{12, 13, 16, 18, 28}, style)
@@ -135,7 +135,7 @@ func FuzzEncode(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		for style, tok := range all {
-			ids, ends, err := tok.EncodeWithEnds(text)
+			ids, ends, err := tok.EncodeWithEnds(text, Unlimited)
 			if !utf8.ValidString(text) {
 				require.ErrorContains(t, err, "not UTF-8")
 				continue

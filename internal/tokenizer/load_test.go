@@ -100,7 +100,7 @@ func TestRefusals(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 	_, err := Load(t.TempDir())
-	assert.ErrorIs(t, err, os.ErrNotExist)
+	assert.ErrorContains(t, err, "has no tokenizer.json: copy in")
 }
 
 func FuzzParse(f *testing.F) {
@@ -120,7 +120,7 @@ func FuzzParse(f *testing.F) {
 			return
 		}
 		const text = " ab <e> a1 b,  <left> word <right> <norm>é\n<|im_end|>ab ab ab"
-		ids, ends, err := tok.EncodeWithEnds(text)
+		ids, ends, err := tok.EncodeWithEnds(text, Unlimited)
 		require.NoError(t, err)
 		require.Len(t, ends, len(ids))
 		require.Equal(t, some(ids), streamed(t, tok, text, 1))

@@ -6,9 +6,9 @@ import (
 	"unicode/utf8"
 )
 
-// The cache holds about 4 MiB of ordinary text's words, and 13 MiB at worst.
+// The cache holds about 1 MiB of ordinary text's words, and under 4 MiB at worst.
 const (
-	maxCachedWords = 1 << 15
+	maxCachedWords = 1 << 13
 	maxCachedBytes = 32
 )
 

@@ -34,6 +34,17 @@ func (p piece) slice(from, to int) piece {
 	return p
 }
 
+// withEnds starts to track the ends of a piece that lies at an offset in the caller's text.
+func (p piece) withEnds(offset int) piece {
+	p.ends = make([]int32, len(p.text))
+	for at, end := len(p.text)-1, len(p.text); at >= 0; at-- {
+		if p.ends[at] = int32(offset + end); utf8.RuneStart(p.text[at]) {
+			end = at
+		}
+	}
+	return p
+}
+
 // A rewriter builds a piece out of another.
 type rewriter struct {
 	source piece

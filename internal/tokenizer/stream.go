@@ -10,18 +10,41 @@ import (
 )
 
 const (
-	window     = 64 << 10 // bytes read at a time
+	window     = 16 << 10 // bytes read at a time
 	maxStretch = 2 << 20  // bytes with no safe cut
 )
+
+// The most heap that is live for each byte of text.
+const (
+	stretchCost = 128 // while a stretch between cuts is encoded
+	resultCost  = 16  // for an id and an end, in slices that grow
+)
+
+// An Afford is asked before a step that keeps up to so many bytes live. Its error, which may start with what, stops it.
+type Afford = func(what string, bytes int64) error
+
+// Unlimited affords anything.
+func Unlimited(string, int64) error { return nil }
 
 // EncodeStream hands emit, a batch at a time, the ids that a text of any size has as a whole.
 // It cuts the text only where that cannot change them, which most ends of words allow;
 // more than 2 MiB with no such place is an error.
-func (t *Tokenizer) EncodeStream(r io.Reader, emit func(ids []int32) error) error {
-	return t.stream(r, window, emit)
+func (t *Tokenizer) EncodeStream(r io.Reader, afford Afford, emit func(ids []int32) error) error {
+	return t.stream(r, window, afford, emit)
 }
 
-func (t *Tokenizer) stream(r io.Reader, window int64, emit func(ids []int32) error) error {
+func (t *Tokenizer) stream(r io.Reader, window int64, afford Afford, emit func(ids []int32) error) error {
+	return t.stretches(r, window, afford, func(p piece, offset int64) error {
+		out, err := t.encode(p, offset)
+		if err != nil {
+			return err
+		}
+		return emit(out.ids)
+	})
+}
+
+// stretches cuts a text into pieces that can be encoded apart.
+func (t *Tokenizer) stretches(r io.Reader, window int64, afford Afford, visit func(p piece, offset int64) error) error {
 	var held bytes.Buffer
 	for offset, place := int64(0), atStart; ; {
 		searched := held.Len()
@@ -34,11 +57,14 @@ func (t *Tokenizer) stream(r io.Reader, window int64, emit func(ids []int32) err
 			cut = t.lastCut(held.Bytes(), searched)
 		}
 		if cut > 0 {
-			out, err := t.encode(piece{text: string(held.Next(cut)), place: place}, offset)
-			if err != nil {
+			what := "the text"
+			if int64(cut) > 2*window {
+				what = fmt.Sprintf("from byte %d, text that runs for %d KiB with no end of a word", offset, cut>>10)
+			}
+			if err := afford(what, stretchCost*int64(cut)); err != nil {
 				return err
 			}
-			if err := emit(out.ids); err != nil {
+			if err := visit(piece{text: string(held.Next(cut)), place: place}, offset); err != nil {
 				return err
 			}
 			offset, place = offset+int64(cut), afterCut

@@ -2,6 +2,7 @@ package tokenizer
 
 import (
 	"io"
+	"runtime"
 	"strings"
 	"testing"
 	"testing/iotest"
@@ -13,7 +14,7 @@ import (
 
 func streamed(t require.TestingT, tok *Tokenizer, text string, window int64) []int32 {
 	ids := []int32{}
-	require.NoError(t, tok.stream(iotest.HalfReader(strings.NewReader(text)), window, func(more []int32) error {
+	require.NoError(t, tok.stream(iotest.HalfReader(strings.NewReader(text)), window, Unlimited, func(more []int32) error {
 		ids = append(ids, more...)
 		return nil
 	}))
@@ -45,22 +46,44 @@ func TestStreamCutsTextWithAndWithoutSpaces(t *testing.T) {
 		tok := load(t, "testdata", style)
 		for _, line := range []string{f.Texts[2], "川が流れる、雨が降る。\n"} {
 			text, batches := strings.Repeat(line, 2*window/len(line)+2), 0
-			require.NoError(t, tok.EncodeStream(strings.NewReader(text), func([]int32) error { batches++; return nil }))
+			require.NoError(t, tok.EncodeStream(strings.NewReader(text), Unlimited, func([]int32) error { batches++; return nil }))
 			assert.Equal(t, 3, batches, style)
 
-			whole, _, err := tok.EncodeWithEnds(text)
+			whole, err := tok.encode(piece{text: text, place: atStart}.withEnds(0), 0)
 			require.NoError(t, err)
 			ids, err := tok.Encode(text)
 			require.NoError(t, err)
-			assert.Equal(t, whole, ids, style)
+			assert.Equal(t, whole.ids, ids, style)
+			ids, ends, err := tok.EncodeWithEnds(text, Unlimited)
+			require.NoError(t, err)
+			assert.Equal(t, [][]int32{whole.ids, whole.ends}, [][]int32{ids, ends}, style)
 		}
 	}
 }
 
 func TestStreamErrors(t *testing.T) {
 	tok, ignore := load(t, "testdata", "bytelevel"), func([]int32) error { return nil }
-	assert.ErrorContains(t, tok.EncodeStream(strings.NewReader("an "+strings.Repeat("a", 2*maxStretch)), ignore), "from byte 2, the text runs for over 2 MiB")
-	assert.ErrorContains(t, tok.EncodeStream(strings.NewReader(strings.Repeat("a ", 50000)+"\xe9"), ignore), "not UTF-8 at byte 100000")
-	assert.ErrorIs(t, tok.EncodeStream(iotest.ErrReader(io.ErrUnexpectedEOF), ignore), io.ErrUnexpectedEOF)
-	assert.ErrorIs(t, tok.EncodeStream(strings.NewReader("a"), func([]int32) error { return io.ErrShortWrite }), io.ErrShortWrite)
+	assert.ErrorContains(t, tok.EncodeStream(strings.NewReader("an "+strings.Repeat("a", 2*maxStretch)), Unlimited, ignore), "from byte 2, the text runs for over 2 MiB")
+	assert.ErrorContains(t, tok.EncodeStream(strings.NewReader(strings.Repeat("a ", 50000)+"\xe9"), Unlimited, ignore), "not UTF-8 at byte 100000")
+	assert.ErrorIs(t, tok.EncodeStream(iotest.ErrReader(io.ErrUnexpectedEOF), Unlimited, ignore), io.ErrUnexpectedEOF)
+	assert.ErrorIs(t, tok.EncodeStream(strings.NewReader("a"), Unlimited, func([]int32) error { return io.ErrShortWrite }), io.ErrShortWrite)
+}
+
+func TestALongWordTakesNoMoreThanItAsksFor(t *testing.T) {
+	for _, style := range []string{"bytelevel", "qwen", "llama2"} {
+		tok := load(t, "testdata", style)
+		for _, unit := range []string{"a", "川", " "} {
+			var asked int64
+			var before, after runtime.MemStats
+			text := strings.Repeat(unit, 8*window)
+			runtime.ReadMemStats(&before)
+			require.NoError(t, tok.EncodeStream(strings.NewReader(text),
+				func(_ string, bytes int64) error { asked += bytes; return nil }, func([]int32) error { return nil }))
+			runtime.ReadMemStats(&after)
+			t.Log(style, unit, (after.TotalAlloc-before.TotalAlloc)/uint64(len(text)))
+			assert.Less(t, int64(after.TotalAlloc-before.TotalAlloc), asked, "%s, %q", style, unit)
+		}
+		refuse := func(string, int64) error { return assert.AnError }
+		assert.ErrorIs(t, tok.EncodeStream(strings.NewReader("a"), refuse, nil), assert.AnError)
+	}
 }

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -46,6 +47,9 @@ func Load(dir string) (t *Tokenizer, err error) {
 		t, err = parse(r, c)
 		return err
 	})
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("%s has no tokenizer.json: copy in the model's own, or write one with transformers' AutoTokenizer and save_pretrained", dir)
+	}
 	return t, err
 }
 

@@ -6,13 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
 )
 
 const byteOrderMark = '\uFEFF' // joining files leaves one between rows
 
 // Read calls visit with each object in r, which is UTF-8 with \n between its lines. Errors give the line.
-func Read(r io.Reader, visit func(row map[string]any) error) error {
-	s := scanner{in: bufio.NewReader(r), line: 1}
+func Read(r io.Reader, space *room.Room, visit func(row map[string]any) error) error {
+	s := scanner{in: bufio.NewReader(r), line: 1, claim: space.Claim()}
+	defer s.claim.Release()
 	for at := start; ; {
 		c, _, err := s.in.ReadRune()
 		switch {

@@ -5,13 +5,14 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
 
 func read(text string) ([]map[string]any, error) {
 	rows := []map[string]any{}
-	err := Read(strings.NewReader(text), func(row map[string]any) error {
+	err := Read(strings.NewReader(text), &room.Room{}, func(row map[string]any) error {
 		if row["refuse"] != nil {
 			return assert.AnError
 		}

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
 )
 
 // The limits on one row. Decoded, a value takes tens of bytes however short its text, so values have their own.
@@ -16,10 +18,18 @@ const (
 	maxDepth  = 64
 )
 
+// The most heap that decoding takes, beside the bytes of strings.
+const (
+	valueCost  = 128
+	objectCost = 384
+)
+
 type scanner struct {
-	in   *bufio.Reader
-	line int
-	text []byte // of the row in hand
+	in              *bufio.Reader
+	line            int
+	text            []byte // of the row in hand
+	values, objects int64  // in it
+	claim           room.Claim
 }
 
 // row decodes and visits the object whose opening brace has just been read.
@@ -30,7 +40,7 @@ func (s *scanner) row(visit func(map[string]any) error) error {
 	}
 	var row map[string]any
 	if unfinished == "" {
-		err = json.Unmarshal(s.text, &row)
+		row, err = s.decode()
 	} else {
 		err = errors.New(unfinished)
 		// A lost quote or brace makes a row swallow the next ones, and is then the better explanation.
@@ -51,11 +61,24 @@ func (s *scanner) row(visit func(map[string]any) error) error {
 	return nil
 }
 
+// decode claims room for the row, whose text alone is small enough for any.
+func (s *scanner) decode() (row map[string]any, err error) {
+	length := int64(len(s.text))
+	kept := int64(cap(s.text)) + length + s.values*valueCost + s.objects*objectCost
+	if err := s.claim.Resize("the row", kept+length); err != nil { // a string with escapes is copied twice
+		return nil, err
+	}
+	if err := json.Unmarshal(s.text, &row); err != nil {
+		return nil, err
+	}
+	return row, s.claim.Resize("the row", kept)
+}
+
 // collect reads the row's text up to its closing brace, or else says why it stopped short.
 func (s *scanner) collect() (unfinished string, err error) {
-	s.text = append(s.text[:0], '{')
+	s.text, s.values, s.objects = append(s.text[:0], '{'), 0, 1
 	var quoted, escaped bool
-	for depth, values := 1, 0; depth > 0; {
+	for depth := 1; depth > 0; {
 		c, err := s.in.ReadByte()
 		if errors.Is(err, io.EOF) {
 			return "the file ends before the row does: is it cut short?", nil
@@ -70,18 +93,21 @@ func (s *scanner) collect() (unfinished string, err error) {
 			quoted = !quoted
 		case quoted:
 			escaped = c == '\\'
-		case c == '{' || c == '[':
+		case c == '{':
+			s.objects++
+			fallthrough
+		case c == '[':
 			depth++
-			values++
+			s.values++
 		case c == '}' || c == ']':
 			depth--
 		case c == ',':
-			values++
+			s.values++
 		}
 		switch {
 		case len(s.text) > maxBytes:
 			return fmt.Sprintf("the row is longer than %d MiB: split it, or give its text as a .txt file", maxBytes>>20), nil
-		case values > maxValues:
+		case s.values > maxValues:
 			return fmt.Sprintf("the row holds more than %d values", maxValues), nil
 		case depth > maxDepth:
 			return fmt.Sprintf("the row is nested more than %d deep", maxDepth), nil

@@ -18,9 +18,8 @@ const lz4Raw compress.Compression = 7 // which this version of Arrow has no name
 
 // A codec returns the number of bytes that it put in dst, and never makes room for more.
 var codecs = map[compress.Compression]func(dst, src []byte) (int, error){
-	compress.Codecs.Uncompressed: func(dst, src []byte) (int, error) { return fill(dst, bytes.NewReader(src)) },
-	compress.Codecs.Brotli:       func(dst, src []byte) (int, error) { return fill(dst, brotli.NewReader(bytes.NewReader(src))) },
-	lz4Raw:                       func(dst, src []byte) (int, error) { return lz4.UncompressBlock(src, dst) },
+	compress.Codecs.Brotli: func(dst, src []byte) (int, error) { return fill(dst, brotli.NewReader(bytes.NewReader(src))) },
+	lz4Raw:                 func(dst, src []byte) (int, error) { return lz4.UncompressBlock(src, dst) },
 	compress.Codecs.Gzip: func(dst, src []byte) (int, error) {
 		r, err := gzip.NewReader(bytes.NewReader(src))
 		if err != nil {
@@ -46,8 +45,27 @@ var codecs = map[compress.Compression]func(dst, src []byte) (int, error){
 	},
 }
 
+// decompressCost returns the most heap that decompress takes.
+func decompressCost(codec compress.Compression, size int) int64 {
+	const brotliWindow = 16 << 20 // at most. It doubles as it fills
+	switch codec {
+	case compress.Codecs.Uncompressed:
+		return 0
+	case compress.Codecs.Brotli:
+		return int64(size + min(3*size, brotliWindow*3/2))
+	default:
+		return int64(size)
+	}
+}
+
 // decompress returns exactly size bytes.
 func decompress(codec compress.Compression, src []byte, size int) (cursor, error) {
+	if codec == compress.Codecs.Uncompressed {
+		if len(src) != size {
+			return nil, damaged("a page's size is not the one in its header")
+		}
+		return src, nil
+	}
 	decode, ok := codecs[codec]
 	if !ok {
 		return nil, fmt.Errorf("the compression %v is not supported: write the file with Snappy or Zstandard", codec)

@@ -8,6 +8,7 @@ import (
 	"github.com/apache/arrow/go/v15/parquet/compress"
 	"github.com/apache/arrow/go/v15/parquet/metadata"
 	"github.com/apache/arrow/go/v15/parquet/schema"
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
 )
 
 // A column yields the entries of one leaf of the schema, in one row group. An entry has a repetition level, which is 0
@@ -15,6 +16,8 @@ import (
 type column struct {
 	index  int
 	layout *schema.Column
+	role
+	pageClaim, dictionaryClaim room.Claim
 
 	in         *bufio.Reader
 	codec      compress.Compression
@@ -34,7 +37,23 @@ func (c *column) begin(source *io.SectionReader, chunk *metadata.ColumnChunkMeta
 		start = min(start, offset)
 	}
 	in := bufio.NewReader(io.NewSectionReader(source, start, source.Size()-start))
-	*c = column{index: c.index, layout: c.layout, in: in, codec: chunk.Compression(), unread: chunk.NumValues()}
+	c.release()
+	c.in, c.codec, c.unread, c.ahead = in, chunk.Compression(), chunk.NumValues(), false
+}
+
+func (c *column) release() {
+	c.dropPage()
+	c.dropDictionary()
+}
+
+func (c *column) dropPage() {
+	c.page = page{}
+	c.pageClaim.Release()
+}
+
+func (c *column) dropDictionary() {
+	c.dictionary = nil
+	c.dictionaryClaim.Release()
 }
 
 func (c *column) unfinished() bool { return c.ahead || c.page.left > 0 || c.unread > 0 }
@@ -42,7 +61,7 @@ func (c *column) unfinished() bool { return c.ahead || c.page.left > 0 || c.unre
 // look reads the next entry's repetition level, if it has not yet.
 func (c *column) look() {
 	for c.err == nil && c.page.left == 0 && !c.ahead {
-		c.page = page{} // so that its memory can serve the next
+		c.dropPage() // so that its memory can serve the next
 		c.err = c.readPage()
 	}
 	if c.err == nil && !c.ahead {
@@ -61,18 +80,19 @@ func (c *column) continuesRow() bool {
 	return c.err != nil || c.repetition > 0
 }
 
+// take returns the next entry. Only a column of strings gives its values.
 func (c *column) take() (value []byte, present bool, err error) {
 	c.look()
 	c.ahead = false
-	definition, highest := 0, int(c.layout.MaxDefinitionLevel())
+	definition := 0
 	if c.err == nil {
 		definition, c.err = c.page.definitions.next()
 	}
-	if c.err == nil && definition == highest {
+	if c.err == nil && definition >= c.filled && c.holdsStrings() {
 		value, c.err = c.page.values()
 	}
 	if c.err != nil {
 		return nil, false, fmt.Errorf("column %q: %w", c.layout.Path(), c.err)
 	}
-	return value, definition == highest, nil
+	return value, definition >= c.filled, nil
 }

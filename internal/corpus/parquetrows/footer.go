@@ -9,16 +9,18 @@ import (
 	"io"
 
 	"github.com/apache/thrift/lib/go/thrift"
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
 )
 
 const (
 	maxFooterBytes = 16 << 20
 	maxSchemaNodes = 4096 // columns, and the groups that hold them
 	maxSchemaDepth = 64
+	footerCost     = 12 // the heap that Arrow takes for each byte
 )
 
 // checkFooter refuses a footer that Arrow would need much memory to decode.
-func checkFooter(source *io.SectionReader) error {
+func checkFooter(source *io.SectionReader, claim *room.Claim) error {
 	var tail [8]byte // the footer's length, and the format's mark
 	end := source.Size() - int64(len(tail))
 	if _, err := source.ReadAt(tail[:], end); err != nil && !errors.Is(err, io.EOF) {
@@ -34,6 +36,9 @@ func checkFooter(source *io.SectionReader) error {
 		return damaged("its footer is longer than the file")
 	case size > maxFooterBytes:
 		return fmt.Errorf("the Parquet footer takes more than %d MiB: write the data as several files", maxFooterBytes>>20)
+	}
+	if err := claim.Resize("the Parquet footer", footerCost*size); err != nil {
+		return err
 	}
 	p := newProtocol(bufio.NewReader(io.NewSectionReader(source, end-size, size)))
 	err := eachField(p, func(id int16, kind thrift.TType) error {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
+	"slices"
 
 	"github.com/apache/arrow/go/v15/parquet"
 	"github.com/apache/arrow/go/v15/parquet/compress"
@@ -11,11 +12,18 @@ import (
 
 const (
 	maxHeaderBytes = 1 << 20
-	maxPageBytes   = 64 << 20 // writers aim at 1 MiB, but look only after every thousand rows
-	maxTable       = 1 << 20  // the strings in a dictionary, or in a page of deltas
+	maxPageBytes   = 1 << 30 // writers aim at 1 MiB, but look only after every thousand rows
+	maxTable       = 1 << 20 // the strings in a dictionary, or in a page of deltas
 )
 
-const countField = 1 // of every kind of page
+// The fields of pages' headers.
+const (
+	countField      = 1 // of every kind
+	encodingField   = 2
+	encodingV2Field = 4
+)
+
+const sliceBytes = 24
 
 // A page is what remains of a data page.
 type page struct {
@@ -40,7 +48,35 @@ func (c *column) readPage() error {
 		return damaged("a page has a negative size")
 	}
 	if max(size, storedSize) > maxPageBytes {
-		return fmt.Errorf("a page takes more than %d MiB: write the file with smaller row groups", maxPageBytes>>20)
+		return fmt.Errorf("a page takes more than %d GiB: write the file with smaller row groups", maxPageBytes>>30)
+	}
+	claim, read, details := &c.pageClaim, c.readData, header.record(dataField)
+	encoding, entryCost := details.int(encodingField), 0
+	switch kind := header.int(kindField); kind {
+	case dataPage:
+	case dataPageV2:
+		read, details = c.readDataV2, header.record(dataV2Field)
+		encoding = details.int(encodingV2Field)
+	case dictionaryPage:
+		claim, read, details, entryCost = &c.dictionaryClaim, c.readDictionary, header.record(dictionaryField), sliceBytes
+	default:
+		return damaged("a page is of the unknown kind %d", kind)
+	}
+	kept := int64(size)
+	switch parquet.Encoding(encoding) {
+	case parquet.Encodings.PlainDict, parquet.Encodings.RLEDict:
+	case parquet.Encodings.DeltaByteArray, parquet.Encodings.DeltaLengthByteArray:
+		entryCost, kept = 8, kept+int64(min(size, maxFieldBytes)) // two lengths each, and the string before
+		fallthrough
+	default:
+		// A writer that gives up its dictionary does not return to it. A small page may hold only nulls, and prove nothing.
+		if size > 1<<20 {
+			c.dropDictionary()
+		}
+	}
+	kept += int64(entryCost * min(max(0, details.int(countField)), maxTable))
+	if err := claim.Resize("a page", kept-int64(size)+int64(storedSize)+decompressCost(c.codec, size)); err != nil {
+		return err
 	}
 	stored := make([]byte, storedSize)
 	if _, err := io.ReadFull(c.in, stored); err != nil {
@@ -49,19 +85,16 @@ func (c *column) readPage() error {
 	if sum, ok := header[checksumField].(int32); ok && uint32(sum) != crc32.ChecksumIEEE(stored) {
 		return damaged("a page does not match its checksum")
 	}
-	switch kind := header.int(kindField); kind {
-	case dictionaryPage:
-		return c.readDictionary(header.record(dictionaryField), stored, size)
-	case dataPage:
-		return c.readData(header.record(dataField), stored, size)
-	case dataPageV2:
-		return c.readDataV2(header.record(dataV2Field), stored, size)
-	default:
-		return damaged("a page is of the unknown kind %d", kind)
+	if err := read(details, stored, size); err != nil {
+		return err
 	}
+	return claim.Resize("a page", kept)
 }
 
 func (c *column) readDictionary(header record, stored []byte, size int) error {
+	if !c.holdsStrings() {
+		return nil
+	}
 	count := header.int(countField)
 	if c.dictionary != nil || count < 0 || count > size {
 		return damaged("a dictionary is out of place, or has the wrong size")
@@ -79,7 +112,7 @@ func (c *column) readDictionary(header record, stored []byte, size int) error {
 
 // readData reads a page that is compressed whole, with a length before each kind of level that its column has.
 func (c *column) readData(header record, stored []byte, size int) error {
-	const encodingField, definitionField, repetitionField = 2, 3, 4
+	const definitionField, repetitionField = 3, 4
 	data, err := decompress(c.codec, stored, size)
 	levels := func(highest int16, encoding int) (levels []byte) {
 		switch {
@@ -101,7 +134,7 @@ func (c *column) readData(header record, stored []byte, size int) error {
 
 // readDataV2 reads a page whose levels are never compressed.
 func (c *column) readDataV2(header record, stored []byte, size int) error {
-	const encodingField, definitionField, repetitionField, compressedField = 4, 5, 6, 7
+	const definitionField, repetitionField, compressedField = 5, 6, 7
 	repetitions, definitions := header.int(repetitionField), header.int(definitionField)
 	levels := repetitions + definitions
 	if min(repetitions, definitions) < 0 || levels > min(size, len(stored)) {
@@ -115,14 +148,18 @@ func (c *column) readDataV2(header record, stored []byte, size int) error {
 	if err != nil {
 		return err
 	}
-	return c.open(header.int(countField), header.int(encodingField), stored[:repetitions], stored[repetitions:levels], data)
+	kept := slices.Clone(stored[:levels]) // so that the compressed values can go
+	return c.open(header.int(countField), header.int(encodingV2Field), kept[:repetitions], kept[repetitions:], data)
 }
 
-func (c *column) open(count, encoding int, repetitions, definitions, data []byte) error {
+func (c *column) open(count, encoding int, repetitions, definitions, data []byte) (err error) {
 	if c.unread -= int64(count); count < 0 || c.unread < 0 {
 		return damaged("a page claims %d values", count)
 	}
-	values, err := newDecoder(parquet.Encoding(encoding), data, c.dictionary)
+	var values decoder
+	if c.holdsStrings() {
+		values, err = newDecoder(parquet.Encoding(encoding), data, c.dictionary)
+	}
 	c.page = page{count, newLevels(repetitions, c.layout.MaxRepetitionLevel()), newLevels(definitions, c.layout.MaxDefinitionLevel()), values}
 	return err
 }

@@ -10,14 +10,16 @@ import (
 	"slices"
 
 	"github.com/apache/arrow/go/v15/parquet/file"
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
 )
 
 // Read calls visit with each row of a file. A row has a key for every column, but values only for the wanted ones:
-// a string, a list of maps of strings (as encoding/json has them), nil for a null or an empty list, or, in a column
-// of any other type, an error that says what it holds. Errors give the row, counted from 1.
-func Read(r io.ReaderAt, size int64, wanted []string, visit func(row map[string]any) error) error {
-	var t *table
-	if err := calmly(func() (err error) { t, err = open(r, size, wanted); return err }); err != nil {
+// a string, a list of maps of strings (as encoding/json has them), or nil for a null or an empty list. In place of a
+// value or a member of any other type is an error that says what it is. Errors give the row, counted from 1.
+func Read(r io.ReaderAt, size int64, wanted []string, space *room.Room, visit func(row map[string]any) error) error {
+	t := &table{source: io.NewSectionReader(r, 0, size), footer: space.Claim()}
+	defer t.release()
+	if err := calmly(func() error { return t.open(wanted, space) }); err != nil {
 		return err
 	}
 	number := 0
@@ -45,34 +47,44 @@ type table struct {
 	source *io.SectionReader
 	file   *file.Reader
 	fields []*field
+	footer room.Claim
 }
 
-func open(r io.ReaderAt, size int64, wanted []string) (*table, error) {
-	t := &table{source: io.NewSectionReader(r, 0, size)}
-	err := checkFooter(t.source)
+func (t *table) open(wanted []string, space *room.Room) error {
+	err := checkFooter(t.source, &t.footer)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if t.file, err = file.NewParquetReader(t.source); err != nil {
-		return nil, damaged("%w", err)
+		return damaged("%w", err)
 	}
 	var rows int64
 	for _, group := range t.file.MetaData().RowGroups {
 		rows += max(0, group.NumRows)
 	}
 	if rows != t.file.NumRows() {
-		return nil, damaged("it claims %d rows, and its row groups %d", t.file.NumRows(), rows)
+		return damaged("it claims %d rows, and its row groups %d", t.file.NumRows(), rows)
 	}
 	layout := t.file.MetaData().Schema
 	for i := range layout.Root().NumFields() {
 		node := layout.Root().Field(i)
-		f := &field{name: node.Name()}
+		f := &field{name: node.Name(), claim: space.Claim()}
 		if slices.Contains(wanted, f.name) {
-			f.columns, f.unreadable = columnsOf(layout, node)
+			f.columns = columnsOf(layout, node, space)
 		}
 		t.fields = append(t.fields, f)
 	}
-	return t, nil
+	return nil
+}
+
+func (t *table) release() {
+	t.footer.Release()
+	for _, f := range t.fields {
+		f.claim.Release()
+		for _, c := range f.columns {
+			c.release()
+		}
+	}
 }
 
 // begin turns to a row group, and returns its number of rows.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -11,6 +12,7 @@ import (
 	"strconv"
 	"testing"
 
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -32,8 +34,10 @@ func layouts(t testing.TB) (names []string) {
 	return names
 }
 
+const testRoom = 64 << 20
+
 func read(data []byte, wanted ...string) (rows []map[string]any, err error) {
-	err = Read(bytes.NewReader(data), int64(len(data)), wanted, func(row map[string]any) error {
+	err = Read(bytes.NewReader(data), int64(len(data)), wanted, &room.Room{Limit: testRoom}, func(row map[string]any) error {
 		rows = append(rows, row)
 		return nil
 	})
@@ -77,9 +81,10 @@ func TestNullsAndOtherTypes(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, rows, 3)
 	assert.Equal(t, []any{"a", nil, ""}, []any{rows[0]["text"], rows[1]["text"], rows[2]["text"]})
-	assert.Equal(t, []any{[]any{map[string]any{"role": "user"}}, nil, nil}, []any{rows[0]["messages"], rows[1]["messages"], rows[2]["messages"]})
+	assert.Equal(t, []any{[]any{map[string]any{"role": "user", "turn": errors.New("a column of INT64")}}, nil, nil}, []any{rows[0]["messages"], rows[1]["messages"], rows[2]["messages"]})
 	assert.EqualError(t, rows[0]["number"].(error), "a column of INT64")
 	assert.ErrorContains(t, rows[0]["nested"].(error), "nested.list.element.calls")
+	assert.Nil(t, rows[1]["nested"])
 
 	_, err = read(fixture(t, "odd.parquet"), "bytes")
 	assert.EqualError(t, err, `row 2: field "bytes" is not valid UTF-8`)
@@ -93,16 +98,17 @@ func TestLimitsAreEnforcedBeforeAllocating(t *testing.T) {
 	const schemaList, groupsList, longList, childCount = 0x29, 0x49, 0xfc, 0x55 // in Thrift's compact form
 	many, whole := binary.AppendUvarint(nil, 90<<20), fixture(t, "rows-none.parquet")
 	for want, data := range map[string][]byte{
-		"cut short":                     whole[:len(whole)/2],
-		"does not end as Parquet":       nil,
-		"encrypted":                     append(whole[:len(whole)-4:len(whole)-4], "PARE"...),
-		"longer than the file":          whole[len(whole)-20:],
-		"footer takes more than 16 MiB": withFooter(make([]byte, maxFooterBytes+1)),
-		"more than 4096 columns":        withFooter(slices.Concat([]byte{schemaList, longList}, many)),
-		"64 levels":                     withFooter(slices.Concat([]byte{schemaList, longList, 100}, bytes.Repeat([]byte{childCount, 2, 0}, 100))),
-		"a group claims":                withFooter(slices.Concat([]byte{schemaList, 0x1c, childCount}, many, []byte{0, 0})),
-		"damaged: its footer":           withFooter(slices.Concat([]byte{groupsList, longList}, many)),
-		"page takes more than 64 MiB":   fixture(t, "long.parquet"),
+		"cut short":                             whole[:len(whole)/2],
+		"does not end as Parquet":               nil,
+		"encrypted":                             append(whole[:len(whole)-4:len(whole)-4], "PARE"...),
+		"longer than the file":                  whole[len(whole)-20:],
+		"footer takes more than 16 MiB":         withFooter(make([]byte, maxFooterBytes+1)),
+		"more than 4096 columns":                withFooter(slices.Concat([]byte{schemaList, longList}, many)),
+		"64 levels":                             withFooter(slices.Concat([]byte{schemaList, longList, 100}, bytes.Repeat([]byte{childCount, 2, 0}, 100))),
+		"a group claims":                        withFooter(slices.Concat([]byte{schemaList, 0x1c, childCount}, many, []byte{0, 0})),
+		"damaged: its footer":                   withFooter(slices.Concat([]byte{groupsList, longList}, many)),
+		"the Parquet footer needs about 76 MiB": withFooter(make([]byte, 6<<20)),
+		`row 1: column "page": a page needs about 94 MiB`: fixture(t, "long.parquet"),
 	} {
 		var err error
 		assert.Less(t, allocated(func() { _, err = read(data, "page") }), uint64(1<<20), want)
@@ -138,16 +144,25 @@ func FuzzRead(f *testing.F) {
 		var err error
 		rows := 0
 		spent := allocated(func() {
-			err = Read(bytes.NewReader(data), int64(len(data)), []string{"text", "messages"}, func(map[string]any) error {
+			err = Read(bytes.NewReader(data), int64(len(data)), []string{"text", "messages"}, &room.Room{Limit: testRoom}, func(map[string]any) error {
 				if rows++; rows > 1000 {
 					return assert.AnError
 				}
 				return nil
 			})
 		})
-		require.Less(t, spent, uint64(3*maxPageBytes))
+		require.Less(t, spent, uint64(3*testRoom))
 		if err != nil {
 			require.NotContains(t, err.Error(), "\n")
 		}
 	})
+}
+
+func TestRoomIsEnoughAndIsGivenBack(t *testing.T) {
+	data, space := fixture(t, "long.parquet"), &room.Room{Limit: 90 << 20}
+	var err error
+	spent := allocated(func() { err = Read(bytes.NewReader(data), int64(len(data)), []string{"page"}, space, nil) })
+	assert.ErrorContains(t, err, "longer than 8 MiB", "the page of 65 MiB was read")
+	assert.Less(t, int64(spent), space.Limit)
+	assert.NoError(t, space.Check("all", space.Limit))
 }

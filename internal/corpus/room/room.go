@@ -12,6 +12,9 @@ func (e *TooLarge) Error() string {
 	return fmt.Sprintf("needs about %d MiB to read", (e.Needs+1<<20-1)>>20)
 }
 
+// nextSteps is added to what is needed, so that the small steps after a large one do not each ask for a little more.
+const nextSteps = 4 << 20
+
 // A Room counts the bytes that are live against a limit. The zero value has none.
 type Room struct {
 	Limit int64
@@ -21,7 +24,7 @@ type Room struct {
 // Check returns an error, which starts with what and wraps a [*TooLarge], unless so many more bytes fit.
 func (r *Room) Check(what string, bytes int64) error {
 	if needs := r.held + bytes; r.Limit > 0 && needs > r.Limit {
-		return fmt.Errorf("%s %w", what, &TooLarge{needs})
+		return fmt.Errorf("%s %w", what, &TooLarge{needs + nextSteps})
 	}
 	return nil
 }
