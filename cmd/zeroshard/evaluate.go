@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -126,6 +127,9 @@ func (c *evaluateCommand) languageModel(ctx context.Context, p *progress, resour
 }
 
 func (c *evaluateCommand) classifier(ctx context.Context, p *progress, resources train.Resources) error {
+	if _, err := os.Stat(string(c.Model)); errors.Is(err, os.ErrNotExist) {
+		return fmt.Errorf("there is no folder %s; give --model a finished run's, or for a model on the hub add --data or --prompt", c.Model)
+	}
 	data := dataFolder(c.Data)
 	set, err := data.Load(imageset.Test)
 	if err != nil {

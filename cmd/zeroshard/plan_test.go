@@ -52,14 +52,13 @@ func TestPlanAgreesWithTheRun(t *testing.T) {
 		{tinyModel(t, "llama"), "--seq 24 --batch 4 --lora-rank 2 --memory 1GiB", false},
 		{generated(t, widerGPT2), "--seq 8 --batch 2 --ranks 2 --stage 2 --accumulate 2 --precision bfloat16 --freeze wpe --dropout 0.1", true},
 	} {
-		const records = 4 << 10 // A run counts those of its steps too, and rounds up to a page.
 		least := leastKiB(t, tuning(c.model, data, t.TempDir(), c.flags+" --steps 2")) << 10
 		if c.spills {
 			c.flags += fmt.Sprint(" --memory ", least)
 		}
 		p, r := planOf(t, c.model, c.flags), tune(t, c.model, data, c.flags+" --steps 2")
-		assert.InDelta(t, p.Least, least, records)
-		assert.InDelta(t, p.Host, r.summary["planned_resident_bytes"], records)
+		assert.InDelta(t, p.Least, least, 0)
+		assert.InDelta(t, p.Host, r.summary["planned_resident_bytes"], 0)
 		peak := r.summary["peak_bytes"].(map[string]any)
 		assert.LessOrEqual(t, peak["host"], float64(p.Host-p.Runtime))
 		assert.LessOrEqual(t, peak["disk"], float64(p.Disk))

@@ -71,7 +71,10 @@ func Run(ctx context.Context, s Settings, data imageset.Folder, progress train.P
 	if summary.Summary, err = run.Summary(); err != nil {
 		return Summary{}, err
 	}
-	page := run.Report()
+	page, err := run.Report()
+	if err != nil {
+		return Summary{}, err
+	}
 	page.Title, page.Subtitle, page.Gallery = summary.title(), summary.subtitle(), score.examples.gallery(s.Eps)
 	if err := run.Dir.Write(rundir.Report, page.WritePNG); err != nil {
 		return Summary{}, err

@@ -39,6 +39,9 @@ type Outcome struct {
 
 // Evaluate scores a model or an adapter on data, and completes a prompt greedily.
 func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome, err error) {
+	if err := checkData(t.Data); err != nil {
+		return outcome, err
+	}
 	model, err := pretrained.Open(ctx, pretrained.Request{Name: t.Model, Want: hub.Whole, Progress: progress.Reading})
 	if err != nil {
 		return outcome, err
@@ -55,7 +58,7 @@ func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome,
 		if e.Seq, err = model.Seq(t.Seq); err != nil {
 			return outcome, lowerSeq(err)
 		}
-		if e.set, err = e.reader.read(ctx, t.Data, e.Reading, t.OffloadDir, progress); err != nil {
+		if e.set, err = e.reader.read(ctx, t.Data, e.Reading, t.Resources, progress); err != nil {
 			return outcome, err
 		}
 		defer e.set.Close()
@@ -128,7 +131,7 @@ func (e *evaluator) job() (sizing.Job, error) {
 		rows, length = min(e.Batch, e.set.Len()), e.set.Stats().Longest
 	}
 	work, err := e.model.Scoring(specs, rows, length, e.longest())
-	work.Heap += work.Prelude / 4 // The tokenizer stays, to decode the completion.
+	work.Heap += e.model.TokenizerBytes() // The tokenizer stays, to decode the completion.
 	return sizing.Job{Workload: work, Config: zero.Config{Precision: e.Precision}, Ranks: e.Ranks, Local: e.Ranks, Passes: 1}, lowerSeq(err)
 }
 

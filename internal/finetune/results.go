@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/corpus"
 	"github.com/zeroshard/zeroshard/internal/rundir"
@@ -37,7 +36,8 @@ var companions = []string{rundir.Tokenizer, rundir.TokenizerConfig, rundir.Speci
 // start writes the model's config and companions to the run's folder.
 func (j *job) start() error {
 	_, config := j.model.Files()
-	if err := j.run.Dir.Write(config, func(w io.Writer) error { return j.model.WriteConfig(w, j.model.Base, "") }); err != nil {
+	base, revision := j.model.Base()
+	if err := j.run.Dir.Write(config, func(w io.Writer) error { return j.model.WriteConfig(w, base, revision) }); err != nil {
 		return err
 	}
 	for _, name := range companions {
@@ -79,7 +79,10 @@ func (j *job) resultBytes(specs []zero.Spec) int64 {
 // finish writes the report and then the summary, which marks a finished run.
 func (j *job) finish() (summary Summary, err error) {
 	summary = Summary{Evaluations: j.evaluations, Data: j.data.Stats(), Settings: j.settings}
-	page := j.run.Report()
+	page, err := j.run.Report()
+	if err != nil {
+		return summary, err
+	}
 	s := j.settings
 	page.Title = fmt.Sprintf("%s on %s", s.Model, filepath.Base(s.Data))
 	page.Subtitle = fmt.Sprintf("%d steps of %d × %d tokens, %s, %s", len(page.Steps), j.run.Plan.StepSamples(), s.Seq, s.Optimizer, s.Precision)
@@ -88,7 +91,6 @@ func (j *job) finish() (summary Summary, err error) {
 		summary.EvalLoss, summary.EvalData = &last, j.held.Stats()
 		page.Subtitle += fmt.Sprintf("; eval_loss from %.4f to %.4f", first, last)
 		page.FirstEvalLoss = &first
-		page.Steps = slices.Clone(page.Steps)
 		page.Steps[len(page.Steps)-1].EvalLoss = &last
 	}
 	if err := j.run.Dir.Write(rundir.Report, page.WritePNG); err != nil {

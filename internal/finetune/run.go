@@ -68,6 +68,9 @@ func Run(ctx context.Context, s Settings, progress interface {
 // prepare opens the model, and reads the data.
 func (j *job) prepare(ctx context.Context) (work train.Work, err error) {
 	s := &j.settings
+	if err := checkData(s.Data, s.EvalData); err != nil {
+		return work, err
+	}
 	options := lm.Options{Freeze: s.Freeze, Dropout: float32(s.Dropout)}
 	if s.LoRARank > 0 {
 		options.LoRA = &lm.LoRA{Rank: s.LoRARank, Alpha: s.LoRAAlpha, Targets: s.LoRATargets}
@@ -75,6 +78,9 @@ func (j *job) prepare(ctx context.Context) (work train.Work, err error) {
 	j.model, err = pretrained.Open(ctx, pretrained.Request{Name: s.Model, Want: hub.Whole, Options: options, Progress: j.progress.Reading})
 	if err != nil {
 		return work, err
+	}
+	if lora := j.model.LoRA; lora != nil {
+		s.LoRARank, s.LoRAAlpha, s.LoRATargets = lora.Rank, lora.Alpha, lora.Targets
 	}
 	if err := s.CheckOutIsNot(j.model.Folders()...); err != nil {
 		return work, err
@@ -102,14 +108,14 @@ func (j *job) readData(ctx context.Context) (samples, length int, err error) {
 	if err != nil {
 		return 0, 0, err
 	}
-	if j.data, err = r.read(ctx, s.Data, s.Reading, s.OffloadDir, j.progress); err != nil {
+	if j.data, err = r.read(ctx, s.Data, s.Reading, s.Resources, j.progress); err != nil {
 		return 0, 0, err
 	}
 	samples, length = j.data.Len(), j.data.Stats().Longest
 	if s.EvalData == "" {
 		return samples, length, nil
 	}
-	if j.held, err = r.read(ctx, s.EvalData, s.Reading, s.OffloadDir, j.progress); err != nil {
+	if j.held, err = r.read(ctx, s.EvalData, s.Reading, s.Resources, j.progress); err != nil {
 		return 0, 0, err
 	}
 	return max(samples, j.held.Len()), max(length, j.held.Stats().Longest), nil

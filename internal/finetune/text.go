@@ -4,11 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 
 	"github.com/zeroshard/zeroshard/internal/chat"
 	"github.com/zeroshard/zeroshard/internal/corpus"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
+	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/tokenizer"
+	"github.com/zeroshard/zeroshard/internal/train"
 )
 
 // Reading are the flags of the same names that say how data becomes samples.
@@ -41,13 +44,32 @@ func newReader(model *pretrained.Model) (*reader, error) {
 
 func (r *reader) template() (*chat.Template, error) { return chat.Load(r.model.TextDir(), r.Tokenizer) }
 
-// read tokenises a data set into a folder for scratch files. The caller must Close it.
-func (r *reader) read(ctx context.Context, path string, how Reading, scratch string, progress Progress) (*corpus.Set, error) {
+// checkData finds a mistyped path before a model is downloaded for nothing.
+func checkData(paths ...string) error {
+	for _, path := range paths {
+		if _, err := os.Stat(path); path != "" && errors.Is(err, os.ErrNotExist) {
+			return fmt.Errorf("there is no file or folder %s; check the path of the data", path)
+		}
+	}
+	return nil
+}
+
+// read tokenises a data set into scratch files. The caller must Close it.
+func (r *reader) read(ctx context.Context, path string, how Reading, resources train.Resources, progress Progress) (*corpus.Set, error) {
+	budget, err := resources.Budget()
+	if err != nil {
+		return nil, err
+	}
+	taken := sizing.Idle + r.model.TokenizerBytes()
 	set, err := corpus.Build(ctx, path, corpus.Options{
-		Seq: how.Seq, TextField: how.TextField, End: r.end, Vocab: r.model.Config.Vocab, Scratch: scratch, Tokenizer: r.Tokenizer,
+		Seq: how.Seq, TextField: how.TextField, End: r.end, Vocab: r.model.Config.Vocab, Tokenizer: r.Tokenizer,
+		Scratch: resources.OffloadDir, Room: max(budget-taken, pretrained.ReadingBytes),
 		Chat:     func() (corpus.Chat, error) { return r.template() },
 		Progress: func(done, total int64) { progress.Reading(path, done, total) },
 	})
+	if large, ok := errors.AsType[*corpus.TooLarge](err); ok {
+		return nil, fmt.Errorf("%w; raise --memory to %dMiB", err, (taken+large.Needs)>>20+1)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/hub"
 	"github.com/zeroshard/zeroshard/internal/lm"
@@ -22,9 +23,10 @@ import (
 type Model struct {
 	*lm.Net
 	Config *lm.Config
-	// Base names the model itself, as an adapter's config should: by its name on the hub, or its folder's whole path.
-	Base string
+	// LoRA is the adapter that was opened or asked for, if any.
+	LoRA *lm.LoRA
 
+	base            string // a name on the hub, or a folder's whole path
 	dir, adapterDir string
 	open            []*safetensors.Folder
 }
@@ -47,12 +49,12 @@ func Open(ctx context.Context, r Request) (*Model, error) {
 			return nil, err
 		}
 	}
-	m := &Model{Base: r.Name}
+	m := &Model{base: r.Name}
 	config, err := m.locate(ctx, r)
 	if err != nil {
 		return nil, err
 	}
-	if exists(filepath.Join(m.dir, rundir.AdapterConfig)) && config == filepath.Join(m.dir, rundir.Config) {
+	if adapter := filepath.Join(m.dir, rundir.AdapterConfig); exists(adapter) && (config == adapter || m.base != config) {
 		if config, err = m.locateBase(ctx, &r); err != nil {
 			return nil, err
 		}
@@ -60,6 +62,7 @@ func Open(ctx context.Context, r Request) (*Model, error) {
 	if m.Config, err = parse(config, lm.ParseConfig); err != nil {
 		return nil, err
 	}
+	m.LoRA = r.Options.LoRA
 	m.Net, err = lm.New(m.Config, r.Options)
 	return m, err
 }
@@ -72,19 +75,20 @@ func Recognises(dir string) bool {
 	return typed != nil && *typed || exists(filepath.Join(dir, rundir.AdapterConfig))
 }
 
-// locate finds the folder of m.Base, and returns the path of its config.
+// locate finds the folder of m.base, and returns the path of its config.
 func (m *Model) locate(ctx context.Context, r Request) (config string, err error) {
-	info, err := os.Stat(m.Base)
+	info, err := os.Stat(m.base)
 	switch {
 	case err == nil && !info.IsDir() && r.Want == hub.ConfigOnly:
-		m.dir = filepath.Dir(m.Base)
-		return m.Base, nil
+		m.base = filepath.Clean(m.base)
+		m.dir = filepath.Dir(m.base)
+		return m.base, nil
 	case err == nil:
-		if m.Base, err = filepath.Abs(m.Base); err != nil {
+		if m.base, err = filepath.Abs(m.base); err != nil {
 			return "", err
 		}
 	}
-	m.dir, err = hub.Resolve(ctx, m.Base, r.Want, r.Progress)
+	m.dir, err = hub.Resolve(ctx, m.base, r.Want, r.Progress)
 	return filepath.Join(m.dir, rundir.Config), err
 }
 
@@ -99,13 +103,22 @@ func (m *Model) locateBase(ctx context.Context, r *Request) (config string, err 
 	if r.Options.LoRA != nil {
 		return "", fmt.Errorf("%s is an adapter already, of rank %d; ask for no new one to train it further", r.Name, adapter.LoRA.Rank)
 	}
-	if r.Options.LoRA, m.Base = &adapter.LoRA, adapter.Base; adapter.Revision != "" && !exists(m.Base) {
-		m.Base += "@" + adapter.Revision
+	if r.Options.LoRA, m.base = &adapter.LoRA, adapter.Base; adapter.Revision != "" && !exists(m.base) {
+		m.base += "@" + adapter.Revision
 	}
 	if config, err = m.locate(ctx, *r); err != nil {
 		return "", fmt.Errorf("opening the base_model_name_or_path of %s: %w", path, err)
 	}
 	return config, nil
+}
+
+// Base names the model itself as an adapter's config should: by its name and revision on the hub, or its whole path.
+func (m *Model) Base() (name, revision string) {
+	if filepath.IsAbs(m.base) {
+		return m.base, ""
+	}
+	name, revision, _ = strings.Cut(m.base, "@")
+	return name, revision
 }
 
 // Folders returns those that the model's files are in.

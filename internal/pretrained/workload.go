@@ -18,6 +18,12 @@ var thrifts = []lm.Pass{{}, {RecomputeBlocks: true}, {RecomputeBlocks: true, Rec
 // MaxBatchTokens bounds the tokens in one rank's pass.
 const MaxBatchTokens = 1 << 22
 
+// ReadingBytes is the least memory that reading data is given.
+const ReadingBytes = 24 << 20
+
+// TokenizerBytes estimates the memory that the model's tokenizer keeps. Loading it takes up to four times as much.
+func (m *Model) TokenizerBytes() int64 { return 100 * int64(m.Config.Vocab) }
+
 // Seq returns the length of sequence that was asked for, if the model can take it, and in place of 0 the default.
 func (m *Model) Seq(asked int) (int, error) {
 	if most := m.Config.MaxPositions; asked > most {
@@ -116,15 +122,11 @@ func (m *Model) workload(specs []zero.Spec, rows, length int) (sizing.Workload, 
 	if rows*length > MaxBatchTokens {
 		return sizing.Workload{}, fmt.Errorf("%d rows of %d tokens are more than the %d tokens that one pass may have", rows, length, MaxBatchTokens)
 	}
-	const (
-		perToken = 128      // bytes for a batch's ids and labels, and the operators' lists of them
-		perWord  = 400      // bytes for each token in the vocabulary, while the tokenizer is read
-		reading  = 24 << 20 // bytes for reading the data
-	)
+	const perToken = 128 // bytes for a batch's ids and labels, and the operators' lists of them
 	return sizing.Workload{
 		Specs: specs, Lease: m.LargestLease(), Tied: m.Tied(),
 		Slack: 4 * int64(rows*length) * int64(specs[0].Shape[1]), // the rows with labels are a copy of any size up to that
-		Heap:  int64(rows*length) * perToken, Prelude: int64(m.Config.Vocab)*perWord + reading,
+		Heap:  int64(rows*length) * perToken, Prelude: 4*m.TokenizerBytes() + ReadingBytes,
 	}, nil
 }
 

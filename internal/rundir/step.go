@@ -2,7 +2,9 @@ package rundir
 
 import (
 	"encoding/json"
+	"fmt"
 	"math"
+	"os"
 )
 
 // A Step is one line of metrics.jsonl.
@@ -34,4 +36,27 @@ func (f Float) MarshalJSON() ([]byte, error) {
 		return []byte("null"), nil
 	}
 	return json.Marshal(float64(f))
+}
+
+// UnmarshalJSON implements [json.Unmarshaler].
+func (f *Float) UnmarshalJSON(text []byte) error {
+	*f = Float(math.NaN())
+	return json.Unmarshal(text, (*float64)(f)) // which leaves it alone for null
+}
+
+// Steps reads back the lines that Log has written. A run does not keep them, so that its memory does not grow.
+func (d *Dir) Steps() (steps []Step, err error) {
+	file, err := os.Open(d.file(Metrics))
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	for lines := json.NewDecoder(file); lines.More(); {
+		var step Step
+		if err := lines.Decode(&step); err != nil {
+			return nil, fmt.Errorf("reading back %s: %w", file.Name(), err)
+		}
+		steps = append(steps, step)
+	}
+	return steps, nil
 }

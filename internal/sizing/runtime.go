@@ -5,16 +5,19 @@ const mebibyte = 1 << 20
 // What a process takes outside the pool. The figures are measured ones, with some to spare.
 const (
 	// Program is the code, and whatever else the Go runtime does not count as its own.
-	Program   = 22 * mebibyte
-	baseHeap  = 14 * mebibyte // tables, the collector's records, and room for garbage
-	perThread = 3 * mebibyte  // kernels' scratch memory
-	perTensor = 6 << 10       // its records in an engine and on a tape
-	perChunk  = 20 << 10      // its pages, and the pool's history of them
+	Program  = 22 * mebibyte
+	baseHeap = 14 * mebibyte // tables, the collector's records, and room for garbage
+	// Idle is what a process takes before it has any work.
+	Idle = Program + baseHeap
+
+	perThread = 3 * mebibyte // kernels' scratch memory
+	perTensor = 6 << 10      // its records in an engine and on a tape
+	perChunk  = 20 << 10     // its pages, and the pool's history of them
 )
 
 // runtime returns what a process takes outside the pool.
 func (j Job) runtime(finest chunking, threads int) int64 {
 	records := int64(len(j.Specs))*perTensor + finest.count*perChunk
 	kept := j.Heap + j.Heap/4 // so that the collector does not run all the time
-	return Program + baseHeap + int64(max(threads, j.Local))*perThread + int64(j.Local)*records + kept
+	return Idle + int64(max(threads, j.Local))*perThread + int64(j.Local)*records + kept
 }

@@ -34,7 +34,7 @@ func (s Settings) CheckOutIsNot(folders ...string) error {
 	out, _ := os.Stat(s.Out) // If it is not there yet, it is the same as nothing.
 	for _, folder := range folders {
 		if model, _ := os.Stat(folder); os.SameFile(model, out) {
-			return fmt.Errorf("--out is the folder of --model, whose weights the run would replace; choose an --out other than %s", s.Out)
+			return fmt.Errorf("--out is the folder of --model or of its base, whose weights the run would replace; choose an --out other than %s", s.Out)
 		}
 	}
 	return nil

@@ -20,8 +20,9 @@ type Machine struct {
 	Sizes sizing.Sizes
 	Pool  *offload.Pool
 
-	job   sizing.Job
-	trace *timeline
+	job     sizing.Job
+	trace   *timeline
+	confine func(heap int64, threads int)
 }
 
 // Resources are the flags of the same names that say what a job may use.
@@ -58,16 +59,13 @@ func NewMachine(ctx context.Context, job sizing.Job, r Resources, warn func(stri
 	if err != nil {
 		return nil, err
 	}
-	m := &Machine{job: job}
+	m := &Machine{job: job, confine: r.Confine}
 	m.Sizes, err = sizing.Fit(ctx, job, budget)
 	if small, ok := errors.AsType[*sizing.TooSmall](err); ok {
 		return nil, budgetError{small, r.Memory > 0}
 	}
 	if err != nil {
 		return nil, err
-	}
-	if r.Confine != nil {
-		r.Confine(m.Sizes.Runtime-sizing.Program, m.Sizes.Threads)
 	}
 	if err := checkOffloadDir(r.OffloadDir, m.Sizes, warn); err != nil {
 		return nil, err
@@ -84,6 +82,7 @@ func NewMachine(ctx context.Context, job sizing.Job, r Resources, warn func(stri
 
 // Run makes an engine on each rank, calls body on each, and closes the engines.
 func (m *Machine) Run(ctx context.Context, body func(context.Context, Worker) error) error {
+	m.confineTo(m.Sizes.Runtime)
 	debug.FreeOSMemory() // What reading the inputs took is the pool's from here on.
 	config := m.job.Config
 	config.Memory, config.ChunkBytes = m.Pool, m.Sizes.ChunkBytes
@@ -104,4 +103,14 @@ func (m *Machine) Run(ctx context.Context, body func(context.Context, Worker) er
 }
 
 // Close gives the memory and the disk back, and completes the trace.
-func (m *Machine) Close() error { return errors.Join(m.Pool.Close(), m.trace.close()) }
+func (m *Machine) Close() error {
+	defer m.confineTo(m.Sizes.Budget)
+	return errors.Join(m.Pool.Close(), m.trace.close())
+}
+
+// confineTo keeps all but the pool within so many bytes.
+func (m *Machine) confineTo(bytes int64) {
+	if m.confine != nil {
+		m.confine(bytes-sizing.Program, m.Sizes.Threads)
+	}
+}

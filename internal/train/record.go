@@ -2,7 +2,6 @@ package train
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/zeroshard/zeroshard/internal/report"
@@ -16,7 +15,15 @@ func (r *Run) record(step Step, line rundir.Step, count float64) error {
 	now, memory := time.Now(), r.machine.Pool.Stats()
 	line.Step, line.Epoch, line.Seconds = step.Number, step.Epoch, now.Sub(r.stepped).Seconds()
 	line.HostBytes, line.DiskBytes = memory.Host.Held, memory.Disk.Held
-	r.steps, r.stepped = append(r.steps, line), now
+	r.stepped = now
+	r.totals.Steps++
+	r.totals.TrainSeconds += line.Seconds
+	if line.Skipped {
+		r.totals.SkippedSteps++
+		r.skips++
+	} else {
+		r.skips = 0
+	}
 	r.progress.Step(line)
 	r.epoch.add(line, count)
 	if step.EndsEpoch {
@@ -25,17 +32,16 @@ func (r *Run) record(step Step, line rundir.Step, count float64) error {
 	if err := r.Dir.Log(line); err != nil || step.Number < r.Plan.Steps {
 		return err
 	}
-	return checkEnd(r.steps, r.Plan.StepsPerEpoch)
+	return checkEnd(step.Number, r.skips, r.Plan.StepsPerEpoch)
 }
 
 // checkEnd finds a divergence that the run ended too soon for the engine to report. It looks at a whole epoch's
 // worth of steps, since one that --steps cuts short may hold only a routine overflow of a dynamic loss scale.
-func checkEnd(steps []rundir.Step, perEpoch int) error {
-	last := steps[max(len(steps)-perEpoch, 0):]
-	if slices.ContainsFunc(last, func(step rundir.Step) bool { return !step.Skipped }) {
+func checkEnd(steps, skipsInARow, perEpoch int) error {
+	if skipsInARow < min(steps, perEpoch) {
 		return nil
 	}
-	return fmt.Errorf("%w: the gradient was not finite from step %d to the end", zero.ErrDiverged, last[0].Step)
+	return fmt.Errorf("%w: the gradient was not finite from step %d to the end", zero.ErrDiverged, steps-skipsInARow+1)
 }
 
 // A Summary is the part of summary.json that every trainer has.
@@ -62,19 +68,17 @@ type Tiers struct {
 func (r *Run) Summary() (Summary, error) {
 	memory, sizes := r.machine.Pool.Stats(), r.machine.Sizes
 	resident, err := system.PeakResident()
-	summary := Summary{
-		Steps: len(r.steps), Budget: sizes.Budget, PlannedBytes: sizes.Peak, ResidentBytes: resident,
-		PeakBytes: Tiers{memory.Host.Peak, memory.Disk.Peak}, DiskWritten: memory.Disk.In, DiskRead: memory.Disk.Out,
-	}
-	for _, step := range r.steps {
-		if summary.TrainSeconds += step.Seconds; step.Skipped {
-			summary.SkippedSteps++
-		}
-	}
-	return summary, err
+	s := r.totals
+	s.Budget, s.PlannedBytes, s.ResidentBytes = sizes.Budget, sizes.Peak, resident
+	s.PeakBytes, s.DiskWritten, s.DiskRead = Tiers{memory.Host.Peak, memory.Disk.Peak}, memory.Disk.In, memory.Disk.Out
+	return s, err
 }
 
 // Report returns the charts of the steps that Train took, for a trainer to title and add to.
-func (r *Run) Report() report.Report {
-	return report.Report{Steps: r.steps, Clip: r.settings.Clip, HostBudget: r.settings.Memory}
+func (r *Run) Report() (report.Report, error) {
+	steps, err := r.Dir.Steps()
+	if err == nil && len(steps) != r.totals.Steps {
+		err = fmt.Errorf("%s was changed during the run, so there is no report; the weights are whole", rundir.Metrics)
+	}
+	return report.Report{Steps: steps, Clip: r.settings.Clip, HostBudget: r.settings.Memory}, err
 }

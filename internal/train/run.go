@@ -32,7 +32,8 @@ type Run struct {
 	machine  *Machine
 
 	// Rank 0 alone writes these.
-	steps   []rundir.Step
+	totals  Summary
+	skips   int // in a row
 	epoch   epochTally
 	stepped time.Time
 }
@@ -66,8 +67,6 @@ func (r *Run) Train(ctx context.Context, work Work, body func(context.Context, *
 	if r.Plan = s.Plan(work.Samples); s.Warmup > float64(r.Plan.span) {
 		return fmt.Errorf("--warmup %.0f is longer than the %d steps of all the epochs; lower it, or raise --epochs", s.Warmup, r.Plan.span)
 	}
-	const stepRecord = 256 // bytes
-	work.Heap += int64(r.Plan.Steps) * stepRecord
 	job := sizing.Job{Workload: work.Workload, Config: s.engineConfig(r.Plan.span), Ranks: s.Ranks, Local: s.Ranks, Passes: s.Accumulate}
 	if r.machine, err = NewMachine(ctx, job, s.Resources, r.progress.Note); err != nil {
 		return err

@@ -2,13 +2,13 @@ package train
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
-	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
@@ -90,10 +90,7 @@ func TestSchedules(t *testing.T) {
 
 func TestRunThatEndsInAnEpochOfSkipsHasDiverged(t *testing.T) {
 	for skips, want := range map[string]error{"x": zero.ErrDiverged, "...xxx": zero.ErrDiverged, "xxxxx.": nil, "xxx.xx": nil, "...x": nil} {
-		var steps []rundir.Step
-		for _, mark := range skips {
-			steps = append(steps, rundir.Step{Skipped: mark == 'x'})
-		}
-		assert.ErrorIs(t, checkEnd(steps, 3), want, skips)
+		inARow := len(skips) - len(strings.TrimRight(skips, "x"))
+		assert.ErrorIs(t, checkEnd(len(skips), inARow, 3), want, skips)
 	}
 }
