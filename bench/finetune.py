@@ -86,7 +86,7 @@ def compare_speed(bench: Bench, batch: int, mib: int, turns: int) -> tuple[float
     met = True
     for _ in range(turns):
         limited = bench.finetune(MODEL, batch, mib, steps=6)
-        peer += numbers(run(*PEER, "time", MODEL, batch, 4))[1:]
+        peer += numbers(run(*PEER, "time", MODEL, batch, 5))[2:]  # its heap has grown
         unlimited = bench.finetune(MODEL, batch, 0, steps=6)
         same = filecmp.cmp(limited.weights, unlimited.weights, shallow=False)
         print(f"same bits: {same}")
