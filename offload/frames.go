@@ -17,8 +17,7 @@ func (f *frames) take(size int64) (device.Buffer, error) {
 	if len(f.spare[size]) == 0 {
 		// Where there is no cap, spare frames of ever new sizes must not pile up either.
 		const slack = 16 << 20
-		busiest := max(f.busiest, f.inUse+size)
-		f.shrinkTo(min(f.limit, busiest+busiest/8+slack) - size)
+		f.shrinkTo(min(f.limit, max(f.busiest, f.inUse+size)+slack) - size)
 		frame, err := f.on.Alloc(device.Byte, int(size))
 		if err != nil {
 			return device.Buffer{}, err

@@ -46,16 +46,6 @@ type planner struct {
 	looks     int
 }
 
-type occupancy struct {
-	limit   int64
-	used    int64     // pages on their way in or out included
-	leaving int64     // on their way out
-	spare   int64     // in idle
-	idle    list.List // of *Page, the longest unused first
-}
-
-func (o *occupancy) free() int64 { return o.limit - o.used }
-
 // asked records that an account wants a page pinned. Then comes pinned, or gaveUp.
 func (p *planner) asked(by *history, page *Page) {
 	if p.now++; p.hasDisk || len(p.memories) > 1 {
@@ -140,25 +130,6 @@ func (p *planner) neededLast(t tier) (victim *Page) {
 	return victim
 }
 
-// candidates yields the idle pages, or of many only those at the ends of the queue. That is where the best victims
-// are: a page that has not been used for long, or one that will not be until the next step.
-func (o *occupancy) candidates(yield func(*Page) bool) {
-	const fromEachEnd = 32
-	e := o.idle.Front()
-	for i := 0; e != nil && i < fromEachEnd; i, e = i+1, e.Next() {
-		if !yield(e.Value.(*Page)) {
-			return
-		}
-	}
-	e = o.idle.Back()
-	for range min(o.idle.Len()-fromEachEnd, fromEachEnd) {
-		if !yield(e.Value.(*Page)) {
-			return
-		}
-		e = e.Prev()
-	}
-}
-
 func (p *planner) above(t tier) tier {
 	if t == disk {
 		return p.host()
@@ -215,17 +186,7 @@ func (p *planner) count(m move, sign int) {
 
 // requeue keeps a page in its tier's queue for just as long as it may be evicted.
 func (p *planner) requeue(page *Page) {
-	if page.tier < top {
-		return
-	}
-	memory := &p.memories[page.tier]
-	switch idle := !page.moving && (page.pins == 0 || page.tier != top); {
-	case idle && page.idle == nil:
-		page.idle = memory.idle.PushBack(page)
-		memory.spare += page.size
-	case !idle && page.idle != nil:
-		memory.idle.Remove(page.idle)
-		page.idle = nil
-		memory.spare -= page.size
+	if page.tier >= top {
+		p.memories[page.tier].setIdle(page, !page.moving && (page.pins == 0 || page.tier != top))
 	}
 }

@@ -140,6 +140,13 @@ func TestMemoryHeldStaysNearWhatIsUsed(t *testing.T) {
 		use(1<<20 + i*unit)
 	}
 	assert.Less(t, pool.Stats().Host.Peak, int64(20<<20))
+
+	const kept = 1 << 30 // never touched
+	pin(t, account, account.NewPage(kept), offload.Write).Release()
+	for i := range 20 {
+		use(8<<20 + i*unit)
+	}
+	assert.Less(t, pool.Stats().Host.Peak, int64(kept+25<<20), "the slack does not grow with the pool, or no plan would hold")
 }
 
 func TestPinOutlivesItsPool(t *testing.T) {

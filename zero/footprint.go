@@ -1,6 +1,8 @@
 package zero
 
 import (
+	"slices"
+
 	"github.com/zeroshard/zeroshard/internal/check"
 	"github.com/zeroshard/zeroshard/offload"
 )
@@ -56,14 +58,31 @@ func (l *layout) footprint() Footprint {
 			f.Gradients += pageBytes(&s.local.plane)
 		}
 	}
-	f.Passing = f.Chunk // an inbox, or a copy on its way in or out
-	if l.ranks > 1 && l.settings.Stage > Stage1 {
-		f.Passing += 2 * f.Chunk // the outbox being filled, and one that waits for a tied weight
-	}
-	if l.ranks > 1 && l.settings.Stage == Stage3 {
-		f.Passing += int64(l.window()) * f.Chunk
-	}
+	f.Passing = l.passing()
 	work, callers := l.needs()
 	f.Least = work.Pinned + callers.Pinned
 	return f
+}
+
+func (l *layout) passing() (bytes int64) {
+	var gradient int64                       // of the largest chunk that has one
+	weights := make([]int64, len(l.classes)) // of each class's largest chunk
+	for _, s := range l.stores {
+		class := slices.Index(l.classes, s.class)
+		weights[class] = max(weights[class], offload.PageSize(s.whole.Len()*s.precision.Size()))
+		if !s.frozen {
+			gradient = max(gradient, offload.PageSize(s.whole.Len()*4))
+		}
+	}
+	bytes = gradient // an inbox, or a copy on its way in or out
+	if l.ranks > 1 && l.settings.Stage > Stage1 {
+		bytes += 3 * gradient // outboxes: two that a layer straddles, and one that waits for a tied weight
+	}
+	if l.ranks > 1 && l.settings.Stage == Stage3 && len(weights) > 0 { // see window
+		bytes += slices.Max(weights)
+		for _, class := range weights {
+			bytes += class
+		}
+	}
+	return bytes
 }

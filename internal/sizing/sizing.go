@@ -101,8 +101,7 @@ func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
 	if local*(s.pinned()+s.stored()) > s.Pool {
 		s.Disk = local * s.stored()
 	}
-	usual := s.working() + s.Lease + s.Engine.Passing + s.stored()
-	s.Peak = min(budget, outside+max(local*usual, job.Prelude))
+	s.Peak = min(budget, outside+max(job.poolPeak(s), job.Prelude))
 	return s, err
 }
 
