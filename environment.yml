@@ -6,6 +6,9 @@ channels:
 dependencies:
   - python=3.12
   - pytorch-cpu=2.13
+  - torchvision=0.28=cpu*
+  - timm=1.0
+  - pillow=12
   - numpy
   - safetensors
   - transformers=5.17

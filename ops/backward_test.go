@@ -24,7 +24,7 @@ func network(k *keeper, dtype device.DType, images *ops.Tensor, frozen ...string
 	}
 	x := images.Conv2d(weight("conv.weight", 10, 2, 3, 3), weight("conv.bias", 10), ops.ConvOptions{Padding: 1})
 	then := func(y *ops.Tensor) { x.Free(); x = y }
-	then(x.GroupNorm(2, weight("norm.weight", 10), weight("norm.bias", 10), 1e-5))
+	then(x.GroupNorm(2, weight("norm.weight", 10), weight("norm.bias", 10), ops.GroupNormOptions{}))
 	then(x.ReLU())
 	then(x.MaxPool2d(ops.Window{Size: 3}))
 	then(x.Flatten())

@@ -1,15 +1,22 @@
 package ops
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/compute"
 )
 
+// GroupNormOptions holds what is optional in [Tensor.GroupNorm].
+type GroupNormOptions struct {
+	// Eps is added to the variance. Zero means 1e-5.
+	Eps float32
+}
+
 // GroupNorm cuts the channels of x [batch, channels, ...] into groups, and brings each group of each sample
 // to (x - mean) / sqrt(variance + eps). It then multiplies by weight and adds bias, both [channels], of which
-// either may be nil. The statistics are float32, and the result has x's type. PyTorch's eps is 1e-5.
-func (x *Tensor) GroupNorm(groups int, weight, bias *Tensor, eps float32) *Tensor {
+// either may be nil. The statistics are float32, and the result has x's type.
+func (x *Tensor) GroupNorm(groups int, weight, bias *Tensor, options GroupNormOptions) *Tensor {
 	const name = "group norm"
 	t := x.tape
 	if !t.readyFloats(name, present(x, weight, bias)...) {
@@ -22,7 +29,7 @@ func (x *Tensor) GroupNorm(groups int, weight, bias *Tensor, eps float32) *Tenso
 	if groups <= 0 || s.Channels%groups != 0 {
 		return t.failf(name, "the channels of input %v do not make %d equal groups", x.shape, groups)
 	}
-	return x.normalize(name, weight, bias, compute.GroupNorm{Shape: s, Eps: eps})
+	return x.normalize(name, weight, bias, compute.GroupNorm{Shape: s, Eps: cmp.Or(options.Eps, 1e-5)})
 }
 
 // normalize applies k, which lacks only its buffers.

@@ -49,8 +49,8 @@ var operators = map[string]func(x tensors) *ops.Tensor{
 
 	"conv2d":                     func(x tensors) *ops.Tensor { return x[0].Conv2d(x[1], x[2], ops.ConvOptions{Stride: 2, Padding: 1}) },
 	"conv2d oblong, no bias":     func(x tensors) *ops.Tensor { return x[0].Conv2d(x[1], nil, ops.ConvOptions{}) },
-	"group norm":                 func(x tensors) *ops.Tensor { return x[0].GroupNorm(2, x[1], x[2], 1e-5) },
-	"group norm 2-d, not affine": func(x tensors) *ops.Tensor { return x[0].GroupNorm(2, nil, nil, 1e-5) },
+	"group norm":                 func(x tensors) *ops.Tensor { return x[0].GroupNorm(2, x[1], x[2], ops.GroupNormOptions{}) },
+	"group norm 2-d, not affine": func(x tensors) *ops.Tensor { return x[0].GroupNorm(2, nil, nil, ops.GroupNormOptions{}) },
 	"max pool":                   func(x tensors) *ops.Tensor { return x[0].MaxPool2d(ops.Window{Size: 2}) },
 	"max pool overlapping":       func(x tensors) *ops.Tensor { return x[0].MaxPool2d(overlapping) },
 	"average pool":               func(x tensors) *ops.Tensor { return x[0].AvgPool2d(ops.Window{Size: 2}) },
@@ -262,7 +262,7 @@ func TestSumsOfHalvesDoNotOverflow(t *testing.T) {
 func TestGroupNormUnderALargeMean(t *testing.T) {
 	tape := newTape(t, ops.Options{})
 	x := array{[]int{2, 1, 4}, []float32{10000, 10001, 10002, 10003, 7, 7, 7, 7}}.on(tape)
-	y := x.GroupNorm(1, nil, vector(2).on(tape), 1e-5)
+	y := x.GroupNorm(1, nil, vector(2).on(tape), ops.GroupNormOptions{})
 	assert.InDeltaSlice(t, []float32{0.6584, 1.5528, 2.4472, 3.3416, 2, 2, 2, 2}, floats(t, y), 1e-4)
 }
 
@@ -279,7 +279,7 @@ func TestMixedTypes(t *testing.T) {
 
 		half := x.Cast(device.Float16)
 		assert.Equal(t, device.BFloat16, half.Reshape(1, 2, 1, 1).Conv2d(w.Reshape(1, 2, 1, 1), nil, ops.ConvOptions{}).DType())
-		assert.Equal(t, device.Float16, half.GroupNorm(1, x.Reshape(2), w.Reshape(2), 1e-5).DType())
+		assert.Equal(t, device.Float16, half.GroupNorm(1, x.Reshape(2), w.Reshape(2), ops.GroupNormOptions{}).DType())
 		assert.Equal(t, device.Float32, half.Add(w).DType())
 		assert.Equal(t, []float32{2 + 0x1p-10, 0}, floats(t, half.Add(w)))
 	})

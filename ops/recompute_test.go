@@ -23,7 +23,7 @@ func block(k *keeper, name string, x *ops.Tensor) *ops.Tensor {
 	weight := func(part string, shape ...int) *ops.Tensor {
 		return x.Tape().Weight(k.weight(name+part, device.Float32, noise(len(name+part), shape...)))
 	}
-	y := x.GroupNorm(1, weight(".norm", blockWidth), nil, 1e-5)
+	y := x.GroupNorm(1, weight(".norm", blockWidth), nil, ops.GroupNormOptions{})
 	then := func(next *ops.Tensor) { y.Free(); y = next }
 	then(y.LinearT(weight(".up", blockWidth, blockHidden), nil))
 	then(y.ReLU())
@@ -155,7 +155,7 @@ func (p *program) run() *ops.Tensor {
 		case 6:
 			y = p.weight.Linear(x, nil)
 		case 7:
-			y = x.GroupNorm(1, nil, nil, 1)
+			y = x.GroupNorm(1, nil, nil, ops.GroupNormOptions{Eps: 1})
 		case 8:
 			y = x.TakeRows([]int32{2, 0, 2})
 		case 9:

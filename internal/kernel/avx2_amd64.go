@@ -4,9 +4,11 @@ package kernel
 
 import "golang.org/x/sys/cpu"
 
+// Package cpu does not report F16C, which is older than both of these on every maker's processors.
+var hasAVX2 = cpu.X86.HasAVX2 && cpu.X86.HasFMA
+
 func init() {
-	// Package cpu does not report F16C, which is older than both of these on every maker's processors.
-	if !cpu.X86.HasAVX2 || !cpu.X86.HasFMA {
+	if !hasAVX2 {
 		return
 	}
 	toBFloat16, fromBFloat16 = toBFloat16AVX2, fromBFloat16AVX2
@@ -15,7 +17,6 @@ func init() {
 	adam, sgd = adamAVX2, sgdAVX2
 	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
 	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
-	moments, normalize, gradSums, inputGrad = momentsAVX2, normalizeAVX2, gradSumsAVX2, inputGradAVX2
 	gate, confine = gateAVX2, confineAVX2
 	mul, scale, dot, rotate = mulAVX2, scaleAVX2, dotAVX2, rotateAVX2
 	greatest, exp, softmaxGrad = greatestAVX2, expAVX2, softmaxGradAVX2
@@ -39,11 +40,6 @@ func copyEachAVX2(dst, src Matrix)
 func copyRunsAVX2(dst, src Matrix, width int)
 func transposeAVX2(dst []float32, dstRows []int, src []float32, srcRows []int)
 func multiplyAVX2(p Product, width, perTile int)
-
-func momentsAVX2(x []float32, center float32) (sum, squares float32)
-func normalizeAVX2(group Group, y, x, weight, bias []float32)
-func gradSumsAVX2(group Group, dweight, dbias, dy, x, weight []float32) (dot, sum float32)
-func inputGradAVX2(group Group, dx, dy, x, weight []float32, slope, offset float32)
 
 func gateAVX2(dst, values, control []float32)
 func confineAVX2(dst, values []float32, lo, hi float32)

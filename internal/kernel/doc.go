@@ -13,3 +13,4 @@
 package kernel
 
 //go:generate go run -C gen . -out ../avx2_amd64.s
+//go:generate go run -C gen . -norms -out ../norms_amd64.s

@@ -1,5 +1,5 @@
-// Gen writes package kernel's AVX2 assembly. Each function implements a declaration in avx2_amd64.go, and
-// the twin of the same name says what it computes.
+// Gen writes package kernel's AVX2 assembly. Each function implements a declaration in the Go file
+// that is named as its output is, and the twin of the same name says what it computes.
 //
 // Operands are in the Go assembler's order, with the destination last: VSUBPS(b, a, d) is d = a - b.
 package main
@@ -12,6 +12,8 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 )
 
+var forNorms = flag.Bool("norms", false, "write the loops of the normalisations, in place of all the others")
+
 func main() {
 	// Parsing opens the output, whose path is relative to this folder. The declarations are in the one above.
 	flag.Parse()
@@ -20,7 +22,15 @@ func main() {
 	}
 	Package(".")
 	ConstraintExpr("!purego")
+	if *forNorms {
+		norms()
+	} else {
+		others()
+	}
+	Generate()
+}
 
+func others() {
 	casts()
 	add()
 	measure()
@@ -32,10 +42,6 @@ func main() {
 	copyRuns()
 	transpose()
 	multiply()
-	moments()
-	normalize()
-	gradSums()
-	inputGrad()
 	gate()
 	confine()
 	mul()
@@ -46,6 +52,4 @@ func main() {
 	exp()
 	softmaxGrad()
 	activations()
-
-	Generate()
 }

@@ -1,0 +1,8 @@
+package main
+
+func norms() {
+	moments()
+	normalize()
+	gradSums()
+	inputGrad()
+}
