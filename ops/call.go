@@ -57,7 +57,7 @@ func (t *Tape) forward(op *Op) (values operands, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if t.recomputing && len(present(op.Inputs...)) > 0 {
+	if t.recomputing && !op.Once && len(present(op.Inputs...)) > 0 {
 		out.keepRecipe(r)
 	}
 	values[slot(Out)], values[slot(State)] = out, state

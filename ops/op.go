@@ -26,6 +26,8 @@ type Op struct {
 	// Forward overwrites the call's Out and State. If it is nil, the result shares the first input's memory.
 	// It must be repeatable, giving the same bits for the same inputs, since [Tape.Recompute] runs it again.
 	Forward func(Call) error
+	// Once says that Forward is not repeatable, as when it communicates. Its result is then always saved.
+	Once bool
 	// Tiles is the number of inputs, at the end of Inputs, that are too large to be open together. If it is not 0,
 	// Forward is called once for each of them in order, with the same Out and State, and the other tiles absent.
 	Tiles int

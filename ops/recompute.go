@@ -6,8 +6,8 @@ import "fmt"
 // computed again from f's inputs when a gradient rule first reads it. That repeats the operators' Forward functions,
 // and only those that the value depends on; f itself runs once. The graph and all bits are as they would be without it.
 //
-// Three things are still saved as usual: an operator's state, a result made from no input, and whatever a tensor
-// views when f returns. So f should free every tensor but its result. Calls may be nested, and the inner one's result
+// Three things are still saved as usual: an operator's state, a result made from no input or by an [Op] marked Once,
+// and whatever a tensor views when f returns. So f should free every tensor but its result. Calls may be nested, and the inner one's result
 // is then saved too. A value that was computed again stays in memory until its last rule has run, so a backward
 // with Retain ends with all of them there.
 func (t *Tape) Recompute(f func() *Tensor) *Tensor {

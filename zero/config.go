@@ -119,7 +119,7 @@ func (s *settings) describe() []string {
 		lines = append(lines, fmt.Sprintf("rule %s for group %q", s.rules[group].Description, group))
 	}
 	for _, p := range s.specs {
-		lines = append(lines, fmt.Sprintf("parameter %q (shape %v, %v, group %q, frozen %v)", p.Name, p.Shape, p.Precision, p.Group, p.Frozen))
+		lines = append(lines, fmt.Sprintf("parameter %q (shape %v, kind %d, %v, group %q, frozen %v)", p.Name, p.Shape, p.Kind, p.Precision, p.Group, p.Frozen))
 	}
 	return lines
 }

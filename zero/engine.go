@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/offload"
@@ -17,7 +18,8 @@ import (
 type Engine struct {
 	// These do not change after New.
 	*layout
-	group   *rendezvous.Member
+	handle  comm.Group
+	group   *rendezvous.Member // the handle's
 	id      rendezvous.ServiceID
 	pool    *offload.Pool
 	on      device.Device
@@ -53,6 +55,9 @@ func (e *Engine) Param(name string) *Param {
 	}
 	return &Param{engine: e, tensor: &tensor{Spec: Spec{Name: name}}, err: fmt.Errorf("the engine has no parameter %q", name)}
 }
+
+// Group returns the ranks that the engine is shared among.
+func (e *Engine) Group() comm.Group { return e.handle }
 
 // Device returns the device whose memory leases and loans are in.
 func (e *Engine) Device() device.Device { return e.on }

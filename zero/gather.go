@@ -100,9 +100,17 @@ type gathered struct {
 	pins    *pins
 }
 
-// window is the number of gathered chunks that stage 3 keeps: the current one of each class, and one more for a
+// window is the number of gathered chunks that stage 3 keeps: the current one of each dense class, and one more for a
 // layer that straddles two. Keeping more would trade away the memory that the stage is for.
-func (l *layout) window() int { return min(len(l.classes)+1, len(l.stores)) }
+func (l *layout) window() int {
+	chunks := 1
+	for _, c := range l.classes {
+		if c.kind == Dense {
+			chunks++
+		}
+	}
+	return min(chunks, len(l.stores))
+}
 
 // wholeWeights returns a plane with all of a chunk's weights.
 func (e *Engine) wholeWeights(ctx context.Context, s *store) (*plane, error) {

@@ -34,6 +34,7 @@ func (f *fragment) offset(element int) int { return element - f.Lo + f.Start }
 
 // A class is what the tensors of one chunk have in common.
 type class struct {
+	kind      Kind
 	precision device.DType
 	frozen    bool
 	states    int
@@ -64,7 +65,7 @@ func newLayout(cfg Config, specs []Spec, rank, ranks int) (*layout, error) {
 		t := &tensor{Spec: spec, index: i}
 		t.len, _ = countElements(spec.Shape)
 		t.row, _ = countElements(spec.Shape[min(1, len(spec.Shape)):])
-		c := class{precision: spec.Precision, frozen: spec.Frozen}
+		c := class{kind: spec.Kind, precision: spec.Precision, frozen: spec.Frozen}
 		if !spec.Frozen {
 			t.rule = s.rules[spec.Group]
 			c.states = t.rule.States

@@ -113,6 +113,14 @@ func (p *Param) match(what string, n int) error {
 	return p.err
 }
 
+// matchFloats is match for values, which must be of a floating type.
+func (p *Param) matchFloats(what string, values device.Buffer) error {
+	if err := p.match(what, values.Len()); err != nil || values.Len() == 0 || values.DType().IsFloat() {
+		return err
+	}
+	return fmt.Errorf("%s of %q is %v, but must be float32, bfloat16 or float16", what, p.Name(), values.DType())
+}
+
 // trainable returns an error unless p is valid and takes a gradient.
 func (p *Param) trainable() error {
 	if p.err == nil && p.Frozen() {

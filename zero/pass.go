@@ -60,11 +60,8 @@ func (p *Pass) Add(param *Param, grad device.Buffer) error {
 		if err := p.accepts(param); err != nil {
 			return err
 		}
-		if err := param.match("the gradient", grad.Len()); err != nil {
+		if err := param.matchFloats("the gradient", grad); err != nil {
 			return err
-		}
-		if grad.Len() > 0 && !grad.DType().IsFloat() {
-			return fmt.Errorf("the gradient of %q is %v, but must be float32, bfloat16 or float16", param.Name(), grad.DType())
 		}
 		return p.add(param, grad)
 	})

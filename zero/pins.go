@@ -48,6 +48,18 @@ func (p *pins) scratch(span chunk.Range, dtype device.DType) view {
 	return p.write(temporary)
 }
 
+// stage returns values in a device's memory: themselves, or a copy that lasts until release.
+func (p *pins) stage(on device.Device, values device.Buffer) device.Buffer {
+	if on.Holds(values) {
+		return values
+	}
+	staged := p.scratch(chunk.Range{Hi: values.Len()}, values.DType()).buffer
+	if p.err == nil {
+		p.err = device.Copy(staged, values)
+	}
+	return staged
+}
+
 func (p *pins) pin(of *plane, access offload.Access) view {
 	if p.err != nil {
 		return view{}

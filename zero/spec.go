@@ -9,17 +9,34 @@ import (
 	"github.com/zeroshard/zeroshard/internal/check"
 )
 
+// A Kind says how a parameter is divided among ranks, and what changes it.
+type Kind int
+
+const (
+	// Dense parameters are sharded as the [Stage] says, and a step updates all of one or none of it.
+	Dense Kind = iota
+	// Sparse parameters, such as embedding tables, are divided by rows at every stage: see [Param.Owned] and
+	// [Param.Pick]. A step updates only the rows that were given a gradient. The others, and their optimizer state,
+	// keep their bits: no decay and no momentum reaches them. The count of steps is the whole parameter's.
+	Sparse
+	// Buffer parameters are state that the model changes itself with [Param.Set], such as running statistics.
+	// They are frozen, and whole on every rank. A step that is not skipped leaves all ranks with rank 0's values.
+	Buffer
+)
+
 // A Spec describes one parameter. List specs in the order that the forward pass uses them, and a tied weight once.
 type Spec struct {
 	// Name is unique among an engine's parameters.
 	Name string
 	// Shape may be empty, for a scalar. The first dimension counts rows.
 	Shape []int
+	// Kind is [Dense] unless it is set.
+	Kind Kind
 	// Frozen parameters have no gradient, no master and no optimizer state.
 	Frozen bool
 	// Group names the parameter's rule in Config.Groups. Empty means Config.Rule.
 	Group string
-	// Precision overrides Config.Precision, unless it is zero.
+	// Precision overrides Config.Precision, unless it is zero. A [Buffer] is float32 unless it is set.
 	Precision device.DType
 	// Init fills dst with the initial values from the given element on. A rank asks only for pieces of its own
 	// shards, so the values must depend on nothing but their position. It must not call an engine of the same
@@ -35,12 +52,17 @@ func (s *settings) addSpecs(specs []Spec, faults *check.Faults) {
 	named, total := map[string]bool{}, 0
 	for i, spec := range specs {
 		spec.Shape = slices.Clone(spec.Shape)
+		if spec.Kind == Buffer {
+			spec.Frozen, spec.Precision = true, cmp.Or(spec.Precision, device.Float32)
+		}
 		spec.Precision = cmp.Or(spec.Precision, s.Precision)
 		s.specs = append(s.specs, spec)
 
 		var own check.Faults
 		own.That(spec.Name != "" && !named[spec.Name], "Name", fmt.Sprintf("%q", spec.Name), "unique and not empty")
 		own.That(spec.Precision == s.Precision || spec.Precision.IsFloat(), "Precision", spec.Precision, "float32, bfloat16 or float16")
+		own.That(spec.Kind >= Dense && spec.Kind <= Buffer, "Kind", spec.Kind, "Dense, Sparse or Buffer")
+		own.That(spec.Kind != Sparse || len(spec.Shape) > 0 && !slices.Contains(spec.Shape[1:], 0), "Shape", spec.Shape, "rows of one or more elements, in a sparse parameter")
 		if _, ruled := s.rules[spec.Group]; !ruled && !spec.Frozen {
 			own.That(spec.Group == "", "Group", fmt.Sprintf("%q", spec.Group), "a key of Config.Groups")
 			own.That(spec.Group != "", "Config.Rule", nil, "set for a parameter in no group")

@@ -77,6 +77,9 @@ func (e *Engine) step(ctx context.Context, factor float64) (Result, error) {
 		}
 	}
 	shared := update.Args{On: e.on, Scale: float32(result.ClipFactor / divisor), Limit: float32(cfg.Clip.Limit()), LR: factor}
+	if err := e.shareBuffers(ctx); err != nil {
+		return result, err
+	}
 	return result, e.commit(ctx, &m, shared)
 }
 

@@ -39,6 +39,9 @@ func (p *plane) bytes() int { return p.span.Len() * p.dtype.Size() }
 // newStore lays out a rank's part of the next chunk. Its planes have no pages yet.
 func (l *layout) newStore(c chunk.Chunk, rank int) *store {
 	s := &store{class: l.classes[c.Class], id: len(l.stores), whole: chunk.Range{Hi: c.Len}, shard: c.Shard(rank, l.ranks)}
+	if s.kind != Dense {
+		s.shard = s.whole
+	}
 	for i, place := range c.Fragments {
 		f := &fragment{Fragment: place, store: s, index: i, tensor: l.tensors[place.Tensor]}
 		f.tensor.fragments = append(f.tensor.fragments, f)

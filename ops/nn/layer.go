@@ -71,7 +71,7 @@ func withoutTies(specs []zero.Spec) []zero.Spec {
 			seen[spec.Name] = spec
 		}
 		return tied && slices.Equal(spec.Shape, first.Shape) &&
-			spec.Frozen == first.Frozen && spec.Precision == first.Precision && spec.Group == first.Group
+			spec.Kind == first.Kind && spec.Frozen == first.Frozen && spec.Precision == first.Precision && spec.Group == first.Group
 	})
 }
 

@@ -15,6 +15,7 @@ import (
 type Model struct {
 	engine *zero.Engine
 	layer  Layer
+	mode   Mode
 }
 
 // Bind joins a layer to an engine, which must have all its parameters and may have others.
@@ -30,8 +31,11 @@ func Bind(engine *zero.Engine, layer Layer) (*Model, error) {
 			return nil, fmt.Errorf("parameter %q has shape %v in the engine and %v in the layer", spec.Name, param.Shape(), spec.Shape)
 		}
 	}
-	return &Model{engine, layer}, nil
+	return &Model{engine: engine, layer: layer}, nil
 }
+
+// Engine returns the engine that the model is bound to.
+func (m *Model) Engine() *zero.Engine { return m.engine }
 
 // Forward runs the model on x, whose tape must be on the engine's device.
 func (m *Model) Forward(x *ops.Tensor) *ops.Tensor { return m.layer.Forward(m, x) }
