@@ -200,7 +200,7 @@ func TestALargeBatchEqualsItsSamples(t *testing.T) {
 			loss := logits.CrossEntropy(labels)
 			best, err := logits.ArgMax().Ints()
 			require.NoError(t, err)
-			return floats(t, loss), floats(t, backward(t, loss.Sum().Add(x.GlobalAvgPool2d().Sum()), inputs(x))[0]), best
+			return floats(t, loss), floats(t, backward(t, loss.Sum().Add(x.GlobalAvgPool2d(ops.ChannelsFirst).Sum()), inputs(x))[0]), best
 		}
 		labels := make([]int32, batch)
 		for i := range labels {

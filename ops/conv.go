@@ -13,23 +13,27 @@ type ConvOptions struct {
 	Stride int
 	// Padding is the number of zeros added on every side.
 	Padding int
+	// Layout is that of the input and the result. The weight's is always the same.
+	Layout Layout
 }
 
-// Conv2d convolves x [batch, in, height, width] by weight [out, in, height, width], and adds bias [out],
-// which may be nil. It casts x to the weight's type.
+// Conv2d convolves x [batch, in, height, width], or x in another layout, by weight [out, in, height, width], and
+// adds bias [out], which may be nil. It casts x to the weight's type.
 func (x *Tensor) Conv2d(weight, bias *Tensor, options ConvOptions) *Tensor {
 	const name = "conv2d"
 	t := x.tape
-	if !t.readyFloats(name, append(present(bias), x, weight)...) {
+	if !t.readyFloats(name, append(present(bias), x, weight)...) || !options.Layout.known(t, name) {
 		return t.failed()
 	}
-	if len(x.shape) != 4 || len(weight.shape) != 4 || x.shape[1] != weight.shape[1] {
-		return t.failf(name, "input %v and weight %v are not [batch in height width] and [out in height width]", x.shape, weight.shape)
+	layout := options.Layout
+	if len(x.shape) != 4 || len(weight.shape) != 4 || x.shape[layout.channelAxis()] != weight.shape[1] {
+		return t.failf(name, "input %v and weight %v are not %s and [out in height width]", x.shape, weight.shape, layout.describe("in"))
 	}
+	in, pixels := layout.split(x.shape)
 	s := compute.ConvShape{
-		Batch: x.shape[0], InChannels: x.shape[1], Height: x.shape[2], Width: x.shape[3],
+		Batch: x.shape[0], InChannels: in, Height: pixels[0], Width: pixels[1],
 		OutChannels: weight.shape[0], KernelH: weight.shape[2], KernelW: weight.shape[3],
-		Stride: cmp.Or(options.Stride, 1), Padding: options.Padding,
+		Stride: cmp.Or(options.Stride, 1), Padding: options.Padding, ChannelsLast: layout == ChannelsLast,
 	}
 	switch {
 	case !bias.absentOrVector(s.OutChannels):
@@ -45,7 +49,7 @@ func (x *Tensor) Conv2d(weight, bias *Tensor, options ConvOptions) *Tensor {
 	cast := x.Cast(weight.dtype)
 	defer cast.Free()
 	return t.Apply(Op{
-		Name: name, Inputs: []*Tensor{cast, weight, bias}, Shape: []int{s.Batch, s.OutChannels, outH, outW}, DType: weight.dtype,
+		Name: name, Inputs: []*Tensor{cast, weight, bias}, Shape: layout.join(s.Batch, s.OutChannels, outH, outW), DType: weight.dtype,
 		Forward: launch(func(c Call) compute.Conv {
 			return compute.Conv{Y: c.Out, X: c.In[inX], W: c.In[inWeight], Bias: c.In[inBias], Shape: s}
 		}),

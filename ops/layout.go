@@ -1,5 +1,12 @@
 package ops
 
+import (
+	"fmt"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/compute"
+)
+
 // A Layout says where the channels are among the dimensions of a batch of images or sequences.
 type Layout int
 
@@ -24,4 +31,51 @@ func (l Layout) split(shape []int) (channels int, spatial []int) {
 		return shape[last], shape[1:last]
 	}
 	return shape[1], shape[2:]
+}
+
+// join undoes split.
+func (l Layout) join(batch, channels int, spatial ...int) []int {
+	if l == ChannelsLast {
+		return slices.Concat([]int{batch}, spatial, []int{channels})
+	}
+	return slices.Concat([]int{batch, channels}, spatial)
+}
+
+// channelAxis returns where the channels are among the four dimensions of images.
+func (l Layout) channelAxis() int { return slices.Index(l.join(0, 1, 0, 0), 1) }
+
+// describe names the dimensions of images, for an error.
+func (l Layout) describe(channels string) string {
+	return fmt.Sprint(slices.Insert([]string{"batch", "height", "width"}, l.channelAxis(), channels))
+}
+
+// ToChannelsLast returns a copy of x [batch, channels, ...] as [batch, ..., channels].
+func (x *Tensor) ToChannelsLast() *Tensor {
+	return x.moveChannels("to channels last", ChannelsFirst, ChannelsLast)
+}
+
+// ToChannelsFirst returns a copy of x [batch, ..., channels] as [batch, channels, ...].
+func (x *Tensor) ToChannelsFirst() *Tensor {
+	return x.moveChannels("to channels first", ChannelsLast, ChannelsFirst)
+}
+
+func (x *Tensor) moveChannels(name string, from, to Layout) *Tensor {
+	if !x.tape.readyFloats(name, x) {
+		return x.tape.failed()
+	}
+	if len(x.shape) < 2 {
+		return x.tape.failf(name, "input %v does not have both a batch and channels", x.shape)
+	}
+	batch := x.shape[0]
+	channels, spatial := from.split(x.shape)
+	pixels := product(spatial)
+	return x.tape.Apply(Op{
+		Name: name, Inputs: []*Tensor{x}, Shape: to.join(batch, channels, spatial...), DType: x.dtype,
+		Forward: launch(func(c Call) compute.MoveChannels {
+			return compute.MoveChannels{Dst: c.Out, Src: c.In[0], Batch: batch, Channels: channels, Pixels: pixels, Last: to == ChannelsLast}
+		}),
+		Rules: []Rule{{For: []int{0}, Run: launch(func(c Call) compute.MoveChannels {
+			return compute.MoveChannels{Dst: c.DIn[0], Src: c.DOut, Batch: batch, Channels: channels, Pixels: pixels, Last: from == ChannelsLast}
+		})}},
+	})
 }

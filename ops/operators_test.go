@@ -55,7 +55,7 @@ var operators = map[string]func(x tensors) *ops.Tensor{
 	"max pool overlapping":       func(x tensors) *ops.Tensor { return x[0].MaxPool2d(overlapping) },
 	"average pool":               func(x tensors) *ops.Tensor { return x[0].AvgPool2d(ops.Window{Size: 2}) },
 	"average pool overlapping":   func(x tensors) *ops.Tensor { return x[0].AvgPool2d(overlapping) },
-	"global average pool":        func(x tensors) *ops.Tensor { return x[0].GlobalAvgPool2d() },
+	"global average pool":        func(x tensors) *ops.Tensor { return x[0].GlobalAvgPool2d(ops.ChannelsFirst) },
 
 	"layer norm":                func(x tensors) *ops.Tensor { return x[0].LayerNorm(x[1], x[2], 1e-5) },
 	"layer norm, not affine":    func(x tensors) *ops.Tensor { return x[0].LayerNorm(nil, nil, 1e-5) },

@@ -16,9 +16,11 @@ type Window struct {
 	Stride int
 	// Padding is added on every side of the image. It may be at most half of Size.
 	Padding int
+	// Layout is that of the input and the result.
+	Layout Layout
 }
 
-// MaxPool2d returns the greatest value in each window of x [batch, channels, height, width].
+// MaxPool2d returns the greatest value in each window of the images x.
 // The gradient goes to the first of equal values.
 func (x *Tensor) MaxPool2d(window Window) *Tensor {
 	const name = "max pool"
@@ -37,7 +39,7 @@ func (x *Tensor) MaxPool2d(window Window) *Tensor {
 	})
 }
 
-// AvgPool2d returns the mean of each window of x [batch, channels, height, width]. Padding counts as zeros.
+// AvgPool2d returns the mean of each window of the images x. Padding counts as zeros.
 func (x *Tensor) AvgPool2d(window Window) *Tensor {
 	const name = "average pool"
 	s, shape, ok := x.pooled(name, window)
@@ -53,23 +55,30 @@ func (x *Tensor) AvgPool2d(window Window) *Tensor {
 	})
 }
 
-// GlobalAvgPool2d returns the mean of each image of x [batch, channels, height, width], as [batch, channels, 1, 1].
-func (x *Tensor) GlobalAvgPool2d() *Tensor {
+// GlobalAvgPool2d returns the mean of each channel of each image of x, as images of one pixel in the same layout.
+func (x *Tensor) GlobalAvgPool2d(layout Layout) *Tensor {
 	const name = "global average pool"
-	if !x.readyImages(name) {
+	if !x.readyImages(name, layout) {
 		return x.tape.failed()
 	}
-	return x.sumRows(name, []int{x.shape[0], x.shape[1], 1, 1}, x.dtype, product(x.shape[2:]))
+	channels, pixels := layout.split(x.shape)
+	shape := layout.join(x.shape[0], channels, 1, 1)
+	if layout == ChannelsLast {
+		x = x.ToChannelsFirst()
+		defer x.Free()
+	}
+	return x.sumRows(name, shape, x.dtype, product(pixels))
 }
 
 // pooled returns the kernel's and the result's shapes, or fails the tape.
 func (x *Tensor) pooled(name string, w Window) (s compute.PoolShape, shape []int, ok bool) {
-	if !x.readyImages(name) {
+	if !x.readyImages(name, w.Layout) {
 		return s, nil, false
 	}
+	channels, pixels := w.Layout.split(x.shape)
 	s = compute.PoolShape{
-		Planes: product(x.shape[:2]), Height: x.shape[2], Width: x.shape[3],
-		Size: w.Size, Stride: cmp.Or(w.Stride, w.Size), Padding: w.Padding,
+		Batch: x.shape[0], Channels: channels, Height: pixels[0], Width: pixels[1],
+		Size: w.Size, Stride: cmp.Or(w.Stride, w.Size), Padding: w.Padding, ChannelsLast: w.Layout == ChannelsLast,
 	}
 	switch {
 	case !extents(s.Size, s.Stride, s.Padding) || s.Size == 0 || s.Padding > s.Size/2:
@@ -78,14 +87,20 @@ func (x *Tensor) pooled(name string, w Window) (s compute.PoolShape, shape []int
 		x.tape.failf(name, "input %v is smaller than window %+v", x.shape, w)
 	default:
 		outH, outW := s.Out()
-		return s, []int{x.shape[0], x.shape[1], outH, outW}, true
+		return s, w.Layout.join(s.Batch, channels, outH, outW), true
 	}
 	return s, nil, false
 }
 
-func (x *Tensor) readyImages(name string) bool {
-	if x.tape.readyFloats(name, x) && (len(x.shape) != 4 || slices.Contains(x.shape[2:], 0)) {
-		x.tape.failf(name, "input %v is not [batch channels height width] with pixels in each image", x.shape)
+func (x *Tensor) readyImages(name string, layout Layout) bool {
+	if !x.tape.readyFloats(name, x) || !layout.known(x.tape, name) {
+		return false
 	}
-	return x.tape.err == nil
+	if len(x.shape) == 4 {
+		if _, pixels := layout.split(x.shape); !slices.Contains(pixels, 0) {
+			return true
+		}
+	}
+	x.tape.failf(name, "input %v is not %s with pixels in each image", x.shape, layout.describe("channels"))
+	return false
 }

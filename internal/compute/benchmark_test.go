@@ -70,8 +70,8 @@ func benchmarkLinear(b *testing.B, name string, l linear) {
 func BenchmarkSmallCNN(b *testing.B) {
 	const batch = 50
 	s := newSource()
-	conv1 := s.convolution(single, ConvShape{batch, 1, 28, 28, 16, 4, 4, 2, 1})
-	conv2 := s.convolution(single, ConvShape{batch, 16, 14, 14, 32, 4, 4, 2, 1})
+	conv1 := s.convolution(single, ConvShape{batch, 1, 28, 28, 16, 4, 4, 2, 1, false})
+	conv2 := s.convolution(single, ConvShape{batch, 16, 14, 14, 32, 4, 4, 2, 1, false})
 	norm1 := s.normalization(single, GroupNormShape{batch, 16, 196, 4})
 	norm2 := s.normalization(single, GroupNormShape{batch, 32, 49, 8})
 	fc1, fc2 := s.linear(batch, 1568, 100), s.linear(batch, 100, 10)
@@ -101,12 +101,12 @@ func BenchmarkMatMul(b *testing.B) {
 // BenchmarkConvolution has layers of ResNet-50.
 func BenchmarkConvolution(b *testing.B) {
 	for _, shape := range []ConvShape{
-		{4, 3, 224, 224, 64, 7, 7, 2, 3},
-		{4, 64, 56, 56, 64, 3, 3, 1, 1},
-		{4, 64, 56, 56, 256, 1, 1, 1, 0},
-		{4, 256, 28, 28, 256, 3, 3, 2, 1},
-		{4, 1024, 14, 14, 256, 1, 1, 1, 0},
-		{4, 512, 7, 7, 512, 3, 3, 1, 1},
+		{4, 3, 224, 224, 64, 7, 7, 2, 3, false},
+		{4, 64, 56, 56, 64, 3, 3, 1, 1, false},
+		{4, 64, 56, 56, 256, 1, 1, 1, 0, false},
+		{4, 256, 28, 28, 256, 3, 3, 2, 1, false},
+		{4, 1024, 14, 14, 256, 1, 1, 1, 0, false},
+		{4, 512, 7, 7, 512, 3, 3, 1, 1, false},
 	} {
 		benchmarkConvolution(b, fmt.Sprint(shape), newSource().convolution(single, shape))
 	}

@@ -5,12 +5,13 @@ import (
 	"github.com/zeroshard/zeroshard/internal/kernel"
 )
 
-// ConvShape describes a two-dimensional convolution of NCHW images by OIHW weights.
+// ConvShape describes a two-dimensional convolution of NCHW or NHWC images by OIHW weights.
 //
 // Each of its kernels is a matrix product whose left operand is a matrix of patches, with a row for each pixel
 // and a column for each tap of the filter. That matrix is never built: it is a view of the padded images.
 type ConvShape struct {
 	Batch, InChannels, Height, Width, OutChannels, KernelH, KernelW, Stride, Padding int
+	ChannelsLast                                                                     bool
 }
 
 // Out returns the height and width of the output.
@@ -19,21 +20,16 @@ func (s ConvShape) Out() (h, w int) {
 }
 
 func (s ConvShape) inputs(b device.Buffer) grid {
-	return newGrid(b, s.Batch, s.InChannels, s.Height, s.Width)
+	return newImages(b, s.Batch, s.InChannels, s.Height, s.Width, s.ChannelsLast)
 }
 
 func (s ConvShape) outputs(b device.Buffer) grid {
 	h, w := s.Out()
-	return newGrid(b, s.Batch, s.OutChannels, h, w)
+	return newImages(b, s.Batch, s.OutChannels, h, w, s.ChannelsLast)
 }
 
 func (s ConvShape) filters(b device.Buffer) grid {
 	return newGrid(b, s.OutChannels, s.InChannels, s.KernelH, s.KernelW)
-}
-
-// cutPixels cuts g into blocks of about limit pixels: several samples, or some rows of one.
-func (g grid) cutPixels(limit int) (samples, rows cut) {
-	return evenCut(g.samples, limit/max(g.height*g.width, 1), 1), evenCut(g.height, limit/max(g.width, 1), 1)
 }
 
 // patches returns the patches of some channels of x that lie under some rows of the output.
@@ -45,8 +41,8 @@ func (s ConvShape) patches(w *workspace, x grid, samples, channels, rows span) k
 	v := w.stage(x, box{samples, channels, under(rows, s.KernelH), under(span{0, width}, s.KernelW)})
 	return kernel.Matrix{
 		Data: v.data,
-		Rows: w.offsets(0, axis{samples.len(), v.sample}, axis{rows.len(), s.Stride * v.row}, axis{width, s.Stride}),
-		Cols: w.offsets(0, axis{channels.len(), v.plane}, axis{s.KernelH, v.row}, axis{s.KernelW, 1}),
+		Rows: w.offsets(0, axis{samples.len(), v.sample}, axis{rows.len(), s.Stride * v.row}, axis{width, s.Stride * v.pixel}),
+		Cols: w.offsets(0, axis{channels.len(), v.plane}, axis{s.KernelH, v.row}, axis{s.KernelW, v.pixel}),
 	}
 }
 

@@ -34,6 +34,14 @@ func (c convolution) Run() {
 	c.weight.Run()
 }
 
+// place returns where an element lies, given its place in NCHW.
+func place(i, channels, pixels int, channelsLast bool) int {
+	if channelsLast {
+		return (i/pixels/channels*pixels+i%pixels)*channels + i/pixels%channels
+	}
+	return i
+}
+
 func (c convolution) exact() (y, dx, dw, dbias []exact) {
 	s := c.forward.Shape
 	x, w, bias, dy := float64s(c.forward.X), float64s(c.forward.W), float64s(c.forward.Bias), float64s(c.input.DY)
@@ -42,6 +50,7 @@ func (c convolution) exact() (y, dx, dw, dbias []exact) {
 	for out := range y {
 		n, o := out/(outH*outW)/s.OutChannels, out/(outH*outW)%s.OutChannels
 		top, left := out/outW%outH*s.Stride-s.Padding, out%outW*s.Stride-s.Padding
+		out = place(out, s.OutChannels, outH*outW, s.ChannelsLast)
 		if len(bias) > 0 {
 			y[out].add(bias[o])
 		}
@@ -49,7 +58,7 @@ func (c convolution) exact() (y, dx, dw, dbias []exact) {
 		for channel := range s.InChannels {
 			for i := max(0, -top); i < min(s.KernelH, s.Height-top); i++ {
 				for j := max(0, -left); j < min(s.KernelW, s.Width-left); j++ {
-					in := ((n*s.InChannels+channel)*s.Height+top+i)*s.Width + left + j
+					in := place(((n*s.InChannels+channel)*s.Height+top+i)*s.Width+left+j, s.InChannels, s.Height*s.Width, s.ChannelsLast)
 					tap := ((o*s.InChannels+channel)*s.KernelH+i)*s.KernelW + j
 					y[out].add(x[in] * w[tap])
 					dx[in].add(dy[out] * w[tap])
@@ -64,26 +73,27 @@ func (c convolution) exact() (y, dx, dw, dbias []exact) {
 func TestConvolutionMatchesFloat64(t *testing.T) {
 	s := newSource()
 	shapes := []ConvShape{
-		{0, 2, 5, 5, 3, 3, 3, 1, 1},
-		{3, 1, 28, 28, 16, 4, 4, 2, 1},
-		{12, 16, 14, 14, 8, 4, 4, 2, 1},
-		{1, 3, 61, 70, 5, 7, 7, 2, 3},   // bands of rows, with all remainders in one phase
-		{1, 5, 47, 91, 3, 3, 3, 2, 1},   // bands of rows, with a phase for each remainder
-		{2, 1, 2, 1100, 2, 1, 3, 1, 1},  // a row that is longer than a block
-		{2, 70, 4, 4, 35, 3, 3, 1, 1},   // several blocks of taps
-		{1, 270, 3, 3, 270, 1, 1, 2, 0}, // several blocks of columns, and phases with no taps
-		{1, 2, 18, 18, 2, 17, 17, 1, 0}, // a filter that is larger than a block
-		{1, 2, 2, 600, 2, 1, 1, 1, 3},   // bands that hold nothing but padding
+		{0, 2, 5, 5, 3, 3, 3, 1, 1, false},
+		{3, 1, 28, 28, 16, 4, 4, 2, 1, false},
+		{12, 16, 14, 14, 8, 4, 4, 2, 1, false},
+		{1, 3, 61, 70, 5, 7, 7, 2, 3, false},   // bands of rows, with all remainders in one phase
+		{1, 5, 47, 91, 3, 3, 3, 2, 1, false},   // bands of rows, with a phase for each remainder
+		{2, 1, 2, 1100, 2, 1, 3, 1, 1, false},  // a row that is longer than a block
+		{2, 70, 4, 4, 35, 3, 3, 1, 1, false},   // several blocks of taps
+		{1, 270, 3, 3, 270, 1, 1, 2, 0, false}, // several blocks of columns, and phases with no taps
+		{1, 2, 18, 18, 2, 17, 17, 1, 0, false}, // a filter that is larger than a block
+		{1, 2, 2, 600, 2, 1, 1, 1, 3, false},   // bands that hold nothing but padding
 	}
-	for range 150 {
-		shape := ConvShape{1 + s.IntN(3), 1 + s.IntN(10), 0, 0, 1 + s.IntN(19), 1 + s.IntN(5), 1 + s.IntN(5), 1 + s.IntN(4), s.IntN(4)}
+	for range 100 {
+		shape := ConvShape{1 + s.IntN(3), 1 + s.IntN(10), 0, 0, 1 + s.IntN(19), 1 + s.IntN(5), 1 + s.IntN(5), 1 + s.IntN(4), s.IntN(4), false}
 		shape.Height = max(shape.KernelH-2*shape.Padding, 1) + s.IntN(10)
 		shape.Width = max(shape.KernelW-2*shape.Padding, 1) + s.IntN(10)
 		shapes = append(shapes, shape)
 	}
 	for _, shape := range shapes {
-		for _, dtype := range []func() device.DType{single, s.dtype} {
-			c := s.convolution(dtype, shape)
+		for variant := range 4 {
+			shape.ChannelsLast = variant >= 2
+			c := s.convolution([]func() device.DType{single, s.dtype}[variant%2], shape)
 			c.forward.Bias = s.perhaps(c.forward.Bias)
 			c.Run()
 			y, dx, dw, dbias := c.exact()
@@ -96,7 +106,7 @@ func TestConvolutionMatchesFloat64(t *testing.T) {
 }
 
 func TestConvolutionBitsDependOnNeitherThreadsNorOtherSamples(t *testing.T) {
-	c := newSource().convolution(single, ConvShape{13, 40, 13, 13, 70, 3, 3, 2, 1})
+	c := newSource().convolution(single, ConvShape{13, 40, 13, 13, 70, 3, 3, 2, 1, false})
 	requireSameOnAnyThreads(t, func() []byte {
 		c.Run()
 		return bitsOf(c.forward.Y, c.input.DX, c.weight.DW, c.weight.DBias)
@@ -112,7 +122,7 @@ func TestConvolutionBitsDependOnNeitherThreadsNorOtherSamples(t *testing.T) {
 }
 
 func TestConvWeightGradComputesEitherOutputAlone(t *testing.T) {
-	both := newSource().convolution(single, ConvShape{3, 4, 9, 9, 5, 3, 3, 1, 1}).weight
+	both := newSource().convolution(single, ConvShape{3, 4, 9, 9, 5, 3, 3, 1, 1, false}).weight
 	both.Run()
 	dw := ConvWeightGrad{DW: unwritten(device.Float32, both.DW.Len()), X: both.X, DY: both.DY, Shape: both.Shape}
 	dbias := ConvWeightGrad{DBias: unwritten(device.Float32, both.DBias.Len()), DY: both.DY, Shape: both.Shape}

@@ -103,12 +103,12 @@ func (p phases) phase(i int) phase {
 
 // phasePatches returns dy as a matrix with a row for each (sample, q), and a column for each (channel, t).
 func (w *workspace) phasePatches(dy view, y, x phase) kernel.Matrix {
-	reach := (y.taps-1)*dy.row + x.taps - 1 // t counts backwards, and no offset may be negative
+	reach := (y.taps-1)*dy.row + (x.taps-1)*dy.pixel // t counts backwards, and no offset may be negative
 	return kernel.Matrix{
 		Data: dy.data,
 		Rows: w.offsets(dy.at(dy.n.lo, dy.c.lo, y.q.lo, x.q.lo)-reach,
-			axis{dy.n.len(), dy.sample}, axis{y.q.len(), dy.row}, axis{x.q.len(), 1}),
-		Cols: w.offsets(reach, axis{dy.c.len(), dy.plane}, axis{y.taps, -dy.row}, axis{x.taps, -1}),
+			axis{dy.n.len(), dy.sample}, axis{y.q.len(), dy.row}, axis{x.q.len(), dy.pixel}),
+		Cols: w.offsets(reach, axis{dy.c.len(), dy.plane}, axis{y.taps, -dy.row}, axis{x.taps, -dy.pixel}),
 	}
 }
 

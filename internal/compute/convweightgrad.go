@@ -45,6 +45,10 @@ func (s ConvShape) filterGrad(dw, x, dy grid) {
 func sumChannels(dst device.Buffer, g grid) {
 	checkLen(g.channels, dst)
 	plane := g.height * g.width
+	if g.channelsLast {
+		SumRows{Dst: dst, Src: g.buffer, Rows: g.samples * plane, Cols: g.channels}.Run()
+		return
+	}
 	inParallel(g.channels, ceilDiv(streamPiece, max(g.samples*plane, 1)), func(w *workspace, lo, hi int) {
 		sums := w.floats.take(hi - lo)
 		start := w.checkpoint()

@@ -1,96 +1,50 @@
 package compute
 
-import (
-	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/kernel"
-)
+import "github.com/zeroshard/zeroshard/device"
 
-// A grid is a buffer of any floating type, laid out as NCHW. Kernels work on a box of it at a time, in float32.
+// A grid is a buffer of any floating type, laid out as NCHW or NHWC. Kernels work on a box of it at a time, in float32.
 type grid struct {
 	buffer                           device.Buffer
 	samples, channels, height, width int
+	channelsLast                     bool
 }
 
+// newGrid returns a grid that is laid out as NCHW.
 func newGrid(b device.Buffer, samples, channels, height, width int) grid {
-	checkLen(samples*channels*height*width, b)
-	return grid{b, samples, channels, height, width}
+	return newImages(b, samples, channels, height, width, false)
 }
 
-// A box is a range of samples, channels, rows and columns. It may overhang the edges of a grid's planes.
-type box struct{ n, c, y, x span }
+func newImages(b device.Buffer, samples, channels, height, width int, channelsLast bool) grid {
+	checkLen(samples*channels*height*width, b)
+	return grid{b, samples, channels, height, width, channelsLast}
+}
+
+func (g grid) bounds() box {
+	return box{span{0, g.samples}, span{0, g.channels}, span{0, g.height}, span{0, g.width}}
+}
 
 func (g grid) clip(b box) box { return box{b.n, b.c, b.y.within(g.height), b.x.within(g.width)} }
 
-// A view is a box's values in float32, with the distances between its samples, its planes and its rows.
-type view struct {
-	box
-	data               []float32
-	sample, plane, row int
+// cutPixels cuts g into blocks of about limit pixels: several samples, or some rows of one.
+func (g grid) cutPixels(limit int) (samples, rows cut) {
+	return evenCut(g.samples, limit/max(g.height*g.width, 1), 1), evenCut(g.height, limit/max(g.width, 1), 1)
 }
 
-func denseView(b box, data []float32) view {
-	plane := b.y.len() * b.x.len()
-	return view{b, data, b.c.len() * plane, plane, b.x.len()}
-}
-
-// at returns the offset of an element, given by its place in the grid.
-func (v *view) at(n, c, y, x int) int {
-	return (n-v.n.lo)*v.sample + (c-v.c.lo)*v.plane + (y-v.y.lo)*v.row + x - v.x.lo
-}
-
-// part returns the view of a box within v's.
-func (v view) part(b box) view {
-	v.box, v.data = b, v.data[min(v.at(b.n.lo, b.c.lo, b.y.lo, b.x.lo), len(v.data)):]
-	return v
-}
-
-// planes returns v as a matrix with a row for each plane.
-func (w *workspace) planes(v view) kernel.Matrix {
-	return kernel.Matrix{
-		Data: v.data,
-		Rows: w.offsets(0, axis{v.n.len(), v.sample}, axis{v.c.len(), v.plane}),
-		Cols: w.offsets(0, axis{v.y.len(), v.row}, axis{v.x.len(), 1}),
+// dense lays a box out as g is.
+func (g grid) dense(b box, data []float32) view {
+	if g.channelsLast {
+		return interleaved(b, data)
 	}
-}
-
-// lines returns v as a matrix with a row for each row of each plane.
-func (w *workspace) lines(v view) kernel.Matrix {
-	return kernel.Matrix{
-		Data: v.data,
-		Rows: w.offsets(0, axis{v.n.len(), v.sample}, axis{v.c.len(), v.plane}, axis{v.y.len(), v.row}),
-		Cols: w.offsets(0, axis{v.x.len(), 1}),
-	}
-}
-
-// copy copies between views of one box, as whichever kind of matrix has the shorter tables.
-func (w *workspace) copy(dst, src view) {
-	if dst.n.len()*dst.c.len() < dst.x.len() {
-		kernel.Copy(w.lines(dst), w.lines(src))
-	} else {
-		kernel.Copy(w.planes(dst), w.planes(src))
-	}
-}
-
-// pixels returns v as a matrix with a row for each pixel of each sample, and a column for each channel.
-func (w *workspace) pixels(v view) kernel.Matrix {
-	return kernel.Matrix{
-		Data: v.data,
-		Rows: w.offsets(0, axis{v.n.len(), v.sample}, axis{v.y.len(), v.row}, axis{v.x.len(), 1}),
-		Cols: w.offsets(0, axis{v.c.len(), v.plane}),
-	}
+	return planar(b, data)
 }
 
 // open returns where to compute a box that lies within g: g's own memory if that is float32.
 // Flush then makes the values g's.
 func (w *workspace) open(g grid, b box) view {
 	if g.buffer.DType() != device.Float32 {
-		return denseView(b, w.floats.take(b.n.len()*b.c.len()*b.y.len()*b.x.len()))
+		return g.dense(b, w.floats.take(b.len()))
 	}
-	return g.whole(floats(g.buffer)).part(b)
-}
-
-func (g grid) whole(data []float32) view {
-	return denseView(box{span{0, g.samples}, span{0, g.channels}, span{0, g.height}, span{0, g.width}}, data)
+	return g.dense(g.bounds(), floats(g.buffer)).part(b)
 }
 
 func (g grid) flush(v view) { g.cast(v, narrow) }
@@ -100,13 +54,16 @@ func (g grid) cast(v view, convert func(device.Buffer, []float32)) {
 	if g.buffer.DType() == device.Float32 {
 		return
 	}
+	if g.channelsLast { // the same memory, with its axes named in the order that they are stored
+		g, v = newGrid(g.buffer, g.samples, g.height, g.width, g.channels), planar(box{v.n, v.y, v.x, v.c}, v.data)
+	}
 	run := v.row
 	if run == g.width {
 		if run = v.plane; v.y.len() == g.height {
 			run = v.sample
 		}
 	}
-	whole := g.whole(nil)
+	whole := planar(g.bounds(), nil)
 	for i := 0; i < len(v.data); i += run {
 		from := whole.at(v.n.lo+i/v.sample, v.c.lo+i%v.sample/v.plane, v.y.lo+i%v.plane/v.row, v.x.lo)
 		convert(g.buffer.Slice(from, from+run), v.data[i:i+run])
@@ -123,26 +80,44 @@ func (w *workspace) read(g grid, b box) view {
 	return v
 }
 
+// write sets a box of g to a view of it, in any layout.
+func (w *workspace) write(g grid, v view) {
+	defer w.rewind(w.checkpoint())
+	out := w.open(g, v.box)
+	w.copy(out, v)
+	g.flush(out)
+}
+
 // stage is read for a box that will be read many times. It always copies, so that the box is compact.
 func (w *workspace) stage(g grid, b box) view {
-	v, inside := w.blank(b), g.clip(b)
-	if inside != b {
+	if g.channelsLast {
+		return w.fill(w.blankPixels(b), g)
+	}
+	return w.fill(w.blankPlanes(b), g)
+}
+
+// fill sets a blank view to its box of g, and returns it. What overhangs is zero.
+func (w *workspace) fill(v view, g grid) view {
+	inside := g.clip(v.box)
+	if inside != v.box {
 		clear(v.data)
 	}
-	if inside.y.len() > 0 && inside.x.len() > 0 {
-		start := w.checkpoint()
+	if inside.len() > 0 {
+		defer w.rewind(w.checkpoint())
 		w.copy(v.part(inside), w.read(g, inside))
-		w.rewind(start)
 	}
 	return v
 }
 
-// blank lends room for a box. Its planes are never an even number of cache lines apart, or one pixel's
-// channels would compete for a few sets of the cache.
-func (w *workspace) blank(b box) view {
+// blankPlanes lends planar room for a box. Its planes are never an even number of cache lines apart, or one
+// pixel's channels would compete for a few sets of the cache.
+func (w *workspace) blankPlanes(b box) view {
 	plane := b.y.len() * b.x.len()
 	if plane%(2*lineFloats) == 0 {
 		plane += lineFloats
 	}
-	return view{b, w.floats.take(b.n.len() * b.c.len() * plane), b.c.len() * plane, plane, b.x.len()}
+	return view{b, w.floats.take(b.n.len() * b.c.len() * plane), b.c.len() * plane, plane, b.x.len(), 1}
 }
+
+// blankPixels lends interleaved room for a box.
+func (w *workspace) blankPixels(b box) view { return interleaved(b, w.floats.take(b.len())) }

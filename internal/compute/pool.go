@@ -1,52 +1,12 @@
 package compute
 
 import (
-	"iter"
-
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/kernel"
 )
 
-// PoolShape describes a square window moved over each of Planes images. Every window overlaps its image.
-type PoolShape struct{ Planes, Height, Width, Size, Stride, Padding int }
-
-// Out returns the height and width of the output.
-func (s PoolShape) Out() (h, w int) {
-	return (s.Height+2*s.Padding-s.Size)/s.Stride + 1, (s.Width+2*s.Padding-s.Size)/s.Stride + 1
-}
-
-// A poolWindow is the part of a window that lies inside its image, as offsets into a run of planes.
-type poolWindow struct {
-	plane      int // where its image starts
-	start, end int // where its first row starts, and where the row after its last would
-	width      int
-}
-
-// windows yields each output of a run of planes with its window, in order.
-func (s PoolShape) windows(outputs int) iter.Seq2[int, poolWindow] {
-	return func(yield func(int, poolWindow) bool) {
-		outH, outW := s.Out()
-		for out, plane := 0, 0; out < outputs; plane += s.Height * s.Width {
-			for i := range outH {
-				top, bottom := s.span(i, s.Height)
-				for j := range outW {
-					left, right := s.span(j, s.Width)
-					if !yield(out, poolWindow{plane, plane + top*s.Width + left, plane + bottom*s.Width + left, right - left}) {
-						return
-					}
-					out++
-				}
-			}
-		}
-	}
-}
-
-// span returns what the ith window along a side covers of it.
-func (s PoolShape) span(i, side int) (lo, hi int) {
-	lo = i*s.Stride - s.Padding
-	return max(lo, 0), min(lo+s.Size, side)
-}
-
-// MaxPool sets Y to the first greatest value in each window of X, and the int32 Places to where that is in its image.
+// MaxPool sets Y to the first greatest value in each window of X, and the int32 Places to which pixel of its
+// image that is. Places is NHWC in either layout.
 type MaxPool struct {
 	Y, Places, X device.Buffer
 	Shape        PoolShape
@@ -54,20 +14,17 @@ type MaxPool struct {
 
 // Run implements driver.Kernel.
 func (k MaxPool) Run() {
-	s := k.Shape
-	outH, outW := s.Out()
-	rowOperands{dst: k.Y, a: k.X}.each(s.Planes, func(first int, y, x, _, _ []float32) {
-		places := elements[int32](k.Places)[first*outH*outW:]
-		for out, w := range s.windows(len(y)) {
-			best, place := x[w.start], w.start
-			for row := w.start; row < w.end; row += s.Width {
-				for i, v := range x[row:][:w.width] {
-					if beats(v, best) {
-						best, place = v, row+i
-					}
-				}
+	checkLen(k.Y.Len(), k.Places)
+	all, width := elements[int32](k.Places), k.Shape.Width
+	k.Shape.pool(k.Y, k.X, func(o window, x *view) {
+		places := all[o.at:][:len(o.values)]
+		copy(o.values, x.channels(o.sample, o.y.lo, o.x.lo))
+		places[0] = int32(o.y.lo*width + o.x.lo)
+		replicate(places, 1)
+		for i := o.y.lo; i < o.y.hi; i++ {
+			for j := o.x.lo; j < o.x.hi; j++ {
+				kernel.Raise(o.values, places, x.channels(o.sample, i, j), int32(i*width+j))
 			}
-			y[out], places[out] = best, int32(place-w.plane)
 		}
 	})
 }
@@ -80,13 +37,14 @@ type MaxPoolGrad struct {
 
 // Run implements driver.Kernel.
 func (k MaxPoolGrad) Run() {
-	s := k.Shape
-	outH, outW := s.Out()
-	rowOperands{dst: k.DX, a: k.DY}.each(s.Planes, func(first int, dx, dy, _, _ []float32) {
-		places := elements[int32](k.Places)[first*outH*outW:]
-		clear(dx)
-		for out, w := range s.windows(len(dy)) {
-			dx[w.plane+int(places[out])] += dy[out]
+	checkLen(k.DY.Len(), k.Places)
+	all, width := elements[int32](k.Places), k.Shape.Width
+	k.Shape.unpool(k.DX, k.DY, func(o window, dx *view) {
+		places := all[o.at:][:len(o.values)]
+		for i := o.y.lo; i < o.y.hi; i++ {
+			for j := o.x.lo; j < o.x.hi; j++ {
+				kernel.AddAt(dx.channels(o.sample, i, j), places, o.values, int32(i*width+j))
+			}
 		}
 	})
 }
@@ -99,17 +57,14 @@ type AvgPool struct {
 
 // Run implements driver.Kernel.
 func (k AvgPool) Run() {
-	s := k.Shape
-	rowOperands{dst: k.Y, a: k.X}.each(s.Planes, func(_ int, y, x, _, _ []float32) {
-		for out, w := range s.windows(len(y)) {
-			var sum float32
-			for row := w.start; row < w.end; row += s.Width {
-				for _, v := range x[row:][:w.width] {
-					sum += v
-				}
+	k.Shape.pool(k.Y, k.X, func(o window, x *view) {
+		clear(o.values)
+		for i := o.y.lo; i < o.y.hi; i++ {
+			for j := o.x.lo; j < o.x.hi; j++ {
+				kernel.Add(o.values, o.values, x.channels(o.sample, i, j))
 			}
-			y[out] = sum / float32(s.Size*s.Size)
 		}
+		k.Shape.share(o.values)
 	})
 }
 
@@ -121,17 +76,20 @@ type AvgPoolGrad struct {
 
 // Run implements driver.Kernel.
 func (k AvgPoolGrad) Run() {
-	s := k.Shape
-	rowOperands{dst: k.DX, a: k.DY}.each(s.Planes, func(_ int, dx, dy, _, _ []float32) {
-		clear(dx)
-		for out, w := range s.windows(len(dy)) {
-			share := dy[out] / float32(s.Size*s.Size)
-			for row := w.start; row < w.end; row += s.Width {
-				covered := dx[row:][:w.width]
-				for i := range covered {
-					covered[i] += share
-				}
+	k.Shape.unpool(k.DX, k.DY, func(o window, dx *view) {
+		k.Shape.share(o.values)
+		for i := o.y.lo; i < o.y.hi; i++ {
+			for j := o.x.lo; j < o.x.hi; j++ {
+				sums := dx.channels(o.sample, i, j)
+				kernel.Add(sums, sums, o.values)
 			}
 		}
 	})
+}
+
+// share divides values by a window's area.
+func (s PoolShape) share(values []float32) {
+	for i := range values {
+		values[i] /= float32(s.Size * s.Size)
+	}
 }

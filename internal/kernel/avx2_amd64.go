@@ -18,6 +18,7 @@ func init() {
 	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
 	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
 	gate, confine = gateAVX2, confineAVX2
+	raise, addAt = raiseAVX2, addAtAVX2
 	mul, scale, dot, rotate = mulAVX2, scaleAVX2, dotAVX2, rotateAVX2
 	greatest, exp, softmaxGrad = greatestAVX2, expAVX2, softmaxGradAVX2
 	gelu, geluGrad, swish, swishGrad = geluAVX2, geluGradAVX2, swishAVX2, swishGradAVX2
@@ -43,6 +44,9 @@ func multiplyAVX2(p Product, width, perTile int)
 
 func gateAVX2(dst, values, control []float32)
 func confineAVX2(dst, values []float32, lo, hi float32)
+
+func raiseAVX2(best []float32, places []int32, values []float32, place int32)
+func addAtAVX2(sums []float32, places []int32, values []float32, place int32)
 
 func mulAVX2(dst, a, b []float32)
 func scaleAVX2(dst, x []float32, factor float32)

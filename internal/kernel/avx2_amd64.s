@@ -2124,6 +2124,102 @@ done5:
 	VZEROUPPER
 	RET
 
+// func raiseAVX2(best []float32, places []int32, values []float32, place int32)
+// Requires: AVX, AVX2
+TEXT ·raiseAVX2(SB), NOSPLIT, $0-76
+	MOVQ         best_base+0(FP), AX
+	MOVQ         places_base+24(FP), CX
+	MOVQ         values_base+48(FP), DX
+	MOVL         place+72(FP), BX
+	VMOVD        BX, X0
+	VBROADCASTSS X0, Y0
+	MOVQ         best_len+8(FP), BX
+	XORQ         SI, SI
+	MOVQ         BX, DI
+	SUBQ         $0x00000007, DI
+	JMP          test2
+
+loop1:
+	VMOVUPS   (AX)(SI*4), Y1
+	VMOVUPS   (CX)(SI*4), Y2
+	VMOVUPS   (DX)(SI*4), Y3
+	VCMPPS    $0x06, Y1, Y3, Y4
+	VCMPPS    $0x07, Y1, Y1, Y5
+	VANDPS    Y5, Y4, Y4
+	VBLENDVPS Y4, Y3, Y1, Y1
+	VBLENDVPS Y4, Y0, Y2, Y2
+	VMOVUPS   Y1, (AX)(SI*4)
+	VMOVUPS   Y2, (CX)(SI*4)
+	ADDQ      $0x00000008, SI
+
+test2:
+	CMPQ         SI, DI
+	JLT          loop1
+	SUBQ         SI, BX
+	JZ           done3
+	VMOVD        BX, X1
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	VMASKMOVPS   (AX)(SI*4), Y1, Y2
+	VMASKMOVPS   (CX)(SI*4), Y1, Y3
+	VMASKMOVPS   (DX)(SI*4), Y1, Y4
+	VCMPPS       $0x06, Y2, Y4, Y5
+	VCMPPS       $0x07, Y2, Y2, Y6
+	VANDPS       Y6, Y5, Y5
+	VBLENDVPS    Y5, Y4, Y2, Y2
+	VBLENDVPS    Y5, Y0, Y3, Y3
+	VMASKMOVPS   Y2, Y1, (AX)(SI*4)
+	VMASKMOVPS   Y3, Y1, (CX)(SI*4)
+
+done3:
+	VZEROUPPER
+	RET
+
+// func addAtAVX2(sums []float32, places []int32, values []float32, place int32)
+// Requires: AVX, AVX2
+TEXT ·addAtAVX2(SB), NOSPLIT, $0-76
+	MOVQ         sums_base+0(FP), AX
+	MOVQ         places_base+24(FP), CX
+	MOVQ         values_base+48(FP), DX
+	MOVL         place+72(FP), BX
+	VMOVD        BX, X0
+	VBROADCASTSS X0, Y0
+	MOVQ         sums_len+8(FP), BX
+	XORQ         SI, SI
+	MOVQ         BX, DI
+	SUBQ         $0x00000007, DI
+	JMP          test2
+
+loop1:
+	VMOVUPS  (CX)(SI*4), Y1
+	VPCMPEQD Y0, Y1, Y1
+	VMOVUPS  (DX)(SI*4), Y2
+	VANDPS   Y2, Y1, Y1
+	VMOVUPS  (AX)(SI*4), Y2
+	VADDPS   Y2, Y1, Y1
+	VMOVUPS  Y1, (AX)(SI*4)
+	ADDQ     $0x00000008, SI
+
+test2:
+	CMPQ         SI, DI
+	JLT          loop1
+	SUBQ         SI, BX
+	JZ           done3
+	VMOVD        BX, X1
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	VMASKMOVPS   (CX)(SI*4), Y1, Y2
+	VPCMPEQD     Y0, Y2, Y2
+	VMASKMOVPS   (DX)(SI*4), Y1, Y0
+	VANDPS       Y0, Y2, Y2
+	VMASKMOVPS   (AX)(SI*4), Y1, Y0
+	VADDPS       Y0, Y2, Y2
+	VMASKMOVPS   Y2, Y1, (AX)(SI*4)
+
+done3:
+	VZEROUPPER
+	RET
+
 // func mulAVX2(dst []float32, a []float32, b []float32)
 // Requires: AVX, AVX2, MMX+
 TEXT ·mulAVX2(SB), NOSPLIT, $0-72

@@ -73,7 +73,7 @@ func TestLayersWithoutParameters(t *testing.T) {
 		{nn.Sequential(nn.Layer{Forward: nn.ReLU().Forward}), []float32{0, 0, 3, 3}},
 		{nn.Frozen(nn.Layer{Forward: nn.ReLU().Forward}), []float32{0, 0, 3, 3}},
 		{nn.AvgPool2d(ops.Window{Size: 2}), []float32{1}},
-		{nn.GlobalAvgPool2d(), []float32{1}},
+		{nn.GlobalAvgPool2d(ops.ChannelsFirst), []float32{1}},
 		{nn.GroupNorm("norm", 1, 1, nn.GroupNormOptions{NoAffine: true, Eps: 12}), []float32{-0.5, -0.5, 0.5, 0.5}},
 	} {
 		assert.Empty(t, c.layer.Specs(0))
@@ -94,7 +94,7 @@ func TestSequentialFreesWhatPassesBetweenLayers(t *testing.T) {
 
 func TestSequentialStopsAtAnError(t *testing.T) {
 	needsShape := nn.Func(func(x *ops.Tensor) *ops.Tensor { return x.Reshape(x.Shape()[0]) })
-	_, err := nn.Sequential(nn.GlobalAvgPool2d(), needsShape).Forward(nil, input(t, device.CPU(), 1)).Floats()
+	_, err := nn.Sequential(nn.GlobalAvgPool2d(ops.ChannelsFirst), needsShape).Forward(nil, input(t, device.CPU(), 1)).Floats()
 	assert.ErrorContains(t, err, "global average pool: input [1]")
 }
 

@@ -25,13 +25,15 @@ type ConvOptions struct {
 	Stride, Padding int
 	// NoBias leaves out the bias.
 	NoBias bool
+	// Layout is that of the input and the result. The weight's is always the same.
+	Layout ops.Layout
 }
 
 // Conv2d returns a layer with parameters name.weight [out, in, kernel, kernel] and name.bias [out].
 // See [ops.Tensor.Conv2d].
 func Conv2d(name string, in, out, kernel int, options ConvOptions) Layer {
 	return weighted(name, []int{out, in, kernel, kernel}, in*kernel*kernel, options.NoBias, func(x, weight, bias *ops.Tensor) *ops.Tensor {
-		return x.Conv2d(weight, bias, ops.ConvOptions{Stride: options.Stride, Padding: options.Padding})
+		return x.Conv2d(weight, bias, ops.ConvOptions{Stride: options.Stride, Padding: options.Padding, Layout: options.Layout})
 	})
 }
 
@@ -76,4 +78,6 @@ func AvgPool2d(window ops.Window) Layer {
 }
 
 // GlobalAvgPool2d returns the layer that applies [ops.Tensor.GlobalAvgPool2d].
-func GlobalAvgPool2d() Layer { return Func((*ops.Tensor).GlobalAvgPool2d) }
+func GlobalAvgPool2d(layout ops.Layout) Layer {
+	return Func(func(x *ops.Tensor) *ops.Tensor { return x.GlobalAvgPool2d(layout) })
+}

@@ -7,7 +7,6 @@ import (
 
 func gate() {
 	function("gateAVX2", func() {
-		const notLessOrEqual = 6 // true of NaN
 		dst, values, control, threshold := base("dst"), base("values"), base("control"), zero()
 		sweep(length("dst"), 2, func(at cursor) {
 			open := at.load(control)

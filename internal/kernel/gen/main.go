@@ -44,6 +44,8 @@ func others() {
 	multiply()
 	gate()
 	confine()
+	raise()
+	addAt()
 	mul()
 	scale()
 	dot()
