@@ -6,6 +6,9 @@ import (
 	"net/http"
 )
 
+// ErrNoWeights is wrapped by the error for a model that has no safetensors. Pickles are never downloaded.
+var ErrNoWeights = errors.New("it does not have its weights")
+
 var errNoConfig = errors.New("the hub has no config.json or adapter_config.json under that name; check its spelling")
 
 // An absence is the answer that a file does not exist. The hub says so with certainty; a mirror's bare 404 may mean

@@ -18,6 +18,8 @@ const (
 	Whole Want = iota
 	// ConfigOnly is config.json, or an adapter's adapter_config.json.
 	ConfigOnly
+	// Weights is the configuration and the safetensors weights, for a model that reads no text.
+	Weights
 )
 
 // Resolve returns the folder of a model. That is model itself if it is a folder, which is not looked into. Otherwise

@@ -38,6 +38,12 @@ func TestFetchesWhatIsWantedAndNoMore(t *testing.T) {
 	}
 }
 
+func TestWeightsComeWithoutATokenizerOrAPickle(t *testing.T) {
+	wanted := files{modelConfig: "{}", weights: "tensors"}
+	serve(t, with(wanted, files{"tokenizer.json": "words", "pytorch_model.bin": "pickle"}))
+	assert.Equal(t, wanted, resolve(t, "owner/model", Weights))
+}
+
 func TestFillsTheCacheOnce(t *testing.T) {
 	h := serve(t, model)
 	progress := map[string][]int64{}
@@ -127,7 +133,7 @@ func TestRefusalsHaveARemedy(t *testing.T) {
 		more files
 		want string
 	}{
-		"a": {files{"pytorch_model.bin": ""}, "save_pretrained"},
+		"a": {files{"pytorch_model.bin": ""}, "does not have its weights as model.safetensors"},
 		"b": {files{index: `{"weight_map":{"a":"gone.safetensors"}}`}, "no gone.safetensors, which its"},
 		"c": {files{index: `{"weight_map":{"a":"../../refs/main"}}`}, "not the name of a file in the same folder"},
 	} {

@@ -27,7 +27,8 @@ type snapshot struct {
 
 func (s snapshot) dir() string { return s.cache.snapshot(s.commit, "") }
 
-// complete fetches what is wanted. The weights come last, so that a snapshot which has them lacks nothing else.
+// complete fetches what is wanted. The weights come last, so that a snapshot which has them lacks nothing that was
+// wanted with them.
 func (s snapshot) complete(ctx context.Context, want Want) error {
 	found, err := s.fetch(ctx, configs...)
 	switch {
@@ -37,6 +38,8 @@ func (s snapshot) complete(ctx context.Context, want Want) error {
 		return errNoConfig
 	case want == ConfigOnly:
 		return nil
+	case want == Weights:
+		return s.fetchWeights(ctx, "model")
 	}
 	if _, err := s.fetch(ctx, optional...); err != nil {
 		return err
@@ -56,7 +59,7 @@ func (s snapshot) fetchWeights(ctx context.Context, stem string) error {
 	case err != nil:
 		return err
 	case len(found) == 0:
-		return fmt.Errorf("it has no %s%s; if its weights are in a .bin file, %s", stem, safetensors.Suffix, safetensors.ConvertPickle)
+		return fmt.Errorf("%w as %s%s", ErrNoWeights, stem, safetensors.Suffix)
 	}
 	files, err := safetensors.IndexedFiles(s.cache.snapshot(s.commit, index))
 	if err != nil {

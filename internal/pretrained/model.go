@@ -19,6 +19,9 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
+// convert is the remedy for a model that has only pickled weights.
+const convert = "load the model in Python and call its save_pretrained, which writes safetensors"
+
 // A Model is a net, and the folders that its files are in.
 type Model struct {
 	*lm.Net
@@ -88,7 +91,9 @@ func (m *Model) locate(ctx context.Context, r Request) (config string, err error
 			return "", err
 		}
 	}
-	m.dir, err = hub.Resolve(ctx, m.base, r.Want, r.Progress)
+	if m.dir, err = hub.Resolve(ctx, m.base, r.Want, r.Progress); errors.Is(err, hub.ErrNoWeights) {
+		err = fmt.Errorf("%w; if they are in a .bin file, %s", err, convert)
+	}
 	return filepath.Join(m.dir, rundir.Config), err
 }
 
@@ -144,6 +149,9 @@ func (m *Model) Load(specs []zero.Spec) error {
 
 func (m *Model) load(dir, stem string, specs []zero.Spec, init func([]zero.Spec, *safetensors.Folder) error) error {
 	folder, err := safetensors.OpenFolder(dir, stem)
+	if _, pickled := errors.AsType[*safetensors.PickleError](err); pickled {
+		return fmt.Errorf("%w; %s", err, convert)
+	}
 	if err != nil {
 		return err
 	}

@@ -43,7 +43,7 @@ func OpenFolder(dir, stem string) (*Folder, error) {
 		f.path = base + IndexSuffix
 		err = f.addIndexed()
 	case pickle != "":
-		err = fmt.Errorf("%s: weights in PyTorch's pickle format are not read; %s", pickle, ConvertPickle)
+		err = &PickleError{pickle}
 	default:
 		err = fmt.Errorf("%s: %w", f.path, fs.ErrNotExist)
 	}
@@ -54,16 +54,14 @@ func OpenFolder(dir, stem string) (*Folder, error) {
 	return f, nil
 }
 
-// ConvertPickle is the remedy for a model that has only pickled weights.
-const ConvertPickle = "load the model in Python and call its save_pretrained, which writes safetensors"
-
-func pickleIn(dir, stem string) string {
-	for _, name := range []string{stem + ".bin", "pytorch_" + stem + ".bin", "pytorch_" + stem + ".bin.index.json"} {
-		if path := filepath.Join(dir, name); exists(path) {
-			return path
-		}
+// OpenFile opens one file, whatever its name, as a folder that holds no other.
+func OpenFile(path string) (*Folder, error) {
+	f := &Folder{path: path, holders: map[string]holder{}}
+	if err := f.add(path); err != nil {
+		_ = f.Close()
+		return nil, err
 	}
-	return ""
+	return f, nil
 }
 
 func exists(path string) bool {
@@ -78,6 +76,9 @@ func (f *Folder) add(path string) error {
 	}
 	f.files = append(f.files, file)
 	r, err := NewReader(file, size)
+	if errors.Is(err, errPickle) {
+		return &PickleError{path}
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
@@ -121,6 +122,26 @@ func (f *Folder) Names() []string { return slices.Sorted(maps.Keys(f.holders)) }
 
 // Path returns the file that holds a tensor or, if none does, the one that would have to name it.
 func (f *Folder) Path(name string) string { return cmp.Or(f.holders[name].path, f.path) }
+
+// Shape returns that of a tensor, or nil if there is none.
+func (f *Folder) Shape(name string) []int64 {
+	if h, ok := f.holders[name]; ok {
+		return slices.Clone(h.entries[name].Shape)
+	}
+	return nil
+}
+
+// Count is [Reader.Count] of the file that holds the tensor.
+func (f *Folder) Count(name string) (n int64, ok bool, err error) {
+	h, ok := f.holders[name]
+	if !ok {
+		return 0, false, nil
+	}
+	if n, ok, err = h.Count(name); err != nil {
+		return 0, false, fmt.Errorf("reading %s: %w", h.path, err)
+	}
+	return n, ok, nil
+}
 
 // Floats is [Reader.Floats] of the file that holds the tensor. The function works until Close.
 func (f *Folder) Floats(name string, shape []int) (func(dst []float32, offset int) error, error) {

@@ -80,8 +80,11 @@ func TestRefusesBadFolders(t *testing.T) {
 	a, both := holding(t, "a"), holding(t, "a", "b")
 	for want, content := range map[string]files{
 		"model.safetensors: file does not exist":        {},
-		"pytorch_model.bin: .*save_pretrained":          {"pytorch_model.bin": ""},
-		"bin.index.json: .*save_pretrained":             {"pytorch_model.bin.index.json": ""},
+		"pytorch_model.bin: .*pickle":                   {"pytorch_model.bin": ""},
+		"bin.index.json: .*pickle":                      {"pytorch_model.bin.index.json": ""},
+		"best.PTH: .*pickle":                            {"best.PTH": "", "a.txt": ""},
+		"model.safetensors: .*pickle":                   {"model.safetensors": "PK\x03\x04\x00\x00\x08\x08"},
+		"legacy: .*pickle":                              {indexName: mapping(`"a":"legacy"`), "legacy": "\x80\x02\x8a\x0al\xfc\x9cF"},
 		"model.safetensors: .*git lfs pull":             {"model.safetensors": badFiles["LFS pointer"].content},
 		"absent: ":                                      {indexName: mapping(`"a":"absent"`)},
 		"cut: its header claims":                        {indexName: mapping(`"a":"cut"`), "cut": a[:len(a)-1]},
@@ -128,4 +131,27 @@ func FuzzParseIndex(f *testing.F) {
 			assert.Equal(t, "dir", filepath.Dir(filepath.Join("dir", file)))
 		}
 	})
+}
+
+func TestAHeaderMayBeginAsAPickleDoes(t *testing.T) {
+	content := "\x80\x02\x00\x00\x00\x00\x00\x00{}" + strings.Repeat(" ", 0x280-2)
+	f, err := OpenFile(filepath.Join(folderOf(t, files{"mine.pth": content}), "mine.pth"))
+	require.NoError(t, err)
+	require.NoError(t, f.Close())
+}
+
+func TestCountsAreAlignedAndReadBack(t *testing.T) {
+	var content bytes.Buffer
+	require.NoError(t, Write(&content, []Tensor{counting("odd", 3, 1)}, Count{"steps", 1<<40 + 1}))
+	f, err := OpenFile(filepath.Join(folderOf(t, files{"x": content.String()}), "x"))
+	require.NoError(t, err)
+	defer f.Close()
+	assert.Equal(t, entry{"I64", []int64{}, []int64{0, 8}}, f.holders["steps"].entries["steps"])
+	assert.Equal(t, []int64{3, 1}, f.Shape("odd"))
+	for name, want := range map[string]int64{"steps": 1<<40 + 1, "odd": 0, "absent": 0} {
+		n, ok, err := f.Count(name)
+		require.NoError(t, err)
+		assert.Equal(t, want, n)
+		assert.Equal(t, want != 0, ok)
+	}
 }

@@ -37,6 +37,9 @@ func NewReader(file io.ReaderAt, size int64) (*Reader, error) {
 		return nil, errors.New("it is a Git LFS pointer, not the weights; run `git lfs pull` in its folder")
 	}
 	length := binary.LittleEndian.Uint64(head)
+	if length > maxJSONBytes && pickled(head) {
+		return nil, errPickle
+	}
 	if length > maxJSONBytes {
 		return nil, fmt.Errorf("it is not a safetensors file, or is over the limit: it claims a header of %d bytes, where %d is the most", length, maxJSONBytes)
 	}
@@ -79,6 +82,16 @@ func (r *Reader) Floats(name string, shape []int) (func(dst []float32, offset in
 		}
 		return read(dst, r.data, e.Offsets[0]+int64(offset)*width)
 	}, nil
+}
+
+// Count returns the value of a tensor, and whether that is one I64.
+func (r *Reader) Count(name string) (n int64, ok bool, err error) {
+	e := r.entries[name]
+	if e.DType != "I64" || e.Offsets[1]-e.Offsets[0] != 8 {
+		return 0, false, nil
+	}
+	err = binary.Read(io.NewSectionReader(r.data, e.Offsets[0], 8), binary.LittleEndian, &n)
+	return n, err == nil, err
 }
 
 // A floatReader fills dst from the elements that start at a byte of data.

@@ -20,10 +20,21 @@ type Tensor struct {
 	ReadRows func(dst []float32, lo, hi int) error
 }
 
-// Write writes tensors as F32, in order, marked as laid out for PyTorch.
-func Write(w io.Writer, tensors []Tensor) error {
-	if err := writeHeader(w, tensors); err != nil {
+// A Count is a scalar that is stored as I64.
+type Count struct {
+	Name  string
+	Value int64
+}
+
+// Write writes tensors as F32, in order, marked as laid out for PyTorch. Counts go before them, where they are aligned.
+func Write(w io.Writer, tensors []Tensor, counts ...Count) error {
+	if err := writeHeader(w, tensors, counts); err != nil {
 		return err
+	}
+	for _, c := range counts {
+		if err := binary.Write(w, binary.LittleEndian, c.Value); err != nil {
+			return err
+		}
 	}
 	longest := pieceLen
 	for _, t := range tensors {
@@ -38,16 +49,26 @@ func Write(w io.Writer, tensors []Tensor) error {
 	return nil
 }
 
-func writeHeader(w io.Writer, tensors []Tensor) error {
+func writeHeader(w io.Writer, tensors []Tensor, counts []Count) error {
 	fields := map[string]any{metadataKey: map[string]string{"format": "pt"}}
 	var end int64
-	for _, t := range tensors {
-		if fields[t.Name] != nil {
-			return fmt.Errorf("the name %q is taken", t.Name)
+	var taken error
+	add := func(name, dtype string, shape []int, elements int64) {
+		if fields[name] != nil {
+			taken = fmt.Errorf("the name %q is taken", name)
 		}
 		begin := end
-		end += 4 * int64(t.Shape[0]) * int64(t.rowLen())
-		fields[t.Name] = entry{"F32", widened(t.Shape), []int64{begin, end}}
+		end += elementBytes[dtype] * elements
+		fields[name] = entry{dtype, widened(shape), []int64{begin, end}}
+	}
+	for _, c := range counts {
+		add(c.Name, "I64", nil, 1)
+	}
+	for _, t := range tensors {
+		add(t.Name, "F32", t.Shape, int64(t.Shape[0])*int64(t.rowLen()))
+	}
+	if taken != nil {
+		return taken
 	}
 	header, err := json.Marshal(fields)
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"math"
 
 	"github.com/zeroshard/zeroshard/internal/safetensors"
+	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
@@ -17,7 +18,12 @@ type Naming struct {
 	Stored func(param string) string
 	// Ignored reports whether a stored tensor that is no parameter, such as a mask, may be left unread. Nil means none.
 	Ignored func(stored string) bool
+	// Counter reports whether a parameter is a scalar that counts, and is stored as I64. Where a file lacks it, or has it
+	// in another type, it keeps its initial value. Nil means none.
+	Counter func(param string) bool
 }
+
+func (n Naming) counts(param string) bool { return n.Counter != nil && n.Counter(param) }
 
 func (n Naming) stored(param string) string {
 	if n.Stored == nil {
@@ -32,19 +38,14 @@ func (n Naming) stored(param string) string {
 func InitFrom(folder *safetensors.Folder, specs []zero.Spec, naming Naming) error {
 	wanted := map[string]bool{}
 	for i, spec := range specs {
-		name := naming.stored(spec.Name)
-		read, err := folder.Floats(name, spec.Shape)
-		if err != nil {
+		name, initFrom := naming.stored(spec.Name), initFloats
+		if naming.counts(spec.Name) {
+			initFrom = initCounter
+		}
+		if err := initFrom(folder, name, &specs[i]); err != nil {
 			return err
 		}
 		wanted[name] = true
-		specs[i].Init = func(dst []float32, offset int) error {
-			err := read(dst, offset)
-			if err == nil && !finite(dst) {
-				err = fmt.Errorf("%s: tensor %q holds a value that is not finite; use weights from a run that did not diverge", folder.Path(name), name)
-			}
-			return err
-		}
 	}
 	for _, name := range folder.Names() {
 		if !wanted[name] && (naming.Ignored == nil || !naming.Ignored(name)) {
@@ -52,6 +53,29 @@ func InitFrom(folder *safetensors.Folder, specs []zero.Spec, naming Naming) erro
 		}
 	}
 	return nil
+}
+
+func initFloats(folder *safetensors.Folder, name string, spec *zero.Spec) error {
+	read, err := folder.Floats(name, spec.Shape)
+	if err != nil {
+		return err
+	}
+	spec.Init = func(dst []float32, offset int) error {
+		err := read(dst, offset)
+		if err == nil && !finite(dst) {
+			err = fmt.Errorf("%s: tensor %q holds a value that is not finite; use weights from a run that did not diverge", folder.Path(name), name)
+		}
+		return err
+	}
+	return nil
+}
+
+func initCounter(folder *safetensors.Folder, name string, spec *zero.Spec) error {
+	n, ok, err := folder.Count(name)
+	if ok {
+		spec.Init = nn.Constant(name, float32(n)).Init
+	}
+	return err
 }
 
 func finite(values []float32) bool {
@@ -68,9 +92,19 @@ func finite(values []float32) bool {
 // others wait in any call of the engine.
 func Write(ctx context.Context, w io.Writer, params []*zero.Param, naming Naming) error {
 	var tensors []safetensors.Tensor
+	var counts []safetensors.Count
 	for _, param := range params {
+		name := naming.stored(param.Name())
+		if naming.counts(param.Name()) {
+			var n [1]float32
+			if err := param.ReadMaster(ctx, n[:]); err != nil {
+				return err
+			}
+			counts = append(counts, safetensors.Count{Name: name, Value: int64(n[0])})
+			continue
+		}
 		readRows := func(dst []float32, lo, hi int) error { return param.Rows(lo, hi).ReadMaster(ctx, dst) }
-		tensors = append(tensors, safetensors.Tensor{Name: naming.stored(param.Name()), Shape: param.Shape(), ReadRows: readRows})
+		tensors = append(tensors, safetensors.Tensor{Name: name, Shape: param.Shape(), ReadRows: readRows})
 	}
-	return safetensors.Write(w, tensors)
+	return safetensors.Write(w, tensors, counts...)
 }

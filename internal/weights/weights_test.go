@@ -58,6 +58,18 @@ func TestRenamesAndIgnores(t *testing.T) {
 	require.NoError(t, InitFrom(folder, loaded, naming))
 }
 
+func TestCountersAreIntegersAndMayBeAbsent(t *testing.T) {
+	naming := Naming{Counter: func(param string) bool { return param == "steps" || param == "absent" }}
+	folder := save(t, []zero.Spec{nn.Constant("steps", 374981)}, 1, naming)
+	loaded := []zero.Spec{{Name: "steps"}, nn.Constant("absent", 7)}
+	require.ErrorContains(t, InitFrom(folder, loaded, Naming{}), "has type I64")
+	require.NoError(t, InitFrom(folder, loaded, naming))
+	got := make([]float32, 2)
+	require.NoError(t, loaded[0].Init(got[:1], 0))
+	require.NoError(t, loaded[1].Init(got[1:], 0))
+	assert.Equal(t, []float32{374981, 7}, got)
+}
+
 func TestFinite(t *testing.T) {
 	assert.True(t, finite([]float32{0, -math.MaxFloat32, math.SmallestNonzeroFloat32}))
 	for _, v := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
