@@ -99,18 +99,23 @@ func (k CrossEntropyGrad) Run() {
 	dloss := floats(k.DLoss)
 	eachSample(len(dloss), k.Digests, func(i int, s softmax) {
 		share := float64(dloss[i]) / (s.others + math.Exp(s.label-s.shift))
-		for j, b := range k.DDigests {
-			if b.Size() > 0 {
-				grad, shift := floats(b)[i*DigestLen:], float64(floats(k.Digests[j])[i*DigestLen+digestShift])
-				grad[digestShift], grad[digestLabel] = 0, float32(-share*s.others)
-				grad[digestOthers] = float32(share * math.Exp(shift-s.shift))
-			}
-		}
+		s.spread(i, k.DDigests, k.Digests, share, float32(-share*s.others))
 	})
 }
 
 // A softmax is the digest of all of a sample's logits.
 type softmax struct{ shift, others, label float64 }
+
+// spread passes the gradients of s's others and label on to sample i of the digests that s was merged from.
+func (s softmax) spread(i int, ddigests, digests []device.Buffer, dothers float64, dlabel float32) {
+	for j, b := range ddigests {
+		if b.Size() > 0 {
+			grad, shift := floats(b)[i*DigestLen:], float64(floats(digests[j])[i*DigestLen+digestShift])
+			grad[digestShift], grad[digestLabel] = 0, dlabel
+			grad[digestOthers] = float32(dothers * math.Exp(shift-s.shift))
+		}
+	}
+}
 
 // eachSample calls body, from several threads, with each sample's digests merged.
 func eachSample(samples int, digests []device.Buffer, body func(i int, s softmax)) {
