@@ -47,11 +47,15 @@ func (e *Engine) ZeroGrad() {
 func (e *Engine) dropGradient() {
 	e.gradient = accumulation{}
 	for _, s := range e.stores {
-		if !s.frozen {
-			if s.grad.forget(); len(s.due) == 0 {
-				s.grad.page.Discard()
-			}
+		switch {
+		case s.sheets != nil:
+			s.sheets.forget()
+		case s.grad != nil:
+			s.grad.forget()
 			s.dropUnsent()
+		}
+		if len(s.due) == 0 {
+			s.discardSums()
 		}
 	}
 }

@@ -13,11 +13,24 @@ func (l *layout) needs() (work, callers offload.Need) {
 		work.Stored += pageBytes(s.kept()...)
 
 		busiest := max(pageBytes(s.updated()...), 2*asFloats) // an update, or a copy through scratch memory
+		if s.sheets != nil {
+			busiest += offload.PageSize(s.sums()[0].bytes()) // an update keeps its first sheet
+		}
 		if s.grad != s.local {
 			busiest = max(busiest, 2*asFloats+offload.PageSize(s.grad.bytes())) // a reduction: outbox, inbox, shard
 		}
 		work.Pinned = max(work.Pinned, busiest)
 	}
+	var convoy int64
+	leases := min(2, len(l.stores))
+	for _, t := range l.tensors {
+		if t.Kind == Sparse { // whether or not this rank owns any of it
+			slab := t.perChunk * t.row
+			weights, convoy, leases = max(weights, offload.PageSize(slab*t.Precision.Size())), max(convoy, offload.PageSize(slab*4)), 2
+		}
+	}
+	floats = max(floats, convoy)
+	work.Pinned += 2 * convoy // the rows that travel, and a copy of the caller's, beside any update that they wait for
 	if l.ranks > 1 {
 		work.Pinned += floats // a rank holds a chunk for what it has asked for, while it serves the others
 		if l.settings.Stage == Stage3 {
@@ -33,7 +46,7 @@ func (l *layout) needs() (work, callers offload.Need) {
 		}
 	}
 	work.Largest = floats
-	callers.Pinned = int64(min(2, len(l.stores)))*weights + floats
+	callers.Pinned = int64(leases)*weights + floats
 	callers.Total = callers.Pinned
 	return work, callers
 }

@@ -6,6 +6,7 @@
 // A parameter ([Param]) is a tensor that the engine keeps. Its weights are what the model sees, in the parameter's
 // precision; its master is the float32 value that is updated. Parameters are packed into chunks; a rank's shard of
 // a chunk is the part whose master, gradient and optimizer state it alone holds. The [Stage] says what else is sharded.
+// That is for dense parameters: see [Kind] for tables whose rows ranks own, and for buffers.
 //
 // A [Lease] is a read-only view of a parameter's weights. A [Pass] is one backward pass, in which gradients are added.
 // Passes add up until [Engine.Step] consumes the gradient or [Engine.ZeroGrad] drops it.

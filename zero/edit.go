@@ -8,6 +8,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/wire"
 )
 
 // ReadMaster copies p's master weights to dst, which has its length. A frozen parameter gives its weights.
@@ -29,7 +30,9 @@ func (p *Param) WriteMaster(ctx context.Context, src []float32) error {
 		if err := e.meet(ctx, "WriteMaster", p.describe(src), cmp.Or(p.match("the source", len(src)), e.unleased())); err != nil {
 			return err
 		}
-		p.tensor.version.Add(1)
+		if p.tensor.version.Add(1); p.tensor.Kind == Sparse {
+			return e.replaceOwned(ctx, p, masterPlane, src, 1)
+		}
 		for _, part := range p.parts() {
 			if err := e.changeMaster(ctx, part.store, part.span, func(master, weights view) error {
 				own, values := part.own(src)
@@ -80,15 +83,22 @@ func (p *Param) WriteGrad(ctx context.Context, src []float32) error {
 		}
 		e.gradient.begun, e.gradient.means = true, e.gradient.count == 0
 		divisor := e.divisor()
+		if p.tensor.Kind == Sparse {
+			return e.replaceOwned(ctx, p, gradPlane, src, divisor)
+		}
 		return p.inGradShards(ctx, func(part part, values view) error {
 			own, grad := part.own(src)
-			sums := make([]float32, len(grad))
-			for i, g := range grad {
-				sums[i] = float32(float64(g) * divisor)
-			}
-			return part.store.grad.edit(e.on, values, part.fragment).at(own).WriteFloats(sums)
+			return part.store.grad.edit(e.on, values, part.fragment).at(own).WriteFloats(times(grad, divisor))
 		})
 	})
+}
+
+func times(values []float32, factor float64) []float32 {
+	products := make([]float32, len(values))
+	for i, v := range values {
+		products[i] = float32(float64(v) * factor)
+	}
+	return products
 }
 
 // inGradShards calls edit on each part of p that reaches into this rank's shards. All ranks must call it together.
@@ -109,22 +119,33 @@ func (p *Param) inGradShards(ctx context.Context, edit func(part, view) error) e
 
 // read copies one of p's planes to the host, a chunk at a time.
 func (p *Param) read(ctx context.Context, which planeName, dst []float32) error {
+	e, dtype := p.engine, p.tensor.dtype(which)
+	if p.tensor.Kind == Sparse {
+		return p.eachSlab(dst, func(slab *Param, dst []float32) error {
+			return e.readThrough(dst, dtype, func(landing device.Buffer) error { return e.fetchRows(ctx, slab, which, landing) })
+		})
+	}
 	for _, part := range p.parts() {
-		if err := p.engine.readPart(ctx, gather{part.store, which, part.span}, dst[part.within.Lo:part.within.Hi]); err != nil {
+		fetch := func(landing device.Buffer) error { return e.fetch(ctx, gather{part.store, which, part.span}, landing) }
+		if err := e.failIf(e.catchUp(ctx, part.store)); err != nil {
+			return err
+		}
+		if err := e.readThrough(dst[part.within.Lo:part.within.Hi], dtype, fetch); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (e *Engine) readPart(ctx context.Context, g gather, dst []float32) error {
-	held := e.enter(ctx, g.store)
+// readThrough copies to dst what fetch leaves in scratch memory.
+func (e *Engine) readThrough(dst []float32, dtype device.DType, fetch func(landing device.Buffer) error) error {
+	held := pins{account: e.work}
 	defer held.release()
-	landing := held.scratch(chunk.Range{Hi: len(dst)}, g.plane().dtype).buffer
+	landing := held.scratch(chunk.Range{Hi: len(dst)}, dtype).buffer
 	if held.err != nil {
 		return e.failIf(held.err)
 	}
-	if err := e.fetch(ctx, g, landing); err != nil {
+	if err := fetch(landing); err != nil {
 		return err
 	}
 	return e.failIf(landing.ReadFloats(dst))
@@ -133,6 +154,11 @@ func (e *Engine) readPart(ctx context.Context, g gather, dst []float32) error {
 // describe returns the terms of a collective call on p with the given values.
 func (p *Param) describe(values []float32) string {
 	terms := fmt.Sprintf("elements %d to %d of %q", p.span.Lo, p.span.Hi, p.Name())
+	if p.picks != nil {
+		var rows wire.Writer
+		rows.Int(p.rows()...)
+		terms += fmt.Sprintf(" in picked rows of checksum %08x", crc32.ChecksumIEEE(rows))
+	}
 	if data, _ := device.Floats(values).HostBytes(); len(data) > 0 {
 		terms += fmt.Sprintf(" with values of checksum %08x", crc32.ChecksumIEEE(data))
 	}

@@ -37,7 +37,7 @@ type Engine struct {
 	pass     *Pass // the open one
 	gradient accumulation
 	gathered []gathered    // the least recently used first
-	landing  device.Buffer // where the gather that this rank is waiting for goes
+	landing  device.Buffer // of the gather or the errand that this rank is waiting for
 	steps    int
 	skips    int // in a row
 }

@@ -10,7 +10,8 @@ import (
 // A Footprint is what one rank's engine takes from its pool, in bytes.
 type Footprint struct {
 	// Weights, Masters, Gradients and State are kept from step to step, in whatever tier has room. Masters counts
-	// only the float32 copies of 16-bit weights.
+	// only the float32 copies of 16-bit weights. Gradients counts every row of a sparse parameter, though only
+	// those that have a gradient take room.
 	Weights, Masters, Gradients, State int64
 	// Trained is the part of Weights that is not frozen.
 	Trained int64
@@ -50,7 +51,7 @@ func (l *layout) footprint() Footprint {
 		}
 		f.Trained += pageBytes(s.weights)
 		f.State += pageBytes(s.state...)
-		f.Gradients += pageBytes(&s.grad.plane)
+		f.Gradients += pageBytes(s.sums()...)
 		if s.master != s.weights {
 			f.Masters += pageBytes(s.master)
 		}
@@ -66,10 +67,12 @@ func (l *layout) footprint() Footprint {
 
 func (l *layout) passing() (bytes int64) {
 	var gradient int64                       // of the largest chunk that has one
-	weights := make([]int64, len(l.classes)) // of each class's largest chunk
+	weights := make([]int64, len(l.classes)) // of each dense class's largest chunk
 	for _, s := range l.stores {
 		class := slices.Index(l.classes, s.class)
-		weights[class] = max(weights[class], offload.PageSize(s.whole.Len()*s.precision.Size()))
+		if s.kind == Dense {
+			weights[class] = max(weights[class], offload.PageSize(s.whole.Len()*s.precision.Size()))
+		}
 		if !s.frozen {
 			gradient = max(gradient, offload.PageSize(s.whole.Len()*4))
 		}

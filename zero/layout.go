@@ -16,17 +16,35 @@ type tensor struct {
 	index     int
 	len, row  int          // elements in all, and in a row
 	rule      *update.Rule // nil if frozen
-	fragments []*fragment
-	updates   int // so far; a step in which it had no gradient is not one
+	table                  // of a sparse tensor
+	fragments []*fragment  // of a sparse tensor, this rank's alone
+	updates   int          // so far; a step in which it had no gradient is not one
 	version   atomic.Int64
+}
+
+// dtype returns the type of one of a tensor's planes.
+func (t *tensor) dtype(which planeName) device.DType {
+	if which == weightsPlane || t.Frozen {
+		return t.Precision
+	}
+	return device.Float32
+}
+
+func (t *tensor) class() class {
+	c := class{kind: t.Kind, precision: t.Precision, frozen: t.Frozen}
+	if !t.Frozen {
+		c.states = t.rule.States
+	}
+	return c
 }
 
 // A fragment is the part of a tensor that lies in one chunk.
 type fragment struct {
 	chunk.Fragment
-	store  *store
-	index  int // among the store's fragments
-	tensor *tensor
+	store   *store
+	index   int // among the store's fragments
+	tensor  *tensor
+	started bool // its optimizer state has values
 }
 
 // offset returns the position in the tensor of an element of the chunk.
@@ -41,7 +59,8 @@ type class struct {
 }
 
 // A layout places an engine's tensors in chunks, and says what one rank holds of each. The chunks depend on the
-// settings and the number of ranks, and never on a budget, so all ranks have the same ones.
+// settings and the number of ranks, and never on a budget, so all ranks have the same ones. After those come the chunks
+// of this rank's own rows of sparse tensors.
 type layout struct {
 	settings *settings
 	ranks    int
@@ -59,34 +78,51 @@ func newLayout(cfg Config, specs []Spec, rank, ranks int) (*layout, error) {
 		return nil, fmt.Errorf("invalid settings: %w", err)
 	}
 	l := &layout{settings: s, ranks: ranks}
-	var packing []chunk.Tensor
-	total, largest := 0, 0
 	for i, spec := range s.specs {
 		t := &tensor{Spec: spec, index: i}
 		t.len, _ = countElements(spec.Shape)
 		t.row, _ = countElements(spec.Shape[min(1, len(spec.Shape)):])
-		c := class{kind: spec.Kind, precision: spec.Precision, frozen: spec.Frozen}
 		if !spec.Frozen {
 			t.rule = s.rules[spec.Group]
-			c.states = t.rule.States
 		}
-		if !slices.Contains(l.classes, c) {
-			l.classes = append(l.classes, c)
+		if !slices.Contains(l.classes, t.class()) {
+			l.classes = append(l.classes, t.class())
 		}
 		l.tensors = append(l.tensors, t)
-		packing = append(packing, chunk.Tensor{Len: t.len, Row: t.row, Class: slices.Index(l.classes, c)})
-		total, largest = total+t.len, max(largest, t.len)
 	}
-	limit := int(min(s.ChunkBytes/4, maxElements))
-	if s.ChunkBytes == 0 {
-		// Large enough to keep tensors whole and transfers efficient; small enough to leave most state offloadable.
-		limit = min(max(total/16, 2*largest, 64<<10), 8<<20)
+	limit, err := l.chunkLimit()
+	if err != nil {
+		return nil, err
 	}
-	if total/max(limit, ranks*chunk.Align) > maxChunks {
-		return nil, fmt.Errorf("%d elements would take more than %d chunks: raise ChunkBytes", total, maxChunks)
+	var own chunk.Layout
+	packing := make([]chunk.Tensor, len(l.tensors))
+	for i, t := range l.tensors {
+		if class := slices.Index(l.classes, t.class()); t.Kind == Sparse {
+			t.table = newTable(t.Shape[0], t.row, ranks, max(limit, chunk.Align))
+			own = append(own, t.chunks(rank, class)...)
+		} else {
+			packing[i] = chunk.Tensor{Len: t.len, Row: t.row, Class: class}
+		}
 	}
-	for _, c := range chunk.Search(packing, ranks, limit) {
+	for _, c := range append(chunk.Search(packing, ranks, limit), own...) {
 		l.stores = append(l.stores, l.newStore(c, rank))
 	}
 	return l, nil
+}
+
+// chunkLimit returns the most elements that a chunk may have.
+func (l *layout) chunkLimit() (int, error) {
+	total, largest := 0, 0
+	for _, t := range l.tensors {
+		total, largest = total+t.len, max(largest, t.len)
+	}
+	limit := int(min(l.settings.ChunkBytes/4, maxElements))
+	if l.settings.ChunkBytes == 0 {
+		// Large enough to keep tensors whole and transfers efficient; small enough to leave most state offloadable.
+		limit = min(max(total/16, 2*largest, 64<<10), 8<<20)
+	}
+	if total/max(limit, l.ranks*chunk.Align) > maxChunks {
+		return 0, fmt.Errorf("%d elements would take more than %d chunks: raise ChunkBytes", total, maxChunks)
+	}
+	return limit, nil
 }

@@ -59,6 +59,9 @@ func (e *Engine) lease(ctx context.Context, p *Param, held *pins) (device.Buffer
 	if held.err != nil {
 		return device.Buffer{}, e.refuse(held.err)
 	}
+	if p.tensor.Kind == Sparse {
+		return joined, e.fetchRows(ctx, p, weightsPlane, joined)
+	}
 	for _, part := range parts {
 		if err := e.fetch(ctx, gather{part.store, weightsPlane, part.span}, part.of(joined)); err != nil {
 			return device.Buffer{}, err

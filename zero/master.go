@@ -15,11 +15,7 @@ func (e *Engine) changeMaster(ctx context.Context, s *store, span chunk.Range, c
 	e.forgetGathered(s)
 	held := e.enter(ctx, s)
 	defer held.release()
-	master, weights := held.write(s.master), held.write(s.weights)
-	err := held.err
-	if err == nil {
-		err = change(master, weights)
-	}
+	weights, err := held.change(s, change)
 	if s.weights.span == s.shard {
 		return e.agree(ctx, err)
 	}
@@ -29,6 +25,15 @@ func (e *Engine) changeMaster(ctx context.Context, s *store, span chunk.Range, c
 		}
 		return weights.at(span.Intersect(s.shard)), weights.at(span.Intersect(s.shardOf(peer)))
 	})
+}
+
+// change pins a chunk's master and weights for writing, calls change on them, and returns the weights.
+func (p *pins) change(s *store, change func(master, weights view) error) (view, error) {
+	master, weights := p.write(s.master), p.write(s.weights)
+	if p.err != nil {
+		return view{}, p.err
+	}
+	return weights, change(master, weights)
 }
 
 // cast rounds a range of the master into the weights, unless they are the same memory.

@@ -76,18 +76,27 @@ func (e *Engine) measureShards() (measurement, error) {
 	}
 	for _, t := range e.tensors {
 		for _, f := range t.fragments {
-			if t.Frozen || f.store.grad.state(f) == absent {
-				continue
-			}
-			tally := &f.store.grad.entries[f.index].tally
-			m.Merge(tally)
-			m.present[t.index/8] |= 1 << (t.index % 8)
-			if tally.NonFinite {
-				m.nonFinite = min(m.nonFinite, t.index)
+			for _, tally := range f.tallies() {
+				m.Merge(&tally)
+				m.present[t.index/8] |= 1 << (t.index % 8)
+				if tally.NonFinite {
+					m.nonFinite = min(m.nonFinite, t.index)
+				}
 			}
 		}
 	}
 	return m, nil
+}
+
+// tallies returns the norms of this rank's gradient for a fragment, which has been measured: none if there is none.
+func (f *fragment) tallies() []norm.Tally {
+	switch s := f.store; {
+	case s.sheets != nil:
+		return s.sheets.tallies[:s.sheets.inUse(len(s.sheets.rows))]
+	case s.grad != nil && s.grad.state(f) != absent:
+		return []norm.Tally{s.grad.entries[f.index].tally}
+	}
+	return nil
 }
 
 // measureEdits measures the fragments of a chunk that were written in part.
@@ -95,7 +104,7 @@ func (e *Engine) measureEdits(s *store) error {
 	held := pins{account: e.work}
 	defer held.release()
 	for _, f := range s.fragments {
-		if !s.frozen && s.grad.state(f) == unmeasured {
+		if s.grad != nil && s.grad.state(f) == unmeasured {
 			values := held.read(&s.grad.plane)
 			if held.err != nil {
 				return held.err

@@ -8,11 +8,12 @@ import (
 	"github.com/zeroshard/zeroshard/device"
 )
 
-// A Param is one of an engine's parameters, or some consecutive rows of one.
+// A Param is one of an engine's parameters, or some rows of one.
 type Param struct {
 	engine *Engine
 	tensor *tensor
-	span   chunk.Range // in the tensor
+	span   chunk.Range // in the tensor, or in its picked rows
+	picks  []int       // see Pick; nil if they were not picked
 	shape  []int
 	err    error
 }
@@ -44,6 +45,7 @@ func (p *Param) Version() int { return int(p.tensor.version.Load()) }
 func (p *Param) Rows(lo, hi int) *Param {
 	rows := &Param{engine: p.engine, tensor: p.tensor, err: p.err}
 	if len(p.shape) > 0 && 0 <= lo && lo <= hi && hi <= p.shape[0] {
+		rows.picks = p.picks
 		rows.span = chunk.Range{Lo: lo * p.tensor.row, Hi: hi * p.tensor.row}.Shift(p.span.Lo)
 		rows.shape = append([]int{hi - lo}, p.shape[1:]...)
 	} else if p.err == nil {
@@ -53,14 +55,20 @@ func (p *Param) Rows(lo, hi int) *Param {
 }
 
 // Slabs cuts p between rows, where its chunks end; a row that straddles chunks is a slab by itself. Any budget that New
-// accepts has room to lease a slab, and one within a chunk is leased without a copy.
-// The cuts depend on the chunk size, so a result that is summed slab by slab may depend on it too.
+// accepts has room to lease a slab, and one within a chunk is leased without a copy. A sparse parameter is cut
+// after as many rows as a chunk has. The cuts depend on the chunk size, so a result that is summed slab by slab may depend on it too.
 func (p *Param) Slabs() []*Param {
+	var slabs []*Param
+	if step := p.tensor.perChunk; p.tensor.Kind == Sparse && p.Len() > 0 {
+		for lo := 0; lo < p.shape[0]; lo += step {
+			slabs = append(slabs, p.Rows(lo, min(lo+step, p.shape[0])))
+		}
+		return slabs
+	}
 	parts := p.parts()
 	if len(parts) <= 1 {
 		return []*Param{p}
 	}
-	var slabs []*Param
 	first, row := 0, p.tensor.row
 	for _, part := range parts {
 		for _, cut := range [...]int{part.within.Hi / row, (part.within.Hi + row - 1) / row} {
@@ -79,7 +87,11 @@ type part struct {
 	within chunk.Range // in the Param
 }
 
+// parts returns none for a sparse parameter, whose elements are reached by rows.
 func (p *Param) parts() []part {
+	if p.tensor.Kind == Sparse {
+		return nil
+	}
 	fragments := p.tensor.fragments
 	first, _ := slices.BinarySearchFunc(fragments, p.span.Lo, func(f *fragment, lo int) int { return f.offset(f.Hi-1) - lo })
 	var parts []part

@@ -69,6 +69,9 @@ func (p *Pass) Add(param *Param, grad device.Buffer) error {
 
 func (p *Pass) add(param *Param, grad device.Buffer) error {
 	p.added = true
+	if param.tensor.Kind == Sparse {
+		return p.engine.sendRows(p.ctx, param, grad)
+	}
 	for _, part := range param.parts() {
 		if err := p.engine.deposit(p.ctx, part, part.of(grad)); err != nil {
 			return err
@@ -146,7 +149,7 @@ func (p *Pass) accepts(param *Param) error {
 		return fmt.Errorf("%q belongs to another engine", param.Name())
 	}
 	for _, loan := range p.loans[param.tensor] {
-		if loan.param.span.Intersect(param.span).Len() > 0 {
+		if param.tensor.Kind != Sparse && loan.param.span.Intersect(param.span).Len() > 0 {
 			return fmt.Errorf("the gradient of %q is on loan: Commit that first", param.Name())
 		}
 	}

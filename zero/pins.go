@@ -50,7 +50,7 @@ func (p *pins) scratch(span chunk.Range, dtype device.DType) view {
 
 // stage returns values in a device's memory: themselves, or a copy that lasts until release.
 func (p *pins) stage(on device.Device, values device.Buffer) device.Buffer {
-	if on.Holds(values) {
+	if values.Len() == 0 || on.Holds(values) {
 		return values
 	}
 	staged := p.scratch(chunk.Range{Hi: values.Len()}, values.DType()).buffer

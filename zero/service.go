@@ -13,10 +13,12 @@ import (
 
 // The calls that other ranks treat specially. Any other is a collective call that they only have to match.
 const (
-	callGather = "a read of weights"
-	callOffer  = "a backward pass"
-	callEnd    = "the end of a backward pass"
-	callClose  = "Close"
+	callGather    = "a read of weights"
+	callFetchRows = "a read of rows"
+	callSendRows  = "the sending of rows' gradients"
+	callOffer     = "a backward pass"
+	callEnd       = "the end of a backward pass"
+	callClose     = "Close"
 )
 
 // wait posts a request at the group's rendezvous until it has been served.
@@ -60,13 +62,19 @@ type service struct{ engine *Engine }
 func (s service) Fail(err error) { _ = s.engine.breakIf(err) }
 
 func (s service) Serve(ctx context.Context, due rendezvous.Urgency, posts []rendezvous.Post) error {
-	switch due {
+	switch e := s.engine; due {
 	case rendezvous.Now:
-		return s.engine.serveGathers(ctx, posts)
+		if err := e.serveGathers(ctx, posts); err != nil {
+			return err
+		}
+		return e.serveErrands(ctx, posts, callFetchRows, e.carryOut)
+	case rendezvous.Next:
+		e.gradient.begun = true
+		return e.serveErrands(ctx, posts, callSendRows, e.carryIn)
 	case rendezvous.Soon:
-		return s.engine.serveOffers(ctx, posts)
+		return e.serveOffers(ctx, posts)
 	default:
-		return s.engine.endPasses(ctx, readStatuses(posts))
+		return e.endPasses(ctx, readStatuses(posts))
 	}
 }
 

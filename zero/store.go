@@ -18,7 +18,8 @@ type store struct {
 	weights *plane   // the whole chunk, or at stage 3 the shard
 	master  *plane   // the shard; the same plane as weights in float32, and when frozen
 	state   []*plane // the shard
-	grad    *ledger  // the shard, summed over ranks; nil when frozen
+	grad    *ledger  // the shard, summed over ranks; nil when frozen or sparse
+	sheets  *sheets  // in its place, when sparse
 
 	// Add puts a gradient in one of these two.
 	local  *ledger // this rank's own sums: of the whole chunk at stage 1, and grad itself with one rank
@@ -63,6 +64,11 @@ func (l *layout) newStore(c chunk.Chunk, rank int) *store {
 	for range s.states {
 		s.state = append(s.state, &plane{span: s.shard, dtype: device.Float32})
 	}
+	if s.kind == Sparse {
+		width := s.fragments[0].tensor.row
+		s.sheets = newSheets(c.Len/width, width)
+		return s
+	}
 	s.grad = newLedger(s.shard, len(s.fragments))
 	switch {
 	case s.shard == s.whole:
@@ -75,24 +81,45 @@ func (l *layout) newStore(c chunk.Chunk, rank int) *store {
 	return s
 }
 
-// updated returns the distinct planes that an update touches.
+// sums returns the planes of the gradient that is summed over ranks.
+func (s *store) sums() []*plane {
+	switch {
+	case s.sheets != nil:
+		return s.sheets.planes
+	case s.grad != nil:
+		return []*plane{&s.grad.plane}
+	}
+	return nil
+}
+
+func (s *store) discardSums() {
+	for _, p := range s.sums() {
+		p.page.Discard()
+	}
+}
+
+// updated returns the distinct planes that an update begins with, and holds at once.
 func (s *store) updated() []*plane {
 	planes := append([]*plane{s.weights}, s.state...)
 	if s.master != s.weights {
 		planes = append(planes, s.master)
 	}
-	if s.grad != nil {
-		planes = append(planes, &s.grad.plane)
+	if !s.frozen {
+		planes = append(planes, s.sums()[0])
 	}
 	return planes
 }
 
 // kept returns the distinct planes that hold values for long.
 func (s *store) kept() []*plane {
-	if s.local != nil && s.local != s.grad {
-		return append(s.updated(), &s.local.plane)
+	planes := s.updated()
+	if !s.frozen {
+		planes = append(planes, s.sums()[1:]...)
 	}
-	return s.updated()
+	if s.local != s.grad && s.local != nil {
+		planes = append(planes, &s.local.plane)
+	}
+	return planes
 }
 
 // planes returns all the distinct planes.

@@ -14,7 +14,9 @@ type Urgency int
 const (
 	// Now is served in the next round.
 	Now Urgency = iota
-	// Soon yields to Now, which keeps ranks in step however many such requests each of them makes.
+	// Next yields to Now.
+	Next
+	// Soon yields to both, which keeps ranks in step however many such requests each of them makes.
 	Soon
 	// Idle is served once every rank has nothing more urgent to ask, and is waiting at the same service.
 	Idle

@@ -1,0 +1,104 @@
+package zero
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/zeroshard/zeroshard/chunk"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/trace"
+	"github.com/zeroshard/zeroshard/offload"
+)
+
+// catchUp carries out the update that is due in a chunk, if one is. It comes before any other use of the chunk's planes.
+func (e *Engine) catchUp(ctx context.Context, s *store) error {
+	if len(s.due) == 0 {
+		return nil
+	}
+	e.expectUpdates(s.id)
+	due := s.due
+	s.due = due[:0]
+	defer s.discardSums() // before the next chunk needs room, or they would be written to disk for nothing
+	held := pins{account: e.work}
+	defer held.release()
+	into := updated{on: e.on, master: held.write(s.master), weights: held.write(s.weights)}
+	grad := held.write(s.sums()[0])
+	for _, p := range s.state {
+		into.state = append(into.state, held.write(p))
+	}
+	if held.err != nil {
+		return held.err
+	}
+	defer trace.From(ctx).Begin(trace.Compute, "update").End()
+	for _, c := range due {
+		own := c.Intersect(s.shard)
+		if !c.started {
+			c.started = true
+			into.clearState(own)
+		}
+		apply := func(r chunk.Range, grad device.Buffer) error { return into.apply(c, r, grad) }
+		if s.sheets != nil {
+			return s.sheets.eachRun(e.work, c.rows, apply)
+		}
+		if c.absent {
+			fillAbsent(e.on, grad.at(own))
+		}
+		if err := apply(own, grad.at(own)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// updated is the planes that an update writes.
+type updated struct {
+	on              device.Device
+	master, weights view
+	state           []view
+}
+
+func (u *updated) clearState(r chunk.Range) {
+	for _, values := range u.state {
+		compute.Launch(u.on, compute.Fill{Dst: values.at(r)})
+	}
+}
+
+// apply makes a change to a range of the chunk.
+func (u *updated) apply(c change, r chunk.Range, grad device.Buffer) error {
+	args := c.args
+	args.Offset, args.Master, args.Grad = c.offset(r.Lo), u.master.at(r), grad
+	if c.store.master != c.store.weights {
+		args.Weights = u.weights.at(r)
+	}
+	for _, values := range u.state {
+		args.State = append(args.State, values.at(r))
+	}
+	return c.tensor.rule.Apply(args)
+}
+
+func (e *Engine) catchUpAll(ctx context.Context) error {
+	for _, s := range e.stores {
+		if err := cmp.Or(e.catchUp(ctx, s), context.Cause(ctx)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// expectUpdates tells the pool of the first two updates that are due from a chunk on. Chunks lie in order of use, so
+// those are the likeliest to run next, even in a step whose order the pool has yet to learn.
+func (e *Engine) expectUpdates(from int) {
+	const near = 8 // chunks: an update further off than that is not wanted soon
+	var pages []*offload.Page
+	found := 0
+	for _, s := range e.stores[from:min(from+near, len(e.stores))] {
+		if len(s.due) > 0 && found < 2 {
+			found++
+			for _, p := range s.updated() {
+				pages = append(pages, p.page)
+			}
+		}
+	}
+	e.work.Expect(pages...)
+}
