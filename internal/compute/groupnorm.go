@@ -43,18 +43,6 @@ func (s GroupNormShape) eachRun(w *workspace, lo, hi int, body func(groups, valu
 	}
 }
 
-// parameter returns a weight or a bias for each channel: the given value, if b is absent.
-func (s GroupNormShape) parameter(w *workspace, b device.Buffer, absent float32) []float32 {
-	if b.Size() > 0 || s.Channels == 0 {
-		checkLen(s.Channels, b)
-		return w.input(b)
-	}
-	values := w.floats.take(s.Channels)
-	values[0] = absent
-	replicate(values, 1)
-	return values
-}
-
 // GroupNorm normalises X into Y, with Weight and Bias if they are present.
 // Stats, float32 [Batch,Groups,2], receives each group's mean and reciprocal standard deviation.
 // With Uncentered the mean is taken to be zero, so that values are divided by their root mean square.
@@ -71,7 +59,7 @@ func (k GroupNorm) Run() {
 	checkLen(s.Batch*s.Channels*s.Spatial, k.Y, k.X)
 	checkLen(2*pieces.n, k.Stats)
 	inParallel(pieces.n, pieces.size, func(w *workspace, lo, hi int) {
-		weight, bias := s.parameter(w, k.Weight, 1), s.parameter(w, k.Bias, 0)
+		weight, bias := w.parameter(k.Weight, s.Channels, 1), w.parameter(k.Bias, s.Channels, 0)
 		s.eachRun(w, lo, hi, func(groups, run span) {
 			out := k.Y.Slice(run.lo, run.hi)
 			y, x := w.output(out), w.input(k.X.Slice(run.lo, run.hi))
@@ -141,17 +129,14 @@ func (k GroupNormGrad) Run() {
 		row := sums[lo/pieces.size*width:][:width]
 		k.piece(w, lo, hi, row[:s.Channels], row[s.Channels:])
 	})
-	total := sums[:width]
-	for i := 1; i < pieces.count(); i++ {
-		kernel.Add(total, total, sums[i*width:][:width])
-	}
+	total := addRows(sums, width)
 	narrow(k.DWeight, total[:s.Channels])
 	narrow(k.DBias, total[s.Channels:])
 }
 
 func (k GroupNormGrad) piece(w *workspace, lo, hi int, dweight, dbias []float32) {
 	s, stats := k.Shape, floats(k.Stats)
-	weight, size := s.parameter(w, k.Weight, 1), float32(s.groupSize())
+	weight, size := w.parameter(k.Weight, s.Channels, 1), float32(s.groupSize())
 	s.eachRun(w, lo, hi, func(groups, run span) {
 		out := section(k.DX, run.lo, run.hi)
 		dx, dy, x := w.output(out), w.input(k.DY.Slice(run.lo, run.hi)), w.input(k.X.Slice(run.lo, run.hi))

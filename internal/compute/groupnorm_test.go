@@ -33,50 +33,6 @@ func (n normalization) Run() {
 	n.backward.Run()
 }
 
-func (n normalization) exact() (y, dx, dweight, dbias []exact) {
-	s, size := n.forward.Shape, n.forward.Shape.groupSize()
-	x, dy, weight, bias := float64s(n.forward.X), float64s(n.backward.DY), float64s(n.forward.Weight), float64s(n.forward.Bias)
-	if len(weight) == 0 {
-		weight = slices.Repeat([]float64{1}, s.Channels)
-	}
-	if len(bias) == 0 {
-		bias = make([]float64, s.Channels)
-	}
-	y, dx, dweight, dbias = make([]exact, len(x)), make([]exact, len(x)), make([]exact, s.Channels), make([]exact, s.Channels)
-	for lo := 0; lo < len(x); lo += size {
-		var mean, dot, sum exact
-		var variance float64
-		for _, v := range x[lo : lo+size] {
-			mean.add(v / float64(size))
-		}
-		for _, v := range x[lo : lo+size] {
-			variance += (v - mean.value) * (v - mean.value) / float64(size)
-		}
-		inv := 1 / math.Sqrt(variance+float64(n.forward.Eps))
-		normal := func(i int) exact { return exact{(x[i] - mean.value) * inv, (math.Abs(x[i]) + mean.scale) * inv} }
-		for i := lo; i < lo+size; i++ {
-			c := i / s.Spatial % s.Channels
-			y[i].add(bias[c])
-			y[i].addProduct(normal(i), weight[c])
-			dbias[c].add(dy[i])
-			dweight[c].addProduct(normal(i), dy[i])
-			dot.addProduct(normal(i), dy[i]*weight[c]/float64(size))
-			sum.add(dy[i] * weight[c] / float64(size))
-		}
-		for i := lo; i < lo+size; i++ {
-			dx[i].add(dy[i] * weight[i/s.Spatial%s.Channels] * inv)
-			dx[i].addProduct(sum, -inv)
-			dx[i].addProduct(dot, -normal(i).value*inv)
-			dx[i].scale += normal(i).scale * math.Abs(dot.value) * inv
-		}
-	}
-	return y, dx, dweight, dbias
-}
-
-func (e *exact) addProduct(term exact, factor float64) {
-	e.value, e.scale = e.value+term.value*factor, e.scale+term.scale*math.Abs(factor)
-}
-
 func TestGroupNormMatchesFloat64(t *testing.T) {
 	s := newSource()
 	shapes := []GroupNormShape{{0, 4, 3, 2}, {2, 4, 0, 2}, {3, 4, 1, 4}, {5, 16, 196, 4}, {150, 512, 1, 8}, {2, 6, 7001, 2}}
@@ -92,11 +48,10 @@ func TestGroupNormMatchesFloat64(t *testing.T) {
 			n.forward.Weight, n.forward.Bias = s.perhaps(n.forward.Weight), s.perhaps(n.forward.Bias)
 			n.backward.Weight = n.forward.Weight
 			n.Run()
-			y, dx, dweight, dbias := n.exact()
-			requireNear(t, y, n.forward.Y, "Y", shape)
-			requireNear(t, dx, n.backward.DX, "DX", shape)
-			requireNear(t, dweight, n.backward.DWeight, "DWeight", shape)
-			requireNear(t, dbias, n.backward.DBias, "DBias", shape)
+			channel := func(i int) int { return i / shape.Spatial % shape.Channels }
+			group := func(i int) int { return i / shape.groupSize() }
+			want := exactNorm(n.forward.X, n.backward.DY, n.forward.Weight, n.forward.Bias, shape.Channels, channel, group)
+			want.require(t, n.forward.Y, n.backward.DX, n.backward.DWeight, n.backward.DBias, shape)
 		}
 	}
 }

@@ -634,3 +634,766 @@ test9:
 done2:
 	VZEROUPPER
 	RET
+
+// func channelMomentsAVX2(s Channels, sum []float32, squares []float32, x []float32)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·channelMomentsAVX2(SB), NOSPLIT, $0-112
+	MOVQ x_base+88(FP), AX
+	MOVQ s_Mean_base+16(FP), CX
+	MOVQ sum_base+40(FP), DX
+	MOVQ squares_base+64(FP), BX
+	CMPQ s_Spatial+8(FP), $0x01
+	JNE  otherwise1
+	XORQ SI, SI
+	JMP  test4
+
+loop3:
+	XORQ DI, DI
+	MOVQ s_Mean_len+24(FP), R8
+	SUBQ $0x0000000f, R8
+	JMP  test6
+
+loop5:
+	PREFETCHT0  1024(AX)(DI*4)
+	VMOVUPS     (CX)(DI*4), Y0
+	VMOVUPS     (AX)(DI*4), Y1
+	VSUBPS      Y0, Y1, Y1
+	VMOVAPS     Y1, Y0
+	VMOVUPS     (BX)(DI*4), Y2
+	VFMADD213PS Y2, Y0, Y1
+	VMOVUPS     Y1, (BX)(DI*4)
+	VMOVUPS     (DX)(DI*4), Y1
+	VADDPS      Y0, Y1, Y1
+	VMOVUPS     Y1, (DX)(DI*4)
+	VMOVUPS     32(CX)(DI*4), Y0
+	VMOVUPS     32(AX)(DI*4), Y1
+	VSUBPS      Y0, Y1, Y1
+	VMOVAPS     Y1, Y0
+	VMOVUPS     32(BX)(DI*4), Y2
+	VFMADD213PS Y2, Y0, Y1
+	VMOVUPS     Y1, 32(BX)(DI*4)
+	VMOVUPS     32(DX)(DI*4), Y1
+	VADDPS      Y0, Y1, Y1
+	VMOVUPS     Y1, 32(DX)(DI*4)
+	ADDQ        $0x00000010, DI
+
+test6:
+	CMPQ DI, R8
+	JLT  loop5
+	MOVQ s_Mean_len+24(FP), R8
+	SUBQ $0x00000007, R8
+	JMP  test8
+
+loop7:
+	PREFETCHT0  1024(AX)(DI*4)
+	VMOVUPS     (CX)(DI*4), Y0
+	VMOVUPS     (AX)(DI*4), Y1
+	VSUBPS      Y0, Y1, Y1
+	VMOVAPS     Y1, Y0
+	VMOVUPS     (BX)(DI*4), Y2
+	VFMADD213PS Y2, Y0, Y1
+	VMOVUPS     Y1, (BX)(DI*4)
+	VMOVUPS     (DX)(DI*4), Y1
+	VADDPS      Y0, Y1, Y1
+	VMOVUPS     Y1, (DX)(DI*4)
+	ADDQ        $0x00000008, DI
+
+test8:
+	CMPQ         DI, R8
+	JLT          loop7
+	MOVQ         s_Mean_len+24(FP), R8
+	SUBQ         DI, R8
+	JZ           done9
+	VMOVD        R8, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VMASKMOVPS   (CX)(DI*4), Y0, Y1
+	VMASKMOVPS   (AX)(DI*4), Y0, Y2
+	VSUBPS       Y1, Y2, Y2
+	VANDPS       Y0, Y2, Y2
+	VMOVAPS      Y2, Y1
+	VMASKMOVPS   (BX)(DI*4), Y0, Y3
+	VFMADD213PS  Y3, Y1, Y2
+	VMASKMOVPS   Y2, Y0, (BX)(DI*4)
+	VMASKMOVPS   (DX)(DI*4), Y0, Y2
+	VADDPS       Y1, Y2, Y2
+	VMASKMOVPS   Y2, Y0, (DX)(DI*4)
+
+done9:
+	MOVQ s_Mean_len+24(FP), DI
+	LEAQ (AX)(DI*4), AX
+	ADDQ $0x00000001, SI
+
+test4:
+	CMPQ SI, s_Rows+0(FP)
+	JLT  loop3
+	JMP  done2
+
+otherwise1:
+	MOVQ s_Spatial+8(FP), SI
+	XORQ DI, DI
+	JMP  test11
+
+loop10:
+	XORQ R8, R8
+	JMP  test13
+
+loop12:
+	VBROADCASTSS (CX)(R8*4), Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	XORQ         R9, R9
+	MOVQ         SI, R10
+	SUBQ         $0x0000000f, R10
+	JMP          test15
+
+loop14:
+	PREFETCHT0  1024(AX)(R9*4)
+	VMOVUPS     (AX)(R9*4), Y5
+	VSUBPS      Y0, Y5, Y5
+	VMOVAPS     Y5, Y6
+	VADDPS      Y6, Y1, Y1
+	VFMADD231PS Y6, Y5, Y3
+	VMOVUPS     32(AX)(R9*4), Y5
+	VSUBPS      Y0, Y5, Y5
+	VMOVAPS     Y5, Y6
+	VADDPS      Y6, Y2, Y2
+	VFMADD231PS Y6, Y5, Y4
+	ADDQ        $0x00000010, R9
+
+test15:
+	CMPQ R9, R10
+	JLT  loop14
+	MOVQ SI, R10
+	SUBQ $0x00000007, R10
+	JMP  test17
+
+loop16:
+	PREFETCHT0  1024(AX)(R9*4)
+	VMOVUPS     (AX)(R9*4), Y5
+	VSUBPS      Y0, Y5, Y5
+	VMOVAPS     Y5, Y6
+	VADDPS      Y6, Y1, Y1
+	VFMADD231PS Y6, Y5, Y3
+	ADDQ        $0x00000008, R9
+
+test17:
+	CMPQ         R9, R10
+	JLT          loop16
+	MOVQ         SI, R10
+	SUBQ         R9, R10
+	JZ           done18
+	VMOVD        R10, X5
+	VBROADCASTSS X5, Y5
+	VPCMPGTD     laneNumbers<>+0(SB), Y5, Y5
+	VMASKMOVPS   (AX)(R9*4), Y5, Y6
+	VSUBPS       Y0, Y6, Y6
+	VANDPS       Y5, Y6, Y6
+	VMOVAPS      Y6, Y0
+	VADDPS       Y0, Y1, Y1
+	VFMADD231PS  Y0, Y6, Y3
+
+done18:
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VADDSS       (DX)(R8*4), X1, X1
+	VMOVSS       X1, (DX)(R8*4)
+	VADDPS       Y4, Y3, Y3
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VADDSS       (BX)(R8*4), X3, X3
+	VMOVSS       X3, (BX)(R8*4)
+	LEAQ         (AX)(SI*4), AX
+	ADDQ         $0x00000001, R8
+
+test13:
+	CMPQ R8, s_Mean_len+24(FP)
+	JLT  loop12
+	ADDQ $0x00000001, DI
+
+test11:
+	CMPQ DI, s_Rows+0(FP)
+	JLT  loop10
+
+done2:
+	VZEROUPPER
+	RET
+
+// func channelNormalizeAVX2(s Channels, y []float32, x []float32, scale []float32, shift []float32)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·channelNormalizeAVX2(SB), NOSPLIT, $0-136
+	MOVQ s_Mean_base+16(FP), AX
+	MOVQ x_base+64(FP), CX
+	MOVQ scale_base+88(FP), DX
+	MOVQ shift_base+112(FP), BX
+	MOVQ y_base+40(FP), SI
+	CMPQ s_Spatial+8(FP), $0x01
+	JNE  otherwise1
+	XORQ DI, DI
+	JMP  test4
+
+loop3:
+	XORQ R8, R8
+	MOVQ s_Mean_len+24(FP), R9
+	SUBQ $0x0000000f, R9
+	JMP  test6
+
+loop5:
+	PREFETCHT0  1024(SI)(R8*4)
+	PREFETCHT0  1024(CX)(R8*4)
+	VMOVUPS     (AX)(R8*4), Y0
+	VMOVUPS     (DX)(R8*4), Y1
+	VMOVUPS     (BX)(R8*4), Y2
+	VMOVUPS     (CX)(R8*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	VMOVUPS     Y3, (SI)(R8*4)
+	VMOVUPS     32(AX)(R8*4), Y0
+	VMOVUPS     32(DX)(R8*4), Y1
+	VMOVUPS     32(BX)(R8*4), Y2
+	VMOVUPS     32(CX)(R8*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	VMOVUPS     Y3, 32(SI)(R8*4)
+	ADDQ        $0x00000010, R8
+
+test6:
+	CMPQ R8, R9
+	JLT  loop5
+	MOVQ s_Mean_len+24(FP), R9
+	SUBQ $0x00000007, R9
+	JMP  test8
+
+loop7:
+	PREFETCHT0  1024(SI)(R8*4)
+	PREFETCHT0  1024(CX)(R8*4)
+	VMOVUPS     (AX)(R8*4), Y0
+	VMOVUPS     (DX)(R8*4), Y1
+	VMOVUPS     (BX)(R8*4), Y2
+	VMOVUPS     (CX)(R8*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	VMOVUPS     Y3, (SI)(R8*4)
+	ADDQ        $0x00000008, R8
+
+test8:
+	CMPQ         R8, R9
+	JLT          loop7
+	MOVQ         s_Mean_len+24(FP), R9
+	SUBQ         R8, R9
+	JZ           done9
+	VMOVD        R9, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VMASKMOVPS   (AX)(R8*4), Y0, Y1
+	VMASKMOVPS   (DX)(R8*4), Y0, Y2
+	VMASKMOVPS   (BX)(R8*4), Y0, Y3
+	VMASKMOVPS   (CX)(R8*4), Y0, Y4
+	VSUBPS       Y1, Y4, Y4
+	VFMADD213PS  Y3, Y2, Y4
+	VMASKMOVPS   Y4, Y0, (SI)(R8*4)
+
+done9:
+	MOVQ s_Mean_len+24(FP), R8
+	LEAQ (SI)(R8*4), SI
+	LEAQ (CX)(R8*4), CX
+	ADDQ $0x00000001, DI
+
+test4:
+	CMPQ DI, s_Rows+0(FP)
+	JLT  loop3
+	JMP  done2
+
+otherwise1:
+	MOVQ s_Spatial+8(FP), DI
+	XORQ R8, R8
+	JMP  test11
+
+loop10:
+	XORQ R9, R9
+	JMP  test13
+
+loop12:
+	VBROADCASTSS (AX)(R9*4), Y0
+	VBROADCASTSS (DX)(R9*4), Y1
+	VBROADCASTSS (BX)(R9*4), Y2
+	CMPQ         DI, $0x08
+	JLE          otherwise14
+	XORQ         R10, R10
+	MOVQ         DI, R11
+	SUBQ         $0x00000008, R11
+	PREFETCHT0   1024(CX)(R11*4)
+	VMOVUPS      (CX)(R11*4), Y3
+	VSUBPS       Y0, Y3, Y3
+	VFMADD213PS  Y2, Y1, Y3
+
+loop16:
+	PREFETCHT0  1024(SI)(R10*4)
+	PREFETCHT0  1024(CX)(R10*4)
+	VMOVUPS     (CX)(R10*4), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y2, Y1, Y4
+	VMOVUPS     Y4, (SI)(R10*4)
+	ADDQ        $0x00000008, R10
+	CMPQ        R10, R11
+	JLT         loop16
+	VMOVUPS     Y3, (SI)(R11*4)
+	JMP         done15
+
+otherwise14:
+	XORQ R10, R10
+	MOVQ DI, R11
+	SUBQ $0x00000007, R11
+	JMP  test18
+
+loop17:
+	PREFETCHT0  1024(SI)(R10*4)
+	PREFETCHT0  1024(CX)(R10*4)
+	VMOVUPS     (CX)(R10*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	VMOVUPS     Y3, (SI)(R10*4)
+	ADDQ        $0x00000008, R10
+
+test18:
+	CMPQ         R10, R11
+	JLT          loop17
+	MOVQ         DI, R11
+	SUBQ         R10, R11
+	JZ           done19
+	VMOVD        R11, X3
+	VBROADCASTSS X3, Y3
+	VPCMPGTD     laneNumbers<>+0(SB), Y3, Y3
+	VMASKMOVPS   (CX)(R10*4), Y3, Y4
+	VSUBPS       Y0, Y4, Y4
+	VFMADD213PS  Y2, Y1, Y4
+	VMASKMOVPS   Y4, Y3, (SI)(R10*4)
+
+done19:
+done15:
+	LEAQ (SI)(DI*4), SI
+	LEAQ (CX)(DI*4), CX
+	ADDQ $0x00000001, R9
+
+test13:
+	CMPQ R9, s_Mean_len+24(FP)
+	JLT  loop12
+	ADDQ $0x00000001, R8
+
+test11:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop10
+
+done2:
+	VZEROUPPER
+	RET
+
+// func channelGradSumsAVX2(s Channels, sum []float32, dot []float32, dy []float32, x []float32)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·channelGradSumsAVX2(SB), NOSPLIT, $0-136
+	MOVQ dy_base+88(FP), AX
+	MOVQ x_base+112(FP), CX
+	MOVQ s_Mean_base+16(FP), DX
+	MOVQ sum_base+40(FP), BX
+	MOVQ dot_base+64(FP), SI
+	CMPQ s_Spatial+8(FP), $0x01
+	JNE  otherwise1
+	XORQ DI, DI
+	JMP  test4
+
+loop3:
+	XORQ R8, R8
+	MOVQ s_Mean_len+24(FP), R9
+	SUBQ $0x0000000f, R9
+	JMP  test6
+
+loop5:
+	PREFETCHT0  1024(AX)(R8*4)
+	PREFETCHT0  1024(CX)(R8*4)
+	VMOVUPS     (DX)(R8*4), Y0
+	VMOVUPS     (AX)(R8*4), Y1
+	VMOVUPS     (CX)(R8*4), Y2
+	VSUBPS      Y0, Y2, Y2
+	VMOVUPS     (SI)(R8*4), Y0
+	VFMADD213PS Y0, Y1, Y2
+	VMOVUPS     Y2, (SI)(R8*4)
+	VMOVUPS     (BX)(R8*4), Y0
+	VADDPS      Y1, Y0, Y0
+	VMOVUPS     Y0, (BX)(R8*4)
+	VMOVUPS     32(DX)(R8*4), Y0
+	VMOVUPS     32(AX)(R8*4), Y1
+	VMOVUPS     32(CX)(R8*4), Y2
+	VSUBPS      Y0, Y2, Y2
+	VMOVUPS     32(SI)(R8*4), Y0
+	VFMADD213PS Y0, Y1, Y2
+	VMOVUPS     Y2, 32(SI)(R8*4)
+	VMOVUPS     32(BX)(R8*4), Y0
+	VADDPS      Y1, Y0, Y0
+	VMOVUPS     Y0, 32(BX)(R8*4)
+	ADDQ        $0x00000010, R8
+
+test6:
+	CMPQ R8, R9
+	JLT  loop5
+	MOVQ s_Mean_len+24(FP), R9
+	SUBQ $0x00000007, R9
+	JMP  test8
+
+loop7:
+	PREFETCHT0  1024(AX)(R8*4)
+	PREFETCHT0  1024(CX)(R8*4)
+	VMOVUPS     (DX)(R8*4), Y0
+	VMOVUPS     (AX)(R8*4), Y1
+	VMOVUPS     (CX)(R8*4), Y2
+	VSUBPS      Y0, Y2, Y2
+	VMOVUPS     (SI)(R8*4), Y0
+	VFMADD213PS Y0, Y1, Y2
+	VMOVUPS     Y2, (SI)(R8*4)
+	VMOVUPS     (BX)(R8*4), Y0
+	VADDPS      Y1, Y0, Y0
+	VMOVUPS     Y0, (BX)(R8*4)
+	ADDQ        $0x00000008, R8
+
+test8:
+	CMPQ         R8, R9
+	JLT          loop7
+	MOVQ         s_Mean_len+24(FP), R9
+	SUBQ         R8, R9
+	JZ           done9
+	VMOVD        R9, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VMASKMOVPS   (DX)(R8*4), Y0, Y1
+	VMASKMOVPS   (AX)(R8*4), Y0, Y2
+	VMASKMOVPS   (CX)(R8*4), Y0, Y3
+	VSUBPS       Y1, Y3, Y3
+	VMASKMOVPS   (SI)(R8*4), Y0, Y1
+	VFMADD213PS  Y1, Y2, Y3
+	VMASKMOVPS   Y3, Y0, (SI)(R8*4)
+	VMASKMOVPS   (BX)(R8*4), Y0, Y1
+	VADDPS       Y2, Y1, Y1
+	VMASKMOVPS   Y1, Y0, (BX)(R8*4)
+
+done9:
+	MOVQ s_Mean_len+24(FP), R8
+	LEAQ (AX)(R8*4), AX
+	LEAQ (CX)(R8*4), CX
+	ADDQ $0x00000001, DI
+
+test4:
+	CMPQ DI, s_Rows+0(FP)
+	JLT  loop3
+	JMP  done2
+
+otherwise1:
+	MOVQ s_Spatial+8(FP), DI
+	XORQ R8, R8
+	JMP  test11
+
+loop10:
+	XORQ R9, R9
+	JMP  test13
+
+loop12:
+	VBROADCASTSS (DX)(R9*4), Y0
+	VXORPS       Y1, Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	XORQ         R10, R10
+	MOVQ         DI, R11
+	SUBQ         $0x0000000f, R11
+	JMP          test15
+
+loop14:
+	PREFETCHT0  1024(AX)(R10*4)
+	PREFETCHT0  1024(CX)(R10*4)
+	VMOVUPS     (AX)(R10*4), Y5
+	VMOVUPS     (CX)(R10*4), Y6
+	VSUBPS      Y0, Y6, Y6
+	VADDPS      Y5, Y1, Y1
+	VFMADD231PS Y5, Y6, Y3
+	VMOVUPS     32(AX)(R10*4), Y5
+	VMOVUPS     32(CX)(R10*4), Y6
+	VSUBPS      Y0, Y6, Y6
+	VADDPS      Y5, Y2, Y2
+	VFMADD231PS Y5, Y6, Y4
+	ADDQ        $0x00000010, R10
+
+test15:
+	CMPQ R10, R11
+	JLT  loop14
+	MOVQ DI, R11
+	SUBQ $0x00000007, R11
+	JMP  test17
+
+loop16:
+	PREFETCHT0  1024(AX)(R10*4)
+	PREFETCHT0  1024(CX)(R10*4)
+	VMOVUPS     (AX)(R10*4), Y5
+	VMOVUPS     (CX)(R10*4), Y6
+	VSUBPS      Y0, Y6, Y6
+	VADDPS      Y5, Y1, Y1
+	VFMADD231PS Y5, Y6, Y3
+	ADDQ        $0x00000008, R10
+
+test17:
+	CMPQ         R10, R11
+	JLT          loop16
+	MOVQ         DI, R11
+	SUBQ         R10, R11
+	JZ           done18
+	VMOVD        R11, X5
+	VBROADCASTSS X5, Y5
+	VPCMPGTD     laneNumbers<>+0(SB), Y5, Y5
+	VMASKMOVPS   (AX)(R10*4), Y5, Y6
+	VMASKMOVPS   (CX)(R10*4), Y5, Y5
+	VSUBPS       Y0, Y5, Y5
+	VADDPS       Y6, Y1, Y1
+	VFMADD231PS  Y6, Y5, Y3
+
+done18:
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x01, Y1, X0
+	VADDPS       X0, X1, X1
+	VMOVHLPS     X1, X1, X0
+	VADDPS       X0, X1, X1
+	VMOVSHDUP    X1, X0
+	VADDPS       X0, X1, X1
+	VADDSS       (BX)(R9*4), X1, X1
+	VMOVSS       X1, (BX)(R9*4)
+	VADDPS       Y4, Y3, Y3
+	VEXTRACTF128 $0x01, Y3, X0
+	VADDPS       X0, X3, X3
+	VMOVHLPS     X3, X3, X0
+	VADDPS       X0, X3, X3
+	VMOVSHDUP    X3, X0
+	VADDPS       X0, X3, X3
+	VADDSS       (SI)(R9*4), X3, X3
+	VMOVSS       X3, (SI)(R9*4)
+	LEAQ         (AX)(DI*4), AX
+	LEAQ         (CX)(DI*4), CX
+	ADDQ         $0x00000001, R9
+
+test13:
+	CMPQ R9, s_Mean_len+24(FP)
+	JLT  loop12
+	ADDQ $0x00000001, R8
+
+test11:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop10
+
+done2:
+	VZEROUPPER
+	RET
+
+// func channelInputGradAVX2(s Channels, dx []float32, dy []float32, x []float32, scale []float32, offset []float32, slope []float32)
+// Requires: AVX, AVX2, FMA3, MMX+
+TEXT ·channelInputGradAVX2(SB), NOSPLIT, $0-184
+	MOVQ s_Mean_base+16(FP), AX
+	MOVQ dy_base+64(FP), CX
+	MOVQ x_base+88(FP), DX
+	MOVQ scale_base+112(FP), BX
+	MOVQ offset_base+136(FP), SI
+	MOVQ slope_base+160(FP), DI
+	MOVQ dx_base+40(FP), R8
+	CMPQ s_Spatial+8(FP), $0x01
+	JNE  otherwise1
+	XORQ R9, R9
+	JMP  test4
+
+loop3:
+	XORQ R10, R10
+	MOVQ s_Mean_len+24(FP), R11
+	SUBQ $0x0000000f, R11
+	JMP  test6
+
+loop5:
+	PREFETCHT0   1024(R8)(R10*4)
+	PREFETCHT0   1024(CX)(R10*4)
+	PREFETCHT0   1024(DX)(R10*4)
+	VMOVUPS      (AX)(R10*4), Y0
+	VMOVUPS      (BX)(R10*4), Y1
+	VMOVUPS      (SI)(R10*4), Y2
+	VMOVUPS      (DI)(R10*4), Y3
+	VMOVUPS      (CX)(R10*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VMOVUPS      (DX)(R10*4), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	VMOVUPS      Y4, (R8)(R10*4)
+	VMOVUPS      32(AX)(R10*4), Y0
+	VMOVUPS      32(BX)(R10*4), Y1
+	VMOVUPS      32(SI)(R10*4), Y2
+	VMOVUPS      32(DI)(R10*4), Y3
+	VMOVUPS      32(CX)(R10*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VMOVUPS      32(DX)(R10*4), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	VMOVUPS      Y4, 32(R8)(R10*4)
+	ADDQ         $0x00000010, R10
+
+test6:
+	CMPQ R10, R11
+	JLT  loop5
+	MOVQ s_Mean_len+24(FP), R11
+	SUBQ $0x00000007, R11
+	JMP  test8
+
+loop7:
+	PREFETCHT0   1024(R8)(R10*4)
+	PREFETCHT0   1024(CX)(R10*4)
+	PREFETCHT0   1024(DX)(R10*4)
+	VMOVUPS      (AX)(R10*4), Y0
+	VMOVUPS      (BX)(R10*4), Y1
+	VMOVUPS      (SI)(R10*4), Y2
+	VMOVUPS      (DI)(R10*4), Y3
+	VMOVUPS      (CX)(R10*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VMOVUPS      (DX)(R10*4), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	VMOVUPS      Y4, (R8)(R10*4)
+	ADDQ         $0x00000008, R10
+
+test8:
+	CMPQ         R10, R11
+	JLT          loop7
+	MOVQ         s_Mean_len+24(FP), R11
+	SUBQ         R10, R11
+	JZ           done9
+	VMOVD        R11, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VMASKMOVPS   (AX)(R10*4), Y0, Y1
+	VMASKMOVPS   (BX)(R10*4), Y0, Y2
+	VMASKMOVPS   (SI)(R10*4), Y0, Y3
+	VMASKMOVPS   (DI)(R10*4), Y0, Y4
+	VMASKMOVPS   (CX)(R10*4), Y0, Y5
+	VFMSUB213PS  Y3, Y2, Y5
+	VMASKMOVPS   (DX)(R10*4), Y0, Y2
+	VSUBPS       Y1, Y2, Y2
+	VFNMADD231PS Y4, Y2, Y5
+	VMASKMOVPS   Y5, Y0, (R8)(R10*4)
+
+done9:
+	MOVQ s_Mean_len+24(FP), R10
+	LEAQ (R8)(R10*4), R8
+	LEAQ (CX)(R10*4), CX
+	LEAQ (DX)(R10*4), DX
+	ADDQ $0x00000001, R9
+
+test4:
+	CMPQ R9, s_Rows+0(FP)
+	JLT  loop3
+	JMP  done2
+
+otherwise1:
+	MOVQ s_Spatial+8(FP), R9
+	XORQ R10, R10
+	JMP  test11
+
+loop10:
+	XORQ R11, R11
+	JMP  test13
+
+loop12:
+	VBROADCASTSS (AX)(R11*4), Y0
+	VBROADCASTSS (BX)(R11*4), Y1
+	VBROADCASTSS (SI)(R11*4), Y2
+	VBROADCASTSS (DI)(R11*4), Y3
+	CMPQ         R9, $0x08
+	JLE          otherwise14
+	XORQ         R12, R12
+	MOVQ         R9, R13
+	SUBQ         $0x00000008, R13
+	PREFETCHT0   1024(CX)(R13*4)
+	PREFETCHT0   1024(DX)(R13*4)
+	VMOVUPS      (CX)(R13*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VMOVUPS      (DX)(R13*4), Y5
+	VSUBPS       Y0, Y5, Y5
+	VFNMADD231PS Y3, Y5, Y4
+
+loop16:
+	PREFETCHT0   1024(R8)(R12*4)
+	PREFETCHT0   1024(CX)(R12*4)
+	PREFETCHT0   1024(DX)(R12*4)
+	VMOVUPS      (CX)(R12*4), Y5
+	VFMSUB213PS  Y2, Y1, Y5
+	VMOVUPS      (DX)(R12*4), Y6
+	VSUBPS       Y0, Y6, Y6
+	VFNMADD231PS Y3, Y6, Y5
+	VMOVUPS      Y5, (R8)(R12*4)
+	ADDQ         $0x00000008, R12
+	CMPQ         R12, R13
+	JLT          loop16
+	VMOVUPS      Y4, (R8)(R13*4)
+	JMP          done15
+
+otherwise14:
+	XORQ R12, R12
+	MOVQ R9, R13
+	SUBQ $0x00000007, R13
+	JMP  test18
+
+loop17:
+	PREFETCHT0   1024(R8)(R12*4)
+	PREFETCHT0   1024(CX)(R12*4)
+	PREFETCHT0   1024(DX)(R12*4)
+	VMOVUPS      (CX)(R12*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VMOVUPS      (DX)(R12*4), Y5
+	VSUBPS       Y0, Y5, Y5
+	VFNMADD231PS Y3, Y5, Y4
+	VMOVUPS      Y4, (R8)(R12*4)
+	ADDQ         $0x00000008, R12
+
+test18:
+	CMPQ         R12, R13
+	JLT          loop17
+	MOVQ         R9, R13
+	SUBQ         R12, R13
+	JZ           done19
+	VMOVD        R13, X4
+	VBROADCASTSS X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	VMASKMOVPS   (CX)(R12*4), Y4, Y5
+	VFMSUB213PS  Y2, Y1, Y5
+	VMASKMOVPS   (DX)(R12*4), Y4, Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y5
+	VMASKMOVPS   Y5, Y4, (R8)(R12*4)
+
+done19:
+done15:
+	LEAQ (R8)(R9*4), R8
+	LEAQ (CX)(R9*4), CX
+	LEAQ (DX)(R9*4), DX
+	ADDQ $0x00000001, R11
+
+test13:
+	CMPQ R11, s_Mean_len+24(FP)
+	JLT  loop12
+	ADDQ $0x00000001, R10
+
+test11:
+	CMPQ R10, s_Rows+0(FP)
+	JLT  loop10
+
+done2:
+	VZEROUPPER
+	RET

@@ -5,4 +5,8 @@ func norms() {
 	normalize()
 	gradSums()
 	inputGrad()
+	channelMoments()
+	channelNormalize()
+	channelGradSums()
+	channelInputGrad()
 }

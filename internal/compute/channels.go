@@ -1,0 +1,100 @@
+package compute
+
+import (
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/kernel"
+)
+
+// ChannelShape describes values laid out as [Rows, Channels, Spatial]. With the channels last, Spatial is 1 and
+// each pixel of each sample is a row.
+type ChannelShape struct{ Rows, Channels, Spatial int }
+
+// PerChannel returns the number of values in a channel.
+func (s ChannelShape) PerChannel() int { return s.Rows * s.Spatial }
+
+func (s ChannelShape) size() int { return s.PerChannel() * s.Channels }
+
+// A channelTile is consecutive values: whole rows, or else whole channels of one row, or else a part of one channel.
+type channelTile struct {
+	values, channels span
+	rows, spatial    int
+}
+
+func (t channelTile) of(b device.Buffer) device.Buffer { return b.Slice(t.values.lo, t.values.hi) }
+
+// about returns the tile's loops, given a mean for each of the shape's channels.
+func (t channelTile) about(mean []float32) kernel.Channels {
+	return kernel.Channels{Rows: t.rows, Spatial: t.spatial, Mean: t.channels.of(mean)}
+}
+
+// A tiling cuts a ChannelShape into tiles, and those into pieces for threads.
+type tiling struct {
+	rows, channels, spatial cut
+	pieces                  cut
+}
+
+func (s ChannelShape) tiling() tiling {
+	// A tile's rows are added one by one, so more of them would cost accuracy. There are few pieces, since each has sums of its own.
+	const mostRows, leastTiles, mostPieces = 64, 16, 64
+	t := tiling{
+		rows:     evenCut(s.Rows, min(streamTile/max(s.Channels*s.Spatial, 1), mostRows), 1),
+		channels: evenCut(s.Channels, streamTile/max(s.Spatial, 1), 1),
+		spatial:  evenCut(s.Spatial, streamTile, 1),
+	}
+	tiles := t.rows.count() * t.channels.count() * t.spatial.count()
+	t.pieces = evenCut(tiles, max(ceilDiv(tiles, mostPieces), leastTiles), 1)
+	return t
+}
+
+func (t tiling) tile(i int) channelTile {
+	i, spatial := i/t.spatial.count(), t.spatial.piece(i%t.spatial.count())
+	rows, channels := t.rows.piece(i/t.channels.count()), t.channels.piece(i%t.channels.count())
+	lo := (rows.lo*t.channels.n+channels.lo)*t.spatial.n + spatial.lo
+	return channelTile{span{lo, lo + rows.len()*channels.len()*spatial.len()}, channels, rows.len(), spatial.len()}
+}
+
+// each calls body, from several threads, on every tile. Those of one piece come in order.
+func (t tiling) each(body func(w *workspace, piece int, tile channelTile)) {
+	inParallel(t.pieces.n, t.pieces.size, func(w *workspace, lo, hi int) {
+		for i := range w.pieces(cut{hi - lo, 1}) {
+			body(w, lo/t.pieces.size, t.tile(lo+i.lo))
+		}
+	})
+}
+
+// sum returns two sums for each channel, lent by shared. Add gets each tile with the sums of its channels.
+func (t tiling) sum(shared *workspace, add func(w *workspace, tile channelTile, first, second []float32)) (first, second []float32) {
+	channels := t.channels.n
+	width := roundUp(2*channels, lineFloats)
+	sums := shared.zeros(max(t.pieces.count(), 1) * width)
+	t.each(func(w *workspace, piece int, tile channelTile) {
+		// Rounding errors grow more slowly in a sum of partial sums.
+		first, second := w.zeros(tile.channels.len()), w.zeros(tile.channels.len())
+		add(w, tile, first, second)
+		row := sums[piece*width:]
+		kernel.Add(tile.channels.of(row), tile.channels.of(row), first)
+		kernel.Add(tile.channels.of(row[channels:]), tile.channels.of(row[channels:]), second)
+	})
+	return addRows(sums, width)[:channels], sums[channels : 2*channels]
+}
+
+// addRows adds all rows of the given width to the first, and returns that.
+func addRows(rows []float32, width int) []float32 {
+	total := rows[:width]
+	for lo := width; lo < len(rows); lo += width {
+		kernel.Add(total, total, rows[lo:][:width])
+	}
+	return total
+}
+
+// parameter returns b's value for each of so many channels, or the given one if b is absent.
+func (w *workspace) parameter(b device.Buffer, channels int, absent float32) []float32 {
+	if b.Size() > 0 || channels == 0 {
+		checkLen(channels, b)
+		return w.input(b)
+	}
+	values := w.floats.take(channels)
+	values[0] = absent
+	replicate(values, 1)
+	return values
+}

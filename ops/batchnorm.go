@@ -1,0 +1,112 @@
+package ops
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/internal/compute"
+)
+
+// BatchNormOptions holds what is optional in [Tensor.BatchNorm].
+type BatchNormOptions struct {
+	// Eps is added to the variance. Zero means 1e-5.
+	Eps float32
+	// Layout is the input's, and the result's.
+	Layout Layout
+	// Running holds the statistics of earlier batches. Zero means that none are tracked.
+	Running RunningStats
+	// Momentum is the share that this batch gets in the running statistics, up to 1. Zero means 0.1.
+	Momentum float32
+	// Evaluate normalises by the running statistics, and leaves them alone. If there are none it uses those of
+	// this rank's batch, as PyTorch does. It never communicates.
+	Evaluate bool
+	// Group makes the batch that of all its ranks together, as PyTorch's SyncBatchNorm does. The call is then
+	// collective, and so is a backward that needs the input's gradient. A rank's own batch may be of any size, even 0.
+	// The gradients of the weight and the bias are from this rank's samples alone. Zero means no other ranks.
+	Group comm.Group
+}
+
+// BatchNorm brings each channel of x, which has two or more dimensions, to (x - mean) / sqrt(variance + eps), with the
+// mean and the biased variance taken over the whole batch. It then multiplies by weight and adds bias, both [channels],
+// of which either may be nil. The statistics are float32, and y has x's type. A batch with one value in each channel has
+// no variance, and is an error.
+//
+// If there are running statistics, and Evaluate is not set, moved holds new tensors to take their place. A batch that is
+// empty, or whose statistics are not finite, gives them the old values.
+func (x *Tensor) BatchNorm(weight, bias *Tensor, options BatchNormOptions) (y *Tensor, moved RunningStats) {
+	const name = "batch norm"
+	t, running := x.tape, options.Running
+	options.Eps, options.Momentum = cmp.Or(options.Eps, 1e-5), cmp.Or(options.Momentum, 0.1)
+	shape, ok := x.checkBatchNorm(name, weight, bias, options)
+	if !ok {
+		return t.failed(), running.each(func(compute.Statistic, *Tensor) *Tensor { return t.failed() })
+	}
+	b := batchNorm{tape: t, shape: shape, eps: options.Eps}
+	op := Op{Name: name, Shape: x.shape, DType: x.dtype, Forward: launch(b.forward)}
+	if options.Evaluate && running.Mean != nil {
+		op.Inputs = []*Tensor{x, weight, bias, running.Mean, running.Variance}
+		op.Rules = []Rule{
+			{For: []int{inBias, inWeight}, Reads: []int{inX, inMean, inVariance}, Run: launch(b.sums)},
+			{For: []int{inX}, Reads: []int{inWeight, inVariance}, Run: launch(b.constantStatsGrad)},
+		}
+		return t.Apply(op), RunningStats{}
+	}
+	if !options.Evaluate {
+		b.group = options.Group
+	}
+	stats, count := x.batchStats(name, shape, b.group)
+	defer stats.Free()
+	b.count = count
+	op.Inputs = []*Tensor{x, weight, bias, stats, stats}
+	op.Rules = []Rule{{For: []int{inX, inBias, inWeight}, Reads: []int{inX, inWeight, inMean, inVariance}, Run: b.grads}}
+	return t.Apply(op), running.after(stats, count, options.Momentum)
+}
+
+func (x *Tensor) checkBatchNorm(name string, weight, bias *Tensor, o BatchNormOptions) (s compute.ChannelShape, ok bool) {
+	t, running := x.tape, o.Running
+	if !t.readyFloats(name, present(x, weight, bias, running.Mean, running.Variance, running.Batches)...) {
+		return s, false
+	}
+	channels, spatial, ok := x.channels(name, o.Layout)
+	switch {
+	case !ok:
+	case !x.fitsChannels(name, channels, "weight", weight) || !x.fitsChannels(name, channels, "bias", bias):
+	case !x.fitsChannels(name, channels, "running mean", running.Mean) || !x.fitsChannels(name, channels, "running variance", running.Variance):
+	case (running.Mean == nil) != (running.Variance == nil) || running.Mean == nil && running.Batches != nil:
+		t.failf(name, "running statistics need both a Mean and a Variance")
+	case running.Batches != nil && running.Batches.Len() != 1:
+		t.failf(name, "the count of batches, %v, is not one value", running.Batches)
+	case !(o.Eps >= 0):
+		t.failf(name, "eps is %v, and must be at least 0", o.Eps)
+	case !(o.Momentum >= 0 && o.Momentum <= 1):
+		t.failf(name, "momentum is %v, and must be from 0 to 1", o.Momentum)
+	case o.Layout == ChannelsLast:
+		s = compute.ChannelShape{Rows: x.shape[0] * spatial, Channels: channels, Spatial: 1}
+	default:
+		s = compute.ChannelShape{Rows: x.shape[0], Channels: channels, Spatial: spatial}
+	}
+	return s, t.err == nil
+}
+
+// channels returns the numbers of channels and of values in each channel of one sample, or fails the tape.
+func (x *Tensor) channels(name string, layout Layout) (channels, spatial int, ok bool) {
+	if !layout.known(x.tape, name) {
+		return 0, 0, false
+	}
+	if len(x.shape) < 2 || slices.Contains(x.shape[1:], 0) {
+		want := map[Layout]string{ChannelsFirst: "[batch channels ...]", ChannelsLast: "[batch ... channels]"}[layout]
+		x.tape.failf(name, "input %v is not %s with values in each sample", x.shape, want)
+		return 0, 0, false
+	}
+	channels, rest := layout.split(x.shape)
+	return channels, product(rest), true
+}
+
+// fitsChannels reports whether an optional operand has a value for each of x's channels, and fails the tape if not.
+func (x *Tensor) fitsChannels(name string, channels int, what string, operand *Tensor) bool {
+	if !operand.absentOrVector(channels) {
+		x.tape.failf(name, "input %v and %s %v differ in channels", x.shape, what, operand.shape)
+	}
+	return x.tape.err == nil
+}
