@@ -28,7 +28,7 @@ type evaluateCommand struct {
 	Eps         []fraction `group:"Classifiers" placeholder:"X" default:"0.1" help:"Bounds on the change to a pixel, each scored by itself, such as 0.05,0.1,8/255."`
 	AttackSteps int        `group:"Classifiers" placeholder:"N" default:"20" help:"Steps of PGD, each of eps/4."`
 	Restarts    int        `group:"Classifiers" placeholder:"N" default:"1" help:"Random starts. An image is robust only if it is right when clean and after every one."`
-	Samples     *int       `group:"Classifiers" placeholder:"N" help:"Score only the first N images. Default: all."`
+	Samples     *int       `group:"Classifiers" placeholder:"N" help:"Score only N images, evenly spread. Default: all."`
 	Seed        uint64     `group:"Classifiers" placeholder:"N" default:"0" help:"Fixes the random starts."`
 
 	Text      textFlags `embed:""`
@@ -131,11 +131,12 @@ func (c *evaluateCommand) classifier(ctx context.Context, p *progress, resources
 		return fmt.Errorf("there is no folder %s; give --model a finished run's, or for a model on the hub add --data or --prompt", c.Model)
 	}
 	data := dataFolder(c.Data)
-	set, err := data.Load(imageset.Test)
+	set, err := data.OpenHeldOut(ctx, imageset.Options{Scratch: resources.OffloadDir, Note: p.Note})
 	if err != nil {
 		return err
 	}
-	set = set.First(valueOr(c.Samples, set.Len()))
+	defer set.Close()
+	set = set.Spread(valueOr(c.Samples, set.Len()))
 	model, err := adversarial.OpenModel(string(c.Model), data.Name, set)
 	if err != nil {
 		return err

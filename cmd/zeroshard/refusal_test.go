@@ -95,7 +95,7 @@ func TestBadInputHarmsNoOutput(t *testing.T) {
 		testLabels + ": it is not an IDX file": badData(edit(testLabels, func(string) string { return "label\n0\n1\n" })),
 		"it is a web page":                     badData(edit(trainImages, func(string) string { return "<html>403</html>" })),
 		"claims 402653808 bytes":               badData(replace(trainImages, "\x00\x00\x00\x1a", "\x01\x00\x00\x1a")),
-		"over the limit of 1.0 GiB":            badData(replace(trainImages, "\x00\x00\x00\x1a", "\xff\xff\xff\xff")),
+		"over the limit of 64 GiB":             badData(replace(trainImages, "\x00\x00\x00\x1a", "\xff\xff\xff\xff")),
 		"trailing data":                        badData(edit(testImages, func(s string) string { return s + s })),
 		"not swapped":                          badData(edit(trainImages, other(tiny, trainLabels))),
 		"has 26 images but":                    badData(edit(trainLabels, other(tiny, testLabels))),

@@ -1,6 +1,7 @@
 package adversarial
 
 import (
+	"bytes"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -10,6 +11,7 @@ import (
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/devicetest"
 	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/imageset/settest"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/vision"
 	"github.com/zeroshard/zeroshard/offload"
@@ -20,13 +22,11 @@ import (
 )
 
 // blanks returns black images of one class, and an untrained model for them.
-func blanks(t *testing.T, label byte) (imageset.Set, *vision.Model) {
+func blanks(t *testing.T, label byte) (*imageset.Set, *vision.Model) {
 	t.Helper()
-	set := imageset.Set{Shape: imageset.Shape{Channels: 1, Height: 4, Width: 4}, Pixels: make([]byte, scoreBatch*16)}
-	for range scoreBatch {
-		set.Labels = append(set.Labels, label)
-	}
-	model, err := vision.New(vision.Config{Architecture: vision.SmallCNN, Shape: set.Shape, Classes: 2}, 0)
+	shape := imageset.Shape{Channels: 1, Height: 4, Width: 4}
+	set := settest.Grey(t, shape.Height, shape.Width, make([]byte, scoreBatch*16), bytes.Repeat([]byte{label}, scoreBatch))
+	model, err := vision.New(vision.Config{Architecture: vision.SmallCNN, Shape: shape, Classes: 2}, 0)
 	require.NoError(t, err)
 	return set, model
 }

@@ -1,6 +1,7 @@
 package adversarial
 
 import (
+	"context"
 	"fmt"
 	"os"
 
@@ -13,27 +14,33 @@ const maxStepValues = 1 << 26
 
 // inputs are what a run reads. All are checked before it writes anything.
 type inputs struct {
-	train, test imageset.Set
+	train, test *imageset.Set // to be closed
 	model       *vision.Model // to be closed
 }
 
-func readInputs(s Settings, data imageset.Folder) (in inputs, err error) {
-	if in.train, err = data.Load(imageset.Train); err != nil {
+func readInputs(ctx context.Context, s Settings, data imageset.Folder) (in inputs, err error) {
+	defer func() {
+		if err != nil {
+			in.closeSets()
+		}
+	}()
+	if in.train, err = data.Open(ctx, imageset.Train, imageset.Options{Scratch: s.OffloadDir}); err != nil {
 		return in, err
 	}
-	if in.test, err = data.Load(imageset.Test); err != nil {
+	if in.test, err = data.Open(ctx, imageset.Test, imageset.Options{Scratch: s.OffloadDir, Names: in.train.Names()}); err != nil {
 		return in, err
 	}
-	if in.train.Shape != in.test.Shape {
+	shape, _ := in.train.Shape()
+	if test, uniform := in.test.Shape(); !uniform || shape != test {
 		return in, fmt.Errorf("%s has training images of %v and test images of %v; use files from the same data set",
-			data.Name, in.train.Shape, in.test.Shape)
+			data.Name, shape, test)
 	}
-	if n, most := s.Plan(in.train.Len()).StepSamples(), maxStepValues/in.train.Shape.Len(); n > most {
-		return in, fmt.Errorf("a step of %d images of %v is over the limit of %d; lower --batch, --accumulate or --ranks", n, in.train.Shape, most)
+	if n, most := s.Plan(in.train.Len()).StepSamples(), maxStepValues/shape.Len(); n > most {
+		return in, fmt.Errorf("a step of %d images of %v is over the limit of %d; lower --batch, --accumulate or --ranks", n, shape, most)
 	}
 
 	if s.Model == vision.SmallCNN {
-		config := vision.Config{Architecture: s.Model, Shape: in.train.Shape, Classes: max(in.train.Classes(), in.test.Classes())}
+		config := vision.Config{Architecture: s.Model, Shape: shape, Classes: max(in.train.Classes(), in.test.Classes())}
 		if in.model, err = vision.New(config, s.Seed); err != nil {
 			return in, fmt.Errorf("cannot train on %s: %w; choose other --data", data.Name, err)
 		}
@@ -49,8 +56,16 @@ func readInputs(s Settings, data imageset.Folder) (in inputs, err error) {
 	return in, err
 }
 
+func (in inputs) closeSets() {
+	for _, set := range []*imageset.Set{in.train, in.test} {
+		if set != nil {
+			set.Close()
+		}
+	}
+}
+
 // OpenModel opens the model that a run saved, if it can take the sets of the named data. The caller must Close it.
-func OpenModel(dir, data string, sets ...imageset.Set) (*vision.Model, error) {
+func OpenModel(dir, data string, sets ...*imageset.Set) (*vision.Model, error) {
 	model, err := vision.Open(dir)
 	if err != nil {
 		return nil, err

@@ -43,10 +43,11 @@ const ScoreSteps = 20
 
 // Run trains a classifier on data, scores the weights that it saved, and writes the results.
 func Run(ctx context.Context, s Settings, data imageset.Folder, progress train.Progress) (_ Summary, err error) {
-	in, err := readInputs(s, data)
+	in, err := readInputs(ctx, s, data)
 	if err != nil {
 		return Summary{}, err
 	}
+	defer in.closeSets()
 	defer in.model.Close()
 	run, err := train.NewRun(s.Settings, progress)
 	if err != nil {
@@ -111,7 +112,7 @@ func trainRanks(ctx context.Context, run *train.Run, s Settings, in inputs) (fal
 }
 
 // scoreSaved reads the weights back, so that the score is the one that anyone gets from the file.
-func scoreSaved(ctx context.Context, s Settings, test imageset.Set, progress train.Progress) (Score, error) {
+func scoreSaved(ctx context.Context, s Settings, test *imageset.Set, progress train.Progress) (Score, error) {
 	model, err := vision.Open(s.Out)
 	if err != nil {
 		return Score{}, err

@@ -8,6 +8,7 @@ import (
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/attack"
 	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/picture"
 	"github.com/zeroshard/zeroshard/internal/random"
 	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
@@ -40,7 +41,7 @@ type outcome struct {
 const scoreBatch = 50
 
 // Evaluate scores a model on a set, in float32, sharing the images out among ranks.
-func Evaluate(ctx context.Context, model *vision.Model, set imageset.Set, trial Trial, ranks int, resources train.Resources, warn func(string),
+func Evaluate(ctx context.Context, model *vision.Model, set *imageset.Set, trial Trial, ranks int, resources train.Resources, warn func(string),
 ) (score Score, err error) {
 	frozen := slices.Clone(model.Specs)
 	for i := range frozen {
@@ -70,7 +71,7 @@ func Evaluate(ctx context.Context, model *vision.Model, set imageset.Set, trial 
 }
 
 // score is collective. Only rank 0 gets examples.
-func (c *classifier) score(ctx context.Context, group comm.Group, set imageset.Set, trial Trial) (score Score, err error) {
+func (c *classifier) score(ctx context.Context, group comm.Group, set *imageset.Set, trial Trial) (score Score, err error) {
 	counts := make([]float64, 2)
 	for lo := group.Rank() * scoreBatch; lo < set.Len(); lo += group.Size() * scoreBatch {
 		indices := make([]int, min(scoreBatch, set.Len()-lo))
@@ -78,7 +79,9 @@ func (c *classifier) score(ctx context.Context, group comm.Group, set imageset.S
 			indices[i] = lo + i
 		}
 		var o outcome
-		o.batch.Load(set, indices)
+		if err := o.batch.Load(set, indices, ownView(set), imageset.Augment{}); err != nil {
+			return Score{}, err
+		}
 		robust, err := c.try(ctx, &o, trial)
 		if err != nil {
 			return Score{}, err
@@ -92,6 +95,12 @@ func (c *classifier) score(ctx context.Context, group comm.Group, set imageset.S
 	err = group.Sum(ctx, counts)
 	score.Clean, score.Robust = counts[0]/float64(set.Len()), counts[1]/float64(set.Len())
 	return score, err
+}
+
+// ownView leaves the images of a set as they are.
+func ownView(set *imageset.Set) picture.View {
+	shape, _ := set.Shape()
+	return picture.View{Channels: shape.Channels, Height: shape.Height, Width: shape.Width}
 }
 
 // try fills in the outcome for its batch, and returns the number of images that were never wrong.

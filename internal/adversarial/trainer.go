@@ -17,7 +17,7 @@ type trainer struct {
 	*classifier
 	rank     *train.Rank
 	settings Settings
-	set      imageset.Set
+	set      *imageset.Set
 	passes   []pass
 	watch    collapseWatch
 }
@@ -59,7 +59,9 @@ func (t *trainer) step(ctx context.Context, step train.Step) error {
 		t.passes = append(t.passes, pass{})
 	}
 	for i, indices := range step.Passes {
-		t.passes[i].batch.Load(t.set, indices)
+		if err := t.passes[i].batch.Load(t.set, indices, ownView(t.set), imageset.Augment{}); err != nil {
+			return err
+		}
 		if err := t.perturb(ctx, &t.passes[i], step.Epoch); err != nil {
 			return err
 		}
@@ -90,7 +92,7 @@ func (t *trainer) perturb(ctx context.Context, p *pass, epoch int) error {
 // checkEpoch saves the weights, unless they have collapsed.
 func (t *trainer) checkEpoch(ctx context.Context, epoch int) (*collapse, error) {
 	probe := Trial{Eps: t.settings.Eps, Steps: probeSteps, Restarts: 1, Seed: t.settings.Seed}
-	score, err := t.score(ctx, t.rank.Group, t.set.First(probeImages), probe)
+	score, err := t.score(ctx, t.rank.Group, t.set.Spread(probeImages), probe)
 	if err != nil {
 		return nil, err
 	}

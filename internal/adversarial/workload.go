@@ -12,14 +12,13 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// workload describes passes of a batch of images, with so many under attack at once on all ranks, from sets that are
-// held in memory.
-func workload(config vision.Config, specs []zero.Spec, batch, attacked int, sets ...imageset.Set) sizing.Workload {
+// workload describes passes of a batch of images, with so many under attack at once on all ranks, from some sets.
+func workload(config vision.Config, specs []zero.Spec, batch, attacked int, sets ...*imageset.Set) sizing.Workload {
 	const copies = 4 // of an image in float32: clean, attacked, the change and its gradient
 	pixels := int64(config.Len())
 	w := sizing.Workload{Specs: specs, Thrifts: 1, Heap: copies * 4 * pixels * int64(attacked)}
 	for _, set := range sets {
-		w.Heap += pixels * int64(set.Len())
+		w.Heap += set.Heap(ownView(set), 1)
 	}
 	for _, spec := range specs {
 		w.Lease = max(w.Lease, int(sizing.Elements(spec)))

@@ -9,6 +9,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/imageset/settest"
+	"github.com/zeroshard/zeroshard/internal/picture"
 	"github.com/zeroshard/zeroshard/internal/random"
 )
 
@@ -70,11 +72,11 @@ func TestFirstStepLeavesFromTheUnclampedStart(t *testing.T) {
 
 func TestRandomStartBelongsToTheImage(t *testing.T) {
 	const size, eps = 400, 0.25
-	set := imageset.Set{Shape: imageset.Shape{Channels: 1, Height: 1, Width: size}, Pixels: make([]byte, 3*size), Labels: make([]byte, 3)}
+	set := settest.Grey(t, 1, size, make([]byte, 3*size), make([]byte, 3))
 	start := func(indices ...int) []float32 {
 		var batch imageset.Batch
 		var p Perturbation
-		batch.Load(set, indices)
+		require.NoError(t, batch.Load(set, indices, picture.View{Channels: 1, Height: 1, Width: size}, imageset.Augment{}))
 		p.Randomize(&batch, eps, random.New(1, "test"))
 		require.NoError(t, p.Run(Attack{Eps: eps}, batch.Images, nil))
 		return p.Images

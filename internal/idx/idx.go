@@ -11,13 +11,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 
 	"github.com/dustin/go-humanize"
 )
 
-// MaxBytes is the most that an array may hold: about twice the largest split of EMNIST.
-const MaxBytes = 1 << 30
+// MaxBytes is the most that an array may hold: over a hundred times the largest split of EMNIST.
+const MaxBytes = 64 << 30
 
 const unsignedByte = 0x08
 
@@ -25,28 +24,6 @@ const unsignedByte = 0x08
 type Array struct {
 	Shape []int
 	Data  []byte
-}
-
-// ReadFile reads an IDX file, gzipped or not whatever its name says.
-//
-// It goes through the file twice, and allocates only after the first pass has found exactly the bytes that
-// the header claims. A gzipped file's size cannot tell that.
-func ReadFile(fsys fs.FS, name string) (Array, error) {
-	var array Array
-	err := withElements(fsys, name, func(shape []int, size int, elements io.Reader) error {
-		if err := checkLength(elements, shape, size); err != nil {
-			return err
-		}
-		array = Array{shape, make([]byte, size)}
-		return nil
-	})
-	if err != nil {
-		return Array{}, err
-	}
-	return array, withElements(fsys, name, func(_ []int, _ int, elements io.Reader) error {
-		_, err := io.ReadFull(elements, array.Data)
-		return err
-	})
 }
 
 // Write writes a as an uncompressed IDX file.
@@ -59,29 +36,67 @@ func Write(w io.Writer, a Array) error {
 	return err
 }
 
-// withElements opens a file, reads its header, and calls use with what follows.
-func withElements(fsys fs.FS, name string, use func(shape []int, size int, elements io.Reader) error) error {
-	file, err := fsys.Open(name)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	r := bufio.NewReader(file)
-	if start, _ := r.Peek(2); string(start) == "\x1f\x8b" {
-		unzipped, err := gzip.NewReader(r)
+// A Reader gives the elements of a file in order. Its header is only a claim until Finish has succeeded.
+type Reader struct {
+	Shape []int
+	Size  int // the number of elements
+
+	in   *bufio.Reader
+	done int
+}
+
+// NewReader reads the header of a file, gzipped or not whatever its name says.
+func NewReader(file io.Reader) (*Reader, error) {
+	in := bufio.NewReaderSize(file, 64<<10)
+	if start, _ := in.Peek(2); string(start) == "\x1f\x8b" {
+		unzipped, err := gzip.NewReader(in)
 		if err != nil {
+			return nil, damaged(err)
+		}
+		in = bufio.NewReader(unzipped)
+	}
+	if err := checkMagic(in); err != nil {
+		return nil, err
+	}
+	shape, size, err := readShape(in)
+	if err != nil {
+		return nil, err
+	}
+	return &Reader{Shape: shape, Size: size, in: in}, nil
+}
+
+// Fill reads the next len(dst) elements, which the header must have promised.
+func (r *Reader) Fill(dst []byte) error {
+	for len(dst) > 0 {
+		n, err := r.in.Read(dst)
+		if r.done, dst = r.done+n, dst[n:]; errors.Is(err, io.EOF) {
+			return r.checkLength()
+		} else if err != nil {
 			return damaged(err)
 		}
-		r = bufio.NewReader(unzipped)
 	}
-	if err := checkMagic(r); err != nil {
-		return err
-	}
-	shape, size, err := readShape(r)
+	return nil
+}
+
+// Finish skips the remaining elements, and checks that the file ends with them. It reads at most one byte too many,
+// so an endless gzip stream costs no more than an honest one.
+func (r *Reader) Finish() error {
+	n, err := io.Copy(io.Discard, io.LimitReader(r.in, int64(r.Size-r.done)+1))
 	if err != nil {
-		return err
+		return damaged(err)
 	}
-	return use(shape, size, r)
+	r.done += int(n)
+	return r.checkLength()
+}
+
+func (r *Reader) checkLength() error {
+	switch {
+	case r.done < r.Size:
+		return fmt.Errorf("it is truncated: its header claims %d bytes (shape %v) and it holds %d; fetch it again", r.Size, r.Shape, r.done)
+	case r.done > r.Size:
+		return fmt.Errorf("it has trailing data after the %d bytes (shape %v) that its header claims; fetch it again", r.Size, r.Shape)
+	}
+	return nil
 }
 
 func checkMagic(r *bufio.Reader) error {
@@ -111,27 +126,13 @@ func readShape(r io.Reader) (shape []int, size int, err error) {
 	}
 	size = 1
 	for _, n := range dims {
-		if n > MaxBytes || int64(size)*int64(n) > MaxBytes {
+		if n > 0 && size > MaxBytes/int(n) {
 			return nil, 0, fmt.Errorf("its header claims shape %v, over the limit of %s; fetch it again, or use a smaller set",
 				dims, humanize.IBytes(MaxBytes))
 		}
 		shape, size = append(shape, int(n)), size*int(n)
 	}
 	return shape, size, nil
-}
-
-// checkLength reads at most one byte too many, so an endless gzip stream costs no more than an honest one.
-func checkLength(elements io.Reader, shape []int, size int) error {
-	n, err := io.Copy(io.Discard, io.LimitReader(elements, int64(size)+1))
-	switch {
-	case err != nil:
-		return damaged(err)
-	case n < int64(size):
-		return fmt.Errorf("it is truncated: its header claims %d bytes (shape %v) and it holds %d; fetch it again", size, shape, n)
-	case n > int64(size):
-		return fmt.Errorf("it has trailing data after the %d bytes (shape %v) that its header claims; fetch it again", size, shape)
-	}
-	return nil
 }
 
 func damaged(err error) error {

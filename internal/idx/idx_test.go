@@ -5,8 +5,8 @@ import (
 	"compress/gzip"
 	"runtime"
 	"slices"
+	"strings"
 	"testing"
-	"testing/fstest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -23,7 +23,15 @@ func zipped(content string) string {
 }
 
 func read(content string) (Array, error) {
-	return ReadFile(fstest.MapFS{"file": {Data: []byte(content)}}, "file")
+	r, err := NewReader(strings.NewReader(content))
+	if err != nil {
+		return Array{}, err
+	}
+	array := Array{r.Shape, make([]byte, min(r.Size, len(content)))}
+	if err := r.Fill(array.Data); err != nil {
+		return Array{}, err
+	}
+	return array, r.Finish()
 }
 
 func TestReadsPlainAndGzipped(t *testing.T) {
@@ -54,7 +62,7 @@ var badFiles = map[string]struct{ content, want string }{
 	"floats":           {"\x00\x00\x0d\x01\x00\x00\x00\x01abcd", "type 0x0d"},
 	"web page":         {"\n<!DOCTYPE html><title>403 Forbidden</title>", "web page"},
 	"gzipped web page": {zipped("<html>Not found</html>"), "web page"},
-	"overflowing":      {"\x00\x00\x08\x03" + "\x80\x00\x00\x00" + "\x80\x00\x00\x00" + "\x00\x00\x00\x04", "over the limit of 1.0 GiB"},
+	"overflowing":      {"\x00\x00\x08\x03" + "\x80\x00\x00\x00" + "\x80\x00\x00\x00" + "\x00\x00\x00\x04", "over the limit of 64 GiB"},
 }
 
 func TestRefusesBadFiles(t *testing.T) {
@@ -70,10 +78,9 @@ func TestRefusesBeforeAllocating(t *testing.T) {
 	const claimsGiB = "\x00\x00\x08\x01\x40\x00\x00\x00"
 	bomb := string(slices.Repeat([]byte(zipped(string(make([]byte, 1<<20)))), 16))
 	for _, content := range []string{claimsGiB, zipped(claimsGiB) + bomb, zipped(twoByThree) + bomb} {
-		fsys := fstest.MapFS{"file": {Data: []byte(content)}}
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		_, err := ReadFile(fsys, "file")
+		_, err := read(content)
 		runtime.ReadMemStats(&after)
 		require.Error(t, err)
 		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(1<<20))
@@ -81,7 +88,7 @@ func TestRefusesBeforeAllocating(t *testing.T) {
 }
 
 // Whatever is accepted must be written back as it came.
-func FuzzReadFile(f *testing.F) {
+func FuzzRead(f *testing.F) {
 	f.Add(twoByThree)
 	f.Add(zipped(twoByThree))
 	for _, c := range badFiles {

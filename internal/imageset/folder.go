@@ -1,108 +1,112 @@
 package imageset
 
 import (
-	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
+	"strconv"
 	"strings"
+	"unicode"
 
-	"github.com/zeroshard/zeroshard/internal/idx"
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
 )
 
 // A Split is the part of a data set that is for training or for testing.
 type Split string
 
-// The splits.
+// The splits. Test is the data for validation if there is any, since published test data often has no labels.
 const (
 	Train Split = "train"
 	Test  Split = "test"
 )
 
-// A Folder holds a data set as IDX files.
+// ErrNoSplit is wrapped by the error for a split that the data does not have.
+var ErrNoSplit = errors.New("no such split")
+
+type noSplit struct{ error }
+
+func (noSplit) Is(target error) bool { return target == ErrNoSplit }
+
+// TooLarge is wrapped by the error for data that cannot be read within Options.Memory. It says how much would do.
+type TooLarge = room.TooLarge
+
+// Options say how to read data.
+type Options struct {
+	Classes int          // labels must be below it; 0 for any
+	Names   []string     // the model's classes, to which named classes are matched; nil to take the data's own
+	Scratch string       // a folder for a nameless file, made only if one is needed; "" for the system's
+	Memory  int64        // the most heap that reading may take; 0 for any
+	Note    func(string) // for what the user should know, such as files that were passed over; may be nil
+}
+
+// A Folder holds a data set.
 type Folder struct {
 	Name string // for messages
 	FS   fs.FS
 }
 
-// Dir returns the Folder at a path.
-func Dir(path string) Folder { return Folder{path, os.DirFS(path)} }
+// Dir returns the Folder at a path, which may also be that of one Parquet or CIFAR file.
+func Dir(path string) Folder { return Folder{path, disk(path)} }
 
-// Load reads one split.
-func (f Folder) Load(split Split) (Set, error) {
-	imageFile, labelFile, err := f.find(split)
+// Open reads one split, which the caller must Close. Data with no named splits is all Train.
+// Every image is read once, so that a broken one or a bad label is reported, by file, before any is used.
+// The context also bounds the Set's Loads.
+func (f Folder) Open(ctx context.Context, split Split, options Options) (*Set, error) {
+	b := newBuilder(ctx, f, options)
+	var set *Set
+	err := b.read(split)
+	if err == nil {
+		set, err = b.finish()
+	}
 	if err != nil {
-		return Set{}, err
+		_ = b.records.close() // nothing of it is wanted
 	}
-	images, err := f.read(imageFile, "images", 3)
-	if err != nil {
-		return Set{}, err
-	}
-	labels, err := f.read(labelFile, "labels", 1)
-	if err != nil {
-		return Set{}, err
-	}
-	if images.Shape[0] != labels.Shape[0] {
-		return Set{}, fmt.Errorf("%s has %d images but %s has %d labels; use files from the same data set and split",
-			f.path(imageFile), images.Shape[0], labelFile, labels.Shape[0])
-	}
-	return Set{Shape{1, images.Shape[1], images.Shape[2]}, images.Data, labels.Data}, nil
+	return set, err
 }
 
-func (f Folder) path(name string) string { return filepath.Join(f.Name, name) }
-
-func (f Folder) read(name, content string, dims int) (idx.Array, error) {
-	array, err := idx.ReadFile(f.FS, name)
-	switch {
-	case err != nil:
-		return array, fmt.Errorf("%s: %w", f.path(name), err)
-	case len(array.Shape) != dims:
-		return array, fmt.Errorf("%s has shape %v, but %s are %d-dimensional; check that images and labels are not swapped",
-			f.path(name), array.Shape, content, dims)
-	case len(array.Data) == 0:
-		return array, fmt.Errorf("%s has shape %v, so it holds no %s; use a file that has some", f.path(name), array.Shape, content)
+// OpenHeldOut opens the Test split, or if there is none, all that the Folder has.
+func (f Folder) OpenHeldOut(ctx context.Context, options Options) (*Set, error) {
+	set, err := f.Open(ctx, Test, options)
+	if !errors.Is(err, ErrNoSplit) {
+		return set, err
 	}
-	return array, nil
+	if _, unsplit := errors.AsType[whole](err); !unsplit && options.Note != nil {
+		options.Note(fmt.Sprintf("%s has no labelled test or validation images, so its training images are taken.", f.Name))
+	}
+	return f.Open(ctx, Train, options)
 }
 
-// fileName matches names such as t10k-images.idx3-ubyte and emnist-digits-train-labels-idx1-ubyte.gz, in lower
-// case. It captures the data set, the split and the content. macOS's "._" companions do not match.
-var fileName = regexp.MustCompile(`^([^.].*[-_])?(train|t10k|test)[-_](images|labels)[-._]idx\d[-._]ubyte(?:\.gz)?$`)
-
-// find returns the names of a split's files. Of a file and its gzipped copy, the first sorts first and is taken.
-func (f Folder) find(split Split) (images, labels string, err error) {
-	entries, err := fs.ReadDir(f.FS, ".")
-	if err != nil {
-		cause := cmp.Or(errors.Unwrap(err), err) // without the path, which is only "."
-		return "", "", fmt.Errorf("%s: %w; name a folder that holds IDX files", f.Name, cause)
+// path names a file for a message of one line.
+func (f Folder) path(name string) string {
+	path := filepath.Join(f.Name, name)
+	if strings.ContainsFunc(path, unicode.IsControl) {
+		return strconv.Quote(path)
 	}
-	files := map[string]string{}
-	var first, dataSet string
-	for _, entry := range entries {
-		name := entry.Name()
-		match := fileName.FindStringSubmatch(strings.ToLower(name))
-		if match == nil || entry.IsDir() {
-			continue
-		}
-		if first == "" {
-			first, dataSet = name, match[1]
-		}
-		if match[1] != dataSet {
-			return "", "", fmt.Errorf("%s holds more than one data set (%s, %s); give each a folder of its own", f.Name, first, name)
-		}
-		if content := match[3]; (match[2] == "train") == (split == Train) && files[content] == "" {
-			files[content] = name
-		}
-	}
-	prefix := map[Split]string{Train: "train", Test: "t10k"}[split]
-	for _, want := range [][2]string{{"images", "idx3"}, {"labels", "idx1"}} {
-		if files[want[0]] == "" {
-			return "", "", fmt.Errorf("%s has no %s %s; name the folder that holds %s-%[3]s-%[5]s-ubyte, gzipped or not",
-				f.Name, split, want[0], prefix, want[1])
-		}
-	}
-	return files["images"], files["labels"], nil
+	return path
 }
+
+// fault says which file an error is about, if there is one.
+func (f Folder) fault(name string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", f.path(name), err)
+}
+
+// pathless drops the path from an error of the file system.
+func pathless(err error) error {
+	if about, ok := errors.AsType[*fs.PathError](err); ok {
+		return about.Err
+	}
+	return err
+}
+
+// disk is [os.DirFS], except that it takes names that are not UTF-8, as old archives leave them, and may be a file.
+// Its names come only from its own listings.
+type disk string
+
+func (d disk) Open(name string) (fs.File, error)     { return os.Open(filepath.Join(string(d), name)) }
+func (d disk) Stat(name string) (fs.FileInfo, error) { return os.Stat(filepath.Join(string(d), name)) }

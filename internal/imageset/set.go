@@ -1,9 +1,10 @@
-// Package imageset holds labelled images in memory, and finds them in a folder.
 package imageset
 
 import (
 	"fmt"
-	"slices"
+	"runtime"
+
+	"github.com/zeroshard/zeroshard/internal/picture"
 )
 
 // A Shape is the size of one image.
@@ -18,46 +19,46 @@ func (s Shape) Len() int { return s.Channels * s.Height * s.Width }
 
 func (s Shape) String() string { return fmt.Sprintf("%dx%dx%d", s.Channels, s.Height, s.Width) }
 
-// A Set is one or more images of one shape, each with a label.
+// A Set is one or more images, each with a label.
 type Set struct {
-	Shape  Shape
-	Pixels []byte
-	Labels []byte
+	store *store
+	count int
+	place func(i int) int // of an image in the store
 }
 
 // Len returns the number of images.
-func (s Set) Len() int { return len(s.Labels) }
+func (s *Set) Len() int { return s.count }
 
-// Classes returns one more than the highest label.
-func (s Set) Classes() int { return int(slices.Max(s.Labels)) + 1 }
+// Classes returns the number of Names, or if there are none, one more than the highest label.
+func (s *Set) Classes() int { return s.store.classes }
 
-// First returns the first n images, or all if there are fewer.
-func (s Set) First(n int) Set {
-	n = min(n, s.Len())
-	return Set{s.Shape, s.Pixels[:n*s.Shape.Len()], s.Labels[:n]}
-}
+// Names returns the name of each label: Options.Names, if it was given. It is nil if the data only numbers its classes.
+func (s *Set) Names() []string { return s.store.names }
 
-// A Batch is images as a model takes them, with values in [0, 1]. The zero Batch is ready to Load.
-type Batch struct {
-	Shape   Shape
-	Indices []int // where each image lies in its Set
-	Images  []float32
-	Labels  []int32
-}
-
-// Len returns the number of images.
-func (b *Batch) Len() int { return len(b.Indices) }
-
-// Load replaces b with the images of s at the given indices, reusing its memory.
-func (b *Batch) Load(s Set, indices []int) {
-	size := s.Shape.Len()
-	b.Shape, b.Indices, b.Labels = s.Shape, indices, b.Labels[:0]
-	b.Images = slices.Grow(b.Images[:0], len(indices)*size)[:len(indices)*size]
-	for i, index := range indices {
-		b.Labels = append(b.Labels, int32(s.Labels[index]))
-		image := b.Images[i*size:][:size]
-		for j, pixel := range s.Pixels[index*size:][:size] {
-			image[j] = float32(pixel) / 255
-		}
+// Shape returns the shape that holds any of the images, if all have one size. Grey ones fit in three channels.
+func (s *Set) Shape() (shape Shape, uniform bool) {
+	if s.store.mixed {
+		return Shape{}, false
 	}
+	most := s.store.most
+	return Shape{most.Channels, most.Bounds.Dy(), most.Bounds.Dx()}, true
 }
+
+// Spread returns n images, or all if there are fewer, at even intervals: data is often sorted by class. The result
+// shares s's files, so to Close either closes both, and its Classes and Shape are still those of s.
+func (s *Set) Spread(n int) *Set {
+	n = min(n, s.count)
+	return &Set{s.store, n, func(i int) int { return s.place(int(int64(i) * int64(s.count) / int64(n))) }}
+}
+
+// Heap returns the Go heap that the set keeps, plus the most that so many concurrent Loads take beside their batches.
+func (s *Set) Heap(view picture.View, loaders int) int64 {
+	if loaders == 0 {
+		return s.store.kept
+	}
+	worst, threads := view.Cost(s.store.most), int64(loaders+runtime.GOMAXPROCS(0)-1)
+	return s.store.kept + min(threads*worst, max(worst, s.store.allowance))
+}
+
+// Close frees the set's scratch file.
+func (s *Set) Close() error { return s.store.records.close() }

@@ -58,9 +58,9 @@ func (c Config) validate() error {
 }
 
 // Fits reports why the classifier cannot take a set, if it cannot.
-func (c Config) Fits(set imageset.Set) error {
-	if set.Shape != c.Shape {
-		return fmt.Errorf("the images are %v, and the model takes %v", set.Shape, c.Shape)
+func (c Config) Fits(set *imageset.Set) error {
+	if shape, _ := set.Shape(); shape != c.Shape {
+		return fmt.Errorf("the images are %v, and the model takes %v", shape, c.Shape)
 	}
 	if set.Classes() > c.Classes {
 		return fmt.Errorf("the labels go up to %d, and the model has classes 0 to %d", set.Classes()-1, c.Classes-1)

@@ -8,31 +8,40 @@ import (
 	"errors"
 	"log"
 	"os"
+	"path/filepath"
 
 	"github.com/zeroshard/zeroshard/internal/idx"
-	"github.com/zeroshard/zeroshard/internal/imageset"
 )
 
 func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("usage: cut FOLDER")
 	}
-	whole := imageset.Dir(os.Args[1])
-	if err := errors.Join(cut(whole, imageset.Train, 5000, "train"), cut(whole, imageset.Test, 1000, "t10k")); err != nil {
-		log.Fatal(err)
+	for prefix, n := range map[string]int{"train": 5000, "t10k": 1000} {
+		for _, suffix := range []string{"-images-idx3-ubyte.gz", "-labels-idx1-ubyte.gz"} {
+			if err := cut(os.Args[1], prefix+suffix, n); err != nil {
+				log.Fatal(err)
+			}
+		}
 	}
 }
 
-func cut(whole imageset.Folder, split imageset.Split, n int, prefix string) error {
-	set, err := whole.Load(split)
+// cut copies the first n items of a file.
+func cut(dir, name string, n int) error {
+	file, err := os.Open(filepath.Join(dir, name))
 	if err != nil {
 		return err
 	}
-	set = set.First(n)
-	return errors.Join(
-		write(prefix+"-images-idx3-ubyte.gz", set.Pixels, set.Len(), set.Shape.Height, set.Shape.Width),
-		write(prefix+"-labels-idx1-ubyte.gz", set.Labels, set.Len()),
-	)
+	defer file.Close()
+	whole, err := idx.NewReader(file)
+	if err != nil {
+		return err
+	}
+	data := make([]byte, whole.Size/whole.Shape[0]*n)
+	if err := whole.Fill(data); err != nil {
+		return err
+	}
+	return write(name, data, append([]int{n}, whole.Shape[1:]...)...)
 }
 
 func write(name string, data []byte, shape ...int) error {

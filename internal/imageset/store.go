@@ -1,0 +1,117 @@
+package imageset
+
+import (
+	"context"
+	"fmt"
+	"image"
+	"io"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
+	"github.com/zeroshard/zeroshard/internal/parallel"
+	"github.com/zeroshard/zeroshard/internal/picture"
+)
+
+// A store holds the images of a Set, and of those that are spread from it. It does not change once it is built.
+type store struct {
+	ctx     context.Context
+	records spool
+	ends    []int64
+	labels  []int32
+	medium  medium
+	where   func(i int) string // names an image's file, and its place there
+
+	classes int
+	names   []string
+	most    picture.Header // the most that any image has of each
+	mixed   bool           // the images differ in size
+	kept    int64          // bytes of heap
+
+	// Images are decoded side by side while their heap is within the allowance. A larger one is decoded alone.
+	allowance int64
+	decoding  *semaphore.Weighted
+	room      room.Room // only checked
+}
+
+func (s *store) record(i int) *io.SectionReader {
+	var start int64
+	if i > 0 {
+		start = s.ends[i-1]
+	}
+	return io.NewSectionReader(&s.records, start, s.ends[i]-start)
+}
+
+// with lends image i to use, which may render it in a view.
+func (s *store) with(i int, view picture.View, use func(picture.Header, image.Image)) (err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("%s: %w", s.where(i), err)
+		}
+	}()
+	header, err := s.medium.measure(s.record(i))
+	if err != nil {
+		return err
+	}
+	cost := view.Cost(header)
+	if err := s.room.Check("the image", cost); err != nil {
+		return err
+	}
+	share := min(cost, s.allowance)
+	if err := s.decoding.Acquire(s.ctx, share); err != nil {
+		return err
+	}
+	defer s.decoding.Release(share)
+	m, err := s.medium.decode(s.record(i))
+	if err == nil {
+		use(header, m)
+	}
+	return err
+}
+
+// each calls body for 0 to n-1 on the idle processors, and returns the error of the least that fails.
+func (s *store) each(n int, body func(i int) error) error {
+	var (
+		mutex sync.Mutex
+		first = n
+		fault error
+	)
+	parallel.For(n, 1, func(i, _ int) {
+		mutex.Lock()
+		needless := i > first
+		mutex.Unlock()
+		if needless || s.ctx.Err() != nil {
+			return
+		}
+		if err := body(i); err != nil {
+			mutex.Lock()
+			defer mutex.Unlock()
+			if i < first {
+				first, fault = i, err
+			}
+		}
+	})
+	if s.ctx.Err() != nil {
+		return context.Cause(s.ctx)
+	}
+	return fault
+}
+
+// check decodes every image, and learns their sizes.
+func (s *store) check() error {
+	n := len(s.labels)
+	if _, raw := s.medium.(pixels); raw { // all have one size, and any bytes will do
+		n = 1
+	}
+	var mutex sync.Mutex
+	return s.each(n, func(i int) error {
+		return s.with(i, picture.View{Channels: 3, Height: 1, Width: 1}, func(h picture.Header, _ image.Image) {
+			mutex.Lock()
+			defer mutex.Unlock()
+			most := s.most
+			s.mixed = s.mixed || !most.Bounds.Empty() && most.Bounds != h.Bounds
+			s.most = picture.Header{Bounds: most.Bounds.Union(h.Bounds), Channels: max(most.Channels, h.Channels), Bytes: max(most.Bytes, h.Bytes)}
+		})
+	})
+}
