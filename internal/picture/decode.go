@@ -3,6 +3,8 @@ package picture
 import (
 	"bufio"
 	"bytes"
+	"compress/flate"
+	"compress/zlib"
 	"errors"
 	"fmt"
 	"image"
@@ -19,7 +21,7 @@ import (
 const (
 	maxPixels = 1 << 28   // a third more than the 200 megapixels of the largest phone cameras
 	maxSide   = 1<<16 - 1 // JPEG's own limit
-	maxTables = 1 << 16   // bytes of header, less metadata; a JPEG's tables or a PNG's palette take under 2 KiB
+	maxTables = 1 << 14   // bytes of header, less metadata; a JPEG's tables or a PNG's palette take under 2 KiB
 	maxExif   = 1 << 16   // bytes of EXIF that are searched, which is all that a JPEG can hold
 
 	// overhead covers what does not grow with the picture: the header, buffers, and the decoder's tables.
@@ -111,7 +113,7 @@ func foreign(start []byte) error {
 	case len(start) == 0:
 		return errors.New("the file is empty")
 	case bytes.HasPrefix(start, []byte("version https://git-lfs")):
-		return errors.New("it is a Git LFS pointer, not a picture: run git lfs pull")
+		return errors.New("it is a Git LFS pointer, not a picture: run `git lfs pull` in its folder")
 	case strings.HasPrefix(kind, "image/"):
 		return fmt.Errorf("it is %s, not JPEG or PNG: convert it to one of those", kind)
 	case kind == "application/octet-stream":
@@ -127,8 +129,9 @@ func explain(err error) error {
 		return errors.New("the picture is cut short")
 	case errors.As(err, new(jpeg.UnsupportedError)), errors.As(err, new(png.UnsupportedError)):
 		return fmt.Errorf("the picture is damaged or of a rare kind (%w): save it again as an ordinary JPEG or PNG", err)
-	case errors.As(err, new(jpeg.FormatError)), errors.As(err, new(png.FormatError)):
-		return fmt.Errorf("the picture is damaged (%w)", err)
+	case errors.As(err, new(jpeg.FormatError)), errors.As(err, new(png.FormatError)),
+		errors.As(err, new(flate.CorruptInputError)), errors.Is(err, zlib.ErrHeader), errors.Is(err, zlib.ErrChecksum):
+		return fmt.Errorf("the picture is damaged or cut short (%w)", err)
 	}
 	return err
 }

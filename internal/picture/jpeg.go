@@ -8,6 +8,8 @@ import (
 	"image/color"
 	"image/jpeg"
 	"io"
+	"slices"
+	"sync"
 )
 
 const (
@@ -18,10 +20,21 @@ const (
 	adobeInks = "\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 )
 
+// standardCodes is the segment of Huffman tables that annex K of T.81 suggests, and that Go's encoder writes.
+// Frames from webcams use them and leave them out.
+var standardCodes = sync.OnceValue(func() []byte {
+	var file bytes.Buffer
+	_ = jpeg.Encode(&file, image.NewRGBA(image.Rect(0, 0, 1, 1)), nil) // a Buffer's Write never fails
+	marker := []byte{0xff, huffmanTables}
+	_, rest, _ := bytes.Cut(file.Bytes(), marker)
+	return append(marker, rest[:binary.BigEndian.Uint16(rest)]...)
+})
+
 // Markers, from table B.1 of ITU-T T.81.
 const (
 	baselineFrame    = 0xc0
 	progressiveFrame = 0xc2
+	huffmanTables    = 0xc4
 	firstRestart     = 0xd0
 	lastRestart      = 0xd7
 	endOfImage       = 0xd9
@@ -46,7 +59,13 @@ func (f *front) readJPEG(r *bufio.Reader) error {
 		case err != nil:
 		case marker == exifSegment && f.orientation == 0 && follows(r, exifLabel):
 			f.orientation, err = readOrientation(r, n)
-		case marker > jfifSegment && marker != adobeSegment, marker == jfifSegment && !follows(r, "JFIF\x00"):
+		case marker == jfifSegment && follows(r, "JFIF\x00"), marker == adobeSegment && follows(r, "Adobe"):
+			kept := min(n, 12) // these tell the colour space, and a thumbnail may follow
+			binary.BigEndian.PutUint16(label[2:], uint16(kept+2))
+			if err = f.keep(label, r, kept); err == nil {
+				_, err = r.Discard(int(n - kept))
+			}
+		case marker >= jfifSegment:
 			_, err = r.Discard(int(n))
 		default:
 			err = f.keep(label, r, n)
@@ -71,13 +90,18 @@ func (f *front) readJPEG(r *bufio.Reader) error {
 	case color.GrayModel:
 		f.Channels = 1
 	case color.CMYKModel:
-		// The decoder wants Adobe's segment, and PIL assumes this one. The file's own comes later and prevails.
-		f.tables = append([]byte(jpegSignature+adobeInks), f.tables[len(jpegSignature):]...)
+		f.assume([]byte(adobeInks))
 		fallthrough
 	case color.RGBAModel:
 		f.Bytes += 4 * int64(config.Width) * int64(config.Height) // the planes are interleaved into a copy
 	}
+	f.assume(standardCodes())
 	return nil
+}
+
+// assume supplies a segment that the decoder needs and PIL does without. The file's own comes later and prevails.
+func (f *front) assume(segment []byte) {
+	f.tables = slices.Insert(f.tables, len(jpegSignature), segment...)
 }
 
 // nextSegment reads a segment's marker and length into label, and returns the size of its body. Like the

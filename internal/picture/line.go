@@ -35,6 +35,10 @@ func (l *line) read(m image.Image, from image.Point, n int) {
 
 // walk sets the line to m's pixels at p, p+step and so on, and reports whether it holds grey.
 func (l *line) walk(m image.Image, p, step image.Point) (grey bool) {
+	if m, ok := m.(*image.YCbCr); ok && m.Rect.Min == (image.Point{}) {
+		l.walkYCbCr(m, p, step)
+		return false
+	}
 	switch m := m.(type) {
 	case *image.Gray:
 		gather(l[0], m.Pix, m.PixOffset(p.X, p.Y), step.X+step.Y*m.Stride)
@@ -58,13 +62,11 @@ func (l *line) walk(m image.Image, p, step image.Point) (grey bool) {
 				plane[i] = byte((int(255-inks[c])*int(255-inks[3]) + 127) / 255)
 			}
 		}
-	case *image.YCbCr:
-		l.walkYCbCr(m, p, step)
 	default:
 		for i := range l[0] {
 			c := m.At(p.X+i*step.X, p.Y+i*step.Y)
 			r, g, b, _ := c.RGBA()
-			if c, ok := c.(color.NRGBA); ok {
+			if c, ok := c.(color.NRGBA); ok { // RGBA has multiplied the colour by its alpha
 				r, g, b = uint32(c.R)<<8, uint32(c.G)<<8, uint32(c.B)<<8
 			}
 			l[0][i], l[1][i], l[2][i] = byte(r>>8), byte(g>>8), byte(b>>8)
@@ -89,37 +91,4 @@ func gather(dst, src []byte, at, stride int) {
 		dst[i] = src[at]
 		at += stride
 	}
-}
-
-// walkYCbCr interpolates chroma that is stored at half resolution, as libjpeg does: three parts of the nearest
-// sample to one of the next. Merely repeating samples, as m.At does, is tens of levels off at coloured edges.
-func (l *line) walkYCbCr(m *image.YCbCr, p, step image.Point) {
-	var reach image.Point // 1 along each axis that is interpolated
-	switch narrow := m.Rect.Dx() <= 4; {
-	case m.SubsampleRatio == image.YCbCrSubsampleRatio420 && !narrow:
-		reach = image.Pt(1, 1)
-	case m.SubsampleRatio == image.YCbCrSubsampleRatio422 && !narrow:
-		reach = image.Pt(1, 0)
-	case m.SubsampleRatio == image.YCbCrSubsampleRatio440:
-		reach = image.Pt(0, 1)
-	}
-	for i := range l[0] {
-		near := m.COffset(p.X, p.Y)
-		across := reach.X * neighbour(p.X, m.Rect.Min.X, m.Rect.Max.X)
-		down := reach.Y * neighbour(p.Y, m.Rect.Min.Y, m.Rect.Max.Y) * m.CStride
-		blend := func(c []byte) byte {
-			return byte((9*int(c[near]) + 3*int(c[near+across]) + 3*int(c[near+down]) + int(c[near+across+down]) + 8) >> 4)
-		}
-		l[0][i], l[1][i], l[2][i] = color.YCbCrToRGB(m.Y[m.YOffset(p.X, p.Y)], blend(m.Cb), blend(m.Cr))
-		p = p.Add(step)
-	}
-}
-
-// neighbour returns the side, -1 or 1, on which pixel x of [lo,hi) has its second nearest chroma sample, or 0 if
-// that is beyond the edge.
-func neighbour(x, lo, hi int) int {
-	if side := x&1*2 - 1; lo <= x+side && x+side < hi {
-		return side
-	}
-	return 0
 }

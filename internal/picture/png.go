@@ -53,10 +53,10 @@ func (f *front) readPNG(r *bufio.Reader) error {
 	if kind != grey && kind != paletted {
 		pixel *= 4
 	}
-	// Besides the picture, the decoder holds two rows, of which the allocator may waste an eighth.
-	f.Bytes = pixel * int64(config.Width) * int64(config.Height+3)
+	rows := int64(config.Height) + 3 // the decoder works in two more, and the allocator rounds them up
 	if interlaced {
-		f.Bytes *= 3 // each of the seven passes is a picture too, and has its own rows
+		rows = 2*rows + 1 // the seven passes are decoded apart, each with its own two rows
 	}
+	f.Bytes = pixel * int64(config.Width) * rows
 	return nil
 }
