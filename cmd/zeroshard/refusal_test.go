@@ -138,7 +138,7 @@ func TestEvaluateRefusesABadModel(t *testing.T) {
 		config + ": ":                     remove(config),
 		weights + ": ":                    remove(weights),
 		"does not describe a model":       edit(config, func(s string) string { return s[:20] }),
-		"over the limit of 1 MiB":         edit(config, func(s string) string { return s + strings.Repeat(" ", 1<<20) }),
+		"over the limit of 16 MiB":        edit(config, func(s string) string { return s + strings.Repeat(" ", 16<<20) }),
 		`architecture is "../small-cnn"`:  replace(config, "small-cnn", "../small-cnn"),
 		"images are 1x4000000000x6":       replace(config, "4", "4000000000"),
 		"number of classes is -3":         replace(config, "3", "-3"),

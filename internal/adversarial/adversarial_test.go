@@ -26,7 +26,7 @@ func blanks(t *testing.T, label byte) (*imageset.Set, *vision.Model) {
 	t.Helper()
 	shape := imageset.Shape{Channels: 1, Height: 4, Width: 4}
 	set := settest.Grey(t, shape.Height, shape.Width, make([]byte, scoreBatch*16), bytes.Repeat([]byte{label}, scoreBatch))
-	model, err := vision.New(vision.Config{Architecture: vision.SmallCNN, Shape: shape, Classes: 2}, 0)
+	model, err := vision.Find(t.Context(), vision.Request{Model: vision.SmallCNN, Data: shape, Classes: 2})
 	require.NoError(t, err)
 	return set, model
 }

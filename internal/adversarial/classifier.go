@@ -25,7 +25,7 @@ type classifier struct {
 }
 
 func newClassifier(engine *zero.Engine, memory ops.Options, config vision.Config) (*classifier, error) {
-	model, err := nn.Bind(engine, config.Layer())
+	model, err := nn.Bind(engine, config.Layer(0))
 	if err != nil {
 		return nil, err
 	}

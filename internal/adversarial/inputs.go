@@ -40,8 +40,8 @@ func readInputs(ctx context.Context, s Settings, data imageset.Folder) (in input
 	}
 
 	if s.Model == vision.SmallCNN {
-		config := vision.Config{Architecture: s.Model, Shape: shape, Classes: max(in.train.Classes(), in.test.Classes())}
-		if in.model, err = vision.New(config, s.Seed); err != nil {
+		request := vision.Request{Model: s.Model, Data: shape, Classes: max(in.train.Classes(), in.test.Classes()), Seed: s.Seed}
+		if in.model, err = vision.Find(ctx, request); err != nil {
 			return in, fmt.Errorf("cannot train on %s: %w; choose other --data", data.Name, err)
 		}
 		return in, nil
@@ -71,10 +71,20 @@ func OpenModel(dir, data string, sets ...*imageset.Set) (*vision.Model, error) {
 		return nil, err
 	}
 	for _, set := range sets {
-		if err := model.Config.Fits(set); err != nil {
+		if err := fits(model.Config, set); err != nil {
 			model.Close()
 			return nil, fmt.Errorf("%s does not suit %s: %w; give --data like that which the model was trained on", data, dir, err)
 		}
 	}
 	return model, nil
+}
+
+func fits(c vision.Config, set *imageset.Set) error {
+	if shape, _ := set.Shape(); shape != c.Shape {
+		return fmt.Errorf("the images are %v, and the model takes %v", shape, c.Shape)
+	}
+	if set.Classes() > c.Classes {
+		return fmt.Errorf("the labels go up to %d, and the model has classes 0 to %d", set.Classes()-1, c.Classes-1)
+	}
+	return nil
 }

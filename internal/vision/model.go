@@ -1,70 +1,78 @@
 package vision
 
 import (
+	"context"
 	"fmt"
-	"os"
-	"path/filepath"
+	"io"
+	"regexp"
+	"slices"
+	"strings"
 
-	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/safetensors"
 	"github.com/zeroshard/zeroshard/internal/weights"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-const remedy = "give --model the folder of a finished run, as that run wrote it"
-
 // A Model is a classifier and the source of its weights, from which any number of engines can be made.
+// Whoever has one must Close it once those are made.
 type Model struct {
 	Config Config
 	Specs  []zero.Spec
-	folder *safetensors.Folder // that the specs read, if any
-}
+	// Pretrained says that the weights, but perhaps for the head's, come from a file.
+	Pretrained bool
 
-// New returns a classifier with random weights.
-func New(config Config, seed uint64) (*Model, error) {
-	if err := config.validate(); err != nil {
-		return nil, err
-	}
-	return &Model{Config: config, Specs: config.Layer().Specs(seed)}, nil
-}
-
-// Open returns the classifier that a run left in a folder. The caller must Close it once its engines are made.
-func Open(dir string) (_ *Model, err error) {
-	path := filepath.Join(dir, rundir.Config)
-	config, err := openConfig(path)
-	if err != nil {
-		return nil, unusable(path, err)
-	}
-	m := &Model{Config: config, Specs: config.Layer().Specs(0)}
-	if m.folder, err = safetensors.OpenFolder(dir, "model"); err == nil {
-		err = weights.InitFrom(m.folder, m.Specs, weights.Naming{})
-	}
-	if err != nil {
-		m.Close()
-		return nil, fmt.Errorf("%w; %s", err, remedy)
-	}
-	return m, nil
+	stored *safetensors.Folder // that the specs read, if any
 }
 
 // Close closes the model's file.
 func (m *Model) Close() {
-	if m.folder != nil {
-		_ = m.folder.Close() // It was only read.
+	if m.stored != nil {
+		_ = m.stored.Close() // It was only read.
 	}
 }
 
-func openConfig(path string) (Config, error) {
-	file, err := os.Open(path)
+// wrapped matches the first weight of every architecture, under the prefixes that DistributedDataParallel, Lightning
+// and torch.compile give to all names.
+var wrapped = regexp.MustCompile(`^((?:(?:module|model|_orig_mod)\.)*)conv1\.weight$`)
+
+func (m *Model) prefix() string {
+	for _, name := range m.stored.Names() {
+		if match := wrapped.FindStringSubmatch(name); match != nil {
+			return match[1]
+		}
+	}
+	return ""
+}
+
+// storedClasses returns the number of outputs of the stored head, or 0 if there is none.
+func (m *Model) storedClasses() int {
+	if shape := m.stored.Shape(m.prefix() + m.Config.family().head() + ".weight"); len(shape) > 0 {
+		return int(shape[0])
+	}
+	return 0
+}
+
+// load makes the specs take their values from the stored tensors: all of them, or all but the head's.
+func (m *Model) load(withHead bool) error {
+	prefix, head, specs := m.prefix(), m.Config.family().head()+".", m.Specs
+	if !withHead {
+		specs = specs[:slices.IndexFunc(specs, func(spec zero.Spec) bool { return strings.HasPrefix(spec.Name, head) })]
+	}
+	err := weights.InitFrom(m.stored, specs, weights.Naming{
+		Stored:  func(param string) string { return prefix + param },
+		Ignored: func(stored string) bool { return stored == prefix+head+"weight" || stored == prefix+head+"bias" },
+		Counter: countsBatches,
+	})
 	if err != nil {
-		return Config{}, err
+		return fmt.Errorf("%w; the weights must be those of a %s for images of %v", err, m.Config.Architecture, m.Config.Shape)
 	}
-	defer file.Close()
-	return readConfig(file)
+	return nil
 }
 
-func unusable(path string, err error) error {
-	if opening, ok := err.(*os.PathError); ok { //nolint:errorlint // Only a bare one would repeat the path.
-		err = opening.Err
-	}
-	return fmt.Errorf("%s: %w; %s", path, err, remedy)
+func countsBatches(param string) bool { return strings.HasSuffix(param, ".num_batches_tracked") }
+
+// Write writes a classifier's model.safetensors: its state_dict in float32, with the counts of batches in int64.
+// One rank calls it, while the others wait in any call of the engine.
+func Write(ctx context.Context, w io.Writer, engine *zero.Engine) error {
+	return weights.Write(ctx, w, engine.Params(), weights.Naming{Counter: countsBatches})
 }

@@ -1,0 +1,102 @@
+package vision
+
+import (
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/ops"
+	"github.com/zeroshard/zeroshard/ops/nn"
+	"github.com/zeroshard/zeroshard/optim"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+func python(t *testing.T) string {
+	t.Helper()
+	python := os.Getenv("ZEROSHARD_PYTHON")
+	if python == "" {
+		t.Skip("ZEROSHARD_PYTHON does not name a python with timm")
+	}
+	return python
+}
+
+func run(t *testing.T, program string, args ...string) {
+	t.Helper()
+	output, err := exec.CommandContext(t.Context(), program, args...).CombinedOutput()
+	require.NoError(t, err, string(output))
+}
+
+func TestPretrainedModelsMatchTimmAndLoadIntoIt(t *testing.T) {
+	python, out := python(t), t.TempDir()
+	args, found := []string{"../../scripts/vision_reference.py", out}, map[string]findings{}
+	var trained string
+	for _, name := range []string{"timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"} {
+		trained = t.TempDir()
+		tr := trial{evaluation: []int{2, 3, 224, 224}, training: []int{4, 3, 96, 96}, out: trained}
+		found[path.Base(name)] = tr.run(t, find(t, Request{Model: name}))
+		args = append(args, "--measure", name)
+	}
+	beheaded := saved(t, find(t, Request{Model: "timm/resnet18.a1_in1k", Classes: 3, Size: 64, Names: []string{"cat", "dög", "eel"}}))
+	run(t, python, append(args, "--load", trained, "--load", beheaded)...)
+
+	for name, findings := range found {
+		t.Run(name, func(t *testing.T) { assertMatches(t, vectors(t, filepath.Join(out, name+".safetensors")), findings) })
+	}
+	for _, dir := range []string{trained, beheaded} {
+		want := vectors(t, filepath.Join(out, filepath.Base(dir)+".safetensors"))["logits"]
+		off := distance(want, logitsOf(t, dir))
+		t.Logf("exported logits differ by %.1e", off)
+		assert.Less(t, off, 1e-5)
+	}
+}
+
+func logitsOf(t *testing.T, dir string) []float32 {
+	t.Helper()
+	m := find(t, Request{Model: dir})
+	engine, err := zero.New(t.Context(), comm.Single(), m.Specs, zero.Config{Rule: optim.NewSGD(1)})
+	require.NoError(t, err)
+	defer engine.Abort()
+	model, err := nn.Bind(engine, m.Config.Layer(0))
+	require.NoError(t, err)
+	tape, shape := ops.NewTape(t.Context(), ops.Options{NoGrad: true}), []int{2, 3, m.Config.Height, m.Config.Width}
+	defer tape.Close()
+	logits, err := model.In(nn.Evaluation).Forward(tape.Tensor(device.Floats(images("export", shape)), shape...)).Floats()
+	require.NoError(t, err)
+	return logits
+}
+
+// pickles saves the weights in a folder as people do.
+const pickles = `
+import argparse, sys, torch
+from safetensors.torch import load_file
+state = load_file(sys.argv[1] + "/model.safetensors")
+state = {k: v.to(memory_format=torch.channels_last) if v.dim() == 4 else v for k, v in state.items()}
+assert not state["conv1.weight"].is_contiguous()
+state["layer1.0.bn2.bias"] = state["layer1.0.bn1.bias"]
+torch.save(state, sys.argv[1] + "/old.safetensors", _use_new_zipfile_serialization=False)
+wrapped = {"module." + k: v for k, v in state.items()}
+torch.save({"epoch": 3, "args": argparse.Namespace(lr=0.1), "state_dict": wrapped}, sys.argv[1] + "/best.pth.tar")
+`
+
+func TestTheCommandInARefusalConvertsAPickle(t *testing.T) {
+	python := python(t)
+	m := byFormula(t, tinyBasic)
+	dir, want := saved(t, m), state(t, m)
+	want["layer1.0.bn2.bias"] = want["layer1.0.bn1.bias"]
+	run(t, python, "-c", pickles, dir)
+	for _, name := range []string{"old.safetensors", "best.pth.tar"} {
+		file := filepath.Join(dir, name)
+		_, command, ok := strings.Cut(refusal(t, Request{Model: tinyBasic, Weights: file}), ": python ")
+		require.True(t, ok)
+		run(t, "sh", "-c", `"$0" `+command, python)
+		assert.Equal(t, want, state(t, find(t, Request{Model: tinyBasic, Weights: file + ".safetensors"})))
+	}
+}
