@@ -85,6 +85,9 @@ func (b *builder) finish() (*Set, error) {
 	}
 	b.ends, b.labels, b.names = slices.Clone(b.ends), slices.Clone(b.labels), b.roster.names()
 	b.classes = max(b.classes, len(b.names))
+	if b.names != nil && b.options.Names == nil && b.classes < b.options.Classes {
+		b.note("%s has %d classes, which are taken in order for the first of the model's %d.", b.Name, b.classes, b.options.Classes)
+	}
 	b.kept = entryBytes*int64(cap(b.ends)) + int64(cap(b.records.buffer)) + b.roster.heap()
 	if err := b.index.Resize(b.Name+": the list of images", b.kept); err != nil {
 		return nil, err

@@ -16,7 +16,7 @@ import (
 
 var (
 	cifarName  = regexp.MustCompile(`^(data_batch_\d+|test_batch|train|test)\.bin$`)
-	pickleName = regexp.MustCompile(`^(data_batch_\d+|test_batch)$`)
+	pickleName = regexp.MustCompile(`^(data_batch_\d+|test_batch|meta)$`)
 	errPickled = errors.New("this is CIFAR's pickled version for Python, which is not read; " +
 		"fetch and unpack the binary version, cifar-10-binary.tar.gz or cifar-100-binary.tar.gz")
 	cifarShape = Shape{3, 32, 32}

@@ -45,7 +45,7 @@ type Options struct {
 // A Folder holds a data set.
 type Folder struct {
 	Name string // for messages
-	FS   fs.FS
+	FS   fs.FS  // whose files are also io.ReaderAts
 }
 
 // Dir returns the Folder at a path, which may also be that of one Parquet or CIFAR file.
@@ -73,10 +73,11 @@ func (f Folder) OpenHeldOut(ctx context.Context, options Options) (*Set, error) 
 	if !errors.Is(err, ErrNoSplit) {
 		return set, err
 	}
-	if _, unsplit := errors.AsType[whole](err); !unsplit && options.Note != nil {
+	_, unsplit := errors.AsType[whole](err)
+	if set, err = f.Open(ctx, Train, options); err == nil && !unsplit && options.Note != nil {
 		options.Note(fmt.Sprintf("%s has no labelled test or validation images, so its training images are taken.", f.Name))
 	}
-	return f.Open(ctx, Train, options)
+	return set, err
 }
 
 // path names a file for a message of one line.

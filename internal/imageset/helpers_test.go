@@ -10,6 +10,7 @@ import (
 	"testing"
 	"testing/fstest"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/internal/imageset"
@@ -65,3 +66,12 @@ type slashed struct{ error }
 
 func (s slashed) Error() string { return filepath.ToSlash(s.error.Error()) }
 func (s slashed) Unwrap() error { return s.error }
+
+// assertNote checks that some note has a text, or for "", that there are none.
+func assertNote(t *testing.T, want string, notes []string) {
+	t.Helper()
+	if want == "" {
+		assert.Empty(t, notes)
+	}
+	assert.Contains(t, strings.Join(notes, "\n"), want)
+}

@@ -1,6 +1,7 @@
 package imageset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -34,11 +35,11 @@ func (b *builder) list(dir string) (l listing, err error) {
 		var entries []fs.DirEntry
 		entries, err = folder.ReadDir(256)
 		for _, entry := range entries {
-			b.sort(&l, dir, entry)
+			b.enter(&l, dir, entry)
 			bytes += int64(nameCost + len(entry.Name()))
 		}
 		if err == nil {
-			err = errors.Join(context.Cause(b.ctx), l.claim.Resize("the list of its files", bytes))
+			err = cmp.Or(context.Cause(b.ctx), l.claim.Resize("the list of its files", bytes))
 		}
 	}
 	if !errors.Is(err, io.EOF) {
@@ -50,7 +51,7 @@ func (b *builder) list(dir string) (l listing, err error) {
 	return l, nil
 }
 
-func (b *builder) sort(l *listing, dir string, entry fs.DirEntry) {
+func (b *builder) enter(l *listing, dir string, entry fs.DirEntry) {
 	name, mode := entry.Name(), entry.Type()
 	if strings.HasPrefix(name, ".") || slices.Contains(systemFolders, name) {
 		return

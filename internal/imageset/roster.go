@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	maxClasses = 1 << 24
-	nameCost   = 64 // the heap that a class takes, beside the bytes of its name
+	maxClasses   = 1 << 24
+	maxNameBytes = 4096
+	nameCost     = 64 // the heap that a class takes, beside the bytes of its name
 )
 
 // A roster turns the labels of the data into the classes of the model.

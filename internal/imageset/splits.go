@@ -25,12 +25,14 @@ func splitWord(name string) string {
 	return ""
 }
 
+func isBare(name string) bool { return strings.EqualFold(name, splitWord(name)) }
+
 // namesOf returns those of some names that name a split, best first. The bare word is better than any longer name.
 func namesOf(split Split, names []string) (found []string) {
 	for _, bare := range []bool{true, false} {
 		for _, word := range splitWords[split] {
 			for _, name := range names {
-				if splitWord(name) == word && strings.EqualFold(name, word) == bare {
+				if splitWord(name) == word && isBare(name) == bare {
 					found = append(found, name)
 				}
 			}

@@ -26,6 +26,7 @@ type format struct {
 var formats = [...]format{
 	{"IDX", idxName.MatchString, false, (*builder).readIDX},
 	{"CIFAR", cifarName.MatchString, true, (*builder).readCIFAR},
+	{"Parquet", isParquet, true, (*builder).readParquet},
 }
 
 const sought = "name a folder that holds IDX files (train-images-idx3-ubyte), CIFAR binary files (data_batch_1.bin, train.bin), " +
@@ -52,22 +53,24 @@ func (b *builder) read(split Split) error {
 		return err
 	}
 	var fits []string
-	read := func() error { return b.readTree(split) }
-	if s.pickle != "" {
-		read = func() error { return b.fault(s.pickle, errPickled) }
-	}
 	if len(s.pictures) > 1 { // pictures in one folder may only illustrate the data
-		fits, read = []string{fmt.Sprintf("pictures by class (%q)", s.pictures[0])}, func() error { return b.readTree(split) }
+		fits = append(fits, fmt.Sprintf("pictures by class (%q)", s.pictures[0]))
 	}
-	for i, f := range formats {
-		if files := s.files[i]; files != nil {
-			fits, read = append(fits, fmt.Sprintf("%s files (%q)", f.name, files[0])), func() error { return f.read(b, files, split) }
+	packed := -1
+	for i, files := range s.files {
+		if files != nil {
+			fits, packed = append(fits, fmt.Sprintf("%s files (%q)", formats[i].name, files[0])), i
 		}
 	}
-	if len(fits) > 1 {
+	switch {
+	case len(fits) > 1:
 		return fmt.Errorf("%s holds more than one data set: %s; give each a folder of its own", b.Name, strings.Join(fits, " and "))
+	case packed >= 0:
+		return formats[packed].read(b, s.files[packed], split)
+	case fits == nil && s.pickle != "":
+		return b.fault(s.pickle, errPickled)
 	}
-	return read()
+	return b.readTree(split)
 }
 
 // readAlone reads a Folder that is one file. Whatever its name says, it is all that the user asks for.
@@ -113,7 +116,7 @@ func (s *survey) add(file string, depth int) {
 		}
 		return
 	}
-	if pickleName.MatchString(name) || name == "meta" && strings.HasSuffix(path.Dir(file), "cifar-100-python") {
+	if pickleName.MatchString(name) {
 		s.pickle = file
 	}
 	for i, f := range formats {

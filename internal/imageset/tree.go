@@ -7,7 +7,6 @@ import (
 	"os"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/picture"
 )
@@ -50,8 +49,6 @@ func (b *builder) readTree(split Split) error {
 		return err
 	case len(classes) == 1 && b.options.Names == nil:
 		return fmt.Errorf("%s has only one class, %q; give each class a folder there, or name the folder that holds them", b.path(dir), classes[0])
-	case len(classes) < b.options.Classes && b.options.Names == nil:
-		b.note("%s has %d classes, which in the order of their names are taken for the first of the model's %d.", b.path(dir), len(classes), b.options.Classes)
 	}
 	return nil
 }
@@ -81,12 +78,14 @@ func (t *tree) findSplit(split Split) (string, error) {
 // beside them, and seldom folders within.
 func (t *tree) divided(folders []string) bool {
 	train, test := namesOf(Train, folders), namesOf(Test, folders)
-	paired := train != nil && test != nil
+	paired, alone := train != nil && test != nil, len(train)+len(test) == len(folders)
+	if paired && isBare(train[0]) && isBare(test[0]) {
+		return true
+	}
 	return slices.ContainsFunc(slices.Concat(train, test), func(name string) bool {
 		l, _ := t.list(name) // a folder that cannot be listed is reported when it is read
 		defer l.claim.Release()
-		likely := paired || strings.EqualFold(name, splitWord(name))
-		return likely && (l.folders != nil || len(train)+len(test) == len(folders))
+		return (paired || isBare(name)) && (alone || l.folders != nil)
 	})
 }
 

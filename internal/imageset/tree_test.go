@@ -63,11 +63,7 @@ func TestSplitsOfAFolder(t *testing.T) {
 			require.NoError(t, err)
 			defer held.Close()
 			assert.Equal(t, want.test, settest.Bytes(settest.All(t, held).Images))
-			if want.note == "" {
-				assert.Empty(t, notes)
-			} else {
-				assert.Contains(t, strings.Join(notes, "\n"), want.note)
-			}
+			assertNote(t, want.note, notes)
 		})
 	}
 }
@@ -88,7 +84,7 @@ func TestClassesAreMatchedByName(t *testing.T) {
 	assert.Equal(t, 4, set.Classes())
 
 	_, notes := open(t, mapped(dots("a/0.png b/1.png")), imageset.Train, imageset.Options{Classes: 3})
-	assert.Equal(t, []string{"data has 2 classes, which in the order of their names are taken for the first of the model's 3."}, notes)
+	assert.Equal(t, []string{"data has 2 classes, which are taken in order for the first of the model's 3."}, notes)
 }
 
 func TestRefusesBadFolders(t *testing.T) {
@@ -105,6 +101,7 @@ func TestRefusesBadFolders(t *testing.T) {
 		"(it has 2 pictures outside any class's folder":                   {files: dots("0.png 1.png")},
 		"(it has 2 pictures that are not JPEG or PNG":                     {files: dots("a/0.bmp b/1.bmp")},
 		"data/train has no labelled pictures":                             {files: dots("train/cat.0.png train/dog.0.png test1/0.png")},
+		`train has no labelled pictures (it has 1 picture outside`:        {files: dots("train/0.png test/0.png sample/0.png")},
 		`only one class, "flowers"`:                                       {files: dots("flowers/a/0.png flowers/b/1.png")},
 		`has no train images, only "val"`:                                 {files: dots("val/a/0.png val/b/1.png")},
 		"data/b/empty.jpg: ":                                              {files: with("b/empty.jpg", &fstest.MapFile{})},

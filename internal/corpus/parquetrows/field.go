@@ -6,6 +6,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/zeroshard/zeroshard/internal/corpus/room"
+	"github.com/zeroshard/zeroshard/internal/parquet"
 )
 
 // The limits on one field of one row. A dictionary lets a small file repeat a long string without end.
@@ -23,7 +24,7 @@ const (
 // A field is a top-level column: a string, stored as one column, or a list of structs, stored as one for each member.
 type field struct {
 	name    string
-	columns []*column // none if it is not read
+	columns []column // none if it is not read
 	claim   room.Claim
 
 	// Of the row in hand:
@@ -39,13 +40,13 @@ func (f *field) next() (any, error) {
 	length := 0
 	for _, c := range f.columns {
 		n := 0
-		for ; n == 0 || c.continuesRow(); n++ {
+		for ; n == 0 || c.ContinuesRow(); n++ {
 			if err := f.take(c, n); err != nil {
 				return nil, err
 			}
 		}
 		if c.member != "" && length > 0 && n != length {
-			return nil, damaged("the members of %q differ in number", f.name)
+			return nil, parquet.Damaged("the members of %q differ in number", f.name)
 		}
 		length = len(f.list)
 	}
@@ -57,8 +58,8 @@ func (f *field) next() (any, error) {
 }
 
 // take adds a column's nth entry in the row.
-func (f *field) take(c *column, n int) error {
-	text, present, err := c.take()
+func (f *field) take(c column, n int) error {
+	text, definition, err := c.Take()
 	switch f.bytes += len(text); {
 	case err != nil:
 		return err
@@ -71,7 +72,7 @@ func (f *field) take(c *column, n int) error {
 	case c.member != "" && n == len(f.list):
 		f.list = append(f.list, map[string]any{})
 	}
-	if err := f.claim.Resize("the row", int64(f.bytes+len(f.list)*itemCost+f.members*memberCost)); err != nil || !present {
+	if err := f.claim.Resize("the row", int64(f.bytes+len(f.list)*itemCost+f.members*memberCost)); err != nil || definition < c.filled {
 		return err
 	}
 	var value any = c.other

@@ -102,7 +102,7 @@ func TestLimitsAreEnforcedBeforeAllocating(t *testing.T) {
 		"does not end as Parquet":               nil,
 		"encrypted":                             append(whole[:len(whole)-4:len(whole)-4], "PARE"...),
 		"longer than the file":                  whole[len(whole)-20:],
-		"footer takes more than 16 MiB":         withFooter(make([]byte, maxFooterBytes+1)),
+		"footer takes more than 16 MiB":         withFooter(make([]byte, 16<<20+1)),
 		"more than 4096 columns":                withFooter(slices.Concat([]byte{schemaList, longList}, many)),
 		"64 levels":                             withFooter(slices.Concat([]byte{schemaList, longList, 100}, bytes.Repeat([]byte{childCount, 2, 0}, 100))),
 		"a group claims":                        withFooter(slices.Concat([]byte{schemaList, 0x1c, childCount}, many, []byte{0, 0})),

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/apache/arrow/go/v15/parquet"
+	arrow "github.com/apache/arrow/go/v15/parquet"
 	"github.com/apache/arrow/go/v15/parquet/schema"
 
-	"github.com/zeroshard/zeroshard/internal/corpus/room"
+	"github.com/zeroshard/zeroshard/internal/parquet"
 )
 
 // A role is what a column's entries are to its field.
@@ -19,11 +19,17 @@ type role struct {
 
 func (r role) holdsStrings() bool { return r.other == nil }
 
+type column struct {
+	*parquet.Column
+	role
+}
+
 // columnsOf returns the columns under a top-level node.
-func columnsOf(layout *schema.Schema, node schema.Node, space *room.Room) (columns []*column) {
-	for i := range layout.NumColumns() {
-		if leaf := layout.Column(i); layout.ColumnRoot(i) == node {
-			columns = append(columns, &column{index: i, layout: leaf, role: roleOf(leaf), pageClaim: space.Claim(), dictionaryClaim: space.Claim()})
+func columnsOf(file *parquet.File, node schema.Node) (columns []column) {
+	for i := range file.Schema.NumColumns() {
+		if file.Schema.ColumnRoot(i) == node {
+			r := roleOf(file.Schema.Column(i))
+			columns = append(columns, column{file.Column(i, r.holdsStrings()), r})
 		}
 	}
 	return columns
@@ -36,7 +42,7 @@ func roleOf(leaf *schema.Column) role {
 	}
 	slices.Reverse(path)
 	r := role{filled: int(leaf.MaxDefinitionLevel())}
-	if leaf.PhysicalType() != parquet.Types.ByteArray {
+	if leaf.PhysicalType() != arrow.Types.ByteArray {
 		r.other = fmt.Errorf("a column of %v", leaf.PhysicalType())
 	}
 	repeats, depth := leaf.MaxRepetitionLevel(), itemDepth(path)
@@ -69,11 +75,11 @@ func itemDepth(path []schema.Node) int {
 	return at + 1
 }
 
-func isRepeated(node schema.Node) bool { return node.RepetitionType() == parquet.Repetitions.Repeated }
+func isRepeated(node schema.Node) bool { return node.RepetitionType() == arrow.Repetitions.Repeated }
 
 func definitionLevel(path []schema.Node) (level int) {
 	for _, node := range path {
-		if node.RepetitionType() != parquet.Repetitions.Required {
+		if node.RepetitionType() != arrow.Repetitions.Required {
 			level++
 		}
 	}

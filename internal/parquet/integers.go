@@ -1,4 +1,4 @@
-package parquetrows
+package parquet
 
 import (
 	"cmp"
@@ -11,7 +11,7 @@ import (
 const maxWidth = 32 // bits
 
 var (
-	errShortPage  = damaged("a page holds less than it claims")
+	errShortPage  = Damaged("a page holds less than it claims")
 	errLargeTable = fmt.Errorf("a page lists more than %d strings: write the file with smaller row groups", maxTable)
 )
 
@@ -35,6 +35,14 @@ func (c *cursor) sized() ([]byte, error) {
 	return c.bytes(int(binary.LittleEndian.Uint32(size)))
 }
 
+// plain reads an integer of so many bytes, or for a width of 0, a string.
+func (c *cursor) plain(width int) ([]byte, error) {
+	if width == 0 {
+		return c.sized()
+	}
+	return c.bytes(width)
+}
+
 func (c *cursor) varint() (int, error) {
 	value, n := binary.Uvarint(*c)
 	if n <= 0 || value > math.MaxInt64>>8 { // so that it can be multiplied by a width
@@ -44,9 +52,9 @@ func (c *cursor) varint() (int, error) {
 	return int(value), nil
 }
 
-func (c *cursor) zigzag() (int32, error) {
+func (c *cursor) zigzag() (int, error) {
 	n, err := c.varint()
-	return int32(n>>1 ^ -(n & 1)), err
+	return n>>1 ^ -(n & 1), err
 }
 
 // unpack returns the ith number of a given width, where bits are counted from the lowest.
@@ -96,7 +104,7 @@ func (r *runs) next() (int, error) {
 
 // deltas reads a list stored as its first number and then blocks of differences. A block has its least difference,
 // a width for each of its parts, and the parts, which hold what each difference has over the least.
-func (c *cursor) deltas() ([]int32, error) {
+func deltas[T int32 | int64](c *cursor) ([]T, error) {
 	perBlock, err1 := c.varint()
 	parts, err2 := c.varint()
 	count, err3 := c.varint()
@@ -107,7 +115,7 @@ func (c *cursor) deltas() ([]int32, error) {
 	if count > maxTable {
 		return nil, errLargeTable
 	}
-	list, perPart := append(make([]int32, 0, count), last), perBlock/parts
+	list, perPart := append(make([]T, 0, count), T(last)), perBlock/parts
 	for len(list) < count {
 		least, err1 := c.zigzag()
 		widths, err2 := c.bytes(parts)
@@ -119,8 +127,8 @@ func (c *cursor) deltas() ([]int32, error) {
 			for i := 0; i < perPart && len(list) < count && err == nil; i++ {
 				var over int
 				over, err = unpack(packed, i, int(width))
-				last += least + int32(over)
-				list = append(list, last)
+				last += least + over
+				list = append(list, T(last))
 			}
 			if err != nil {
 				return nil, err

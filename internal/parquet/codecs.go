@@ -1,4 +1,4 @@
-package parquetrows
+package parquet
 
 import (
 	"bytes"
@@ -62,7 +62,7 @@ func decompressCost(codec compress.Compression, size int) int64 {
 func decompress(codec compress.Compression, src []byte, size int) (cursor, error) {
 	if codec == compress.Codecs.Uncompressed {
 		if len(src) != size {
-			return nil, damaged("a page's size is not the one in its header")
+			return nil, Damaged("a page's size is not the one in its header")
 		}
 		return src, nil
 	}
@@ -79,7 +79,7 @@ func decompress(codec compress.Compression, src []byte, size int) (cursor, error
 		err = errors.New("its size is not the one in its header")
 	}
 	if err != nil {
-		return nil, damaged("decompressing a page: %w", err)
+		return nil, Damaged("decompressing a page: %w", err)
 	}
 	return dst, nil
 }

@@ -1,4 +1,4 @@
-package parquetrows
+package parquet
 
 import (
 	"fmt"
@@ -13,6 +13,7 @@ import (
 const (
 	maxHeaderBytes = 1 << 20
 	maxPageBytes   = 1 << 30 // writers aim at 1 MiB, but look only after every thousand rows
+	longString     = 8 << 20 // the longest that a field of text may be, and longer than most photographs
 	maxTable       = 1 << 20 // the strings in a dictionary, or in a page of deltas
 )
 
@@ -33,19 +34,19 @@ type page struct {
 }
 
 // readPage reads the column's dictionary, or its next data page.
-func (c *column) readPage() error {
+func (c *Column) readPage() error {
 	const kindField, sizeField, storedSizeField, checksumField, dataField, dictionaryField, dataV2Field = 1, 2, 3, 4, 5, 7, 8
 	const dataPage, dictionaryPage, dataPageV2 = 0, 2, 3
 	if c.unread <= 0 {
-		return damaged("there are fewer values than rows")
+		return Damaged("there are fewer values than rows")
 	}
 	header, err := readRecord(newProtocol(io.LimitReader(c.in, maxHeaderBytes)), 1)
 	if err != nil {
-		return damaged("a page's header: %w", err)
+		return Damaged("a page's header: %w", err)
 	}
 	size, storedSize := header.int(sizeField), header.int(storedSizeField)
 	if min(size, storedSize) < 0 {
-		return damaged("a page has a negative size")
+		return Damaged("a page has a negative size")
 	}
 	if max(size, storedSize) > maxPageBytes {
 		return fmt.Errorf("a page takes more than %d GiB: write the file with smaller row groups", maxPageBytes>>30)
@@ -60,13 +61,13 @@ func (c *column) readPage() error {
 	case dictionaryPage:
 		claim, read, details, entryCost = &c.dictionaryClaim, c.readDictionary, header.record(dictionaryField), sliceBytes
 	default:
-		return damaged("a page is of the unknown kind %d", kind)
+		return Damaged("a page is of the unknown kind %d", kind)
 	}
 	kept := int64(size)
 	switch parquet.Encoding(encoding) {
 	case parquet.Encodings.PlainDict, parquet.Encodings.RLEDict:
-	case parquet.Encodings.DeltaByteArray, parquet.Encodings.DeltaLengthByteArray:
-		entryCost, kept = 8, kept+int64(min(size, maxFieldBytes)) // two lengths each, and the string before
+	case parquet.Encodings.DeltaByteArray, parquet.Encodings.DeltaLengthByteArray, parquet.Encodings.DeltaBinaryPacked:
+		entryCost, kept = 8, kept+int64(min(size, longString)) // an integer or two lengths each, and the string before
 		fallthrough
 	default:
 		// A writer that gives up its dictionary does not return to it. A small page may hold only nulls, and prove nothing.
@@ -80,10 +81,10 @@ func (c *column) readPage() error {
 	}
 	stored := make([]byte, storedSize)
 	if _, err := io.ReadFull(c.in, stored); err != nil {
-		return damaged("reading a page: %w", err)
+		return Damaged("reading a page: %w", err)
 	}
 	if sum, ok := header[checksumField].(int32); ok && uint32(sum) != crc32.ChecksumIEEE(stored) {
-		return damaged("a page does not match its checksum")
+		return Damaged("a page does not match its checksum")
 	}
 	if err := read(details, stored, size); err != nil {
 		return err
@@ -91,13 +92,13 @@ func (c *column) readPage() error {
 	return claim.Resize("a page", kept)
 }
 
-func (c *column) readDictionary(header record, stored []byte, size int) error {
-	if !c.holdsStrings() {
+func (c *Column) readDictionary(header record, stored []byte, size int) error {
+	if !c.decoded {
 		return nil
 	}
 	count := header.int(countField)
 	if c.dictionary != nil || count < 0 || count > size {
-		return damaged("a dictionary is out of place, or has the wrong size")
+		return Damaged("a dictionary is out of place, or has the wrong size")
 	}
 	if count > maxTable {
 		return errLargeTable
@@ -105,13 +106,13 @@ func (c *column) readDictionary(header record, stored []byte, size int) error {
 	data, err := decompress(c.codec, stored, size)
 	c.dictionary = make([][]byte, count)
 	for i := 0; i < count && err == nil; i++ {
-		c.dictionary[i], err = data.sized()
+		c.dictionary[i], err = data.plain(c.width)
 	}
 	return err
 }
 
 // readData reads a page that is compressed whole, with a length before each kind of level that its column has.
-func (c *column) readData(header record, stored []byte, size int) error {
+func (c *Column) readData(header record, stored []byte, size int) error {
 	const definitionField, repetitionField = 3, 4
 	data, err := decompress(c.codec, stored, size)
 	levels := func(highest int16, encoding int) (levels []byte) {
@@ -124,8 +125,8 @@ func (c *column) readData(header record, stored []byte, size int) error {
 		}
 		return levels
 	}
-	repetitions := levels(c.layout.MaxRepetitionLevel(), header.int(repetitionField))
-	definitions := levels(c.layout.MaxDefinitionLevel(), header.int(definitionField))
+	repetitions := levels(c.Layout.MaxRepetitionLevel(), header.int(repetitionField))
+	definitions := levels(c.Layout.MaxDefinitionLevel(), header.int(definitionField))
 	if err != nil {
 		return err
 	}
@@ -133,7 +134,7 @@ func (c *column) readData(header record, stored []byte, size int) error {
 }
 
 // readDataV2 reads a page whose levels are never compressed.
-func (c *column) readDataV2(header record, stored []byte, size int) error {
+func (c *Column) readDataV2(header record, stored []byte, size int) error {
 	const definitionField, repetitionField, compressedField = 5, 6, 7
 	repetitions, definitions := header.int(repetitionField), header.int(definitionField)
 	levels := repetitions + definitions
@@ -152,14 +153,14 @@ func (c *column) readDataV2(header record, stored []byte, size int) error {
 	return c.open(header.int(countField), header.int(encodingV2Field), kept[:repetitions], kept[repetitions:], data)
 }
 
-func (c *column) open(count, encoding int, repetitions, definitions, data []byte) (err error) {
+func (c *Column) open(count, encoding int, repetitions, definitions, data []byte) (err error) {
 	if c.unread -= int64(count); count < 0 || c.unread < 0 {
-		return damaged("a page claims %d values", count)
+		return Damaged("a page claims %d values", count)
 	}
 	var values decoder
-	if c.holdsStrings() {
-		values, err = newDecoder(parquet.Encoding(encoding), data, c.dictionary)
+	if c.decoded {
+		values, err = newDecoder(parquet.Encoding(encoding), c.width, data, c.dictionary)
 	}
-	c.page = page{count, newLevels(repetitions, c.layout.MaxRepetitionLevel()), newLevels(definitions, c.layout.MaxDefinitionLevel()), values}
+	c.page = page{count, newLevels(repetitions, c.Layout.MaxRepetitionLevel()), newLevels(definitions, c.Layout.MaxDefinitionLevel()), values}
 	return err
 }

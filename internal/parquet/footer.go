@@ -1,4 +1,4 @@
-package parquetrows
+package parquet
 
 import (
 	"bufio"
@@ -33,7 +33,7 @@ func checkFooter(source *io.SectionReader, claim *room.Claim) error {
 	case mark != "PAR1":
 		return errors.New("the file does not end as Parquet does: is it cut short, or a Git LFS pointer?")
 	case size > end:
-		return damaged("its footer is longer than the file")
+		return Damaged("its footer is longer than the file")
 	case size > maxFooterBytes:
 		return fmt.Errorf("the Parquet footer takes more than %d MiB: write the data as several files", maxFooterBytes>>20)
 	}
@@ -49,7 +49,7 @@ func checkFooter(source *io.SectionReader, claim *room.Claim) error {
 		return p.Skip(context.Background(), kind)
 	})
 	if err != nil && !errors.Is(err, errLargeSchema) {
-		return damaged("its footer: %w", err)
+		return Damaged("its footer: %w", err)
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-package parquetrows
+package parquet
 
 import (
 	"bufio"
@@ -11,12 +11,14 @@ import (
 	"github.com/zeroshard/zeroshard/internal/corpus/room"
 )
 
-// A column yields the entries of one leaf of the schema, in one row group. An entry has a repetition level, which is 0
+// A Column yields the entries of one leaf of the schema, in one row group. An entry has a repetition level, which is 0
 // where a row begins, and a definition level, which is at its highest where there is a value.
-type column struct {
-	index  int
-	layout *schema.Column
-	role
+type Column struct {
+	Layout *schema.Column
+
+	index                      int
+	decoded                    bool
+	width                      int // of an integer, in bytes; 0 for strings
 	pageClaim, dictionaryClaim room.Claim
 
 	in         *bufio.Reader
@@ -31,7 +33,17 @@ type column struct {
 	err        error
 }
 
-func (c *column) begin(source *io.SectionReader, chunk *metadata.ColumnChunkMetaData) {
+// Column returns a leaf of the schema, for [File.Rows]. Only strings and integers can be decoded. A column that is not
+// decoded gives its levels alone.
+func (f *File) Column(index int, decoded bool) *Column {
+	leaf := f.Schema.Column(index)
+	return &Column{
+		Layout: leaf, index: index, decoded: decoded, width: integerWidths[leaf.PhysicalType()],
+		pageClaim: f.space.Claim(), dictionaryClaim: f.space.Claim(),
+	}
+}
+
+func (c *Column) begin(source *io.SectionReader, chunk *metadata.ColumnChunkMetaData) {
 	start := chunk.DataPageOffset()
 	if offset := chunk.DictionaryPageOffset(); offset > 0 { // some writers put 0 for none
 		start = min(start, offset)
@@ -41,25 +53,25 @@ func (c *column) begin(source *io.SectionReader, chunk *metadata.ColumnChunkMeta
 	c.in, c.codec, c.unread, c.ahead = in, chunk.Compression(), chunk.NumValues(), false
 }
 
-func (c *column) release() {
+func (c *Column) release() {
 	c.dropPage()
 	c.dropDictionary()
 }
 
-func (c *column) dropPage() {
+func (c *Column) dropPage() {
 	c.page = page{}
 	c.pageClaim.Release()
 }
 
-func (c *column) dropDictionary() {
+func (c *Column) dropDictionary() {
 	c.dictionary = nil
 	c.dictionaryClaim.Release()
 }
 
-func (c *column) unfinished() bool { return c.ahead || c.page.left > 0 || c.unread > 0 }
+func (c *Column) unfinished() bool { return c.ahead || c.page.left > 0 || c.unread > 0 }
 
 // look reads the next entry's repetition level, if it has not yet.
-func (c *column) look() {
+func (c *Column) look() {
 	for c.err == nil && c.page.left == 0 && !c.ahead {
 		c.dropPage() // so that its memory can serve the next
 		c.err = c.readPage()
@@ -71,28 +83,27 @@ func (c *column) look() {
 	}
 }
 
-// continuesRow reports whether to take another entry for the row in hand. That is also how an error gets out.
-func (c *column) continuesRow() bool {
-	if c.layout.MaxRepetitionLevel() == 0 || !c.unfinished() {
+// ContinuesRow reports whether to take another entry for the row in hand. That is also how an error gets out.
+func (c *Column) ContinuesRow() bool {
+	if c.Layout.MaxRepetitionLevel() == 0 || !c.unfinished() {
 		return false
 	}
 	c.look()
 	return c.err != nil || c.repetition > 0
 }
 
-// take returns the next entry. Only a column of strings gives its values.
-func (c *column) take() (value []byte, present bool, err error) {
+// Take returns the next entry. Its value is empty unless it has one that is decoded, and is good until the next call.
+func (c *Column) Take() (value []byte, definition int, err error) {
 	c.look()
 	c.ahead = false
-	definition := 0
 	if c.err == nil {
 		definition, c.err = c.page.definitions.next()
 	}
-	if c.err == nil && definition >= c.filled && c.holdsStrings() {
+	if c.err == nil && definition >= int(c.Layout.MaxDefinitionLevel()) && c.decoded {
 		value, c.err = c.page.values()
 	}
 	if c.err != nil {
-		return nil, false, fmt.Errorf("column %q: %w", c.layout.Path(), c.err)
+		return nil, 0, fmt.Errorf("column %q: %w", c.Layout.Path(), c.err)
 	}
-	return value, definition >= c.filled, nil
+	return value, definition, nil
 }
