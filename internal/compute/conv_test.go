@@ -83,6 +83,19 @@ func TestConvolutionMatchesFloat64(t *testing.T) {
 		{1, 270, 3, 3, 270, 1, 1, 2, 0, false}, // several blocks of columns, and phases with no taps
 		{1, 2, 18, 18, 2, 17, 17, 1, 0, false}, // a filter that is larger than a block
 		{1, 2, 2, 600, 2, 1, 1, 1, 3, false},   // bands that hold nothing but padding
+
+		{0, 5, 3, 3, 4, 1, 1, 1, 0, false},
+		{2, 270, 3, 5, 35, 1, 1, 1, 0, false}, // a plain product
+		{1, 3, 75, 85, 4, 1, 1, 1, 0, false},  // shares that are rows
+		{5, 3, 41, 39, 2, 1, 1, 1, 0, false},  // shares that are samples
+		{3, 2, 67, 63, 3, 3, 3, 1, 1, false},
+
+		{0, 32, 6, 6, 32, 3, 3, 1, 1, false},
+		{3, 32, 7, 7, 32, 3, 3, 1, 1, false}, // Winograd's method, with squares that overhang
+		{1, 32, 8, 9, 48, 3, 3, 1, 0, false},
+		{1, 32, 4, 3, 32, 3, 3, 1, 3, false},
+		{1, 144, 6, 6, 80, 3, 3, 1, 1, false},  // several blocks of channels
+		{1, 32, 23, 22, 32, 3, 3, 1, 1, false}, // several bands
 	}
 	for range 100 {
 		shape := ConvShape{1 + s.IntN(3), 1 + s.IntN(10), 0, 0, 1 + s.IntN(19), 1 + s.IntN(5), 1 + s.IntN(5), 1 + s.IntN(4), s.IntN(4), false}

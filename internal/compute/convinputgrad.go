@@ -19,35 +19,52 @@ type ConvInputGrad struct {
 func (k ConvInputGrad) Run() {
 	s := k.Shape
 	dx, dy, filters := s.inputs(k.DX), s.outputs(k.DY), s.filters(k.W)
+	switch {
+	case s.pointwise():
+		MatMul{C: k.DX, A: k.DY, B: k.W, M: s.Batch * s.Height * s.Width, N: s.InChannels, K: s.OutChannels}.Run()
+	case s.winograd():
+		winogradConv{y: dx, x: dy, filters: filters, padding: 2 - s.Padding, backward: true}.run()
+	default:
+		s.byPhases(dx, dy, filters)
+	}
+}
+
+func (s ConvShape) byPhases(dx, dy, filters grid) {
 	// An image's few colours would leave most of a tile's columns idle, so there one phase takes every remainder.
 	merged := 1
 	if s.InChannels*s.Stride*s.Stride <= kernel.TileCols {
 		merged = s.Stride
 	}
-	samples, rows := dx.cutPixels(blockRows * s.Stride * s.Stride)
+	samples, rows := dx.bounds().cutPixels(blockRows * s.Stride * s.Stride)
 	rows.size = roundUp(rows.size, s.Stride)
 	depth := evenCut(s.OutChannels, blockDepth/(ceilDiv(s.KernelH, s.Stride)*ceilDiv(s.KernelW, s.Stride)), 1)
 
 	eachBlock(samples, rows, cutCols(s.InChannels, blockCols/s.Stride), func(w *workspace, samples, rows, ins span) {
 		y := phases{span{rows.lo + s.Padding, rows.hi + s.Padding}, s.KernelH, s.Stride, merged}
 		x := phases{span{s.Padding, s.Width + s.Padding}, s.KernelW, s.Stride, merged}
+		result := box{samples, ins, rows, span{0, s.Width}}
 		// One product holds the sums of every pair of phases, each in whole tiles of its own.
 		pixels := samples.len() * y.length() * x.length()
 		slot := roundUp(pixels, kernel.TileRows)
 		sums := w.newProduct(y.count()*x.count()*slot, ins.len()*merged*merged, nil)
 		for outs := range w.pieces(depth) {
-			grads := w.stage(dy, box{samples, outs, y.outputs(), x.outputs()})
+			grads := w.compact(dy, box{samples, outs, y.outputs(), x.outputs()})
 			weights := w.read(filters, box{outs, ins, y.filter(), x.filter()})
-			for i := range y.count() * x.count() {
-				py, px := y.phase(i/x.count()), x.phase(i%x.count())
-				w.multiply(sums.part(i*slot, pixels), w.phasePatches(grads, py, px), w.phaseTaps(weights, py, px))
+			ahead := w.addresses(dx, result)
+			if next := outs.next(s.OutChannels); next.len() > 0 {
+				ahead = w.join(w.addresses(dy, box{samples, next, y.outputs(), x.outputs()}), w.addresses(filters, box{next, ins, y.filter(), x.filter()}))
+			}
+			for i := range w.pieces(cut{y.count() * x.count(), 1}) {
+				py, px, part := y.phase(i.lo/x.count()), x.phase(i.lo%x.count()), sums.part(i.lo*slot, pixels).all()
+				w.run(kernel.Product{Dst: part, Src: part, A: w.phasePatches(grads, py, px), B: w.pack(w.phaseTaps(weights, py, px)), Ahead: ahead})
+				ahead = nil
 			}
 		}
 
 		line := x.length() * sums.pitch
 		places := w.combine(axis{samples.len(), y.length() * line},
 			y.places(w, x.count()*slot*sums.pitch, line, merged), x.places(w, slot*sums.pitch, sums.pitch, 1))
-		out := w.open(dx, box{samples, ins, rows, span{0, s.Width}})
+		out := w.open(dx, result)
 		kernel.Copy(w.pixels(out), kernel.Matrix{Data: sums.sums, Rows: places, Cols: w.offsets(0, axis{ins.len(), merged * merged})})
 		dx.flush(out)
 	})

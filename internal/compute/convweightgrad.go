@@ -1,6 +1,8 @@
 package compute
 
 import (
+	"sync"
+
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/kernel"
 )
@@ -16,29 +18,50 @@ type ConvWeightGrad struct {
 func (k ConvWeightGrad) Run() {
 	s, dy := k.Shape, k.Shape.outputs(k.DY)
 	if k.DW.Size() > 0 {
-		s.filterGrad(s.filters(k.DW), s.inputs(k.X), dy)
+		filterGrad{s, s.inputs(k.X), dy}.run(k.DW)
 	}
 	if k.DBias.Size() > 0 {
 		sumChannels(k.DBias, dy)
 	}
 }
 
-// filterGrad multiplies the transposed patches by dy, so its sums run over pixels.
-func (s ConvShape) filterGrad(dw, x, dy grid) {
-	taps := s.KernelH * s.KernelW
-	samples, rows := dy.cutPixels(blockDepth)
-	eachBlock(uncut(1), evenCut(s.InChannels, blockRows/taps, 1), cutCols(s.OutChannels, blockCols), func(w *workspace, _, ins, outs span) {
-		p := w.newProduct(ins.len()*taps, outs.len(), nil)
-		for samples := range w.pieces(samples) {
-			for rows := range w.pieces(rows) {
-				grads := w.read(dy, box{samples, outs, rows, span{0, dy.width}})
-				w.multiply(p, s.patches(w, x, samples, ins, rows).T(), w.pixels(grads))
-			}
-		}
-		out := w.open(dw, box{outs, ins, span{0, s.KernelH}, span{0, s.KernelW}})
-		kernel.Copy(w.taps(out), w.result(p))
-		dw.flush(out)
+// Few filters make too few blocks for the threads, however many the pixels. Then the pixels are dealt into shares,
+// whose sums are added up at the end.
+const (
+	mostShares  = 8
+	sharePixels = 1536      // at least
+	shareFloats = 128 << 10 // the sums of all shares, at most
+)
+
+var shareSums = sync.Pool{New: func() any { return new([shareFloats]float32) }}
+
+// cutShares cuts outputs into shares for filters of so many values, by shapes alone.
+func cutShares(dy grid, values int) (samples, rows cut) {
+	shares := max(min(mostShares, shareFloats/values, dy.samples*dy.height*dy.width/sharePixels)&^1, 1)
+	samples = evenCut(dy.samples, ceilDiv(dy.samples, shares), 1)
+	return samples, evenCut(dy.height, ceilDiv(dy.height, shares/max(samples.count(), 1)), 2)
+}
+
+func (f filterGrad) run(dw device.Buffer) {
+	ins, outs, block := f.method()
+	samples, rows := cutShares(f.dy, dw.Len())
+	shares, n := samples.count()*rows.count(), dw.Len()
+	if shares <= 1 {
+		eachBlock(uncut(1), ins, outs, func(w *workspace, _, ins, outs span) { block(w, f.filters(dw), f.dy.bounds(), ins, outs) })
+		return
+	}
+	sums := shareSums.Get().(*[shareFloats]float32)
+	defer shareSums.Put(sums)
+	eachBlock(cut{shares, 1}, ins, outs, func(w *workspace, i, ins, outs span) {
+		share := f.dy.bounds()
+		share.n, share.y = samples.piece(i.lo/rows.count()), rows.piece(i.lo%rows.count())
+		block(w, f.filters(device.Floats(sums[i.lo*n:i.hi*n])), share, ins, outs)
 	})
+	total := sums[:n]
+	for i := 1; i < shares; i++ {
+		kernel.Add(total, total, sums[i*n:][:n])
+	}
+	narrow(dw, total)
 }
 
 // sumChannels sets dst to the sum of each channel of g.

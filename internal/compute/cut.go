@@ -12,6 +12,8 @@ func (s span) of(values []float32) []float32 { return values[s.lo:s.hi] }
 // within returns the part of s that lies in [0, n).
 func (s span) within(n int) span { return span{min(max(s.lo, 0), n), min(max(s.hi, 0), n)} }
 
+func (s span) shift(by int) span { return span{s.lo + by, s.hi + by} }
+
 // A cut divides [0, n) into pieces of one size, the last perhaps shorter.
 type cut struct{ n, size int }
 

@@ -25,9 +25,12 @@ func (g grid) bounds() box {
 
 func (g grid) clip(b box) box { return box{b.n, b.c, b.y.within(g.height), b.x.within(g.width)} }
 
-// cutPixels cuts g into blocks of about limit pixels: several samples, or some rows of one.
-func (g grid) cutPixels(limit int) (samples, rows cut) {
-	return evenCut(g.samples, limit/max(g.height*g.width, 1), 1), evenCut(g.height, limit/max(g.width, 1), 1)
+// stored returns the same memory as NCHW, by naming the axes of g and of a box in the order that they are stored.
+func (g grid) stored(b box) (grid, box) {
+	if g.channelsLast {
+		return grid{g.buffer, g.samples, g.height, g.width, g.channels, false}, box{b.n, b.y, b.x, b.c}
+	}
+	return g, b
 }
 
 // dense lays a box out as g is.
@@ -54,9 +57,8 @@ func (g grid) cast(v view, convert func(device.Buffer, []float32)) {
 	if g.buffer.DType() == device.Float32 {
 		return
 	}
-	if g.channelsLast { // the same memory, with its axes named in the order that they are stored
-		g, v = newGrid(g.buffer, g.samples, g.height, g.width, g.channels), planar(box{v.n, v.y, v.x, v.c}, v.data)
-	}
+	g, b := g.stored(v.box)
+	v = planar(b, v.data)
 	run := v.row
 	if run == g.width {
 		if run = v.plane; v.y.len() == g.height {
@@ -94,6 +96,14 @@ func (w *workspace) stage(g grid, b box) view {
 		return w.fill(w.blankPixels(b), g)
 	}
 	return w.fill(w.blankPlanes(b), g)
+}
+
+// compact is stage, except that it leaves in place what is interleaved, where a pixel's channels are together already.
+func (w *workspace) compact(g grid, b box) view {
+	if g.channelsLast {
+		return w.read(g, b)
+	}
+	return w.stage(g, b)
 }
 
 // fill sets a blank view to its box of g, and returns it. What overhangs is zero.

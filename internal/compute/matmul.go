@@ -51,9 +51,11 @@ func (m *matMul) block(w *workspace, rows, cols span) {
 	}
 	for inner := range w.pieces(evenCut(m.depth, blockDepth, 1)) {
 		packed := w.pack(m.b.read(w, inner, cols))
+		following, strips := m.b.addresses(w, inner.next(m.depth), cols), ceilDiv(rows.len(), stripRows)
 		for strip := range w.blocks(rows, stripRows) {
+			ahead := w.join(m.next(w, rows, strip, inner), portion(following, (strip.lo-rows.lo)/stripRows, strips))
 			part := sums.part(strip.lo-rows.lo, strip.len())
-			p := kernel.Product{Dst: part.all(), Src: part.all(), A: m.a.read(w, strip, inner), B: packed, Ahead: m.next(w, rows, strip, inner)}
+			p := kernel.Product{Dst: part.all(), Src: part.all(), A: m.a.read(w, strip, inner), B: packed, Ahead: ahead}
 			if inner.lo == 0 {
 				p.Src = kernel.Rows{Data: bias}
 			}
@@ -77,7 +79,7 @@ func (m *matMul) block(w *workspace, rows, cols span) {
 func (m *matMul) next(w *workspace, rows, strip, inner span) []int {
 	first := strip.hi
 	if first == rows.hi {
-		first, inner = rows.lo, span{inner.hi, inner.hi + inner.len()}.within(m.depth)
+		first, inner = rows.lo, inner.next(m.depth)
 	}
 	return m.a.addresses(w, span{first, first + stripRows}.within(rows.hi), inner)
 }

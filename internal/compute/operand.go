@@ -46,8 +46,5 @@ func (o operand) store(w *workspace, rows, cols span, p product) {
 
 // addresses lists an address in each cache line of a block of o.
 func (o operand) addresses(w *workspace, rows, cols span) []int {
-	const line = 4 * lineFloats // bytes
-	b, size := o.box(rows, cols), o.buffer.DType().Size()
-	first := int(uintptr(o.buffer.UnsafePointer())) + (b.c.lo*o.width+b.x.lo)*size
-	return w.offsets(first, axis{b.c.len(), o.width * size}, axis{ceilDiv(first%line+b.x.len()*size, line), line})
+	return w.addresses(o.grid, o.box(rows, cols))
 }

@@ -7,6 +7,11 @@ type box struct{ n, c, y, x span }
 
 func (b box) len() int { return b.n.len() * b.c.len() * b.y.len() * b.x.len() }
 
+// cutPixels cuts b into blocks of about limit pixels: several samples, or some rows of one.
+func (b box) cutPixels(limit int) (samples, rows cut) {
+	return evenCut(b.n.len(), limit/max(b.y.len()*b.x.len(), 1), 1), evenCut(b.y.len(), limit/max(b.x.len(), 1), 1)
+}
+
 // A view is a box's values in float32, with the distances between its samples, planes, rows and pixels.
 type view struct {
 	box

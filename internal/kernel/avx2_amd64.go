@@ -17,6 +17,7 @@ func init() {
 	adam, sgd = adamAVX2, sgdAVX2
 	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
 	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
+	transform = transformAVX2
 	gate, confine = gateAVX2, confineAVX2
 	raise, addAt = raiseAVX2, addAtAVX2
 	mul, scale, dot, rotate = mulAVX2, scaleAVX2, dotAVX2, rotateAVX2
@@ -41,6 +42,7 @@ func copyEachAVX2(dst, src Matrix)
 func copyRunsAVX2(dst, src Matrix, width int)
 func transposeAVX2(dst []float32, dstRows []int, src []float32, srcRows []int)
 func multiplyAVX2(p Product, width, perTile int)
+func transformAVX2(t int, dst, src Matrix)
 
 func gateAVX2(dst, values, control []float32)
 func confineAVX2(dst, values []float32, lo, hi float32)

@@ -42,6 +42,7 @@ func others() {
 	copyRuns()
 	transpose()
 	multiply()
+	transform()
 	gate()
 	confine()
 	raise()

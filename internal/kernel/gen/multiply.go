@@ -38,8 +38,7 @@ func multiply() {
 			next := func(left func() leftOperand) {
 				fetchTile("Src", i, j)
 				fetchTile("Dst", i, j)
-				fetchAhead(fetched)
-				product(left(), right).store(i, j)
+				product(left(), right, fetched).store(i, j)
 				ADDQ(U32(tileCols), j)
 			}
 			rest := func(left func() leftOperand) {
@@ -61,7 +60,7 @@ func multiply() {
 }
 
 // product multiplies some rows of A by the panel at right, and leaves right at the next panel.
-func product(left leftOperand, right Register) tile {
+func product(left leftOperand, right Register, fetched Mem) tile {
 	var sums tile
 	for r := range sums {
 		for v := range sums[r] {
@@ -69,8 +68,9 @@ func product(left leftOperand, right Register) tile {
 		}
 	}
 	scratch, k := Load(operand("Scratch").Base(), GP64()), counter()
-	for _, unroll := range []int{depthUnroll, 1} {
-		repeat(k, argument(operand("A").Field("Cols").Len()), unroll, func() {
+	turns := func(end Op, unroll int, also func()) {
+		repeat(k, end, unroll, func() {
+			also()
 			for u := range unroll {
 				sums.addOuter(left(k, u, Mem{Base: scratch, Disp: u * lanes * floatSize}), Mem{Base: right, Disp: u * tileCols * floatSize})
 			}
@@ -78,6 +78,11 @@ func product(left leftOperand, right Register) tile {
 			ADDQ(U32(unroll*tileCols*floatSize), right)
 		})
 	}
+	depth := argument(operand("A").Field("Cols").Len())
+	end, fetch := fetchAhead(fetched, depth)
+	turns(end, depthUnroll, fetch)
+	turns(depth, depthUnroll, func() {})
+	turns(depth, 1, func() {})
 	return sums
 }
 

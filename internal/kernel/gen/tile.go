@@ -1,6 +1,8 @@
 package main
 
 import (
+	"math/bits"
+
 	. "github.com/mmcloughlin/avo/build"
 	. "github.com/mmcloughlin/avo/operand"
 	. "github.com/mmcloughlin/avo/reg"
@@ -38,13 +40,25 @@ func fetchTile(name string, i, j Mem) {
 	}
 }
 
-// fetchAhead asks for one tile's share of the addresses in Ahead, and counts them in fetched.
-func fetchAhead(fetched Mem) {
-	i, end, n := clone(fetched), clone(fetched), argument(operand("Ahead").Len())
-	ADDQ(argument(Param("perTile")), end)
-	CMPQ(end, n)
-	CMOVQGT(n, end)
-	MOVQ(end, fetched)
-	ahead := Load(operand("Ahead").Base(), GP64())
-	repeat(i, end, 1, func() { PREFETCHT1(Mem{Base: clone(entry(ahead, i))}) })
+// fetchAhead takes one tile's share of the addresses in Ahead, and counts them in fetched. It returns what asks for
+// the next of them, and the column of A before which each turn of a product is to do that: asking for all at
+// once would hold up the product's own loads.
+func fetchAhead(fetched, depth Mem) (end Mem, fetch func()) {
+	share, most := clone(argument(operand("Ahead").Len())), clone(depth)
+	SUBQ(fetched, share)
+	SHRQ(U8(bits.TrailingZeros(depthUnroll)), most)
+	for _, limit := range []Op{most, argument(Param("perTile"))} {
+		CMPQ(share, limit)
+		CMOVQGT(limit, share)
+	}
+	next := Load(operand("Ahead").Base(), GP64())
+	LEAQ(entry(next, clone(fetched)), next)
+	ADDQ(share, fetched)
+	SHLQ(U8(bits.TrailingZeros(depthUnroll)), share)
+	end = AllocLocal(intSize)
+	MOVQ(share, end)
+	return end, func() {
+		PREFETCHT1(Mem{Base: clone(Mem{Base: next})})
+		ADDQ(U8(intSize), next)
+	}
 }
