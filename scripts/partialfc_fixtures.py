@@ -53,7 +53,8 @@ def run(margin: tuple[float, ...]) -> Record:
         centres[4] = (0.02 - backbone(inputs[0][0])).float()
     params = [*backbone.parameters(), centres]
     optimizer = torch.optim.SGD(params, LR, momentum=MOMENTUM, weight_decay=DECAY)
-    before, steps = [flat(p) for p in params], []
+    before = [flat(p) for p in params]
+    steps: list[Record] = []
     for x, labels in zip(inputs, LABELS, strict=True):
         cosines = functional.normalize(backbone(x)) @ functional.normalize(centres).T
         assert steps or cosines[0, 4] < -math.cos(0.3)

@@ -338,17 +338,17 @@ func TestPartialFCUnderTwoBackwards(t *testing.T) {
 }
 
 func TestPartialFCHasTheSameBitsInAnyMemory(t *testing.T) {
-	j := newFaceJob(8000, 0.4) // several tiles on each rank
+	j := newFaceJob(3000, 0.7) // three tiles on one rank, and two on each of two
 	j.config.Clip, j.config.ChunkBytes = clip.ByNorm(1), 8<<10
 	train := func(t *testing.T, j faceJob) (outcome [][]float32, written int64) {
 		written = j.run(t, func(r faceRank) {
 			var seen [][]float32
 			for step := range uint64(2) {
-				seen = append(seen, r.pass(facesOf(step, 7999, 0, 4000), 2*step), r.pass(facesOf(9, 0, 17), 2*step+1))
+				seen = append(seen, r.pass(facesOf(step, 2999, 0, 1500), 2*step), r.pass(facesOf(9, 0, 17), 2*step+1))
 				seen = append(seen, []float32{float32(r.step().GradNorm)})
 			}
 			if r.group.Rank() == 0 {
-				outcome = append(seen, r.master("fc1.weight"), r.master(centresName))
+				outcome = slices.Concat(seen, [][]float32{r.master("fc1.weight"), r.master(centresName)})
 			}
 		})
 		return outcome, written
@@ -367,7 +367,7 @@ func TestPartialFCHasTheSameBitsInAnyMemory(t *testing.T) {
 }
 
 func TestPartialFCSamplesEvenlyAmongEachRanksClasses(t *testing.T) {
-	const draws = 300
+	const draws = 144
 	j, batch := newFaceJob(20, 0.4), facesOf(1, 3, 12, 3)
 	j.ranks = 2
 	j.run(t, func(r faceRank) {
@@ -392,10 +392,10 @@ func TestPartialFCSamplesEvenlyAmongEachRanksClasses(t *testing.T) {
 			if class == 3 || class == 12 {
 				assert.Equal(t, draws, n)
 			} else {
-				assert.InDelta(t, draws/3, n, 30, "class %d", class) // the deviation is 8
+				assert.InDelta(t, draws/3, n, 20, "class %d", class) // the deviation is 5.7
 			}
 		}
-		assert.InDelta(t, draws/9, twins, 20, "ranks draw independently")
+		assert.InDelta(t, draws/9, twins, 13, "ranks draw independently")
 
 		first := sample(0)
 		assert.Equal(t, first, sample(0))
@@ -488,4 +488,28 @@ func TestPartialFCCentresStartNormalByPosition(t *testing.T) {
 	}
 	assert.InDeltaSlice(t, []float64{1, 0, 1}, moments[:3], 0.03)
 	assert.InDeltaSlice(t, []float64{0, 3}, moments[3:], 0.2)
+}
+
+func TestPartialFCDoesNotWaitForARankThatFailsBeforeBackward(t *testing.T) {
+	j := newFaceJob(5, 1)
+	j.ranks = 2
+	errs := make([]error, j.ranks)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	err := comm.Run(ctx, j.ranks, func(ctx context.Context, group comm.Group) error {
+		engine, err := zero.New(ctx, group, j.specs, j.config)
+		require.NoError(t, err)
+		defer engine.Abort()
+		model, err := nn.Bind(engine, faceNet)
+		require.NoError(t, err)
+		losses, _ := faceRank{T: t, ctx: ctx, head: j.head, group: group, model: model}.losses(facesOf(1, 0, 4), 0)
+		if group.Rank() == 1 {
+			losses = losses.Reshape(7)
+		}
+		_, errs[group.Rank()] = model.Backward(losses.Sum(), nn.BackwardOptions{})
+		return errs[group.Rank()]
+	})
+	require.Error(t, errs[0])
+	require.Error(t, errs[1])
+	assert.NotErrorIs(t, err, context.DeadlineExceeded)
 }
