@@ -29,6 +29,7 @@ func isBare(name string) bool { return strings.EqualFold(name, splitWord(name)) 
 
 // namesOf returns those of some names that name a split, best first. The bare word is better than any longer name.
 func namesOf(split Split, names []string) (found []string) {
+	names = slices.DeleteFunc(slices.Clone(names), func(name string) bool { return splitWord(name) == "" }) // most are classes
 	for _, bare := range []bool{true, false} {
 		for _, word := range splitWords[split] {
 			for _, name := range names {
