@@ -49,6 +49,14 @@ func (x *Tensor) ReLU() *Tensor {
 	}), mapRule(0, compute.Map{Func: compute.MapGate}, Out))
 }
 
+// AddReLU returns x.Add(y).ReLU(), the end of a residual block, in one pass over memory.
+func (x *Tensor) AddReLU(y *Tensor) *Tensor {
+	sum := elementwise("add", []*Tensor{x, y}, mapInputs(compute.Map{Func: compute.MapAddReLU}), Rule{For: []int{0, 1}})
+	defer sum.Free()
+	// The values are final already. A view of them holds the rule that both inputs' gradients share.
+	return elementwise("relu", []*Tensor{sum}, nil, mapRule(0, compute.Map{Func: compute.MapGate}, Out))
+}
+
 // Clamp returns x limited to the range from lo to hi. The gradient flows where x lies in it, bounds included.
 func (x *Tensor) Clamp(lo, hi float32) *Tensor {
 	if !(lo <= hi) {

@@ -291,3 +291,19 @@ func TestAWeightsGradientIsNotRounded(t *testing.T) {
 	backward(t, array{[]int{2, 1}, []float32{1024, 1}}.on(tape).Linear(w, nil).Sum(), ops.BackwardOptions{Sinks: k.sinks})
 	assert.Equal(t, []float32{1025}, k.grads["w"])
 }
+
+func TestAddReLUIsAddAndReLU(t *testing.T) {
+	devicetest.Each(t, func(t *testing.T, on device.Device) {
+		tape := newTape(t, ops.Options{Device: on})
+		for _, dtype := range floatTypes {
+			xs := watchAll(tape, dtype, []array{noise(1, 3, 7), noise(2, 3, 7)})
+			results := func(y *ops.Tensor) [][]float32 {
+				grads := backward(t, y, ops.BackwardOptions{Inputs: xs, Grad: noise(3, 3, 7).on(tape)})
+				return [][]float32{floats(t, y), floats(t, grads[0]), floats(t, grads[1])}
+			}
+			want := results(xs[0].Add(xs[1]).ReLU())
+			assert.Equal(t, want, results(xs[0].AddReLU(xs[1])))
+			assert.Equal(t, want, results(tape.Recompute(func() *ops.Tensor { return xs[0].AddReLU(xs[1]) })))
+		}
+	})
+}

@@ -19,6 +19,7 @@ const (
 	MapShift                    // a + Alpha
 	MapSign                     // -1, 0 or 1; 0 for NaN and infinities
 	MapGate                     // 0 where b <= 0, otherwise a
+	MapAddReLU                  // max(a + b, 0)
 	MapClamp                    // min(max(a, Alpha), Beta)
 	MapClampGrad                // a where Alpha <= b <= Beta, otherwise 0
 	MapMax                      // max(a, b)
@@ -76,6 +77,8 @@ func (k Map) apply(_ int, dst, a, b, c []float32) {
 		}
 	case MapGate:
 		kernel.Gate(dst, a, b)
+	case MapAddReLU:
+		kernel.AddReLU(dst, a, b)
 	case MapClamp:
 		kernel.Confine(dst, a, alpha, beta)
 	case MapClampGrad:

@@ -18,7 +18,7 @@ func init() {
 	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
 	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
 	transform = transformAVX2
-	gate, confine = gateAVX2, confineAVX2
+	gate, addReLU, confine = gateAVX2, addReLUAVX2, confineAVX2
 	raise, addAt = raiseAVX2, addAtAVX2
 	mul, scale, dot, rotate = mulAVX2, scaleAVX2, dotAVX2, rotateAVX2
 	greatest, exp, softmaxGrad = greatestAVX2, expAVX2, softmaxGradAVX2
@@ -45,6 +45,7 @@ func multiplyAVX2(p Product, width, perTile int)
 func transformAVX2(t int, dst, src Matrix)
 
 func gateAVX2(dst, values, control []float32)
+func addReLUAVX2(dst, a, b []float32)
 func confineAVX2(dst, values []float32, lo, hi float32)
 
 func raiseAVX2(best []float32, places []int32, values []float32, place int32)

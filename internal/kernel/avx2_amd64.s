@@ -3261,7 +3261,7 @@ done18:
 	RET
 
 // func gateAVX2(dst []float32, values []float32, control []float32)
-// Requires: AVX, AVX2
+// Requires: AVX, AVX2, MMX+
 TEXT ·gateAVX2(SB), NOSPLIT, $0-72
 	MOVQ   dst_base+0(FP), AX
 	MOVQ   values_base+24(FP), CX
@@ -3274,17 +3274,19 @@ TEXT ·gateAVX2(SB), NOSPLIT, $0-72
 	JMP    test2
 
 loop1:
-	VMOVUPS (DX)(SI*4), Y1
-	VCMPPS  $0x06, Y0, Y1, Y1
-	VMOVUPS (CX)(SI*4), Y2
-	VANDPS  Y2, Y1, Y1
-	VMOVUPS Y1, (AX)(SI*4)
-	VMOVUPS 32(DX)(SI*4), Y1
-	VCMPPS  $0x06, Y0, Y1, Y1
-	VMOVUPS 32(CX)(SI*4), Y2
-	VANDPS  Y2, Y1, Y1
-	VMOVUPS Y1, 32(AX)(SI*4)
-	ADDQ    $0x00000010, SI
+	PREFETCHT0 1024(CX)(SI*4)
+	PREFETCHT0 1024(DX)(SI*4)
+	VMOVUPS    (DX)(SI*4), Y1
+	VCMPPS     $0x06, Y0, Y1, Y1
+	VMOVUPS    (CX)(SI*4), Y2
+	VANDPS     Y2, Y1, Y1
+	VMOVUPS    Y1, (AX)(SI*4)
+	VMOVUPS    32(DX)(SI*4), Y1
+	VCMPPS     $0x06, Y0, Y1, Y1
+	VMOVUPS    32(CX)(SI*4), Y2
+	VANDPS     Y2, Y1, Y1
+	VMOVUPS    Y1, 32(AX)(SI*4)
+	ADDQ       $0x00000010, SI
 
 test2:
 	CMPQ SI, DI
@@ -3294,12 +3296,14 @@ test2:
 	JMP  test4
 
 loop3:
-	VMOVUPS (DX)(SI*4), Y1
-	VCMPPS  $0x06, Y0, Y1, Y1
-	VMOVUPS (CX)(SI*4), Y2
-	VANDPS  Y2, Y1, Y1
-	VMOVUPS Y1, (AX)(SI*4)
-	ADDQ    $0x00000008, SI
+	PREFETCHT0 1024(CX)(SI*4)
+	PREFETCHT0 1024(DX)(SI*4)
+	VMOVUPS    (DX)(SI*4), Y1
+	VCMPPS     $0x06, Y0, Y1, Y1
+	VMOVUPS    (CX)(SI*4), Y2
+	VANDPS     Y2, Y1, Y1
+	VMOVUPS    Y1, (AX)(SI*4)
+	ADDQ       $0x00000008, SI
 
 test4:
 	CMPQ         SI, DI
@@ -3312,6 +3316,73 @@ test4:
 	VMASKMOVPS   (DX)(SI*4), Y1, Y2
 	VCMPPS       $0x06, Y0, Y2, Y2
 	VMASKMOVPS   (CX)(SI*4), Y1, Y0
+	VANDPS       Y0, Y2, Y2
+	VMASKMOVPS   Y2, Y1, (AX)(SI*4)
+
+done5:
+	VZEROUPPER
+	RET
+
+// func addReLUAVX2(dst []float32, a []float32, b []float32)
+// Requires: AVX, AVX2, MMX+
+TEXT ·addReLUAVX2(SB), NOSPLIT, $0-72
+	MOVQ   dst_base+0(FP), AX
+	MOVQ   a_base+24(FP), CX
+	MOVQ   b_base+48(FP), DX
+	VXORPS Y0, Y0, Y0
+	MOVQ   dst_len+8(FP), BX
+	XORQ   SI, SI
+	MOVQ   BX, DI
+	SUBQ   $0x0000000f, DI
+	JMP    test2
+
+loop1:
+	PREFETCHT0 1024(CX)(SI*4)
+	PREFETCHT0 1024(DX)(SI*4)
+	VMOVUPS    (CX)(SI*4), Y1
+	VMOVUPS    (DX)(SI*4), Y2
+	VADDPS     Y2, Y1, Y1
+	VCMPPS     $0x06, Y0, Y1, Y2
+	VANDPS     Y2, Y1, Y1
+	VMOVUPS    Y1, (AX)(SI*4)
+	VMOVUPS    32(CX)(SI*4), Y1
+	VMOVUPS    32(DX)(SI*4), Y2
+	VADDPS     Y2, Y1, Y1
+	VCMPPS     $0x06, Y0, Y1, Y2
+	VANDPS     Y2, Y1, Y1
+	VMOVUPS    Y1, 32(AX)(SI*4)
+	ADDQ       $0x00000010, SI
+
+test2:
+	CMPQ SI, DI
+	JLT  loop1
+	MOVQ BX, DI
+	SUBQ $0x00000007, DI
+	JMP  test4
+
+loop3:
+	PREFETCHT0 1024(CX)(SI*4)
+	PREFETCHT0 1024(DX)(SI*4)
+	VMOVUPS    (CX)(SI*4), Y1
+	VMOVUPS    (DX)(SI*4), Y2
+	VADDPS     Y2, Y1, Y1
+	VCMPPS     $0x06, Y0, Y1, Y2
+	VANDPS     Y2, Y1, Y1
+	VMOVUPS    Y1, (AX)(SI*4)
+	ADDQ       $0x00000008, SI
+
+test4:
+	CMPQ         SI, DI
+	JLT          loop3
+	SUBQ         SI, BX
+	JZ           done5
+	VMOVD        BX, X1
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	VMASKMOVPS   (CX)(SI*4), Y1, Y2
+	VMASKMOVPS   (DX)(SI*4), Y1, Y3
+	VADDPS       Y3, Y2, Y2
+	VCMPPS       $0x06, Y0, Y2, Y0
 	VANDPS       Y0, Y2, Y2
 	VMASKMOVPS   Y2, Y1, (AX)(SI*4)
 

@@ -4,6 +4,7 @@ import "math"
 
 var (
 	gate    = gateGo
+	addReLU = addReLUGo
 	confine = confineGo
 )
 
@@ -18,6 +19,19 @@ func gateGo(dst, values, control []float32) {
 	values = values[:len(dst)]
 	for i, c := range control[:len(dst)] {
 		dst[i] = Choose(c <= 0, 0, values[i])
+	}
+}
+
+// AddReLU sets dst to a + b, or to 0 where that is at most 0.
+func AddReLU(dst, a, b []float32) {
+	checkLengths(len(dst), len(a), len(b))
+	addReLU(dst, a, b)
+}
+
+func addReLUGo(dst, a, b []float32) {
+	for i := range dst {
+		sum := a[i] + b[i]
+		dst[i] = Choose(sum <= 0, 0, sum)
 	}
 }
 

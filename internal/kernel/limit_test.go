@@ -18,3 +18,12 @@ func TestConfineTwins(t *testing.T) {
 		})
 	}
 }
+
+func TestAddReLUIsAddAndGate(t *testing.T) {
+	apart := func(dst, a, b []float32) { addGo(dst, a, b); gateGo(dst, dst, dst) }
+	for n := range 70 {
+		compareTwins(t, AddReLU, apart, []draw{whole, awkward}, func(run func(dst, a, b []float32), b *bench) {
+			run(b.operand(n), b.operand(n), b.operand(n))
+		})
+	}
+}

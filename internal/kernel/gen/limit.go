@@ -9,10 +9,25 @@ func gate() {
 	function("gateAVX2", func() {
 		dst, values, control, threshold := base("dst"), base("values"), base("control"), zero()
 		sweep(length("dst"), 2, func(at cursor) {
+			at.prefetch(values, control)
 			open := at.load(control)
 			VCMPPS(U8(notLessOrEqual), threshold, open, open)
 			VANDPS(at.load(values), open, open)
 			at.store(open, dst)
+		})
+	})
+}
+
+func addReLU() {
+	function("addReLUAVX2", func() {
+		dst, a, b, threshold := base("dst"), base("a"), base("b"), zero()
+		sweep(length("dst"), 2, func(at cursor) {
+			at.prefetch(a, b)
+			sum, open := at.load(a), YMM()
+			VADDPS(at.load(b), sum, sum)
+			VCMPPS(U8(notLessOrEqual), threshold, sum, open)
+			VANDPS(open, sum, sum)
+			at.store(sum, dst)
 		})
 	})
 }

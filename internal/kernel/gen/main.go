@@ -44,6 +44,7 @@ func others() {
 	multiply()
 	transform()
 	gate()
+	addReLU()
 	confine()
 	raise()
 	addAt()
