@@ -20,6 +20,15 @@ func (w *workspace) spacedAddresses(g grid, b box, step int) []int {
 	return w.offsets(first, axes[0], axes[1], axes[2], axis{ceilDiv(first%line+run, line), line})
 }
 
+// upcoming lists what a block of a product needs next: the addresses of its next operands, or at the end those
+// of a box of the result.
+func (w *workspace) upcoming(a, b []int, result grid, block box) []int {
+	if len(a)+len(b) == 0 {
+		return w.addresses(result, block)
+	}
+	return w.join(a, b)
+}
+
 // join lends one table after another.
 func (w *workspace) join(a, b []int) []int {
 	return append(append(w.ints.take(len(a) + len(b))[:0], a...), b...)

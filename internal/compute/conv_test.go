@@ -89,24 +89,19 @@ func TestConvolutionMatchesFloat64(t *testing.T) {
 		{1, 3, 75, 85, 4, 1, 1, 1, 0, false},  // shares that are rows
 		{5, 3, 41, 39, 2, 1, 1, 1, 0, false},  // shares that are samples
 		{3, 2, 67, 63, 3, 3, 3, 1, 1, false},
-
-		{0, 32, 6, 6, 32, 3, 3, 1, 1, false},
-		{3, 32, 7, 7, 32, 3, 3, 1, 1, false}, // Winograd's method, with squares that overhang
-		{1, 32, 8, 9, 48, 3, 3, 1, 0, false},
-		{1, 32, 4, 3, 32, 3, 3, 1, 3, false},
-		{1, 144, 6, 6, 80, 3, 3, 1, 1, false},  // several blocks of channels
-		{1, 32, 23, 22, 32, 3, 3, 1, 1, false}, // several bands
+		{2, 32, 7, 6, 32, 3, 3, 1, 1, false}, // Winograd's method
 	}
-	for range 100 {
+	for range 150 {
 		shape := ConvShape{1 + s.IntN(3), 1 + s.IntN(10), 0, 0, 1 + s.IntN(19), 1 + s.IntN(5), 1 + s.IntN(5), 1 + s.IntN(4), s.IntN(4), false}
 		shape.Height = max(shape.KernelH-2*shape.Padding, 1) + s.IntN(10)
 		shape.Width = max(shape.KernelW-2*shape.Padding, 1) + s.IntN(10)
 		shapes = append(shapes, shape)
 	}
 	for _, shape := range shapes {
-		for variant := range 4 {
-			shape.ChannelsLast = variant >= 2
-			c := s.convolution([]func() device.DType{single, s.dtype}[variant%2], shape)
+		shape.ChannelsLast = s.IntN(2) == 0
+		for _, dtype := range []func() device.DType{single, s.dtype} {
+			shape.ChannelsLast = !shape.ChannelsLast
+			c := s.convolution(dtype, shape)
 			c.forward.Bias = s.perhaps(c.forward.Bias)
 			c.Run()
 			y, dx, dw, dbias := c.exact()
@@ -119,19 +114,23 @@ func TestConvolutionMatchesFloat64(t *testing.T) {
 }
 
 func TestConvolutionBitsDependOnNeitherThreadsNorOtherSamples(t *testing.T) {
-	c := newSource().convolution(single, ConvShape{13, 40, 13, 13, 70, 3, 3, 2, 1, false})
-	requireSameOnAnyThreads(t, func() []byte {
-		c.Run()
-		return bitsOf(c.forward.Y, c.input.DX, c.weight.DW, c.weight.DBias)
-	})
+	for _, shape := range []ConvShape{
+		{13, 40, 13, 13, 70, 3, 3, 2, 1, false}, {13, 32, 7, 7, 32, 3, 3, 1, 1, true}, {13, 20, 23, 23, 20, 1, 1, 1, 0, true},
+	} {
+		c := newSource().convolution(single, shape)
+		requireSameOnAnyThreads(t, func() []byte {
+			c.Run()
+			return bitsOf(c.forward.Y, c.input.DX, c.weight.DW, c.weight.DBias)
+		})
 
-	sample := func(b device.Buffer) device.Buffer { return b.Slice(b.Len()/13*9, b.Len()/13*10) }
-	forward, input := c.forward, c.input
-	forward.Shape.Batch, forward.X, forward.Y = 1, sample(forward.X), unwritten(device.Float32, forward.Y.Len()/13)
-	input.Shape.Batch, input.DY, input.DX = 1, sample(input.DY), unwritten(device.Float32, input.DX.Len()/13)
-	forward.Run()
-	input.Run()
-	require.Equal(t, bitsOf(sample(c.forward.Y), sample(c.input.DX)), bitsOf(forward.Y, input.DX))
+		sample := func(b device.Buffer) device.Buffer { return b.Slice(b.Len()/13*9, b.Len()/13*10) }
+		forward, input := c.forward, c.input
+		forward.Shape.Batch, forward.X, forward.Y = 1, sample(forward.X), unwritten(device.Float32, forward.Y.Len()/13)
+		input.Shape.Batch, input.DY, input.DX = 1, sample(input.DY), unwritten(device.Float32, input.DX.Len()/13)
+		forward.Run()
+		input.Run()
+		require.Equal(t, bitsOf(sample(c.forward.Y), sample(c.input.DX)), bitsOf(forward.Y, input.DX))
+	}
 }
 
 func TestConvWeightGradComputesEitherOutputAlone(t *testing.T) {

@@ -35,33 +35,35 @@ const (
 
 var shareSums = sync.Pool{New: func() any { return new([shareFloats]float32) }}
 
-// cutShares cuts outputs into shares for filters of so many values, by shapes alone.
-func cutShares(dy grid, values int) (samples, rows cut) {
-	shares := max(min(mostShares, shareFloats/values, dy.samples*dy.height*dy.width/sharePixels)&^1, 1)
-	samples = evenCut(dy.samples, ceilDiv(dy.samples, shares), 1)
-	return samples, evenCut(dy.height, ceilDiv(dy.height, shares/max(samples.count(), 1)), 2)
+// cutShares cuts outputs into shares for filters of so many values, by shapes alone. They come in pairs where they can.
+func cutShares(outputs box, values int) bands {
+	shares := max(min(mostShares, shareFloats/values, outputs.pixels()/sharePixels)&^1, 1)
+	into := func(s span, pieces int) cut { return evenCut(s.len(), ceilDiv(s.len(), pieces), 1) }
+	samples := into(outputs.n, shares)
+	rows := into(outputs.y, shares/max(samples.count(), 1))
+	rows.size = roundUp(rows.size, 2) // for Winograd's squares
+	return bands{outputs, samples, rows, uncut(outputs.x.len())}
 }
 
 func (f filterGrad) run(dw device.Buffer) {
 	ins, outs, block := f.method()
-	samples, rows := cutShares(f.dy, dw.Len())
-	shares, n := samples.count()*rows.count(), dw.Len()
-	if shares <= 1 {
-		eachBlock(uncut(1), ins, outs, func(w *workspace, _, ins, outs span) { block(w, f.filters(dw), f.dy.bounds(), ins, outs) })
-		return
+	shares, n := cutShares(f.dy.bounds(), dw.Len()), dw.Len()
+	switch shares.count() {
+	case 0:
+		Fill{dw, 0}.Run()
+	case 1:
+		eachBlock(uncut(1), ins, outs, func(w *workspace, _, ins, outs span) { block(w, f.filters(dw), shares.whole.of(outs), ins) })
+	default:
+		sums := shareSums.Get().(*[shareFloats]float32)
+		defer shareSums.Put(sums)
+		eachBlock(cut{shares.count(), 1}, ins, outs, func(w *workspace, i, ins, outs span) {
+			block(w, f.filters(device.Floats(sums[i.lo*n:i.hi*n])), shares.piece(i.lo).of(outs), ins)
+		})
+		for i := 1; i < shares.count(); i++ {
+			kernel.Add(sums[:n], sums[:n], sums[i*n:][:n])
+		}
+		narrow(dw, sums[:n])
 	}
-	sums := shareSums.Get().(*[shareFloats]float32)
-	defer shareSums.Put(sums)
-	eachBlock(cut{shares, 1}, ins, outs, func(w *workspace, i, ins, outs span) {
-		share := f.dy.bounds()
-		share.n, share.y = samples.piece(i.lo/rows.count()), rows.piece(i.lo%rows.count())
-		block(w, f.filters(device.Floats(sums[i.lo*n:i.hi*n])), share, ins, outs)
-	})
-	total := sums[:n]
-	for i := 1; i < shares; i++ {
-		kernel.Add(total, total, sums[i*n:][:n])
-	}
-	narrow(dw, total)
 }
 
 // sumChannels sets dst to the sum of each channel of g.

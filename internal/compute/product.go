@@ -72,6 +72,7 @@ func (w *workspace) pack(b kernel.Matrix) []float32 {
 
 // run is kernel.Multiply for any number of rows: it pads A to whole tiles, and lends the scratch.
 func (w *workspace) run(p kernel.Product) {
+	defer w.rewind(w.checkpoint())
 	rows := w.ints.take(roundUp(len(p.A.Rows), kernel.TileRows))
 	clear(rows[copy(rows, p.A.Rows):])
 	p.A.Rows, p.Scratch = rows, w.floats.take(len(p.A.Cols)*kernel.ScratchRows)

@@ -2,16 +2,6 @@ package compute
 
 import "github.com/zeroshard/zeroshard/internal/kernel"
 
-// A box is a range of samples, channels, rows and columns. It may overhang the edges of a grid's planes.
-type box struct{ n, c, y, x span }
-
-func (b box) len() int { return b.n.len() * b.c.len() * b.y.len() * b.x.len() }
-
-// cutPixels cuts b into blocks of about limit pixels: several samples, or some rows of one.
-func (b box) cutPixels(limit int) (samples, rows cut) {
-	return evenCut(b.n.len(), limit/max(b.y.len()*b.x.len(), 1), 1), evenCut(b.y.len(), limit/max(b.x.len(), 1), 1)
-}
-
 // A view is a box's values in float32, with the distances between its samples, planes, rows and pixels.
 type view struct {
 	box

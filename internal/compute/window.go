@@ -43,10 +43,7 @@ func (s PoolShape) over(in span, n int) span {
 // eachBand calls body, from several threads, on bands of g whose every pixel stands for some number of inputs.
 func eachBand(g grid, inputs int, body func(w *workspace, band box)) {
 	channels := evenCut(g.channels, bandChannels, lineFloats)
-	samples, rows := g.bounds().cutPixels(bandFloats / channels.size / inputs)
-	eachBlock(samples, rows, channels, func(w *workspace, samples, rows, channels span) {
-		body(w, box{samples, channels, rows, span{0, g.width}})
-	})
+	g.bounds().cutPixels(bandFloats/channels.size/inputs).each(channels, body)
 }
 
 // A window is one output pixel's channels, with its place in an interleaved output and the inputs that it covers.

@@ -1,71 +1,45 @@
 package compute
 
-import (
-	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/kernel"
-)
+import "github.com/zeroshard/zeroshard/internal/kernel"
 
-// ConvInputGrad sets DX to the gradient of a convolution's input.
+// byPhases sets dx to the gradient of a convolution's input.
 //
 // Along either axis, padded input Stride*q + r meets tap Stride*t + r in output q - t. So the inputs of one
-// remainder r, a phase, are a convolution of DY at stride 1 by those taps: each pixel of DX is summed in one
+// remainder r, a phase, are a convolution of dy at stride 1 by those taps: each pixel of dx is summed in one
 // place, and no product is spent on the gaps of a stride.
-type ConvInputGrad struct {
-	DX, DY, W device.Buffer
-	Shape     ConvShape
-}
-
-// Run implements driver.Kernel.
-func (k ConvInputGrad) Run() {
-	s := k.Shape
-	dx, dy, filters := s.inputs(k.DX), s.outputs(k.DY), s.filters(k.W)
-	switch {
-	case s.pointwise():
-		MatMul{C: k.DX, A: k.DY, B: k.W, M: s.Batch * s.Height * s.Width, N: s.InChannels, K: s.OutChannels}.Run()
-	case s.winograd():
-		winogradConv{y: dx, x: dy, filters: filters, padding: 2 - s.Padding, backward: true}.run()
-	default:
-		s.byPhases(dx, dy, filters)
-	}
-}
-
 func (s ConvShape) byPhases(dx, dy, filters grid) {
 	// An image's few colours would leave most of a tile's columns idle, so there one phase takes every remainder.
 	merged := 1
 	if s.InChannels*s.Stride*s.Stride <= kernel.TileCols {
 		merged = s.Stride
 	}
-	samples, rows := dx.bounds().cutPixels(blockRows * s.Stride * s.Stride)
-	rows.size = roundUp(rows.size, s.Stride)
+	blocks := dx.bounds().cutPixels(blockRows * s.Stride * s.Stride)
+	blocks.y.size = roundUp(blocks.y.size, s.Stride)
 	depth := evenCut(s.OutChannels, blockDepth/(ceilDiv(s.KernelH, s.Stride)*ceilDiv(s.KernelW, s.Stride)), 1)
 
-	eachBlock(samples, rows, cutCols(s.InChannels, blockCols/s.Stride), func(w *workspace, samples, rows, ins span) {
-		y := phases{span{rows.lo + s.Padding, rows.hi + s.Padding}, s.KernelH, s.Stride, merged}
-		x := phases{span{s.Padding, s.Width + s.Padding}, s.KernelW, s.Stride, merged}
-		result := box{samples, ins, rows, span{0, s.Width}}
+	blocks.each(cutCols(s.InChannels, blockCols/s.Stride), func(w *workspace, b box) {
+		y, x := phases{b.y.shift(s.Padding), s.KernelH, s.Stride, merged}, phases{b.x.shift(s.Padding), s.KernelW, s.Stride, merged}
+		outputs := box{n: b.n, y: y.outputs(), x: x.outputs()}
+		taps := func(outs span) box { return box{outs, b.c, y.filter(), x.filter()} }
 		// One product holds the sums of every pair of phases, each in whole tiles of its own.
-		pixels := samples.len() * y.length() * x.length()
+		pixels := b.n.len() * y.length() * x.length()
 		slot := roundUp(pixels, kernel.TileRows)
-		sums := w.newProduct(y.count()*x.count()*slot, ins.len()*merged*merged, nil)
+		sums := w.newProduct(y.count()*x.count()*slot, b.c.len()*merged*merged, nil)
 		for outs := range w.pieces(depth) {
-			grads := w.compact(dy, box{samples, outs, y.outputs(), x.outputs()})
-			weights := w.read(filters, box{outs, ins, y.filter(), x.filter()})
-			ahead := w.addresses(dx, result)
-			if next := outs.next(s.OutChannels); next.len() > 0 {
-				ahead = w.join(w.addresses(dy, box{samples, next, y.outputs(), x.outputs()}), w.addresses(filters, box{next, ins, y.filter(), x.filter()}))
-			}
+			grads, weights, next := w.compact(dy, outputs.of(outs)), w.read(filters, taps(outs)), outs.next(s.OutChannels)
+			ahead := w.upcoming(w.addresses(filters, taps(next)), w.addresses(dy, outputs.of(next)), dx, b)
 			for i := range w.pieces(cut{y.count() * x.count(), 1}) {
 				py, px, part := y.phase(i.lo/x.count()), x.phase(i.lo%x.count()), sums.part(i.lo*slot, pixels).all()
 				w.run(kernel.Product{Dst: part, Src: part, A: w.phasePatches(grads, py, px), B: w.pack(w.phaseTaps(weights, py, px)), Ahead: ahead})
-				ahead = nil
+				ahead = nil // the first phase has the most taps, and so the most time
 			}
 		}
 
 		line := x.length() * sums.pitch
-		places := w.combine(axis{samples.len(), y.length() * line},
+		places := w.combine(axis{b.n.len(), y.length() * line},
 			y.places(w, x.count()*slot*sums.pitch, line, merged), x.places(w, slot*sums.pitch, sums.pitch, 1))
-		out := w.open(dx, result)
-		kernel.Copy(w.pixels(out), kernel.Matrix{Data: sums.sums, Rows: places, Cols: w.offsets(0, axis{ins.len(), merged * merged})})
+		out := w.open(dx, b)
+		kernel.Copy(w.pixels(out), kernel.Matrix{Data: sums.sums, Rows: places, Cols: w.offsets(0, axis{b.c.len(), merged * merged})})
 		dx.flush(out)
 	})
 }
