@@ -1,10 +1,11 @@
 """Do with timm and PyTorch what internal/vision's tests do.
 
-Usage: python scripts/vision_reference.py OUT [--measure NAME]... [--load DIR]...
+Usage: python scripts/vision_reference.py NAME DIR
 
-For each NAME on the hub it writes OUT/<its last part>.safetensors, with what `answers`
-returns. For each DIR, a run's folder, it loads the weights strictly, and writes
-OUT/<the folder's name>.safetensors with their logits.
+NAME is a model on the hub. DIR has what zeroshard made of it: a run's results in run/,
+and attacks.safetensors with the input gradients that its attacks followed. Two files
+are added: answers.safetensors, as `answers` describes it, and loaded.safetensors with
+the logits of the results.
 """
 
 import argparse
@@ -34,6 +35,10 @@ class Trial(NamedTuple):
     classes: int
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    # Gradients for the attacks to follow in place of the model's own, which are then
+    # only reported. In a real network the signs that rounding flips compound: by the
+    # third step, PyTorch's float32 can be a third away from its own float64.
+    attacks: Tensor | None = None
 
 
 def noise(name: str, shape: Shape) -> Tensor:
@@ -55,7 +60,7 @@ def images(name: str, shape: Shape) -> Tensor:
 def measure(model: nn.Module, trial: Trial, dtype: torch.dtype) -> dict[str, Tensor]:
     """Return logits and input gradients in both modes, and what fast FGSM leaves."""
     model = copy.deepcopy(model).to(dtype)
-    mean, std = (torch.tensor(v).to(dtype).view(3, 1, 1) for v in trial[3:])
+    mean, std = (torch.tensor(v).to(dtype).view(3, 1, 1) for v in trial[3:5])
 
     def run(x: Tensor) -> tuple[Tensor, Tensor]:
         logits = model((x - mean) / std)
@@ -73,11 +78,14 @@ def measure(model: nn.Module, trial: Trial, dtype: torch.dtype) -> dict[str, Ten
         found[f"{mode} logits"], found[f"{mode} gradient"] = probe(x)
 
     optimizer = torch.optim.AdamW(model.parameters(), LR)
-    losses, norms = [], []
+    losses, norms, gradients = [], [], []
     for step in range(STEPS):
         clean = images(f"step {step}", trial.training).to(dtype)
         delta = EPS * noise(f"delta {step}", trial.training).to(dtype)
         _, gradient = probe((clean + delta).clamp(0, 1))
+        if trial.attacks is not None:
+            gradients.append(gradient)
+            gradient = trial.attacks.view(STEPS, *trial.training)[step].to(dtype)
         delta = (delta + ALPHA * gradient.sign()).clamp(-EPS, EPS)
         loss = run((clean + delta).clamp(0, 1))[1] / len(clean)
         optimizer.zero_grad()
@@ -86,6 +94,8 @@ def measure(model: nn.Module, trial: Trial, dtype: torch.dtype) -> dict[str, Ten
         norms.append(nn.utils.clip_grad_norm_(model.parameters(), CLIP))
         optimizer.step()
     found["losses"], found["norms"] = torch.stack(losses), torch.stack(norms)
+    if gradients:
+        found["attack gradients"] = torch.stack(gradients)
     for kind in "running_mean", "running_var", "num_batches_tracked":
         buffers = [b for name, b in model.named_buffers() if name.endswith(kind)]
         found[kind] = torch.cat([b.flatten().to(dtype) for b in buffers])
@@ -98,7 +108,7 @@ def answers(model: nn.Module, trial: Trial) -> dict[str, Tensor]:
     worst of three ways in which PyTorch computes a convolution."""
     exact = measure(model, trial, torch.float64)
     rounded = [measure(model, trial, torch.float32)]
-    with torch.backends.mkldnn.flags(enabled=False):
+    with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
         rounded.append(measure(model, trial, torch.float32))
     last = copy.deepcopy(model)
     for weight in last.parameters():
@@ -114,12 +124,12 @@ def answers(model: nn.Module, trial: Trial) -> dict[str, Tensor]:
     return found
 
 
-def pretrained(name: str) -> dict[str, Tensor]:
+def pretrained(name: str, attacks: Tensor) -> dict[str, Tensor]:
     """Return the answers for a model on the hub."""
     model = timm.create_model(f"hf-hub:{name}", pretrained=True)
     data = timm.data.resolve_model_data_config(model)
-    trial = Trial((2, 3, 224, 224), (4, 3, 96, 96), 1000, data["mean"], data["std"])
-    return answers(model, trial)
+    shapes = (1, 3, 224, 224), (4, 3, 96, 96)
+    return answers(model, Trial(*shapes, 1000, data["mean"], data["std"], attacks))
 
 
 def exported(folder: Path) -> dict[str, Tensor]:
@@ -142,14 +152,13 @@ def exported(folder: Path) -> dict[str, Tensor]:
 def main() -> None:
     """Write the files that the arguments ask for."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--measure", action="append", default=[])
-    parser.add_argument("--load", action="append", default=[], type=Path)
+    parser.add_argument("name")
+    parser.add_argument("folder", type=Path)
     args = parser.parse_args()
-    for name in args.measure:
-        save_file(pretrained(name), args.out / f"{Path(name).name}.safetensors")
-    for folder in args.load:
-        save_file(exported(folder), args.out / f"{folder.name}.safetensors")
+    torch.set_num_threads(1)  # so that the roundings do not depend on the cores
+    attacks = load_file(args.folder / "attacks.safetensors")["attack gradients"]
+    save_file(pretrained(args.name, attacks), args.folder / "answers.safetensors")
+    save_file(exported(args.folder / "run"), args.folder / "loaded.safetensors")
 
 
 if __name__ == "__main__":

@@ -124,6 +124,20 @@ func TestOwnWeightsNeedOnlyAConfig(t *testing.T) {
 	assert.Contains(t, notes, "new head for 5")
 }
 
+func TestHubModelNeedsItsWeightsOnlyIfTheyAreUsed(t *testing.T) {
+	mine, cache, commit := byFormula(t, tinyBasic), t.TempDir(), strings.Repeat("a", 40)
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	t.Setenv("HF_HUB_CACHE", cache)
+	snapshot, name := filepath.Join(cache, "models--owner--net", "snapshots", commit), "owner/net@"+commit
+	require.NoError(t, os.CopyFS(snapshot, os.DirFS(saved(t, mine))))
+	assert.Equal(t, state(t, mine), state(t, find(t, Request{Model: name})))
+
+	moved := filepath.Join(cache, "mine")
+	require.NoError(t, os.Rename(filepath.Join(snapshot, rundir.Weights), moved))
+	assert.Contains(t, refusal(t, Request{Model: name}), "nor a whole model")
+	assert.Equal(t, state(t, mine), state(t, find(t, Request{Model: name, Weights: moved})))
+}
+
 func TestAnArchitectureComesBeforeAFolder(t *testing.T) {
 	dir := saved(t, byFormula(t, tinyBasic))
 	t.Chdir(filepath.Dir(dir))

@@ -1,9 +1,9 @@
 package vision
 
 import (
+	"bytes"
 	"os"
 	"os/exec"
-	"path"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -13,6 +13,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/safetensors"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/optim"
@@ -35,27 +36,42 @@ func run(t *testing.T, program string, args ...string) {
 }
 
 func TestPretrainedModelsMatchTimmAndLoadIntoIt(t *testing.T) {
-	python, out := python(t), t.TempDir()
-	args, found := []string{"../../scripts/vision_reference.py", out}, map[string]findings{}
-	var trained string
-	for _, name := range []string{"timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"} {
-		trained = t.TempDir()
-		tr := trial{evaluation: []int{2, 3, 224, 224}, training: []int{4, 3, 96, 96}, out: trained}
-		found[path.Base(name)] = tr.run(t, find(t, Request{Model: name}))
-		args = append(args, "--measure", name)
-	}
-	beheaded := saved(t, find(t, Request{Model: "timm/resnet18.a1_in1k", Classes: 3, Size: 64, Names: []string{"cat", "dög", "eel"}}))
-	run(t, python, append(args, "--load", trained, "--load", beheaded)...)
+	python := python(t)
+	t.Parallel()
+	for name, results := range map[string]Request{
+		"timm/resnet18.a1_in1k": {Classes: 3, Size: 64, Names: []string{"cat", "dög", "eel"}},
+		"timm/resnet50.a1_in1k": {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			tr, dir := trial{evaluation: []int{1, 3, 224, 224}, training: []int{4, 3, 96, 96}, out: t.TempDir()}, t.TempDir()
+			found := tr.run(t, find(t, Request{Model: name}))
+			results.Model = tr.out
+			require.NoError(t, os.Rename(saved(t, find(t, results)), filepath.Join(dir, "run")))
+			writeAttacks(t, dir, found[attacks])
+			run(t, python, "../../scripts/vision_reference.py", name, dir)
 
-	for name, findings := range found {
-		t.Run(name, func(t *testing.T) { assertMatches(t, vectors(t, filepath.Join(out, name+".safetensors")), findings) })
+			// A gradient's error is nearly all from the few ReLUs that rounding flips, of which one image may have none.
+			answers := vectors(t, filepath.Join(dir, "answers.safetensors"))
+			evaluation, training := answers["evaluation gradient error"], answers["training gradient error"]
+			t.Logf("PyTorch's gradients are off by %.1e in evaluation and %.1e in training", evaluation[0], training[0])
+			evaluation[0], training[0] = max(evaluation[0], training[0]), max(evaluation[0], training[0])
+			assertMatches(t, answers, found)
+
+			loaded := vectors(t, filepath.Join(dir, "loaded.safetensors"))["logits"]
+			assert.Less(t, distance(loaded, logitsOf(t, filepath.Join(dir, "run"))), 1e-5)
+		})
 	}
-	for _, dir := range []string{trained, beheaded} {
-		want := vectors(t, filepath.Join(out, filepath.Base(dir)+".safetensors"))["logits"]
-		off := distance(want, logitsOf(t, dir))
-		t.Logf("exported logits differ by %.1e", off)
-		assert.Less(t, off, 1e-5)
-	}
+}
+
+func writeAttacks(t *testing.T, dir string, gradients []float32) {
+	t.Helper()
+	var file bytes.Buffer
+	require.NoError(t, safetensors.Write(&file, []safetensors.Tensor{{Name: attacks, Shape: []int{len(gradients)}, ReadRows: func(dst []float32, lo, _ int) error {
+		copy(dst, gradients[lo:])
+		return nil
+	}}}))
+	writeFile(t, dir, "attacks.safetensors", file.String())
 }
 
 func logitsOf(t *testing.T, dir string) []float32 {
@@ -88,6 +104,7 @@ torch.save({"epoch": 3, "args": argparse.Namespace(lr=0.1), "state_dict": wrappe
 
 func TestTheCommandInARefusalConvertsAPickle(t *testing.T) {
 	python := python(t)
+	t.Parallel()
 	m := byFormula(t, tinyBasic)
 	dir, want := saved(t, m), state(t, m)
 	want["layer1.0.bn2.bias"] = want["layer1.0.bn1.bias"]

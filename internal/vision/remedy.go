@@ -12,10 +12,11 @@ import (
 )
 
 // converter is a Python program that turns a pickled state_dict, bare or within a checkpoint, into safetensors. It runs
-// none of the pickle's code; timm's checkpoints need the one class that it allows. safetensors refuses tensors that
-// share memory or are not contiguous, hence the copies. No shell alters it between double quotes.
+// none of the pickle's code; timm's checkpoints need the one class that it allows. Given a name, torch.load would trust
+// its extension. safetensors refuses tensors that share memory or are not contiguous, hence the copies.
+// No shell alters the program between double quotes.
 const converter = "import sys,argparse,torch,safetensors.torch as s; torch.serialization.add_safe_globals([argparse.Namespace]); " +
-	"f=sys.argv[1]; d=torch.load(f,map_location='cpu',weights_only=True); " +
+	"f=sys.argv[1]; d=torch.load(open(f,'rb'),map_location='cpu',weights_only=True); " +
 	"d=next((d[k] for k in ('state_dict','model_state_dict','model','net') if isinstance(d.get(k),dict)),d); " +
 	"s.save_file({k:v.contiguous().clone() for k,v in d.items()},f+'.safetensors')"
 

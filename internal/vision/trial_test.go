@@ -34,6 +34,9 @@ type trial struct {
 
 type findings map[string][]float32
 
+// attacks names the gradients that rank 0's attacks followed.
+const attacks = "attack gradients"
+
 // run returns the findings of all ranks together. Only rank 0 evaluates.
 func (tr trial) run(t *testing.T, m *Model) findings {
 	t.Helper()
@@ -117,6 +120,7 @@ func (r *rank) step(ctx context.Context, step int) error {
 	if err != nil {
 		return err
 	}
+	r.found[attacks] = append(r.found[attacks], gradient...)
 	for j, g := range gradient {
 		i := r.lo*elements(r.training[1:]) + j
 		x[i] = min(max(clean[i]+min(max(delta[i]+alpha*float32(cmp.Compare(g, 0)), -eps), eps), 0), 1)
@@ -165,6 +169,9 @@ func (r *rank) pass(ctx context.Context, mode nn.Mode, batch []float32, shape []
 func assertMatches(t *testing.T, answers map[string][]float32, found findings) {
 	t.Helper()
 	const times, ulp = 4, 1.0 / (1 << 23)
+	if answers[attacks] == nil { // Fixtures have no room for them.
+		delete(found, attacks)
+	}
 	require.Len(t, answers, 2*len(found))
 	for _, name := range slices.Sorted(maps.Keys(found)) {
 		require.Len(t, found[name], len(answers[name]), name)
