@@ -5,6 +5,7 @@ Usage: python scripts/vision_fixtures.py
 
 import math
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -31,7 +32,8 @@ def by_formula(name: str, shape: tuple[int, ...]) -> torch.Tensor:
 def main() -> None:
     """Write a file for each kind of block."""
     OUT.mkdir(exist_ok=True)
-    for name, block in ("tiny-basic", BasicBlock), ("tiny-bottleneck", Bottleneck):
+    blocks: dict[str, Any] = {"tiny-basic": BasicBlock, "tiny-bottleneck": Bottleneck}
+    for name, block in blocks.items():
         model = ResNet(block, (2, 1, 1, 1), TRIAL.classes, channels=(4, 8, 16, 32))
         state = model.state_dict()
         model.load_state_dict({k: by_formula(k, v.shape) for k, v in state.items()})

@@ -14,7 +14,7 @@ import json
 import math
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import timm
 import torch
@@ -127,7 +127,7 @@ def answers(model: nn.Module, trial: Trial) -> dict[str, Tensor]:
 def pretrained(name: str, attacks: Tensor) -> dict[str, Tensor]:
     """Return the answers for a model on the hub."""
     model = timm.create_model(f"hf-hub:{name}", pretrained=True)
-    data = timm.data.resolve_model_data_config(model)
+    data: Any = model.pretrained_cfg
     shapes = (1, 3, 224, 224), (4, 3, 96, 96)
     return answers(model, Trial(*shapes, 1000, data["mean"], data["std"], attacks))
 
@@ -142,7 +142,7 @@ def exported(folder: Path) -> dict[str, Tensor]:
     for name, values in whole.state_dict().items():
         torch.testing.assert_close(values, state[name], rtol=0, atol=0)
 
-    data = timm.data.resolve_model_data_config(whole)
+    data: Any = whole.pretrained_cfg
     mean, std = (torch.tensor(data[key]).view(3, 1, 1) for key in ("mean", "std"))
     x = images("export", (2, *data["input_size"])).float()
     with torch.no_grad():

@@ -33,3 +33,9 @@ func TestAdapterOpensByItsFolderOrItsConfig(t *testing.T) {
 		assert.Equal(t, []string{base, dir}, model.Folders())
 	}
 }
+
+func TestPickledWeightsHaveARemedy(t *testing.T) {
+	m := &Model{dir: t.TempDir()}
+	require.NoError(t, os.WriteFile(filepath.Join(m.dir, "pytorch_model.bin"), nil, 0o600))
+	assert.ErrorContains(t, m.Load(nil), "save_pretrained")
+}
