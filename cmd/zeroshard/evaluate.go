@@ -7,28 +7,27 @@ import (
 	"io"
 	"math"
 	"os"
-	"runtime"
 	"slices"
+	"strings"
 
 	"github.com/alecthomas/kong"
 
-	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/adversarial"
 	"github.com/zeroshard/zeroshard/internal/finetune"
-	"github.com/zeroshard/zeroshard/internal/imageset"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/vision"
 )
 
 type evaluateCommand struct {
-	Model path `placeholder:"NAME|DIR" required:"" help:"A finished run's folder; or a language model or adapter, as a folder or a name on the Hugging Face hub."`
-	Data  path `placeholder:"FILE|DIR" help:"For a classifier, a folder of IDX files, of which the test split is read (default: a built-in slice of Fashion-MNIST). For a language model, data as finetune takes it."`
+	Model path `placeholder:"NAME|DIR" required:"" help:"A classifier, a language model or an adapter: a finished run's folder, another folder, or a name on the Hugging Face hub."`
+	Data  path `placeholder:"FILE|DIR" help:"For a classifier, images as adversarial takes them, of which the test split is read if there is one (default: a built-in slice of Fashion-MNIST). For a language model, data as finetune takes it."`
 
 	Eps         []fraction `group:"Classifiers" placeholder:"X" default:"0.1" help:"Bounds on the change to a pixel, each scored by itself, such as 0.05,0.1,8/255."`
 	AttackSteps int        `group:"Classifiers" placeholder:"N" default:"20" help:"Steps of PGD, each of eps/4."`
 	Restarts    int        `group:"Classifiers" placeholder:"N" default:"1" help:"Random starts. An image is robust only if it is right when clean and after every one."`
-	Samples     *int       `group:"Classifiers" placeholder:"N" help:"Score only N images, evenly spread. Default: all."`
+	Samples     *int       `group:"Classifiers" placeholder:"N" help:"Score only N images, spread evenly over the set. Default: all."`
+	Size        *int       `group:"Classifiers" placeholder:"N" help:"Side to which images are resized. Default: the model's."`
 	Seed        uint64     `group:"Classifiers" placeholder:"N" default:"0" help:"Fixes the random starts."`
 
 	Text      textFlags `embed:""`
@@ -38,15 +37,15 @@ type evaluateCommand struct {
 	Chat      bool      `group:"Text" help:"Put --prompt to the model as a user's message, through its chat template."`
 	MaxTokens int       `group:"Text" placeholder:"N" default:"40" help:"The most tokens in the completion."`
 
-	Ranks     *int          `group:"Engine" placeholder:"N" help:"Ranks to share the data among. Default: 1 for a language model, otherwise one for each processor."`
+	Ranks     *int          `group:"Engine" placeholder:"N" help:"Ranks to share the data among. Default: 1 for a language model, otherwise one for each processor, as far as memory allows."`
 	Device    string        `group:"Engine" placeholder:"NAME" default:"cpu" help:"Only cpu is supported."`
 	Resources resourceFlags `embed:"" set:"offload=the system's temporary folder"`
 
 	language bool // Validate sets it
 }
 
-// meansLanguage reports whether the model is to be taken for a language model. If its files do not say, the other flags
-// do, so that the error is about the kind of model that the user had in mind.
+// meansLanguage reports whether the model is to be taken for a language model. If its files do not say, its name and the
+// other flags do, so that the error is about the kind of model that the user had in mind.
 func (c *evaluateCommand) meansLanguage(given []*kong.Flag) bool {
 	if classifier, err := vision.Open(string(c.Model)); err == nil {
 		classifier.Close()
@@ -54,8 +53,16 @@ func (c *evaluateCommand) meansLanguage(given []*kong.Flag) bool {
 	}
 	_, noModel := os.Stat(string(c.Model))
 	data, noData := os.Stat(string(c.Data))
-	return pretrained.Recognises(string(c.Model)) || noData == nil && !data.IsDir() || noModel != nil && c.Data != "" ||
-		slices.ContainsFunc(given, func(flag *kong.Flag) bool { return flag.Group.Key == "Text" })
+	gave := func(group string) bool {
+		return slices.ContainsFunc(given, func(flag *kong.Flag) bool { return flag.Group.Key == group })
+	}
+	switch {
+	case pretrained.Recognises(string(c.Model)) || gave("Text"):
+		return true
+	case strings.HasPrefix(string(c.Model), "timm/") || strings.Contains(string(c.Model), "resnet") || gave("Classifiers"):
+		return false
+	}
+	return noData == nil && !data.IsDir() || noModel != nil && c.Data != ""
 }
 
 // groupedFlags returns the flags that were given, of those that are in a group.
@@ -74,6 +81,7 @@ func (c *evaluateCommand) Validate(parsed *kong.Context) error {
 	f.count("--attack-steps", c.AttackSteps, maxCount)
 	f.count("--restarts", c.Restarts, maxCount)
 	f.count("--samples", valueOr(c.Samples, 1), math.MaxInt32)
+	f.count("--size", valueOr(c.Size, 1), maxCount)
 	c.Text.check(&f)
 	f.count("--batch", c.Batch, maxCount)
 	f.count("--max-tokens", c.MaxTokens, maxCount)
@@ -127,34 +135,22 @@ func (c *evaluateCommand) languageModel(ctx context.Context, p *progress, resour
 }
 
 func (c *evaluateCommand) classifier(ctx context.Context, p *progress, resources train.Resources) error {
-	if _, err := os.Stat(string(c.Model)); errors.Is(err, os.ErrNotExist) {
+	if _, err := os.Stat(string(c.Model)); errors.Is(err, os.ErrNotExist) && c.Data == "" {
 		return fmt.Errorf("there is no folder %s; give --model a finished run's, or for a model on the hub add --data or --prompt", c.Model)
 	}
-	data := dataFolder(c.Data)
-	set, err := data.OpenHeldOut(ctx, imageset.Options{Scratch: resources.OffloadDir, Note: p.Note})
-	if err != nil {
-		return err
+	e := adversarial.Evaluation{
+		Model: string(c.Model), Data: dataFolder(c.Data), Size: valueOr(c.Size, 0), Samples: valueOr(c.Samples, 0),
+		Ranks: valueOr(c.Ranks, 0), Resources: resources,
 	}
-	defer set.Close()
-	set = set.Spread(valueOr(c.Samples, set.Len()))
-	model, err := adversarial.OpenModel(string(c.Model), data.Name, set)
-	if err != nil {
-		return err
+	for _, eps := range c.Eps {
+		e.Trials = append(e.Trials, adversarial.Trial{Eps: float64(eps), Steps: c.AttackSteps, Restarts: c.Restarts, Seed: c.Seed})
 	}
-	defer model.Close()
-
-	fmt.Fprintf(p.out, "Scoring %s on %d test images of %s.\n\n", c.Model, set.Len(), data.Name)
-	ranks := valueOr(c.Ranks, min(runtime.GOMAXPROCS(0), comm.MaxRanks))
-	for i, eps := range c.Eps {
-		trial := adversarial.Trial{Eps: float64(eps), Steps: c.AttackSteps, Restarts: c.Restarts, Seed: c.Seed}
-		score, err := adversarial.Evaluate(ctx, model, set, trial, ranks, resources, p.Note)
-		if err != nil {
-			return err
+	first := true
+	return adversarial.Evaluate(ctx, e, p, func(trial adversarial.Trial, score adversarial.Score) {
+		if first {
+			p.Note(fmt.Sprintf("%-17s%s", "clean accuracy", percent(score.Clean)))
 		}
-		if i == 0 {
-			fmt.Fprintf(p.out, "%-17s%s\n", "clean accuracy", percent(score.Clean))
-		}
-		fmt.Fprintf(p.out, "%-16s %s at eps %.4g\n", fmt.Sprintf("PGD-%d accuracy", c.AttackSteps), percent(score.Robust), eps)
-	}
-	return nil
+		first = false
+		p.Note(fmt.Sprintf("%-16s %s at eps %.4g", fmt.Sprintf("PGD-%d accuracy", trial.Steps), percent(score.Robust), trial.Eps))
+	})
 }

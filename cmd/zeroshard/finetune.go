@@ -24,6 +24,8 @@ type finetuneCommand struct {
 	Train trainFlags `embed:"" set:"epochs=1" set:"batch=8" set:"lr=1e-4" set:"schedule=constant" set:"ranks=1" set:"offload=--out"` //nolint:staticcheck // Kong takes a tag for each variable.
 }
 
+const finetuneLR = 1e-4
+
 // textFlags say how text becomes samples.
 type textFlags struct {
 	Seq       *int   `group:"Text" placeholder:"N" help:"Tokens in a sample. Default: 256, or fewer if the model takes fewer."`
@@ -57,7 +59,7 @@ func (t tuningFlags) check(f *faults) {
 
 func (c *finetuneCommand) Validate() error {
 	var f faults
-	c.Train.check(&f)
+	c.Train.check(&f, finetuneLR)
 	c.Text.check(&f)
 	c.Tuning.check(&f)
 	f.count("--eval-every", valueOr(c.EvalEvery, 1), maxCount)
@@ -70,7 +72,7 @@ func (c *finetuneCommand) Validate() error {
 func (c *finetuneCommand) Run(ctx context.Context, stdout io.Writer) error {
 	rank := valueOr(c.Tuning.LoRARank, 0)
 	settings := finetune.Settings{
-		Settings: c.Train.settings("finetune", c.Model, c.Data), Reading: c.Text.reading(),
+		Settings: c.Train.settings("finetune", c.Model, c.Data, finetuneLR), Reading: c.Text.reading(),
 		EvalData: string(c.EvalData), EvalEvery: valueOr(c.EvalEvery, 0),
 		LoRARank: rank, LoRAAlpha: valueOr(c.LoRAAlpha, float64(rank)), LoRATargets: c.Tuning.LoRATargets,
 		Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout,

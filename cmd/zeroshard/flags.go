@@ -26,7 +26,7 @@ type trainFlags struct {
 	Seed       uint64 `group:"Steps" placeholder:"N" default:"0" help:"Fixes the first weights, the order of samples and every random draw."`
 
 	Optimizer   string     `group:"Optimizer" placeholder:"NAME" default:"adamw" enum:"adamw,adam,sgd" help:"adamw, adam or sgd."`
-	LR          float64    `group:"Optimizer" placeholder:"X" default:"${lr}" help:"Peak learning rate."`
+	LR          *float64   `group:"Optimizer" placeholder:"X" help:"Peak learning rate. Default: ${lr}."`
 	LRMin       float64    `group:"Optimizer" placeholder:"X" default:"0" help:"Rate below which the schedule does not decay."`
 	Schedule    string     `group:"Optimizer" placeholder:"NAME" default:"${schedule}" enum:"constant,cosine,linear,cyclic,multistep" help:"constant, cosine, linear, cyclic (one rise and fall) or multistep (a tenth at 1/2 and again at 3/4)."`
 	Warmup      *float64   `group:"Optimizer" placeholder:"X" help:"Steps in which the rate rises; below 1, a share of all steps. Default: 0.4 for cyclic, otherwise 0."`
@@ -45,7 +45,7 @@ type trainFlags struct {
 // resourceFlags say what a command may use.
 type resourceFlags struct {
 	Memory     size `group:"Engine" placeholder:"SIZE" help:"Cap on the whole process's resident size, such as 512MiB; the rest goes to --offload-dir. Default: nine tenths of the memory that is available."`
-	OffloadDir path `group:"Engine" placeholder:"DIR" help:"Folder for what exceeds --memory, and for tokenised data. Nothing is left there. Default: ${offload}."`
+	OffloadDir path `group:"Engine" placeholder:"DIR" help:"Folder for what exceeds --memory, and for data in the form that it is read from. Nothing is left there. Default: ${offload}."`
 	Trace      path `group:"Engine" placeholder:"FILE" help:"Write a trace of compute, transfers and waits, for Perfetto or chrome://tracing."`
 }
 
@@ -79,14 +79,16 @@ func (f *faults) machine(ranks int, device string) {
 	f.That(device == "cpu", "--device", device, "cpu, the only device supported")
 }
 
-func (t *trainFlags) check(f *faults) {
+// check takes the highest rate that --lr may default to.
+func (t *trainFlags) check(f *faults, defaultLR float64) {
 	f.count("--epochs", t.Epochs, maxCount)
 	f.count("--steps", valueOr(t.Steps, 1), math.MaxInt32)
 	f.count("--batch", t.Batch, maxCount)
 	f.count("--accumulate", t.Accumulate, maxCount)
 
-	f.number("--lr", t.LR, 1e-30, 1e3)
-	f.That(t.LRMin == 0 || within(t.LRMin, 0, t.LR), "--lr-min", t.LRMin, "from 0 to --lr")
+	lr := valueOr(t.LR, defaultLR)
+	f.number("--lr", lr, 1e-30, 1e3)
+	f.That(t.LRMin == 0 || within(t.LRMin, 0, lr), "--lr-min", t.LRMin, "from 0 to --lr")
 	f.That(t.LRMin == 0 || t.Schedule != "constant", "--schedule", t.Schedule, "one that decays for --lr-min to apply")
 	warmup := valueOr(t.Warmup, 0)
 	f.That(within(warmup, 0, math.MaxInt32) && (warmup < 1 || warmup == math.Trunc(warmup)),
@@ -100,7 +102,7 @@ func (t *trainFlags) check(f *faults) {
 }
 
 // settings fills in the defaults that depend on other flags.
-func (t *trainFlags) settings(command string, model, data path) train.Settings {
+func (t *trainFlags) settings(command string, model, data path, defaultLR float64) train.Settings {
 	warmup, weightDecay, scale := 0.0, 0.0, lossScale{initial: 1}
 	if t.Schedule == "cyclic" {
 		warmup = 0.4
@@ -116,7 +118,7 @@ func (t *trainFlags) settings(command string, model, data path) train.Settings {
 	return train.Settings{
 		Model: string(model), Data: string(data), Out: out, Overwrite: t.Overwrite,
 		Epochs: t.Epochs, Steps: valueOr(t.Steps, 0), Batch: t.Batch, Accumulate: t.Accumulate, InOrder: t.InOrder, Seed: t.Seed,
-		Optimizer: t.Optimizer, LR: t.LR, LRMin: t.LRMin, Schedule: t.Schedule, Warmup: valueOr(t.Warmup, warmup),
+		Optimizer: t.Optimizer, LR: valueOr(t.LR, defaultLR), LRMin: t.LRMin, Schedule: t.Schedule, Warmup: valueOr(t.Warmup, warmup),
 		WeightDecay: valueOr(t.WeightDecay, weightDecay), Momentum: t.Momentum, Clip: t.Clip,
 		Precision: t.Precision, LossScale: scale.initial, Dynamic: scale.dynamic,
 		Ranks: t.Ranks, Stage: t.Stage, Device: t.Device, Resources: t.Resources.resources(out),

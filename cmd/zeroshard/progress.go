@@ -40,6 +40,13 @@ func (p *progress) Reading(file string, done, total int64) {
 	}
 }
 
+// Scoring shows how far a score has got, unless it is over quickly.
+func (p *progress) Scoring(share float64) {
+	if time.Since(p.printed) >= quietFor && share < 1 {
+		p.Note(fmt.Sprintf("scoring: %d%% done", int(100*share)))
+	}
+}
+
 func (p *progress) Start(plan train.Plan, sizes sizing.Sizes) {
 	p.plan = plan
 	if sizes.Disk > 0 {

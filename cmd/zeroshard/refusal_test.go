@@ -29,8 +29,9 @@ func TestBadFlagsAreNamed(t *testing.T) {
 			--loss-scale=0 --loss-scale=NaN --loss-scale=auto --ranks=0 --ranks=100000 --stage=4 --device=cuda
 			--memory=0 --memory=-1MiB --memory=lots --memory=1,5GiB --memory=99EiB --resume
 			--model= --data= --out= --offload-dir= --steps=0x10 --seed=0b1 --epochs=1_0
-			--method=cw --eps=8 --eps=-0.1 --eps=NaN --eps=1/0 --eps=0/0 --eps=0,1 --alpha=2 --attack-steps=3 --delta-init=last --attack-backward=no`,
-		"evaluate --model": `--eps=0.1,2 --eps= --attack-steps=0 --restarts=0 --samples=0 --model= --data= --ranks=0 --device=cuda`,
+			--method=cw --eps=8 --eps=-0.1 --eps=NaN --eps=1/0 --eps=0/0 --eps=0,1 --alpha=2 --attack-steps=3 --delta-init=last --attack-backward=no
+			--weights= --classes=1 --size=0 --augment=rotate --augment=crop,none --augment= --eval-data= --eval-samples=-1 --attack-mode=probe`,
+		"evaluate --model": `--eps=0.1,2 --eps= --attack-steps=0 --restarts=0 --samples=0 --size=0 --model= --data= --ranks=0 --device=cuda`,
 	} {
 		for flag := range strings.FieldsSeq(flags) {
 			name, _, _ := strings.Cut(flag, "=")
@@ -38,9 +39,10 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		}
 	}
 	for ignored, flags := range map[string]string{
-		"--alpha":      "--method none --alpha 0.1",
-		"--delta-init": "--method none --delta-init random",
-		"--lr-min":     "--schedule constant --lr-min 1e-4",
+		"--alpha":       "--method none --alpha 0.1",
+		"--delta-init":  "--method none --delta-init random",
+		"--attack-mode": "--method none --attack-mode eval",
+		"--lr-min":      "--schedule constant --lr-min 1e-4",
 	} {
 		assert.Contains(t, fail(t, statusUsage, with("adversarial "+flags, "--out", filepath.Join(root, "run"))), ignored+" to apply")
 	}
@@ -99,7 +101,7 @@ func TestBadInputHarmsNoOutput(t *testing.T) {
 		"trailing data":                        badData(edit(testImages, func(s string) string { return s + s })),
 		"not swapped":                          badData(edit(trainImages, other(tiny, trainLabels))),
 		"has 26 images but":                    badData(edit(trainLabels, other(tiny, testLabels))),
-		"test images of 1x5x6":                 badData(edit(testImages, other(stripes{5, 6, 3, 26, 9}, testImages))),
+		"the images are 1x5x6":                 badData(edit(testImages, other(stripes{5, 6, 3, 26, 9}, testImages))),
 		"has no test labels":                   badData(remove(testLabels)),
 		"name a folder that holds IDX files":   with("--data", file),
 		"4 to 256 pixels a side":               with("--data", stripes{3, 6, 3, 4, 4}.write(t)),
@@ -109,8 +111,8 @@ func TestBadInputHarmsNoOutput(t *testing.T) {
 		"the least that would do":         with("--memory 64KiB"),
 		"choose a writable --offload-dir": with("--offload-dir", filepath.Join(file, "swap")),
 
-		"give --model small-cnn, or": with("--model resnet50"),
-		"not finite":                 badModel(edit("model.safetensors", endInNaN)),
+		"--model takes small-cnn, resnet18": with("--model", filepath.Join(root, "nothing")),
+		"not finite":                        badModel(edit("model.safetensors", endInNaN)),
 	} {
 		for _, out := range []string{earlier, filepath.Join(root, "new", "run")} {
 			complaint := fail(t, statusFailed, append(with("adversarial --overwrite --steps 1", "--data", data, "--out", out), args...))
@@ -150,6 +152,8 @@ func TestEvaluateRefusesABadModel(t *testing.T) {
 	} {
 		assert.Contains(t, fail(t, statusFailed, with("evaluate --data", data, "--model", damagedCopy(t, good, damage))), want)
 	}
-	assert.Contains(t, fail(t, statusFailed, with("evaluate --model", good)), "the images are 1x28x28, and the model takes 1x4x6")
-	assert.Contains(t, fail(t, statusFailed, with("evaluate --model", good, "--data", stripes{4, 6, 5, 5, 5}.write(t))), "labels go up to 4")
+	assert.Contains(t, fail(t, statusFailed, with("evaluate --model", good)), "Fashion-MNIST")
+	assert.Contains(t, fail(t, statusFailed, with("evaluate --model", good, "--data", stripes{5, 6, 3, 5, 5}.write(t))), "the images are 1x5x6, and the model takes 1x4x6")
+	assert.Contains(t, fail(t, statusFailed, with("evaluate --model resnet18 --data", data)), "has no weights to score")
+	assert.Contains(t, fail(t, statusFailed, with("evaluate --model", good, "--data", stripes{4, 6, 5, 5, 5}.write(t))), testLabels+": image 4: the label is 3")
 }

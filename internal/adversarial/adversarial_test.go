@@ -2,6 +2,8 @@ package adversarial
 
 import (
 	"bytes"
+	"image/color"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,6 +14,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/devicetest"
 	"github.com/zeroshard/zeroshard/internal/imageset"
 	"github.com/zeroshard/zeroshard/internal/imageset/settest"
+	"github.com/zeroshard/zeroshard/internal/report"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/vision"
 	"github.com/zeroshard/zeroshard/offload"
@@ -24,26 +27,63 @@ import (
 // blanks returns black images of one class, and an untrained model for them.
 func blanks(t *testing.T, label byte) (*imageset.Set, *vision.Model) {
 	t.Helper()
+	const count = 50
 	shape := imageset.Shape{Channels: 1, Height: 4, Width: 4}
-	set := settest.Grey(t, shape.Height, shape.Width, make([]byte, scoreBatch*16), bytes.Repeat([]byte{label}, scoreBatch))
+	set := settest.Grey(t, shape.Height, shape.Width, make([]byte, count*16), bytes.Repeat([]byte{label}, count))
 	model, err := vision.Find(t.Context(), vision.Request{Model: vision.SmallCNN, Data: shape, Classes: 2})
 	require.NoError(t, err)
 	return set, model
+}
+
+// listener keeps the shares of a score that it hears of.
+type listener struct{ shares []float64 }
+
+func (l *listener) Scoring(share float64)      { l.shares = append(l.shares, share) }
+func (*listener) Reading(string, int64, int64) {}
+func (*listener) Note(string)                  {}
+
+func scoreOf(t *testing.T, model *vision.Model, set *imageset.Set, trial Trial, progress Progress) (score Score) {
+	t.Helper()
+	require.NoError(t, exam{model, set, set.Heap}.take(t.Context(), []Trial{trial}, 1, train.Resources{}, progress, func(_ Trial, s Score) { score = s }))
+	return score
 }
 
 func TestImageThatIsWrongWhenCleanIsNeverRobust(t *testing.T) {
 	var wrong int
 	for label := range byte(2) {
 		set, model := blanks(t, label)
-		score, err := Evaluate(t.Context(), model, set, Trial{Eps: 1, Steps: 0, Restarts: 1}, 1, train.Resources{}, nil)
-		require.NoError(t, err)
+		score := scoreOf(t, model, set, Trial{Eps: 1, Steps: 0, Restarts: 1, Seed: 1}, new(listener))
 		if score.Clean == 0 {
 			wrong++
-			assert.Contains(t, score.examples.attackClasses, int32(label), "noise makes some images right")
+			right := func(p report.Picture) bool { return p.Mistake == "" }
+			assert.True(t, slices.ContainsFunc(score.gallery[2].Pictures, right), "noise makes some images right")
 			assert.Zero(t, score.Robust)
 		}
 	}
 	assert.Equal(t, 1, wrong)
+}
+
+func TestProgressIsToldAtEveryStepOfTheAttack(t *testing.T) {
+	set, model := blanks(t, 0)
+	var heard listener
+	scoreOf(t, model, set, Trial{Eps: 0.1, Steps: 2, Restarts: 2}, &heard)
+	assert.Equal(t, []float64{0.25, 0.5, 0.75, 1}, heard.shares)
+}
+
+func TestGalleryHasColoursAndNames(t *testing.T) {
+	o := outcome{
+		batch:        imageset.Batch{Shape: imageset.Shape{Channels: 3, Height: 1, Width: 2}, Indices: []int{0}, Labels: []int32{1}},
+		cleanClasses: []int32{1}, attackClasses: []int32{2},
+	}
+	o.batch.Images, o.attacked.Images = []float32{0, 1, 0, 0.25, 0, 0}, []float32{0, 0.75, 0, 0.5, 0, 0}
+	rows := o.gallery(0.25, []string{"cat", "dog"})
+	for row, want := range []struct {
+		colour           color.RGBA
+		caption, mistake string
+	}{{color.RGBA{255, 64, 0, 255}, "dog", ""}, {color.RGBA{0, 255, 128, 255}, "", ""}, {color.RGBA{191, 128, 0, 255}, "dog", "as class 2"}} {
+		got := rows[row].Pictures[0]
+		assert.Equal(t, []any{want.colour, want.caption, want.mistake}, []any{got.Image.At(1, 0), got.Caption, got.Mistake})
+	}
 }
 
 func TestOverflowingModelIsNeverRight(t *testing.T) {
@@ -51,8 +91,7 @@ func TestOverflowingModelIsNeverRight(t *testing.T) {
 	for i, spec := range model.Specs {
 		model.Specs[i] = nn.Constant(spec.Name, 1e30, spec.Shape...)
 	}
-	score, err := Evaluate(t.Context(), model, set, Trial{Eps: 0.1, Steps: 1, Restarts: 1}, 1, train.Resources{}, nil)
-	require.NoError(t, err)
+	score := scoreOf(t, model, set, Trial{Eps: 0.1, Steps: 1, Restarts: 1}, new(listener))
 	assert.Zero(t, score.Clean)
 	assert.Zero(t, score.Robust)
 }
@@ -75,7 +114,7 @@ func TestClassifierComputesOnItsEnginesDevice(t *testing.T) {
 		engine, err := zero.New(t.Context(), comm.Single(), model.Specs, config)
 		require.NoError(t, err)
 		defer engine.Abort()
-		c, err := newClassifier(engine, ops.Options{Device: on}, model.Config)
+		c, err := newClassifier(train.Worker{Engine: engine, Tape: ops.Options{Device: on}}, model.Config)
 		require.NoError(t, err)
 		classes, err := c.predict(t.Context(), make([]float32, 16))
 		require.NoError(t, err)

@@ -13,7 +13,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/vision"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
-	"github.com/zeroshard/zeroshard/zero"
 )
 
 // A classifier runs a model on one rank. Its losses are sums, so that an image's gradient does not depend on
@@ -24,16 +23,19 @@ type classifier struct {
 	memory ops.Options
 }
 
-func newClassifier(engine *zero.Engine, memory ops.Options, config vision.Config) (*classifier, error) {
-	model, err := nn.Bind(engine, config.Layer(0))
-	if err != nil {
-		return nil, err
-	}
-	return &classifier{model, config, memory}, nil
+func newClassifier(w train.Worker, config vision.Config) (classifier, error) {
+	model, err := nn.Bind(w.Engine, config.Layer(w.Thrift))
+	return classifier{model, config, w.Tape}, err
+}
+
+// in returns the same classifier in a mode.
+func (c classifier) in(mode nn.Mode) classifier {
+	c.model = c.model.In(mode)
+	return c
 }
 
 // input puts images on a new tape, which the caller must close.
-func (c *classifier) input(ctx context.Context, images []float32, noGrad bool) (*ops.Tape, *ops.Tensor) {
+func (c classifier) input(ctx context.Context, images []float32, noGrad bool) (*ops.Tape, *ops.Tensor) {
 	options := c.memory
 	options.NoGrad = noGrad
 	tape, shape := ops.NewTape(ctx, options), c.config.Shape
@@ -41,24 +43,30 @@ func (c *classifier) input(ctx context.Context, images []float32, noGrad bool) (
 }
 
 // gradient returns what an attack on batch follows. With weightsToo, each call is also a pass of the engine.
-func (c *classifier) gradient(ctx context.Context, batch *imageset.Batch, weightsToo bool) attack.Gradient {
+func (c classifier) gradient(ctx context.Context, batch *imageset.Batch, weightsToo bool) attack.Gradient {
 	return func(grad, images []float32) error {
 		tape, x := c.input(ctx, images, false)
 		defer tape.Close()
-		x = x.Watch()
-		loss := c.model.Forward(x).CrossEntropy(batch.Labels).Sum()
-		grads, err := c.model.Backward(loss, nn.BackwardOptions{Inputs: []*ops.Tensor{x}, InputsOnly: !weightsToo})
+		result, err := c.inputGradient(x, batch.Labels, weightsToo)
 		if err != nil {
 			return err
 		}
-		return grads[0].CopyTo(device.Floats(grad))
+		return result.CopyTo(device.Floats(grad))
 	}
 }
 
+func (c classifier) inputGradient(x *ops.Tensor, labels []int32, weightsToo bool) (*ops.Tensor, error) {
+	x = x.Watch()
+	loss := c.model.Forward(x).CrossEntropy(labels).Sum()
+	grads, err := c.model.Backward(loss, nn.BackwardOptions{Inputs: []*ops.Tensor{x}, InputsOnly: !weightsToo})
+	if err != nil {
+		return nil, err
+	}
+	return grads[0], nil
+}
+
 // learn is one pass of the engine, which it adds to a tally.
-func (c *classifier) learn(ctx context.Context, images []float32, labels []int32, tally *train.Tally) error {
-	tape, x := c.input(ctx, images, false)
-	defer tape.Close()
+func (c classifier) learn(x *ops.Tensor, labels []int32, tally *train.Tally) error {
 	logits := c.model.Forward(x)
 	loss := logits.CrossEntropy(labels).Sum()
 	if _, err := c.model.Backward(loss, nn.BackwardOptions{Count: new(len(labels))}); err != nil {
@@ -75,7 +83,7 @@ func (c *classifier) learn(ctx context.Context, images []float32, labels []int32
 }
 
 // predict returns the class of each image.
-func (c *classifier) predict(ctx context.Context, images []float32) ([]int32, error) {
+func (c classifier) predict(ctx context.Context, images []float32) ([]int32, error) {
 	tape, x := c.input(ctx, images, true)
 	defer tape.Close()
 	return c.decide(c.model.Forward(x))
@@ -85,7 +93,7 @@ func (c *classifier) predict(ctx context.Context, images []float32) ([]int32, er
 // might be counted as robust.
 const noClass = -1
 
-func (c *classifier) decide(logits *ops.Tensor) ([]int32, error) {
+func (c classifier) decide(logits *ops.Tensor) ([]int32, error) {
 	values, err := logits.Floats()
 	classes := make([]int32, 0, len(values)/c.config.Classes)
 	for row := range slices.Chunk(values, c.config.Classes) {

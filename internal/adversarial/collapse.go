@@ -2,8 +2,8 @@ package adversarial
 
 import "fmt"
 
-// FGSM training can suddenly overfit to its own attack, and lose to any stronger one. A short PGD on the first
-// training images shows it.
+// FGSM training can suddenly overfit to its own attack, and lose to any stronger one. A short PGD on a fixed
+// sample of the training images shows it.
 const (
 	probeImages = 200
 	probeSteps  = 5

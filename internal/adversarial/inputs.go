@@ -1,90 +1,114 @@
 package adversarial
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"os"
+	"path/filepath"
 
 	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/picture"
+	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/vision"
 )
 
-// maxStepValues bounds the pixels of a step's images, and so its activations, to a few gigabytes.
-const maxStepValues = 1 << 26
+// A Source says where the images of a score come from.
+type Source string
+
+// The sources, in order of preference.
+const (
+	EvalData     Source = "eval_data"
+	TestSplit    Source = "test_split"
+	TrainingData Source = "training_data"
+)
+
+// Count names a number of the source's images.
+func (s Source) Count(n int) string {
+	return fmt.Sprintf("%d %s images", n, map[Source]string{EvalData: "held-out", TestSplit: "test", TrainingData: "training"}[s])
+}
 
 // inputs are what a run reads. All are checked before it writes anything.
 type inputs struct {
-	train, test *imageset.Set // to be closed
-	model       *vision.Model // to be closed
+	train, held *imageset.Set // the same set, if the source is TrainingData
+	source      Source
+	model       *vision.Model
 }
 
-func readInputs(ctx context.Context, s Settings, data imageset.Folder) (in inputs, err error) {
-	defer func() {
-		if err != nil {
-			in.closeSets()
-		}
-	}()
-	if in.train, err = data.Open(ctx, imageset.Train, imageset.Options{Scratch: s.OffloadDir}); err != nil {
-		return in, err
+// read fills in the inputs. The caller must close them, even after an error.
+func (in *inputs) read(ctx context.Context, s Settings, data imageset.Folder, progress Progress) (err error) {
+	request := vision.Request{Model: s.Model, Weights: s.Weights, Size: s.Size, Seed: s.Seed, Progress: progress.Reading}
+	if err := checkModel(ctx, s, request); err != nil {
+		return err
 	}
-	if in.test, err = data.Open(ctx, imageset.Test, imageset.Options{Scratch: s.OffloadDir, Names: in.train.Names()}); err != nil {
-		return in, err
+	if err := in.readSets(ctx, s, data, progress); err != nil {
+		return err
 	}
-	shape, _ := in.train.Shape()
-	if test, uniform := in.test.Shape(); !uniform || shape != test {
-		return in, fmt.Errorf("%s has training images of %v and test images of %v; use files from the same data set",
-			data.Name, shape, test)
+	request.Classes, request.Names = cmp.Or(s.Classes, max(in.train.Classes(), in.held.Classes())), in.train.Names()
+	if shape, uniform := in.train.Shape(); uniform {
+		request.Data = shape
 	}
-	if n, most := s.Plan(in.train.Len()).StepSamples(), maxStepValues/shape.Len(); n > most {
-		return in, fmt.Errorf("a step of %d images of %v is over the limit of %d; lower --batch, --accumulate or --ranks", n, shape, most)
+	request.Note = progress.Note
+	if in.model, err = vision.Find(ctx, request); err != nil || s.Size != 0 {
+		return err
 	}
-
-	if s.Model == vision.SmallCNN {
-		request := vision.Request{Model: s.Model, Data: shape, Classes: max(in.train.Classes(), in.test.Classes()), Seed: s.Seed}
-		if in.model, err = vision.Find(ctx, request); err != nil {
-			return in, fmt.Errorf("cannot train on %s: %w; choose other --data", data.Name, err)
-		}
-		return in, nil
-	}
-	if _, err := os.Stat(s.Model); err != nil {
-		return in, fmt.Errorf("no such model (%w); give --model %s, or the folder of a finished run", err, vision.SmallCNN)
-	}
-	if err := s.CheckOutIsNot(s.Model); err != nil {
-		return in, err
-	}
-	in.model, err = OpenModel(s.Model, data.Name, in.train, in.test)
-	return in, err
+	return cmp.Or(checkShape(in.model.Config, in.train, data.Name), checkShape(in.model.Config, in.held, cmp.Or(s.EvalData, data.Name)))
 }
 
-func (in inputs) closeSets() {
-	for _, set := range []*imageset.Set{in.train, in.test} {
-		if set != nil {
-			set.Close()
-		}
+// checkModel finds what it can before the data is read, which may take long.
+func checkModel(ctx context.Context, s Settings, request vision.Request) error {
+	if filepath.Base(s.Weights) == rundir.Weights && s.CheckOutIsNot(filepath.Dir(s.Weights)) != nil {
+		return fmt.Errorf("the run would replace --weights %s; choose an --out other than its folder", s.Weights)
 	}
-}
-
-// OpenModel opens the model that a run saved, if it can take the sets of the named data. The caller must Close it.
-func OpenModel(dir, data string, sets ...*imageset.Set) (*vision.Model, error) {
-	model, err := vision.Open(dir)
+	if s.Model == vision.SmallCNN { // which takes its shape from the data
+		return nil
+	}
+	request.Classes = cmp.Or(s.Classes, 2)
+	model, err := vision.Find(ctx, request)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	for _, set := range sets {
-		if err := fits(model.Config, set); err != nil {
-			model.Close()
-			return nil, fmt.Errorf("%s does not suit %s: %w; give --data like that which the model was trained on", data, dir, err)
-		}
+	model.Close()
+	if !model.Pretrained {
+		return nil
 	}
-	return model, nil
+	return s.CheckOutIsNot(s.Model)
 }
 
-func fits(c vision.Config, set *imageset.Set) error {
-	if shape, _ := set.Shape(); shape != c.Shape {
-		return fmt.Errorf("the images are %v, and the model takes %v", shape, c.Shape)
+func (in *inputs) readSets(ctx context.Context, s Settings, data imageset.Folder, progress Progress) (err error) {
+	r := reader{Options: imageset.Options{Classes: s.Classes}, resources: s.Resources, progress: progress}
+	if in.train, err = r.open(ctx, split(data, imageset.Train)); err != nil {
+		return err
 	}
-	if set.Classes() > c.Classes {
-		return fmt.Errorf("the labels go up to %d, and the model has classes 0 to %d", set.Classes()-1, c.Classes-1)
+	r.Names = in.train.Names()
+	if s.EvalData != "" {
+		in.source, r.Classes = EvalData, cmp.Or(s.Classes, in.train.Classes())
+		in.held, err = r.open(ctx, imageset.Dir(s.EvalData).OpenHeldOut)
+		return err
 	}
-	return nil
+	in.source = TestSplit
+	if in.held, err = r.open(ctx, split(data, imageset.Test)); errors.Is(err, imageset.ErrNoSplit) {
+		in.source, in.held, err = TrainingData, in.train, nil
+	}
+	return err
+}
+
+// heap returns what both sets keep, and what so many ranks take to load from either.
+func (in *inputs) heap(view picture.View, ranks int) int64 {
+	if in.held == in.train {
+		return in.train.Heap(view, ranks)
+	}
+	return max(in.train.Heap(view, ranks)+in.held.Heap(view, 0), in.train.Heap(view, 0)+in.held.Heap(view, ranks))
+}
+
+func (in *inputs) close() {
+	if in.model != nil {
+		in.model.Close()
+	}
+	if in.held != nil && in.held != in.train {
+		_ = in.held.Close() // Its files were only read, or are scratch.
+	}
+	if in.train != nil {
+		_ = in.train.Close()
+	}
 }

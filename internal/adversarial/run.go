@@ -3,9 +3,6 @@ package adversarial
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"runtime"
 
 	"github.com/zeroshard/zeroshard/internal/imageset"
 	"github.com/zeroshard/zeroshard/internal/rundir"
@@ -14,105 +11,109 @@ import (
 	"github.com/zeroshard/zeroshard/internal/vision"
 )
 
-// Settings are the flags of the same names, checked and with their defaults filled in. Method is only a name:
-// the fields after it say what the attack does.
-type Settings struct {
-	train.Settings
-	Method         string  `json:"method"`
-	Eps            float64 `json:"eps"`
-	Alpha          float64 `json:"alpha"`
-	AttackSteps    int     `json:"attack_steps"`
-	DeltaInit      string  `json:"delta_init"`
-	AttackBackward string  `json:"attack_backward"`
-	EarlyStop      bool    `json:"early_stop"`
+// Progress hears how a job is going, from one goroutine at a time.
+type Progress interface {
+	// Reading says how much of a file has been downloaded.
+	Reading(file string, done, total int64)
+	// Scoring says what share of a score is done.
+	Scoring(share float64)
+	Note(text string)
 }
 
-// A Summary is the content of summary.json.
-type Summary struct {
-	CleanAccuracy float64 `json:"clean_accuracy"`
-	PGDAccuracy   float64 `json:"pgd_accuracy"`
-	TrainImages   int     `json:"train_images"`
-	TestImages    int     `json:"test_images"`
-	StoppedEarly  bool    `json:"stopped_early"`
-	train.Summary
-	Settings Settings `json:"settings"`
-}
+// A job is what the ranks of a run share.
+type job struct {
+	inputs
+	settings Settings
+	progress Progress
+	run      *train.Run
 
-// ScoreSteps is the number of PGD steps in a run's final score.
-const ScoreSteps = 20
+	fall *collapse // rank 0 alone writes it
+}
 
 // Run trains a classifier on data, scores the weights that it saved, and writes the results.
-func Run(ctx context.Context, s Settings, data imageset.Folder, progress train.Progress) (_ Summary, err error) {
-	in, err := readInputs(ctx, s, data)
+func Run(ctx context.Context, s Settings, data imageset.Folder, progress interface {
+	Progress
+	train.Progress
+},
+) (_ Summary, err error) {
+	j := &job{settings: s, progress: progress}
+	if j.run, err = train.NewRun(s.Settings, progress); err != nil {
+		return Summary{}, err
+	}
+	defer func() {
+		j.inputs.close()
+		err = cmp.Or(err, j.run.Close())
+	}()
+	if err := j.read(ctx, j.settings, data, progress); err != nil {
+		return Summary{}, err
+	}
+	if err := j.settings.resolve(&j.inputs); err != nil {
+		return Summary{}, err
+	}
+	j.run.Settings = j.settings.Settings
+	if err := j.learn(ctx); err != nil {
+		return Summary{}, err
+	}
+	summary := Summary{TrainImages: j.train.Len(), StoppedEarly: j.fall != nil, Settings: j.settings}
+	if *j.settings.EvalSamples == 0 {
+		return j.finish(summary, Score{})
+	}
+	score, err := j.scoreSaved(ctx)
 	if err != nil {
 		return Summary{}, err
 	}
-	defer in.closeSets()
-	defer in.model.Close()
-	run, err := train.NewRun(s.Settings, progress)
-	if err != nil {
-		return Summary{}, err
-	}
-	defer func() { err = cmp.Or(err, run.Close()) }()
-
-	fall, err := trainRanks(ctx, run, s, in)
-	if err != nil {
-		return Summary{}, err
-	}
-	if fall != nil {
-		progress.Note(fall.String())
-	}
-	progress.Note(fmt.Sprintf("Scoring %d test images.", in.test.Len()))
-	score, err := scoreSaved(ctx, s, in.test, progress)
-	if err != nil {
-		return Summary{}, err
-	}
-
-	summary := Summary{score.Clean, score.Robust, in.train.Len(), in.test.Len(), fall != nil, train.Summary{}, s}
-	if summary.Summary, err = run.Summary(); err != nil {
-		return Summary{}, err
-	}
-	page, err := run.Report()
-	if err != nil {
-		return Summary{}, err
-	}
-	page.Title, page.Subtitle, page.Gallery = summary.title(), summary.subtitle(), score.examples.gallery(s.Eps)
-	if err := run.Dir.Write(rundir.Report, page.WritePNG); err != nil {
-		return Summary{}, err
-	}
-	if summary.Summary, err = run.Summary(); err != nil { // again, for the memory that drawing took
-		return Summary{}, err
-	}
-	return summary, run.Dir.WriteJSON(rundir.Summary, summary) // last, so that it marks a finished run
+	summary.Accuracies = &Accuracies{score.Clean, score.Robust, *j.settings.EvalSamples, j.source}
+	return j.finish(summary, score)
 }
 
-func trainRanks(ctx context.Context, run *train.Run, s Settings, in inputs) (fall *collapse, err error) {
-	batch := max(min(s.Batch, in.train.Len()), scoreBatch) // so that a budget that trains can also score
+func (j *job) learn(ctx context.Context) (err error) {
 	work := train.Work{
-		Workload: workload(in.model.Config, in.model.Specs, batch, max(s.Plan(in.train.Len()).StepSamples(), scoreBatch), in.train, in.test),
-		Samples:  in.train.Len(),
-		Start:    func() error { return run.Dir.WriteJSON(rundir.Config, in.model.Config) },
+		Workload: j.workload(),
+		Samples:  j.train.Len(),
+		Start:    func() error { return j.run.Dir.WriteJSON(rundir.Config, j.model.Config) },
 	}
-	for _, spec := range in.model.Specs {
+	for _, spec := range j.model.Specs {
 		work.Results += 4 * sizing.Elements(spec)
 	}
-	err = run.Train(ctx, work, func(ctx context.Context, rank *train.Rank) error {
-		c, err := newClassifier(rank.Engine, rank.Tape, in.model.Config)
+	if *j.settings.EvalSamples > 0 {
+		if work.Sequel, err = j.exam(j.model).least(ctx); err != nil {
+			return err
+		}
+	}
+	j.warn()
+	err = j.run.Train(ctx, work, func(ctx context.Context, rank *train.Rank) error {
+		c, err := newClassifier(rank.Worker, j.model.Config)
 		if err != nil {
 			return err
 		}
-		t := trainer{classifier: c, rank: rank, settings: s, set: in.train}
-		seen, err := t.train(ctx)
-		if rank.Leads() {
-			fall = seen
-		}
-		return err
+		return (&trainer{job: j, classifier: c, rank: rank}).loop(ctx)
 	})
-	return fall, err
+	if err == nil && j.fall != nil {
+		j.progress.Note(j.fall.String())
+	}
+	return err
+}
+
+// warn says, before hours are spent, where the run will not be quite what its flags suggest.
+func (j *job) warn() {
+	s := &j.settings
+	if j.source == TrainingData && *s.EvalSamples > 0 {
+		j.progress.Note("Warning: the data has no test split, so the final score will be on training images. Give --eval-data for a held-out score.")
+	}
+	if lone(j.model.Config, s.Plan(j.train.Len()).LastPass()) {
+		j.progress.Note("At this size one image is too few for BatchNorm, so a pass that has no more uses the running statistics.")
+	}
+}
+
+// exam returns the final score's.
+func (j *job) exam(model *vision.Model) exam {
+	return exam{model: model, set: j.held.Spread(*j.settings.EvalSamples), heap: j.heap}
 }
 
 // scoreSaved reads the weights back, so that the score is the one that anyone gets from the file.
-func scoreSaved(ctx context.Context, s Settings, test *imageset.Set, progress train.Progress) (Score, error) {
+func (j *job) scoreSaved(ctx context.Context) (score Score, err error) {
+	s := &j.settings
+	j.progress.Note("Scoring " + j.source.Count(*s.EvalSamples) + ".")
 	model, err := vision.Open(s.Out)
 	if err != nil {
 		return Score{}, err
@@ -120,10 +121,6 @@ func scoreSaved(ctx context.Context, s Settings, test *imageset.Set, progress tr
 	defer model.Close()
 	trial, resources := Trial{Eps: s.Eps, Steps: ScoreSteps, Restarts: 1, Seed: s.Seed}, s.Resources
 	resources.Trace = "" // that is of the training
-	for ranks := runtime.GOMAXPROCS(0); ; ranks /= 2 {
-		score, err := Evaluate(ctx, model, test, trial, ranks, resources, progress.Note)
-		if _, small := errors.AsType[*sizing.TooSmall](err); !small || ranks == 1 {
-			return score, err
-		}
-	}
+	err = j.exam(model).take(ctx, []Trial{trial}, 0, resources, j.progress, func(_ Trial, s Score) { score = s })
+	return score, err
 }

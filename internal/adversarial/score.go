@@ -1,20 +1,20 @@
 package adversarial
 
 import (
-	"cmp"
 	"context"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/attack"
 	"github.com/zeroshard/zeroshard/internal/imageset"
-	"github.com/zeroshard/zeroshard/internal/picture"
 	"github.com/zeroshard/zeroshard/internal/random"
-	"github.com/zeroshard/zeroshard/internal/sizing"
-	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/report"
 	"github.com/zeroshard/zeroshard/internal/vision"
-	"github.com/zeroshard/zeroshard/zero"
+	"github.com/zeroshard/zeroshard/ops/nn"
 )
+
+// ScoreSteps is the number of PGD steps in a run's final score.
+const ScoreSteps = 20
 
 // A Trial is PGD from a number of random starts.
 type Trial struct {
@@ -27,69 +27,54 @@ type Trial struct {
 // A Score holds the share of images that are right when clean, and the share that are also right after every restart.
 type Score struct {
 	Clean, Robust float64
-	examples      outcome // of the first batch
+
+	gallery []report.Row // of the first batch
+	planned int64        // the process's peak size while it scored
 }
 
 // An outcome is what a trial made of one batch. Its attacked images are those of the last restart.
 type outcome struct {
 	batch                       imageset.Batch
-	attacked                    []float32
+	attacked                    attack.Perturbation
 	cleanClasses, attackClasses []int32
 }
 
-// scoreBatch is the same for any number of ranks, and so the score is too.
-const scoreBatch = 50
-
-// Evaluate scores a model on a set, in float32, sharing the images out among ranks.
-func Evaluate(ctx context.Context, model *vision.Model, set *imageset.Set, trial Trial, ranks int, resources train.Resources, warn func(string),
-) (score Score, err error) {
-	frozen := slices.Clone(model.Specs)
-	for i := range frozen {
-		frozen[i].Frozen = true
-	}
-	ranks = min(ranks, 1+(set.Len()-1)/scoreBatch)
-	machine, err := train.NewMachine(ctx, sizing.Job{
-		Workload: workload(model.Config, frozen, scoreBatch, ranks*scoreBatch, set),
-		Config:   zero.Config{Stage: zero.Stage1}, // so that no rank waits for another
-		Ranks:    ranks, Local: ranks, Passes: 1,
-	}, resources, warn)
-	if err != nil {
-		return Score{}, err
-	}
-	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error {
-		c, err := newClassifier(w.Engine, w.Tape, model.Config)
-		if err != nil {
-			return err
-		}
-		s, err := c.score(ctx, w.Group, set, trial)
-		if w.Group.Rank() == 0 {
-			score = s
-		}
-		return err
-	})
-	return score, cmp.Or(err, machine.Close())
+// scoreBatch depends on the model alone, and so the score is the same for any number of ranks.
+func scoreBatch(config vision.Config) int {
+	const most, pixels = 50, 8 * 224 * 224
+	return min(max(pixels/(config.Height*config.Width), 1), most)
 }
 
-// score is collective. Only rank 0 gets examples.
-func (c *classifier) score(ctx context.Context, group comm.Group, set *imageset.Set, trial Trial) (score Score, err error) {
+// score takes a set's batches on each rank in turn, in evaluation mode. It is collective. Only rank 0 gets a gallery,
+// and only it tells progress.
+func (c classifier) score(ctx context.Context, group comm.Group, set *imageset.Set, trial Trial, progress Progress) (score Score, err error) {
+	c = c.in(nn.Evaluation)
+	size := scoreBatch(c.config)
+	stride := group.Size() * size
+	done, steps := 0.0, float64(1+(set.Len()-1)/stride)*float64(trial.Restarts)*float64(trial.Steps)
+	stepped := func() {
+		if done++; group.Rank() == 0 {
+			progress.Scoring(done / steps)
+		}
+	}
+	var o outcome
 	counts := make([]float64, 2)
-	for lo := group.Rank() * scoreBatch; lo < set.Len(); lo += group.Size() * scoreBatch {
-		indices := make([]int, min(scoreBatch, set.Len()-lo))
+	for lo := group.Rank() * size; lo < set.Len(); lo += stride {
+		indices := make([]int, min(size, set.Len()-lo))
 		for i := range indices {
 			indices[i] = lo + i
 		}
-		var o outcome
-		if err := o.batch.Load(set, indices, ownView(set), imageset.Augment{}); err != nil {
+		if err := o.batch.Load(set, indices, c.config.View(), imageset.Augment{}); err != nil {
 			return Score{}, err
 		}
-		robust, err := c.try(ctx, &o, trial)
+		robust, err := c.try(ctx, &o, trial, stepped)
 		if err != nil {
 			return Score{}, err
 		}
 		counts[0] += countEqual(o.cleanClasses, o.batch.Labels)
 		counts[1] += robust
 		if lo == 0 {
-			score.examples = o
+			score.gallery = o.gallery(trial.Eps, c.config.Names)
 		}
 	}
 	err = group.Sum(ctx, counts)
@@ -97,26 +82,23 @@ func (c *classifier) score(ctx context.Context, group comm.Group, set *imageset.
 	return score, err
 }
 
-// ownView leaves the images of a set as they are.
-func ownView(set *imageset.Set) picture.View {
-	shape, _ := set.Shape()
-	return picture.View{Channels: shape.Channels, Height: shape.Height, Width: shape.Width}
-}
-
 // try fills in the outcome for its batch, and returns the number of images that were never wrong.
-func (c *classifier) try(ctx context.Context, o *outcome, trial Trial) (robust float64, err error) {
+func (c classifier) try(ctx context.Context, o *outcome, trial Trial, stepped func()) (robust float64, err error) {
 	if o.cleanClasses, err = c.predict(ctx, o.batch.Images); err != nil {
 		return 0, err
 	}
 	worst := slices.Clone(o.cleanClasses)
 	pgd, noise := attack.PGD(trial.Eps, trial.Steps), random.New(trial.Seed, "restart")
-	var p attack.Perturbation
+	gradient := func(grad, images []float32) error {
+		defer stepped()
+		return c.gradient(ctx, &o.batch, false)(grad, images)
+	}
 	for restart := range trial.Restarts {
-		p.Randomize(&o.batch, pgd.Eps, noise.Split(uint64(restart)))
-		if err := p.Run(pgd, o.batch.Images, c.gradient(ctx, &o.batch, false)); err != nil {
+		o.attacked.Randomize(&o.batch, pgd.Eps, noise.Split(uint64(restart)))
+		if err := o.attacked.Run(pgd, o.batch.Images, gradient); err != nil {
 			return 0, err
 		}
-		if o.attackClasses, err = c.predict(ctx, p.Images); err != nil {
+		if o.attackClasses, err = c.predict(ctx, o.attacked.Images); err != nil {
 			return 0, err
 		}
 		for i, class := range o.attackClasses {
@@ -125,6 +107,5 @@ func (c *classifier) try(ctx context.Context, o *outcome, trial Trial) (robust f
 			}
 		}
 	}
-	o.attacked = p.Images
 	return countEqual(worst, o.batch.Labels), nil
 }

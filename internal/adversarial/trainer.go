@@ -9,76 +9,93 @@ import (
 	"github.com/zeroshard/zeroshard/internal/random"
 	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/train"
-	"github.com/zeroshard/zeroshard/internal/weights"
+	"github.com/zeroshard/zeroshard/internal/vision"
+	"github.com/zeroshard/zeroshard/ops/nn"
 )
 
 // A trainer is one rank's training loop.
 type trainer struct {
-	*classifier
-	rank     *train.Rank
-	settings Settings
-	set      *imageset.Set
-	passes   []pass
-	watch    collapseWatch
+	*job
+	classifier classifier
+	rank       *train.Rank
+	passes     []pass
+	watch      collapseWatch
 }
 
 // A pass keeps its memory, and its perturbation, from one step to the next.
 type pass struct {
-	batch        imageset.Batch
-	perturbation attack.Perturbation
+	batch           imageset.Batch
+	perturbation    attack.Perturbation
+	victim, learner classifier
 }
 
-// train takes the run's steps and saves the weights. With EarlyStop it saves them after every good epoch instead,
-// and returns the collapse that stopped it, if one did.
-func (t *trainer) train(ctx context.Context) (*collapse, error) {
+// lone reports whether a pass of so many images, on all ranks together, leaves a BatchNorm one value per channel.
+func lone(config vision.Config, images int) bool {
+	const stride = 32 // of a ResNet's last feature map
+	return config.Architecture != vision.SmallCNN && images == 1 && max(config.Height, config.Width) <= stride
+}
+
+// modes returns those in which such a pass attacks and learns. One value has no variance, so the running
+// statistics stand in for a lone image's.
+func (s *Settings) modes(config vision.Config, images int) (attack, learn nn.Mode) {
+	if lone(config, images) {
+		return nn.Evaluation, nn.Evaluation
+	}
+	return attackModes[s.AttackMode], nn.Training
+}
+
+// loop takes the run's steps and saves the weights. With EarlyStop it saves them after every good epoch instead.
+func (t *trainer) loop(ctx context.Context) error {
 	for step := range t.rank.Steps() {
 		if err := t.step(ctx, step); err != nil {
-			return nil, err
+			return err
 		}
 		if t.settings.EarlyStop && step.EndsEpoch {
-			if fall, err := t.checkEpoch(ctx, step.Epoch); fall != nil || err != nil {
-				return fall, err
+			if collapsed, err := t.checkEpoch(ctx, step.Epoch); collapsed || err != nil {
+				return err
 			}
 		}
 	}
 	if t.settings.EarlyStop {
-		return nil, nil
+		return nil
 	}
-	return nil, t.save(ctx)
+	return t.save(ctx)
 }
 
 func (t *trainer) save(ctx context.Context) error {
-	return t.rank.SaveWeights(ctx, rundir.Weights, func(w io.Writer) error {
-		return weights.Write(ctx, w, t.rank.Engine.Params(), weights.Naming{})
-	})
+	return t.rank.SaveWeights(ctx, rundir.Weights, func(w io.Writer) error { return vision.Write(ctx, w, t.rank.Engine) })
 }
 
 // step attacks all its batches before it learns from any, since an attack may leave gradients that must be dropped.
+// An empty batch goes through the model like any other, since the ranks' BatchNorms wait for one another.
 func (t *trainer) step(ctx context.Context, step train.Step) error {
+	s, config := &t.settings, t.model.Config
 	for len(t.passes) < len(step.Passes) {
 		t.passes = append(t.passes, pass{})
 	}
 	for i, indices := range step.Passes {
-		if err := t.passes[i].batch.Load(t.set, indices, ownView(t.set), imageset.Augment{}); err != nil {
+		p := &t.passes[i]
+		attack, learn := s.modes(config, t.run.Plan.PassSamples(step, i))
+		p.victim, p.learner = t.classifier.in(attack), t.classifier.in(learn)
+		if err := p.batch.Load(t.train, indices, config.View(), s.augment(step.Epoch)); err != nil {
 			return err
 		}
-		if err := t.perturb(ctx, &t.passes[i], step.Epoch); err != nil {
+		if err := p.perturb(ctx, s, step.Epoch); err != nil {
 			return err
 		}
 	}
 	t.rank.Engine.ZeroGrad()
 
 	var tally train.Tally
-	for _, p := range t.passes[:len(step.Passes)] {
-		if err := t.learn(ctx, p.perturbation.Images, p.batch.Labels, &tally); err != nil {
+	for i := range step.Passes {
+		if err := t.passes[i].learn(ctx, &tally); err != nil {
 			return err
 		}
 	}
 	return t.rank.Commit(ctx, step, tally, nil)
 }
 
-func (t *trainer) perturb(ctx context.Context, p *pass, epoch int) error {
-	s := &t.settings
+func (p *pass) perturb(ctx context.Context, s *Settings, epoch int) error {
 	a := attack.Attack{Eps: float32(s.Eps), Alpha: float32(s.Alpha), Steps: s.AttackSteps}
 	switch s.DeltaInit {
 	case "zero":
@@ -86,18 +103,31 @@ func (t *trainer) perturb(ctx context.Context, p *pass, epoch int) error {
 	case "random":
 		p.perturbation.Randomize(&p.batch, a.Eps, random.New(s.Seed, "attack").Split(uint64(epoch)))
 	}
-	return p.perturbation.Run(a, p.batch.Images, t.gradient(ctx, &p.batch, s.AttackBackward == "full"))
+	return p.perturbation.Run(a, p.batch.Images, p.victim.gradient(ctx, &p.batch, s.AttackBackward == "full"))
+}
+
+func (p *pass) learn(ctx context.Context, tally *train.Tally) error {
+	tape, x := p.learner.input(ctx, p.perturbation.Images, false)
+	defer tape.Close()
+	return p.learner.learn(x, p.batch.Labels, tally)
 }
 
 // checkEpoch saves the weights, unless they have collapsed.
-func (t *trainer) checkEpoch(ctx context.Context, epoch int) (*collapse, error) {
-	probe := Trial{Eps: t.settings.Eps, Steps: probeSteps, Restarts: 1, Seed: t.settings.Seed}
-	score, err := t.score(ctx, t.rank.Group, t.set.Spread(probeImages), probe)
+func (t *trainer) checkEpoch(ctx context.Context, epoch int) (collapsed bool, err error) {
+	robust, err := t.rank.Untimed(func() (float64, error) {
+		probe := Trial{Eps: t.settings.Eps, Steps: probeSteps, Restarts: 1, Seed: t.settings.Seed}
+		score, err := t.classifier.score(ctx, t.rank.Group, t.train.Spread(probeImages), probe, t.progress)
+		return score.Robust, err
+	})
 	if err != nil {
-		return nil, err
+		return false, err
 	}
-	if fall := t.watch.observe(epoch, score.Robust); fall != nil {
-		return fall, nil
+	fall := t.watch.observe(epoch, robust)
+	if fall == nil {
+		return false, t.save(ctx)
 	}
-	return nil, t.save(ctx)
+	if t.rank.Leads() {
+		t.fall = fall
+	}
+	return true, nil
 }

@@ -2,39 +2,104 @@ package adversarial
 
 import (
 	"context"
+	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/report"
 	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/vision"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// workload describes passes of a batch of images, with so many under attack at once on all ranks, from some sets.
-func workload(config vision.Config, specs []zero.Spec, batch, attacked int, sets ...*imageset.Set) sizing.Workload {
-	const copies = 4 // of an image in float32: clean, attacked, the change and its gradient
-	pixels := int64(config.Len())
-	w := sizing.Workload{Specs: specs, Thrifts: 1, Heap: copies * 4 * pixels * int64(attacked)}
-	for _, set := range sets {
-		w.Heap += set.Heap(ownView(set), 1)
+// A rehearsal is one kind of pass that a rank makes. A smaller one may pack worse, so every kind is rehearsed.
+type rehearsal struct {
+	images int
+	mode   nn.Mode
+	// It learns, or else it attacks, with or without the weights' gradients.
+	learns, weightsToo bool
+}
+
+func (r rehearsal) play(ctx context.Context, c classifier) error {
+	tape := ops.NewTape(ctx, c.memory)
+	defer tape.Close()
+	x, labels := tape.Full(device.Float32, 0, r.images, c.config.Channels, c.config.Height, c.config.Width), make([]int32, r.images)
+	if r.learns {
+		return c.in(r.mode).learn(x, labels, new(train.Tally))
 	}
+	_, err := c.in(r.mode).inputGradient(x, labels, r.weightsToo)
+	return err
+}
+
+// workload leaves out the heap.
+func workload(config vision.Config, specs []zero.Spec, rehearsals []rehearsal) sizing.Workload {
+	w := sizing.Workload{Specs: specs, Thrifts: config.Thrifts()}
 	for _, spec := range specs {
 		w.Lease = max(w.Lease, int(sizing.Elements(spec)))
 	}
-	// An attack that also takes the weights' gradients holds the most.
-	w.Rehearse = func(ctx context.Context, engine *zero.Engine, memory ops.Options, _ int) error {
-		c, err := newClassifier(engine, memory, config)
+	w.Rehearse = func(ctx context.Context, engine *zero.Engine, memory ops.Options, thrift int) error {
+		c, err := newClassifier(train.Worker{Engine: engine, Tape: memory, Thrift: thrift}, config)
 		if err != nil {
 			return err
 		}
-		tape := ops.NewTape(ctx, memory)
-		defer tape.Close()
-		x := tape.Full(device.Float32, 0, batch, config.Channels, config.Height, config.Width).Watch()
-		loss := c.model.Forward(x).CrossEntropy(make([]int32, batch)).Sum()
-		_, err = c.model.Backward(loss, nn.BackwardOptions{Inputs: []*ops.Tensor{x}})
-		return err
+		for _, r := range rehearsals {
+			if err := r.play(ctx, c); err != nil {
+				return err
+			}
+			engine.ZeroGrad()
+		}
+		return nil
 	}
 	return w
+}
+
+// workload returns that of training.
+func (j *job) workload() sizing.Workload {
+	s, config, samples := &j.settings, j.model.Config, j.train.Len()
+	sizes := batchSizes(samples, s.Batch)
+	if lone(config, sizes[0]) { // Other ranks may bring more, but a rehearsal has none.
+		sizes = append(sizes, 2)
+	}
+	var rehearsals []rehearsal
+	for _, images := range sizes {
+		attack, learn := s.modes(config, images)
+		rehearsals = append(rehearsals,
+			rehearsal{images: images, mode: attack, weightsToo: s.AttackBackward == "full"},
+			rehearsal{images: images, mode: learn, learns: true})
+	}
+	heap := j.heap(config.View(), s.Ranks) + attackHeap(config, s.Plan(samples).StepSamples())
+	if probed := min(probeImages, samples); s.EarlyStop {
+		rehearsals = append(rehearsals, scoringRehearsals(config, probed)...)
+		heap += scoringHeap(config, probed, s.Ranks)
+	}
+	w := workload(config, j.model.Specs, rehearsals)
+	w.Heap = heap
+	return w
+}
+
+func scoringRehearsals(config vision.Config, samples int) (rehearsals []rehearsal) {
+	for _, images := range batchSizes(samples, scoreBatch(config)) {
+		rehearsals = append(rehearsals, rehearsal{images: images, mode: nn.Evaluation})
+	}
+	return rehearsals
+}
+
+// batchSizes returns the sizes that occur when samples are cut into batches: the full one, and that of the last.
+func batchSizes(samples, batch int) []int {
+	return slices.Compact([]int{min(batch, samples), 1 + (samples-1)%batch})
+}
+
+// attackHeap is for so many images under attack at once.
+func attackHeap(config vision.Config, images int) int64 {
+	const copies = 4 // in float32: clean, attacked, the change and its gradient
+	return copies * 4 * int64(config.Len()) * int64(images)
+}
+
+// scoringHeap is for the attacks of all ranks, and the gallery.
+func scoringHeap(config vision.Config, samples, ranks int) int64 {
+	batch := scoreBatch(config)
+	gallery := galleryRows * 4 * config.Height * config.Width * min(batch, samples, report.RowLen)
+	return attackHeap(config, min(ranks*batch, samples)) + int64(gallery)
 }

@@ -2,8 +2,10 @@ package report
 
 import (
 	"image"
+	"strings"
 
 	xdraw "golang.org/x/image/draw"
+	"gonum.org/v1/plot/text"
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
 )
@@ -37,8 +39,18 @@ func (p Picture) draw(c draw.Canvas, bitmap xdraw.Image, centre vg.Point) {
 	xdraw.NearestNeighbor.Scale(bitmap, frame, p.Image, p.Image.Bounds(), xdraw.Src, nil)
 
 	caption := style(9, muted, draw.XCenter, draw.YTop)
-	if p.Wrong {
-		caption.Color = red
+	c.FillText(caption, vg.Point{X: centre.X, Y: centre.Y - pictureSide/2 - 2}, shorten(p.Caption, caption))
+	caption.Color = red
+	c.FillText(caption, vg.Point{X: centre.X, Y: centre.Y - pictureSide/2 - 12}, shorten(p.Mistake, caption))
+}
+
+// shorten returns as much of a caption as fits on one line between its neighbours.
+func shorten(caption string, style text.Style) string {
+	const mostRunes = 40 // more than ever fit
+	caption = strings.Join(strings.Fields(caption), " ")
+	runes := []rune(caption)
+	for n := min(len(runes), mostRunes); style.Width(caption) > picturePitch-4; n-- {
+		caption = string(runes[:n]) + "…"
 	}
-	c.FillText(caption, vg.Point{X: centre.X, Y: centre.Y - pictureSide/2 - 2}, p.Caption)
+	return caption
 }

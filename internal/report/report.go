@@ -34,11 +34,10 @@ type Row struct {
 	Pictures []Picture
 }
 
-// A Picture is an image with a caption, which is red if Wrong.
+// A Picture is an image with a caption, and perhaps a line in red below that. A line that is too long is cut short.
 type Picture struct {
-	Image   image.Image
-	Caption string
-	Wrong   bool
+	Image            image.Image
+	Caption, Mistake string
 }
 
 const dpi = 120
@@ -49,7 +48,7 @@ const (
 	margin       = 22
 	headerHeight = 52
 	chartsHeight = 400
-	rowHeight    = 80
+	rowHeight    = 88
 )
 
 var (

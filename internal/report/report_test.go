@@ -5,6 +5,7 @@ import (
 	"image"
 	"image/png"
 	"math"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -30,7 +31,7 @@ func TestDrawsAnyRun(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			picture := Picture{Image: image.NewGray(image.Rect(0, 0, 3, 9)), Caption: "7", Wrong: true}
+			picture := Picture{Image: image.NewGray(image.Rect(0, 0, 3, 9)), Caption: "猫\n", Mistake: strings.Repeat("long ", 1000)}
 			var buf bytes.Buffer
 			require.NoError(t, Report{Steps: steps, Clip: 1, HostBudget: 1 << 20, Gallery: []Row{{"row", []Picture{picture}}}}.WritePNG(&buf))
 			size, err := png.DecodeConfig(&buf)
@@ -38,6 +39,12 @@ func TestDrawsAnyRun(t *testing.T) {
 			assert.Equal(t, 1433, size.Width)
 		})
 	}
+}
+
+func TestACaptionIsOneLineThatFitsItsPicture(t *testing.T) {
+	font := style(9, muted, 0, 0)
+	assert.Equal(t, "sea lion", shorten(" sea\n lion", font))
+	assert.Equal(t, "German shor…", shorten("German short-haired pointer", font))
 }
 
 func TestCurveAveragesTheFiniteValuesOfAStretch(t *testing.T) {

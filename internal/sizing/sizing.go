@@ -23,6 +23,8 @@ type Workload struct {
 	Lease, Tied int
 	// Heap is what the caller keeps on the Go heap while the engines exist. Before then, it may have Prelude.
 	Heap, Prelude int64
+	// Sequel is the least budget of what the process goes on to do once the engines are gone.
+	Sequel int64
 	// Slack is more working memory, for passes that are smaller than the rehearsed one and yet pack worse.
 	Slack int64
 	// Thrifts is the number of ways to make the pass, at least 1. Each recomputes more than the one before, and
@@ -86,7 +88,7 @@ func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
 		}
 	}
 	local := int64(job.Local)
-	least := max(outside+local*sized(finest, thriftiest).pinned(), outside+job.Prelude)
+	least := max(outside+local*sized(finest, thriftiest).pinned(), outside+job.Prelude, job.Sequel)
 	least = offload.PageSize(int(least))
 	if budget < least {
 		err, budget = &TooSmall{budget, least}, least

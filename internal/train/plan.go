@@ -35,6 +35,14 @@ func (s Settings) Plan(samples int) Plan {
 // StepSamples returns the most samples that a step takes.
 func (p Plan) StepSamples() int { return min(p.perStep, p.Samples) }
 
+// PassSamples returns the samples that all ranks together have in one of a step's passes.
+func (p Plan) PassSamples(step Step, pass int) int {
+	return min(p.ranks*p.batch, step.Samples-pass*p.ranks*p.batch)
+}
+
+// LastPass returns the same for the last pass of an epoch, which is the smallest.
+func (p Plan) LastPass() int { return 1 + (p.Samples-1)%(p.ranks*p.batch) }
+
 // A Step is one rank's part in a step.
 type Step struct {
 	Number, Epoch int  // from 1

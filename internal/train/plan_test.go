@@ -26,3 +26,15 @@ func TestAPlanHoldsNoListOfItsSamples(t *testing.T) {
 	}
 	assert.Len(t, seen, 12)
 }
+
+func TestAPassCountsTheSamplesOfAllRanks(t *testing.T) {
+	plan := Settings{Epochs: 1, Ranks: 3, Batch: 2, Accumulate: 2}.Plan(19)
+	var counts []int
+	for step := range plan.For(2) {
+		for pass := range step.Passes {
+			counts = append(counts, plan.PassSamples(step, pass))
+		}
+	}
+	assert.Equal(t, []int{6, 6, 6, 1}, counts, "the last rank has a pass even when it has no sample")
+	assert.Equal(t, 1, plan.LastPass())
+}

@@ -80,5 +80,5 @@ func (r *Run) Report() (report.Report, error) {
 	if err == nil && len(steps) != r.totals.Steps {
 		err = fmt.Errorf("%s was changed during the run, so there is no report; the weights are whole", rundir.Metrics)
 	}
-	return report.Report{Steps: steps, Clip: r.settings.Clip, HostBudget: r.settings.Memory}, err
+	return report.Report{Steps: steps, Clip: r.Settings.Clip, HostBudget: r.Settings.Memory}, err
 }

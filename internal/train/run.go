@@ -24,10 +24,10 @@ type Progress interface {
 
 // A Run is one training run, and the record of its steps.
 type Run struct {
-	Dir  *rundir.Dir
-	Plan Plan // once Train has begun
+	Dir      *rundir.Dir
+	Settings Settings // until Train, a trainer may fill in those that depend on its inputs
+	Plan     Plan     // once Train has begun
 
-	settings Settings
 	progress Progress
 	machine  *Machine
 
@@ -54,7 +54,7 @@ func NewRun(settings Settings, progress Progress) (*Run, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Run{Dir: dir, settings: settings, progress: progress}, nil
+	return &Run{Dir: dir, Settings: settings, progress: progress}, nil
 }
 
 // Close gives up the run's folder.
@@ -63,7 +63,7 @@ func (r *Run) Close() error { return r.Dir.Close() }
 // Train makes an engine on each rank, starts the run's folder, and calls body on each rank. When it returns, the
 // engines' memory is free again.
 func (r *Run) Train(ctx context.Context, work Work, body func(context.Context, *Rank) error) (err error) {
-	s := r.settings
+	s := r.Settings
 	if r.Plan = s.Plan(work.Samples); s.Warmup > float64(r.Plan.span) {
 		return fmt.Errorf("--warmup %.0f is longer than the %d steps of all the epochs; lower it, or raise --epochs", s.Warmup, r.Plan.span)
 	}
@@ -89,7 +89,7 @@ func (r *Run) Train(ctx context.Context, work Work, body func(context.Context, *
 
 func (r *Run) start(work Work) error {
 	// Only now has the swap file taken its space, perhaps from the same disk.
-	if err := checkRoom(r.settings.Out, work.Results, "the results"); err != nil {
+	if err := checkRoom(r.Settings.Out, work.Results, "the results"); err != nil {
 		return fmt.Errorf("%w; free some, or choose another --out", err)
 	}
 	if err := r.Dir.Start(); err != nil {

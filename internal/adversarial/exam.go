@@ -1,0 +1,101 @@
+package adversarial
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"runtime"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/picture"
+	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/vision"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// An exam scores a model on a set, in float32, on engines of its own.
+type exam struct {
+	model *vision.Model
+	set   *imageset.Set
+	heap  func(view picture.View, ranks int) int64 // of all the sets that are open meanwhile
+}
+
+// take calls scored as each trial ends. With 0 ranks, it takes as many as there are processors and memory for.
+func (e exam) take(ctx context.Context, trials []Trial, ranks int, resources train.Resources, progress Progress, scored func(Trial, Score)) (err error) {
+	if ranks == 0 {
+		if ranks, err = e.ranksWithin(ctx, resources); err != nil {
+			return err
+		}
+	}
+	machine, err := train.NewMachine(ctx, e.job(ranks), resources, progress.Note)
+	if err != nil {
+		return err
+	}
+	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error {
+		c, err := newClassifier(w, e.model.Config)
+		if err != nil {
+			return err
+		}
+		for _, trial := range trials {
+			score, err := c.score(ctx, w.Group, e.set, trial, progress)
+			if err != nil {
+				return err
+			}
+			if score.planned = machine.Sizes.Peak; w.Group.Rank() == 0 {
+				scored(trial, score)
+			}
+		}
+		return nil
+	})
+	return cmp.Or(err, machine.Close())
+}
+
+// ranksWithin halves the ranks until they need no disk. Fewer still use every processor, only less well.
+func (e exam) ranksWithin(ctx context.Context, resources train.Resources) (int, error) {
+	budget, err := resources.Budget()
+	if err != nil {
+		return 0, err
+	}
+	for ranks := min(runtime.GOMAXPROCS(0), comm.MaxRanks, e.batches()); ranks > 1; ranks /= 2 {
+		sizes, err := e.fit(ctx, ranks, budget)
+		if err != nil || sizes.Least <= budget && sizes.Disk == 0 {
+			return ranks, err
+		}
+	}
+	return 1, nil
+}
+
+// least returns the least budget in which the exam can be taken.
+func (e exam) least(ctx context.Context) (int64, error) {
+	sizes, err := e.fit(ctx, 1, 0)
+	return sizes.Least, err
+}
+
+// fit is [sizing.Fit], but takes a budget that is too small for no error.
+func (e exam) fit(ctx context.Context, ranks int, budget int64) (sizing.Sizes, error) {
+	sizes, err := sizing.Fit(ctx, e.job(ranks), budget)
+	if _, small := errors.AsType[*sizing.TooSmall](err); small {
+		return sizes, nil
+	}
+	return sizes, err
+}
+
+func (e exam) batches() int { return 1 + (e.set.Len()-1)/scoreBatch(e.model.Config) }
+
+func (e exam) job(ranks int) sizing.Job {
+	ranks = min(ranks, e.batches())
+	config, frozen := e.model.Config, slices.Clone(e.model.Specs)
+	for i := range frozen {
+		frozen[i].Frozen = true
+	}
+	w := workload(config, frozen, scoringRehearsals(config, e.set.Len()))
+	w.Heap = e.heap(config.View(), ranks) + scoringHeap(config, e.set.Len(), ranks)
+	return sizing.Job{
+		Workload: w,
+		Config:   zero.Config{Stage: zero.Stage1}, // so that no rank waits for another
+		Ranks:    ranks, Local: ranks, Passes: 1,
+	}
+}

@@ -1,0 +1,60 @@
+package adversarial
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/picture"
+	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/vision"
+)
+
+// leastReading lets ordinary data be read under a budget that is too small, so that the refusal can name one that would do.
+const leastReading = 64 << 20
+
+// A reader opens sets that share a budget.
+type reader struct {
+	imageset.Options // but for what open fills in
+	resources        train.Resources
+	progress         Progress
+	kept             int64 // by the sets so far
+}
+
+// An opener is [imageset.Folder.OpenHeldOut], or the result of split.
+type opener func(context.Context, imageset.Options) (*imageset.Set, error)
+
+func split(data imageset.Folder, s imageset.Split) opener {
+	return func(ctx context.Context, options imageset.Options) (*imageset.Set, error) {
+		return data.Open(ctx, s, options)
+	}
+}
+
+func (r *reader) open(ctx context.Context, open opener) (*imageset.Set, error) {
+	budget, err := r.resources.Budget()
+	if err != nil {
+		return nil, err
+	}
+	taken := sizing.Idle + r.kept
+	r.Scratch, r.Memory, r.Note = r.resources.OffloadDir, max(budget-taken, leastReading), r.progress.Note
+	set, err := open(ctx, r.Options)
+	if large, ok := errors.AsType[*imageset.TooLarge](err); ok {
+		return nil, fmt.Errorf("%w; raise --memory to %dMiB", err, (taken+large.Needs)>>20+1)
+	}
+	if err != nil {
+		return nil, err
+	}
+	r.kept += set.Heap(picture.View{}, 0)
+	return set, nil
+}
+
+// checkShape refuses to resize a set like MNIST for small-cnn unasked: it is then most likely the wrong set.
+func checkShape(config vision.Config, set *imageset.Set, name string) error {
+	if shape, uniform := set.Shape(); config.Architecture == vision.SmallCNN && uniform && shape.Channels == 1 && shape != config.Shape {
+		return fmt.Errorf("%s does not suit the model: the images are %v, and the model takes %v; give data like its training images, or --size to resize",
+			name, shape, config.Shape)
+	}
+	return nil
+}
