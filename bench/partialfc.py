@@ -1,7 +1,7 @@
 """Train Partial FC under a memory cap, and beside it in PyTorch with all in memory.
 
-By default that is 2 million classes of 512 in 1 GiB. It takes 10 GB of disk, and
-PyTorch takes 11 GB of memory unless --no-peer is given.
+By default that is 2 million classes of 512 in 1 GiB. Leave it 12 GB of disk.
+PyTorch takes 14 GB of memory, unless --no-peer is given.
 The exit status is 1 if the cap is exceeded or the loss does not fall.
 """
 
