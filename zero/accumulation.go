@@ -78,17 +78,22 @@ func (e *Engine) endPasses(ctx context.Context, statuses []status) error {
 	}
 	g := &e.gradient
 	g.begun = true
-	faults := make([]error, len(statuses))
+	faults, heard := make([]error, len(statuses)), make([]error, len(statuses))
 	for rank, s := range statuses {
 		switch s.call {
 		case callClose:
 			faults[rank] = errors.New("it has closed the engine; a rank with no data must go on with empty passes")
 			mine = cmp.Or(mine, faults[rank])
 		case callEnd:
-			faults[rank] = s.body.Fault()
+			if faults[rank] = s.body.Fault(); s.body.Bool() {
+				faults[rank], heard[rank] = nil, faults[rank]
+			}
 			added, counted, count := s.body.Bool(), s.body.Bool(), s.body.Int()
 			g.means, g.counted, g.count = g.means || added && !counted, g.counted || counted, g.count+count
 		}
+	}
+	if cmp.Or(faults...) == nil { // a rank that only heard of a failure is blamed if no other owns up to one
+		faults = heard
 	}
 	err := cmp.Or(e.group.FirstFault(mine, func(rank int) error { return faults[rank] }), e.compareClearing(statuses))
 	if err == nil && g.means && g.counted {

@@ -73,6 +73,20 @@ func TestFailedPassKeepsItsCause(t *testing.T) {
 	})
 }
 
+func TestFailedPassReachesRanksThatWaitInAnOperator(t *testing.T) {
+	onRanks(t, 3, func(r *rank) {
+		r.start(zero.Config{})
+		r.blames(r.Backward(r.ctx, func(*zero.Pass) error {
+			if r.id() == 1 {
+				return errBoom
+			}
+			return r.group.Sum(r.ctx, []float64{1}) // as SyncBatchNorm's backward does
+		}), 1, "boom")
+		r.ZeroGrad()
+		r.carriesOn()
+	})
+}
+
 func TestMixingSumsAndMeansIsRefused(t *testing.T) {
 	onRanks(t, 2, func(r *rank) {
 		r.start(zero.Config{})

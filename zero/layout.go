@@ -114,11 +114,13 @@ func newLayout(cfg Config, specs []Spec, rank, ranks int) (*layout, error) {
 func (l *layout) chunkLimit() (int, error) {
 	total, largest := 0, 0
 	for _, t := range l.tensors {
-		total, largest = total+t.len, max(largest, t.len)
+		if total += t.len; t.Kind != Sparse {
+			largest = max(largest, t.len)
+		}
 	}
 	limit := int(min(l.settings.ChunkBytes/4, maxElements))
 	if l.settings.ChunkBytes == 0 {
-		// Large enough to keep tensors whole and transfers efficient; small enough to leave most state offloadable.
+		// Large enough to keep dense tensors whole and transfers efficient; small enough to leave most state offloadable.
 		limit = min(max(total/16, 2*largest, 64<<10), 8<<20)
 	}
 	if total/max(limit, l.ranks*chunk.Align) > maxChunks {

@@ -118,7 +118,9 @@ func (p *Pass) End(ctx context.Context) error {
 		return err
 	}
 	_, err := e.wait(ctx, rendezvous.Idle, callEnd, func(w *wire.Writer) {
+		_, hearsay := errors.AsType[*rendezvous.RankError](p.err)
 		w.Fault(p.err)
+		w.Bool(hearsay)
 		w.Bool(p.added)
 		w.Bool(p.counted)
 		w.Int(p.count)

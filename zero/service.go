@@ -27,6 +27,9 @@ func (e *Engine) wait(ctx context.Context, urgency rendezvous.Urgency, call stri
 		defer trace.From(ctx).Begin(trace.Wait, call).End()
 	}
 	request := rendezvous.Request{Service: e.id, Urgency: urgency, Call: call}
+	if call == callEnd {
+		request.Failure = e.pass.err
+	}
 	return e.group.Wait(ctx, request, func() []byte {
 		var w wire.Writer
 		if urgency >= rendezvous.Idle {

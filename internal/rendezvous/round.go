@@ -30,6 +30,9 @@ type Request struct {
 	Urgency Urgency
 	// Call names the request to the user, as in "rank 1 is in Step".
 	Call string
+	// Failure, in an Idle request, says why this rank will not do what the others may expect of it. Those that wait
+	// elsewhere than at its service get that as their error, and it waits on for them.
+	Failure error
 }
 
 // A Post is a request as all ranks see it.
@@ -66,6 +69,7 @@ func (m *Member) Wait(ctx context.Context, request Request, body func() []byte) 
 func encode(mine Post, notices []notice) (w wire.Writer) {
 	w.Int(int(mine.Service), int(mine.Urgency))
 	w.Text(mine.Call)
+	w.Fault(mine.Failure)
 	w.Bytes(mine.Body)
 	for _, n := range notices {
 		w.Int(int(n.service))
@@ -78,7 +82,7 @@ func encode(mine Post, notices []notice) (w wire.Writer) {
 func (m *Member) decode(messages []wire.Reader) (posts []Post, news bool) {
 	posts = make([]Post, len(messages))
 	for rank, r := range messages {
-		posts[rank] = Post{Request{ServiceID(r.Int()), Urgency(r.Int()), r.Text()}, r.Bytes()}
+		posts[rank] = Post{Request{ServiceID(r.Int()), Urgency(r.Int()), r.Text(), r.Fault()}, r.Bytes()}
 		for len(r) > 0 {
 			m.hear(rank, notice{ServiceID(r.Int()), r.Fault()})
 			news = true
@@ -90,10 +94,13 @@ func (m *Member) decode(messages []wire.Reader) (posts []Post, news bool) {
 // serve does what a round's posts call for, and reports whether this rank's wait is over.
 func (m *Member) serve(ctx context.Context, posts []Post) (done bool, result error) {
 	due, services, err := decide(posts)
+	mine := posts[m.Rank()]
 	if err != nil {
+		if rank := slices.IndexFunc(posts, func(p Post) bool { return p.Failure != nil }); rank >= 0 {
+			return mine.Service != posts[rank].Service, &RankError{rank, posts[rank].Failure}
+		}
 		return true, err
 	}
-	mine := posts[m.Rank()]
 	for _, id := range services {
 		if err := m.services[id].Serve(ctx, due, posts); id == mine.Service {
 			result = err

@@ -509,7 +509,8 @@ func TestPartialFCDoesNotWaitForARankThatFailsBeforeBackward(t *testing.T) {
 		_, errs[group.Rank()] = model.Backward(losses.Sum(), nn.BackwardOptions{})
 		return errs[group.Rank()]
 	})
-	require.Error(t, errs[0])
-	require.Error(t, errs[1])
-	assert.NotErrorIs(t, err, context.DeadlineExceeded)
+	require.Error(t, err)
+	for _, err := range errs {
+		assert.ErrorContains(t, err, "rank 1: reshape")
+	}
 }
