@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/zeroshard/zeroshard/internal/imageset"
 	"github.com/zeroshard/zeroshard/internal/picture"
 	"github.com/zeroshard/zeroshard/internal/rundir"
@@ -25,7 +27,7 @@ const (
 
 // Count names a number of the source's images.
 func (s Source) Count(n int) string {
-	return fmt.Sprintf("%d %s images", n, map[Source]string{EvalData: "held-out", TestSplit: "test", TrainingData: "training"}[s])
+	return english.Plural(n, map[Source]string{EvalData: "held-out", TestSplit: "test", TrainingData: "training"}[s]+" image", "")
 }
 
 // inputs are what a run reads. All are checked before it writes anything.

@@ -93,7 +93,7 @@ func batchSizes(samples, batch int) []int {
 
 // attackHeap is for so many images under attack at once.
 func attackHeap(config vision.Config, images int) int64 {
-	const copies = 4 // in float32: clean, attacked, the change and its gradient
+	const copies = 3 // in float32: clean, attacked, and the change
 	return copies * 4 * int64(config.Len()) * int64(images)
 }
 

@@ -22,15 +22,16 @@ type Attack struct {
 // PGD returns the attack that models are scored under: steps of a quarter of eps.
 func PGD(eps float64, steps int) Attack { return Attack{float32(eps), float32(eps / 4), steps} }
 
-// A Gradient sets grad to the gradient of the loss at images, times any positive factor.
+// A Gradient sets grad to the gradient of the loss at images, times any positive factor. The two are the same memory,
+// which spares a copy of the batch, so it must have read the images before it writes.
 type Gradient func(grad, images []float32) error
 
 // A Perturbation is the state of an attack on a batch. The zero value starts at the clean images; after that,
 // each place in the batch starts with the change that its previous image ended with, unless reset.
 type Perturbation struct {
 	// Images holds what the last Run found.
-	Images      []float32
-	delta, grad []float32
+	Images []float32
+	delta  []float32
 }
 
 // Zero makes the next Run start at the clean images.
@@ -53,20 +54,21 @@ func (p *Perturbation) Randomize(batch *imageset.Batch, eps float32, noise rando
 func (p *Perturbation) Run(a Attack, clean []float32, gradient Gradient) error {
 	n := len(clean)
 	p.Images = extend(&p.Images, n)
-	images, delta, grad := p.Images, extend(&p.delta, n), extend(&p.grad, n)
+	images, delta := p.Images, extend(&p.delta, n)
 	from := delta // until the end, its memory holds where the next step starts
 	for i, x := range clean {
 		from[i] += x
 		images[i] = project(from[i], x, a.Eps)
 	}
 	for range a.Steps {
+		grad := images
 		if err := gradient(grad, images); err != nil {
 			return err
 		}
 		for i, x := range clean {
-			images[i] = project(from[i]+a.Alpha*kernel.FiniteSign(grad[i]), x, a.Eps)
+			next := project(from[i]+a.Alpha*kernel.FiniteSign(grad[i]), x, a.Eps)
+			from[i], images[i] = next, next
 		}
-		from = images
 	}
 	for i, x := range clean {
 		delta[i] = images[i] - x
