@@ -78,9 +78,9 @@ func TestNewSmallCNNTakesTheDatasShape(t *testing.T) {
 	grey := imageset.Shape{Channels: 1, Height: 28, Width: 20}
 	for want, r := range map[string]Request{"1x28x20": {Data: grey}, "1x16x16": {Data: grey, Size: 16}, "3x64x64": {}, "3x16x16": {Size: 16}} {
 		r.Model, r.Classes = SmallCNN, 2
-		assert.Equal(t, want, find(t, r).Config.Shape.String())
+		assert.Equal(t, want, find(t, r).Config.String())
 	}
-	assert.Equal(t, "3x224x224", find(t, Request{Model: tinyBasic, Data: grey}).Config.Shape.String())
+	assert.Equal(t, "3x224x224", find(t, Request{Model: tinyBasic, Data: grey}).Config.String())
 }
 
 func TestHeadIsReplacedOnlyForOtherClasses(t *testing.T) {
