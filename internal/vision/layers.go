@@ -72,15 +72,15 @@ func respecified(layer nn.Layer, change func(spec *zero.Spec, seed uint64)) nn.L
 	}}
 }
 
-// sum adds what two layers make of one input.
-func sum(a, b nn.Layer) nn.Layer {
-	return nn.Layer{Specs: nn.Sequential(a, b).Specs, Forward: func(m *nn.Model, x *ops.Tensor) *ops.Tensor {
-		y, z := a.Forward(m, x), b.Forward(m, x)
+// residual adds what a branch and a shortcut make of one input, and applies a ReLU.
+func residual(branch, shortcut nn.Layer) nn.Layer {
+	return nn.Layer{Specs: nn.Sequential(branch, shortcut).Specs, Forward: func(m *nn.Model, x *ops.Tensor) *ops.Tensor {
+		y, z := branch.Forward(m, x), shortcut.Forward(m, x)
 		defer y.Free()
 		if z != x {
 			defer z.Free()
 		}
-		return y.Add(z)
+		return y.AddReLU(z)
 	}}
 }
 

@@ -102,5 +102,5 @@ func (r resnet) block(name string, in, width, stride, thrift int) nn.Layer {
 	if stride != 1 || in != out {
 		shortcut = nn.Sequential(conv(name+".downsample.0", in, out, 1, stride), norm(name+".downsample.1", out))
 	}
-	return nn.Sequential(sum(nn.Sequential(append(branch, silent(lastNorm))...), shortcut), nn.ReLU())
+	return residual(nn.Sequential(append(branch, silent(lastNorm))...), shortcut)
 }
