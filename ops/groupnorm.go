@@ -2,7 +2,6 @@ package ops
 
 import (
 	"cmp"
-	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/compute"
 )
@@ -11,9 +10,11 @@ import (
 type GroupNormOptions struct {
 	// Eps is added to the variance. Zero means 1e-5.
 	Eps float32
+	// Layout is the input's, and the result's.
+	Layout Layout
 }
 
-// GroupNorm cuts the channels of x [batch, channels, ...] into groups, and brings each group of each sample
+// GroupNorm cuts the channels of x, which has two or more dimensions, into groups, and brings each group of each sample
 // to (x - mean) / sqrt(variance + eps). It then multiplies by weight and adds bias, both [channels], of which
 // either may be nil. The statistics are float32, and the result has x's type.
 func (x *Tensor) GroupNorm(groups int, weight, bias *Tensor, options GroupNormOptions) *Tensor {
@@ -22,24 +23,24 @@ func (x *Tensor) GroupNorm(groups int, weight, bias *Tensor, options GroupNormOp
 	if !t.readyFloats(name, present(x, weight, bias)...) {
 		return t.failed()
 	}
-	if len(x.shape) < 2 || slices.Contains(x.shape[1:], 0) {
-		return t.failf(name, "input %v is not [batch channels ...] with values in each sample", x.shape)
+	channels, spatial, ok := x.channels(name, options.Layout)
+	if !ok {
+		return t.failed()
 	}
-	s := compute.GroupNormShape{Batch: x.shape[0], Channels: x.shape[1], Spatial: product(x.shape[2:]), Groups: groups}
+	s := compute.GroupNormShape{Batch: x.shape[0], Channels: channels, Spatial: spatial, Groups: groups}
 	if groups <= 0 || s.Channels%groups != 0 {
 		return t.failf(name, "the channels of input %v do not make %d equal groups", x.shape, groups)
 	}
-	return x.normalize(name, weight, bias, compute.GroupNorm{Shape: s, Eps: cmp.Or(options.Eps, 1e-5)})
+	last := options.Layout == ChannelsLast && spatial > 1 // with one pixel, the layouts are the same
+	return x.normalize(name, weight, bias, compute.GroupNorm{Shape: s, Eps: cmp.Or(options.Eps, 1e-5), ChannelsLast: last})
 }
 
 // normalize applies k, which lacks only its buffers.
 func (x *Tensor) normalize(name string, weight, bias *Tensor, k compute.GroupNorm) *Tensor {
 	t, s := x.tape, k.Shape
 	switch {
-	case !weight.absentOrVector(s.Channels):
-		return t.failf(name, "input %v and weight %v differ in channels", x.shape, weight.shape)
-	case !bias.absentOrVector(s.Channels):
-		return t.failf(name, "input %v and bias %v differ in channels", x.shape, bias.shape)
+	case !x.fitsChannels(name, s.Channels, "weight", weight) || !x.fitsChannels(name, s.Channels, "bias", bias):
+		return t.failed()
 	case !(k.Eps >= 0):
 		return t.failf(name, "eps is %v, and must be at least 0", k.Eps)
 	}
@@ -52,7 +53,8 @@ func (x *Tensor) normalize(name string, weight, bias *Tensor, k compute.GroupNor
 		Rules: []Rule{{For: []int{inX, inBias, inWeight}, Reads: []int{inX, inWeight, State}, Run: launch(func(c Call) compute.GroupNormGrad {
 			return compute.GroupNormGrad{
 				DX: c.DIn[inX], DWeight: c.DIn[inWeight], DBias: c.DIn[inBias],
-				DY: c.DOut, X: c.In[inX], Stats: c.State, Weight: c.In[inWeight], Shape: s, Uncentered: k.Uncentered,
+				DY: c.DOut, X: c.In[inX], Stats: c.State, Weight: c.In[inWeight],
+				Shape: s, Uncentered: k.Uncentered, ChannelsLast: k.ChannelsLast,
 			}
 		})}},
 	})

@@ -38,7 +38,7 @@ func (k BatchNorm) Run() {
 	for c, weight := range shared.parameter(k.Weight, s.Channels, 1) {
 		scale[c] *= weight
 	}
-	s.normalize(k.Y, k.X, mean, scale, shared.parameter(k.Bias, s.Channels, 0))
+	s.tiling().normalize(k.Y, k.X, mean, scale, shared.parameter(k.Bias, s.Channels, 0))
 }
 
 // BatchNormSums sets the float32 Sums [2,Channels] to each channel's sum of DY*n, and then of DY. Those are the gradients of the
@@ -56,7 +56,7 @@ func (k BatchNormSums) Run() {
 	checkOptionalLen(s.Channels, k.DWeight, k.DBias)
 	checkOptionalLen(2*s.Channels, k.Sums)
 	mean, invStd := k.Norm.load(shared)
-	sum, dot := s.gradSums(shared, k.DY, k.X, mean)
+	sum, dot := s.tiling().gradSums(shared, k.DY, k.X, mean)
 	for c, factor := range invStd {
 		dot[c] *= factor
 	}
@@ -87,5 +87,5 @@ func (k BatchNormInputGrad) Run() {
 		scale[c] = invStd[c] * weight
 		offset[c], slope[c] = sum[c]*perValue*scale[c], dot[c]*perValue*invStd[c]*scale[c]
 	}
-	s.inputGrad(k.DX, k.DY, k.X, mean, scale, offset, slope)
+	s.tiling().inputGrad(k.DX, k.DY, k.X, mean, scale, offset, slope)
 }

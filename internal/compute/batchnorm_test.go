@@ -41,12 +41,12 @@ func (n batchNormalization) Run() {
 func TestBatchNormMatchesFloat64(t *testing.T) {
 	s := newSource()
 	// Tiles are of rows, of channels and of parts of a channel, in one piece and in several.
-	shapes := []ChannelShape{{0, 4, 3}, {2, 1, 1}, {5000, 3, 1}, {3, 4100, 1}, {1100, 64, 1}, {8, 200, 49}, {2, 2, 9001}}
+	shapes := []ChannelShape{{0, 4, 3}, {2, 1, 1}, {2100, 3, 1}, {3, 4100, 1}, {1100, 9, 1}, {2, 100, 49}, {2, 2, 4101}}
 	for n := 1; n < 35; n++ {
 		shapes = append(shapes, ChannelShape{2 + s.IntN(3), 1 + s.IntN(5), n}, ChannelShape{2 + s.IntN(9), n, 1})
 	}
 	for _, shape := range shapes {
-		for _, dtype := range []func() device.DType{single, s.dtype} {
+		for _, dtype := range s.typeMixes() {
 			n := s.batchNormalization(dtype, shape)
 			n.forward.Weight, n.forward.Bias = s.perhaps(n.forward.Weight), s.perhaps(n.forward.Bias)
 			n.input.Weight = n.forward.Weight

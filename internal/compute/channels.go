@@ -20,8 +20,6 @@ type channelTile struct {
 	rows, spatial    int
 }
 
-func (t channelTile) of(b device.Buffer) device.Buffer { return b.Slice(t.values.lo, t.values.hi) }
-
 // about returns the tile's loops, given a mean for each of the shape's channels.
 func (t channelTile) about(mean []float32) kernel.Channels {
 	return kernel.Channels{Rows: t.rows, Spatial: t.spatial, Mean: t.channels.of(mean)}
@@ -31,6 +29,7 @@ func (t channelTile) about(mean []float32) kernel.Channels {
 type tiling struct {
 	rows, channels, spatial cut
 	pieces                  cut
+	serial                  bool // the pieces run on the caller's thread, since the others have work of their own
 }
 
 func (s ChannelShape) tiling() tiling {
@@ -55,9 +54,13 @@ func (t tiling) tile(i int) channelTile {
 
 // each calls body, from several threads, on every tile. Those of one piece come in order.
 func (t tiling) each(body func(w *workspace, piece int, tile channelTile)) {
-	inParallel(t.pieces.n, t.pieces.size, func(w *workspace, lo, hi int) {
+	share := t.pieces
+	if t.serial {
+		share = uncut(share.n)
+	}
+	inParallel(share.n, share.size, func(w *workspace, lo, hi int) {
 		for i := range w.pieces(cut{hi - lo, 1}) {
-			body(w, lo/t.pieces.size, t.tile(lo+i.lo))
+			body(w, (lo+i.lo)/t.pieces.size, t.tile(lo+i.lo))
 		}
 	})
 }

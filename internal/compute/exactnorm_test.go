@@ -69,3 +69,17 @@ func (a normAnswers) require(t *testing.T, y, dx, dweight, dbias device.Buffer, 
 	requireNear(t, a.dweight, dweight, "DWeight", shape)
 	requireNear(t, a.dbias, dbias, "DBias", shape)
 }
+
+// typeMixes returns ways to pick the operands' types: all float32, all of one 16-bit type, and each at random.
+func (s source) typeMixes() []func() device.DType {
+	half := floatTypes[1+s.IntN(2)]
+	return []func() device.DType{single, func() device.DType { return half }, s.dtype}
+}
+
+// mostly returns b or, one time in five, an absent buffer.
+func (s source) mostly(b device.Buffer) device.Buffer {
+	if s.IntN(5) == 0 {
+		return device.Buffer{}
+	}
+	return b
+}

@@ -16,6 +16,16 @@ type Channels struct {
 
 func (s Channels) size() int { return s.Rows * len(s.Mean) * s.Spatial }
 
+// Run returns the length of the runs that the loops go along: a channel's values or, if it has only one, a row's.
+func (s Channels) Run() int { return runOf(len(s.Mean), s.Spatial) }
+
+func runOf(channels, spatial int) int {
+	if spatial == 1 {
+		return channels
+	}
+	return spatial
+}
+
 // each calls f on the place of each value of channel c.
 func (s Channels) each(c int, f func(i int)) {
 	for row := range s.Rows {
@@ -27,17 +37,18 @@ func (s Channels) each(c int, f func(i int)) {
 }
 
 // Moments adds each channel's sum of d to sum, and of d*d to squares.
-func (s Channels) Moments(sum, squares, x []float32) {
+func (s Channels) Moments(sum, squares []float32, x Values) {
 	checkLengths(len(s.Mean), len(sum), len(squares))
-	checkLengths(s.size(), len(x))
-	channelMoments(s, sum, squares, x)
+	x.check(s.size())
+	forRun(s.Run(), channelMoments, channelMomentsGo)(s, sum, squares, x)
 }
 
-func channelMomentsGo(s Channels, sum, squares, x []float32) {
+func channelMomentsGo(s Channels, sum, squares []float32, x Values) {
+	in := x.floats()
 	for c, mean := range s.Mean {
 		var first, second float64
 		s.each(c, func(i int) {
-			d := float64(x[i] - mean)
+			d := float64(in[i] - mean)
 			first, second = first+d, second+d*d
 		})
 		sum[c], squares[c] = sum[c]+float32(first), squares[c]+float32(second)
@@ -45,42 +56,45 @@ func channelMomentsGo(s Channels, sum, squares, x []float32) {
 }
 
 // Normalize sets y to d*scale[c] + shift[c].
-func (s Channels) Normalize(y, x, scale, shift []float32) {
+func (s Channels) Normalize(y, x Values, scale, shift []float32) {
 	checkLengths(len(s.Mean), len(scale), len(shift))
-	checkLengths(s.size(), len(y), len(x))
-	channelNormalize(s, y, x, scale, shift)
+	x.check(s.size(), y)
+	forRun(s.Run(), channelNormalize, channelNormalizeGo)(s, y, x, scale, shift)
 }
 
-func channelNormalizeGo(s Channels, y, x, scale, shift []float32) {
+func channelNormalizeGo(s Channels, y, x Values, scale, shift []float32) {
+	out, in := y.floats(), x.floats()
 	for c, mean := range s.Mean {
-		s.each(c, func(i int) { y[i] = (x[i]-mean)*scale[c] + shift[c] })
+		s.each(c, func(i int) { out[i] = (in[i]-mean)*scale[c] + shift[c] })
 	}
 }
 
 // GradSums adds each channel's sum of dy to sum, and of dy*d to dot.
-func (s Channels) GradSums(sum, dot, dy, x []float32) {
+func (s Channels) GradSums(sum, dot []float32, dy, x Values) {
 	checkLengths(len(s.Mean), len(sum), len(dot))
-	checkLengths(s.size(), len(dy), len(x))
-	channelGradSums(s, sum, dot, dy, x)
+	x.check(s.size(), dy)
+	forRun(s.Run(), channelGradSums, channelGradSumsGo)(s, sum, dot, dy, x)
 }
 
-func channelGradSumsGo(s Channels, sum, dot, dy, x []float32) {
+func channelGradSumsGo(s Channels, sum, dot []float32, dy, x Values) {
+	grad, in := dy.floats(), x.floats()
 	for c, mean := range s.Mean {
 		var first, second float64
-		s.each(c, func(i int) { first, second = first+float64(dy[i]), second+float64(dy[i]*(x[i]-mean)) })
+		s.each(c, func(i int) { first, second = first+float64(grad[i]), second+float64(grad[i]*(in[i]-mean)) })
 		sum[c], dot[c] = sum[c]+float32(first), dot[c]+float32(second)
 	}
 }
 
 // InputGrad sets dx to dy*scale[c] - offset[c] - d*slope[c].
-func (s Channels) InputGrad(dx, dy, x, scale, offset, slope []float32) {
+func (s Channels) InputGrad(dx, dy, x Values, scale, offset, slope []float32) {
 	checkLengths(len(s.Mean), len(scale), len(offset), len(slope))
-	checkLengths(s.size(), len(dx), len(dy), len(x))
-	channelInputGrad(s, dx, dy, x, scale, offset, slope)
+	x.check(s.size(), dx, dy)
+	forRun(s.Run(), channelInputGrad, channelInputGradGo)(s, dx, dy, x, scale, offset, slope)
 }
 
-func channelInputGradGo(s Channels, dx, dy, x, scale, offset, slope []float32) {
+func channelInputGradGo(s Channels, dx, dy, x Values, scale, offset, slope []float32) {
+	out, grad, in := dx.floats(), dy.floats(), x.floats()
 	for c, mean := range s.Mean {
-		s.each(c, func(i int) { dx[i] = dy[i]*scale[c] - offset[c] - (x[i]-mean)*slope[c] })
+		s.each(c, func(i int) { out[i] = grad[i]*scale[c] - offset[c] - (in[i]-mean)*slope[c] })
 	}
 }

@@ -7,7 +7,7 @@
 //
 // The loops that an optimizer's state passes through (the casts, [Add], [Measure], [Adam] and [SGD]) round
 // each operation alike in both versions, so every processor gives the same bits, apart from which NaN
-// arithmetic yields. The loops of a model's layers (such as [Multiply], [Group], [Exp] and [GELU]) fuse
+// arithmetic yields. The loops of a model's layers (such as [Multiply], [Groups], [Exp] and [GELU]) fuse
 // products, order their sums and approximate functions as suits the processor: their bits depend on that, on
 // values and on lengths, but never on addresses.
 package kernel

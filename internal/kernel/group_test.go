@@ -10,38 +10,39 @@ func TestMomentsTwins(t *testing.T) {
 	}
 }
 
-// eachGroup sweeps the length of the rows, and the number of rows of one value.
-func eachGroup(test func(g Group, rows, size int)) {
-	for n := range 40 {
-		test(Group{Spatial: n, Mean: 2, InvStd: 0.5}, 3, 3*n)
-		test(Group{Spatial: 1, Mean: 2, InvStd: 0.5}, n, n)
+// compareGroupTwins sweeps the width of groups whose channels are one value, and the length of longer channels.
+// Use gets the numbers of channels and of values.
+func compareGroupTwins[Loop any](t *testing.T, chosen, twin Loop, use func(loop Loop, s Groups, b normBench, c, n int)) {
+	t.Helper()
+	for _, n := range runLengths {
+		for _, s := range []Groups{{Width: n, Spatial: 1}, {Width: 2, Spatial: n}} {
+			compareNormTwins(t, chosen, twin, func(loop Loop, b normBench) {
+				s.Stats = b.finite(4)
+				use(loop, s, b, s.channels(), s.channels()*s.Spatial)
+			})
+		}
 	}
 }
 
 func TestNormalizeTwins(t *testing.T) {
-	eachGroup(func(g Group, rows, size int) {
-		compareTwins(t, normalize, normalizeGo, exactValues, func(normalize func(g Group, y, x, w, b []float32), b *bench) {
-			normalize(g, b.operand(size), b.operand(size), b.operand(rows), b.operand(rows))
-			inPlace := b.operand(size)
-			normalize(g, inPlace, inPlace, b.operand(rows), b.operand(rows))
-		})
+	type loop = func(s Groups, y, x Values, weight, bias []float32)
+	compareGroupTwins(t, normalize, normalizeGo, func(normalize loop, s Groups, b normBench, c, n int) {
+		normalize(s, b.values(n), b.values(n), b.operand(c), b.operand(c))
 	})
 }
 
 func TestGradSumsTwins(t *testing.T) {
-	type loop = func(g Group, dweight, dbias, dy, x, weight []float32) (dot, sum float32)
-	eachGroup(func(g Group, rows, size int) {
-		compareTwins(t, gradSums, gradSumsGo, exactValues, func(gradSums loop, b *bench) {
-			b.keep(gradSums(g, b.operand(rows), b.operand(rows), b.operand(size), b.operand(size), b.operand(rows)))
-		})
+	type loop = func(s Groups, sums, dweight, dbias []float32, dy, x Values, weight []float32)
+	compareGroupTwins(t, gradSums, gradSumsGo, func(gradSums loop, s Groups, b normBench, c, n int) {
+		for _, wanted := range [][2]int{{c, c}, {c, 0}, {0, c}, {0, 0}} {
+			gradSums(s, b.operand(len(s.Stats)), b.operand(wanted[0]), b.operand(wanted[1]), b.values(n), b.values(n), b.operand(c))
+		}
 	})
 }
 
 func TestInputGradTwins(t *testing.T) {
-	type loop = func(g Group, dx, dy, x, weight []float32, slope, offset float32)
-	eachGroup(func(g Group, rows, size int) {
-		compareTwins(t, inputGrad, inputGradGo, exactValues, func(inputGrad loop, b *bench) {
-			inputGrad(g, b.operand(size), b.operand(size), b.operand(size), b.operand(rows), 0.25, -3)
-		})
+	type loop = func(s Groups, dx, dy, x Values, weight, means []float32)
+	compareGroupTwins(t, inputGrad, inputGradGo, func(inputGrad loop, s Groups, b normBench, c, n int) {
+		inputGrad(s, b.values(n), b.values(n), b.values(n), b.operand(c), b.operand(len(s.Stats)))
 	})
 }

@@ -107,1293 +107,5191 @@ done5:
 	VZEROUPPER
 	RET
 
-// func normalizeAVX2(group Group, y []float32, x []float32, weight []float32, bias []float32)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·normalizeAVX2(SB), NOSPLIT, $0-112
-	MOVQ         y_base+16(FP), AX
-	MOVQ         x_base+40(FP), CX
-	MOVQ         weight_base+64(FP), DX
-	MOVQ         bias_base+88(FP), BX
-	VBROADCASTSS group_Mean+8(FP), Y0
-	VBROADCASTSS group_InvStd+12(FP), Y1
-	MOVQ         group_Spatial+0(FP), SI
-	CMPQ         SI, $0x01
+// func normalizeAVX2(s Groups, y Values, x Values, weight []float32, bias []float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·normalizeAVX2(SB), NOSPLIT, $0-152
+	CMPQ         x_Format+96(FP), $0x00
 	JNE          otherwise1
-	XORQ         SI, SI
-	MOVQ         weight_len+72(FP), DI
-	SUBQ         $0x0000000f, DI
-	JMP          test4
-
-loop3:
-	VMOVUPS     (DX)(SI*4), Y2
-	VMULPS      Y1, Y2, Y2
-	PREFETCHT0  1024(AX)(SI*4)
-	VMOVUPS     (BX)(SI*4), Y3
-	VMOVUPS     (CX)(SI*4), Y4
-	VSUBPS      Y0, Y4, Y4
-	VFMADD213PS Y3, Y2, Y4
-	VMOVUPS     Y4, (AX)(SI*4)
-	VMOVUPS     32(DX)(SI*4), Y2
-	VMULPS      Y1, Y2, Y2
-	VMOVUPS     32(BX)(SI*4), Y3
-	VMOVUPS     32(CX)(SI*4), Y4
-	VSUBPS      Y0, Y4, Y4
-	VFMADD213PS Y3, Y2, Y4
-	VMOVUPS     Y4, 32(AX)(SI*4)
-	ADDQ        $0x00000010, SI
-
-test4:
-	CMPQ SI, DI
-	JLT  loop3
-	MOVQ weight_len+72(FP), DI
-	SUBQ $0x00000007, DI
-	JMP  test6
+	MOVQ         x_Bytes_base+72(FP), AX
+	MOVQ         weight_base+104(FP), CX
+	MOVQ         bias_base+128(FP), DX
+	MOVQ         y_Bytes_base+40(FP), BX
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise3
+	MOVQ         s_Width+0(FP), SI
+	MOVQ         s_Width+0(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test6
 
 loop5:
-	VMOVUPS     (DX)(SI*4), Y2
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y0
+	VBROADCASTSS 4(R9)(DI*4), Y1
+	XORQ         R9, R9
+	LEAQ         -24(SI), R10
+	CMPQ         R9, R10
+	JGE          done8
+
+loop7:
+	VMOVUPS     (CX)(R9*4), Y2
 	VMULPS      Y1, Y2, Y2
-	PREFETCHT0  1024(AX)(SI*4)
-	VMOVUPS     (BX)(SI*4), Y3
-	VMOVUPS     (CX)(SI*4), Y4
+	VMOVUPS     (DX)(R9*4), Y3
+	PREFETCHT0  1024(AX)(R9*4)
+	VMOVUPS     (AX)(R9*4), Y4
 	VSUBPS      Y0, Y4, Y4
 	VFMADD213PS Y3, Y2, Y4
-	VMOVUPS     Y4, (AX)(SI*4)
-	ADDQ        $0x00000008, SI
+	PREFETCHT0  1024(BX)(R9*4)
+	VMOVUPS     Y4, (BX)(R9*4)
+	VMOVUPS     32(CX)(R9*4), Y2
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     32(DX)(R9*4), Y3
+	VMOVUPS     32(AX)(R9*4), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	VMOVUPS     Y4, 32(BX)(R9*4)
+	VMOVUPS     64(CX)(R9*4), Y2
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     64(DX)(R9*4), Y3
+	PREFETCHT0  1088(AX)(R9*4)
+	VMOVUPS     64(AX)(R9*4), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	PREFETCHT0  1088(BX)(R9*4)
+	VMOVUPS     Y4, 64(BX)(R9*4)
+	VMOVUPS     96(CX)(R9*4), Y2
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     96(DX)(R9*4), Y3
+	VMOVUPS     96(AX)(R9*4), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	VMOVUPS     Y4, 96(BX)(R9*4)
+	ADDQ        $0x20, R9
+	CMPQ        R9, R10
+	JLT         loop7
+
+done8:
+	LEAQ (SI), R10
+	CMPQ R9, R10
+	JGE  done10
+
+loop9:
+	VMOVUPS     (CX)(R9*4), Y2
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     (DX)(R9*4), Y3
+	PREFETCHT0  1024(AX)(R9*4)
+	VMOVUPS     (AX)(R9*4), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	PREFETCHT0  1024(BX)(R9*4)
+	VMOVUPS     Y4, (BX)(R9*4)
+	ADDQ        $0x08, R9
+	CMPQ        R9, R10
+	JLT         loop9
+
+done10:
+	VMOVUPS     (CX)(SI*4), Y2
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     (DX)(SI*4), Y1
+	PREFETCHT0  1024(AX)(SI*4)
+	VMOVUPS     (AX)(SI*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y1, Y2, Y3
+	PREFETCHT0  1024(BX)(SI*4)
+	VMOVUPS     Y3, (BX)(SI*4)
+	LEAQ        32(BX)(SI*4), BX
+	LEAQ        32(AX)(SI*4), AX
+	MOVQ        s_Width+0(FP), R9
+	LEAQ        (CX)(R9*4), CX
+	LEAQ        (DX)(R9*4), DX
+	ADDQ        $0x00000002, DI
 
 test6:
-	CMPQ         SI, DI
-	JLT          loop5
-	MOVQ         weight_len+72(FP), DI
-	SUBQ         SI, DI
-	JZ           done7
-	VMOVD        DI, X2
-	VBROADCASTSS X2, Y2
-	VPCMPGTD     laneNumbers<>+0(SB), Y2, Y2
-	VMASKMOVPS   (DX)(SI*4), Y2, Y3
-	VMULPS       Y1, Y3, Y3
-	VMASKMOVPS   (BX)(SI*4), Y2, Y1
-	VMASKMOVPS   (CX)(SI*4), Y2, Y4
-	VSUBPS       Y0, Y4, Y4
-	VFMADD213PS  Y1, Y3, Y4
-	VMASKMOVPS   Y4, Y2, (AX)(SI*4)
+	CMPQ DI, R8
+	JLT  loop5
+	JMP  done4
 
-done7:
+otherwise3:
+	MOVQ         s_Spatial+8(FP), SI
+	MOVQ         s_Spatial+8(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test12
+
+loop11:
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y0
+	VBROADCASTSS 4(R9)(DI*4), Y1
+	XORQ         R9, R9
+	JMP          test14
+
+loop13:
+	VBROADCASTSS (CX)(R9*4), Y2
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS (DX)(R9*4), Y3
+	XORQ         R10, R10
+	LEAQ         -8(SI), R11
+	CMPQ         R10, R11
+	JGE          done16
+
+loop15:
+	PREFETCHT0  1024(AX)(R10*4)
+	VMOVUPS     (AX)(R10*4), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	PREFETCHT0  1024(BX)(R10*4)
+	VMOVUPS     Y4, (BX)(R10*4)
+	VMOVUPS     32(AX)(R10*4), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	VMOVUPS     Y4, 32(BX)(R10*4)
+	ADDQ        $0x10, R10
+	CMPQ        R10, R11
+	JLT         loop15
+
+done16:
+	LEAQ (SI), R11
+	CMPQ R10, R11
+	JGE  done18
+
+loop17:
+	PREFETCHT0  1024(AX)(R10*4)
+	VMOVUPS     (AX)(R10*4), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	PREFETCHT0  1024(BX)(R10*4)
+	VMOVUPS     Y4, (BX)(R10*4)
+	ADDQ        $0x08, R10
+	CMPQ        R10, R11
+	JLT         loop17
+
+done18:
+	PREFETCHT0  1024(AX)(SI*4)
+	VMOVUPS     (AX)(SI*4), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	PREFETCHT0  1024(BX)(SI*4)
+	VMOVUPS     Y4, (BX)(SI*4)
+	LEAQ        32(BX)(SI*4), BX
+	LEAQ        32(AX)(SI*4), AX
+	ADDQ        $0x00000001, R9
+
+test14:
+	CMPQ R9, s_Width+0(FP)
+	JLT  loop13
+	MOVQ s_Width+0(FP), R9
+	LEAQ (CX)(R9*4), CX
+	LEAQ (DX)(R9*4), DX
+	ADDQ $0x00000002, DI
+
+test12:
+	CMPQ DI, R8
+	JLT  loop11
+
+done4:
 	JMP done2
 
 otherwise1:
-	XORQ DI, DI
-	JMP  test9
-
-loop8:
-	VBROADCASTSS (DX)(DI*4), Y2
-	VBROADCASTSS (BX)(DI*4), Y3
-	VMULPS       Y1, Y2, Y2
-	CMPQ         SI, $0x08
-	JLE          otherwise10
-	XORQ         R8, R8
-	MOVQ         SI, R9
-	SUBQ         $0x00000008, R9
-	VMOVUPS      (CX)(R9*4), Y4
-	VSUBPS       Y0, Y4, Y4
-	VFMADD213PS  Y3, Y2, Y4
-
-loop12:
-	PREFETCHT0  1024(AX)(R8*4)
-	VMOVUPS     (CX)(R8*4), Y5
-	VSUBPS      Y0, Y5, Y5
-	VFMADD213PS Y3, Y2, Y5
-	VMOVUPS     Y5, (AX)(R8*4)
-	ADDQ        $0x00000008, R8
-	CMPQ        R8, R9
-	JLT         loop12
-	VMOVUPS     Y4, (AX)(R9*4)
-	JMP         done11
-
-otherwise10:
-	XORQ R8, R8
-	MOVQ SI, R9
-	SUBQ $0x00000007, R9
-	JMP  test14
-
-loop13:
-	PREFETCHT0  1024(AX)(R8*4)
-	VMOVUPS     (CX)(R8*4), Y4
-	VSUBPS      Y0, Y4, Y4
-	VFMADD213PS Y3, Y2, Y4
-	VMOVUPS     Y4, (AX)(R8*4)
-	ADDQ        $0x00000008, R8
-
-test14:
-	CMPQ         R8, R9
-	JLT          loop13
-	MOVQ         SI, R9
-	SUBQ         R8, R9
-	JZ           done15
-	VMOVD        R9, X4
+	CMPQ         x_Format+96(FP), $0x01
+	JNE          otherwise19
+	MOVL         $0x00000001, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVL         $0x00007fff, AX
+	VMOVD        AX, X1
+	VBROADCASTSS X1, Y1
+	VMOVDQU      spreadHalves<>+0(SB), Y2
+	VMOVDQU      gatherHalves<>+0(SB), Y3
+	MOVQ         x_Bytes_base+72(FP), AX
+	MOVQ         weight_base+104(FP), CX
+	MOVQ         bias_base+128(FP), DX
+	MOVQ         y_Bytes_base+40(FP), BX
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise21
+	MOVQ         s_Width+0(FP), SI
+	MOVQ         s_Width+0(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X4
 	VBROADCASTSS X4, Y4
 	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	VMASKMOVPS   (CX)(R8*4), Y4, Y5
-	VSUBPS       Y0, Y5, Y5
-	VFMADD213PS  Y3, Y2, Y5
-	VMASKMOVPS   Y5, Y4, (AX)(R8*4)
+	VXORPS       Y5, Y5, Y5
+	VPCMPEQD     Y5, Y4, Y4
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test24
 
-done15:
-done11:
-	LEAQ (AX)(SI*4), AX
-	LEAQ (CX)(SI*4), CX
-	ADDQ $0x00000001, DI
+loop23:
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y4
+	VBROADCASTSS 4(R9)(DI*4), Y5
+	XORQ         R9, R9
+	LEAQ         -24(SI), R10
+	CMPQ         R9, R10
+	JGE          done26
 
-test9:
-	CMPQ DI, weight_len+72(FP)
-	JLT  loop8
+loop25:
+	VMOVUPS        (CX)(R9*4), Y6
+	VMULPS         Y5, Y6, Y6
+	VMOVUPS        (DX)(R9*4), Y7
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFMADD213PS    Y7, Y6, Y8
+	PREFETCHT0     1024(BX)(R9*2)
+	VPSRLD         $0x10, Y8, Y6
+	VPAND          Y0, Y6, Y6
+	VPADDD         Y1, Y6, Y6
+	VCMPPS         $0x07, Y8, Y8, Y7
+	VPAND          Y7, Y6, Y6
+	VPADDD         Y6, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, (BX)(R9*2)
+	VMOVUPS        32(CX)(R9*4), Y6
+	VMULPS         Y5, Y6, Y6
+	VMOVUPS        32(DX)(R9*4), Y7
+	VBROADCASTI128 16(AX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFMADD213PS    Y7, Y6, Y8
+	VPSRLD         $0x10, Y8, Y6
+	VPAND          Y0, Y6, Y6
+	VPADDD         Y1, Y6, Y6
+	VCMPPS         $0x07, Y8, Y8, Y7
+	VPAND          Y7, Y6, Y6
+	VPADDD         Y6, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, 16(BX)(R9*2)
+	VMOVUPS        64(CX)(R9*4), Y6
+	VMULPS         Y5, Y6, Y6
+	VMOVUPS        64(DX)(R9*4), Y7
+	VBROADCASTI128 32(AX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFMADD213PS    Y7, Y6, Y8
+	VPSRLD         $0x10, Y8, Y6
+	VPAND          Y0, Y6, Y6
+	VPADDD         Y1, Y6, Y6
+	VCMPPS         $0x07, Y8, Y8, Y7
+	VPAND          Y7, Y6, Y6
+	VPADDD         Y6, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, 32(BX)(R9*2)
+	VMOVUPS        96(CX)(R9*4), Y6
+	VMULPS         Y5, Y6, Y6
+	VMOVUPS        96(DX)(R9*4), Y7
+	VBROADCASTI128 48(AX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFMADD213PS    Y7, Y6, Y8
+	VPSRLD         $0x10, Y8, Y6
+	VPAND          Y0, Y6, Y6
+	VPADDD         Y1, Y6, Y6
+	VCMPPS         $0x07, Y8, Y8, Y7
+	VPAND          Y7, Y6, Y6
+	VPADDD         Y6, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, 48(BX)(R9*2)
+	ADDQ           $0x20, R9
+	CMPQ           R9, R10
+	JLT            loop25
 
+done26:
+	LEAQ (SI), R10
+	CMPQ R9, R10
+	JGE  done28
+
+loop27:
+	VMOVUPS        (CX)(R9*4), Y6
+	VMULPS         Y5, Y6, Y6
+	VMOVUPS        (DX)(R9*4), Y7
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFMADD213PS    Y7, Y6, Y8
+	PREFETCHT0     1024(BX)(R9*2)
+	VPSRLD         $0x10, Y8, Y6
+	VPAND          Y0, Y6, Y6
+	VPADDD         Y1, Y6, Y6
+	VCMPPS         $0x07, Y8, Y8, Y7
+	VPAND          Y7, Y6, Y6
+	VPADDD         Y6, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, (BX)(R9*2)
+	ADDQ           $0x08, R9
+	CMPQ           R9, R10
+	JLT            loop27
+
+done28:
+	VMOVUPS        (CX)(SI*4), Y6
+	VMULPS         Y5, Y6, Y6
+	VMOVUPS        (DX)(SI*4), Y5
+	PREFETCHT0     1024(AX)(SI*2)
+	VBROADCASTI128 (AX)(SI*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFMADD213PS    Y5, Y6, Y7
+	PREFETCHT0     1024(BX)(SI*2)
+	VPSRLD         $0x10, Y7, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y7, Y7, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y7, Y7
+	VPSHUFB        Y3, Y7, Y7
+	VPERMQ         $0x08, Y7, Y7
+	VMOVDQU        X7, (BX)(SI*2)
+	LEAQ           16(BX)(SI*2), BX
+	LEAQ           16(AX)(SI*2), AX
+	MOVQ           s_Width+0(FP), R9
+	LEAQ           (CX)(R9*4), CX
+	LEAQ           (DX)(R9*4), DX
+	ADDQ           $0x00000002, DI
+
+test24:
+	CMPQ DI, R8
+	JLT  loop23
+	JMP  done22
+
+otherwise21:
+	MOVQ         s_Spatial+8(FP), SI
+	MOVQ         s_Spatial+8(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X4
+	VBROADCASTSS X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VPCMPEQD     Y5, Y4, Y4
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test30
+
+loop29:
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y4
+	VBROADCASTSS 4(R9)(DI*4), Y5
+	XORQ         R9, R9
+	JMP          test32
+
+loop31:
+	VBROADCASTSS (CX)(R9*4), Y6
+	VMULPS       Y5, Y6, Y6
+	VBROADCASTSS (DX)(R9*4), Y7
+	XORQ         R10, R10
+	LEAQ         -8(SI), R11
+	CMPQ         R10, R11
+	JGE          done34
+
+loop33:
+	PREFETCHT0     1024(AX)(R10*2)
+	VBROADCASTI128 (AX)(R10*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFMADD213PS    Y7, Y6, Y8
+	PREFETCHT0     1024(BX)(R10*2)
+	VPSRLD         $0x10, Y8, Y9
+	VPAND          Y0, Y9, Y9
+	VPADDD         Y1, Y9, Y9
+	VCMPPS         $0x07, Y8, Y8, Y10
+	VPAND          Y10, Y9, Y9
+	VPADDD         Y9, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, (BX)(R10*2)
+	VBROADCASTI128 16(AX)(R10*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFMADD213PS    Y7, Y6, Y8
+	VPSRLD         $0x10, Y8, Y9
+	VPAND          Y0, Y9, Y9
+	VPADDD         Y1, Y9, Y9
+	VCMPPS         $0x07, Y8, Y8, Y10
+	VPAND          Y10, Y9, Y9
+	VPADDD         Y9, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, 16(BX)(R10*2)
+	ADDQ           $0x10, R10
+	CMPQ           R10, R11
+	JLT            loop33
+
+done34:
+	LEAQ (SI), R11
+	CMPQ R10, R11
+	JGE  done36
+
+loop35:
+	PREFETCHT0     1024(AX)(R10*2)
+	VBROADCASTI128 (AX)(R10*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFMADD213PS    Y7, Y6, Y8
+	PREFETCHT0     1024(BX)(R10*2)
+	VPSRLD         $0x10, Y8, Y9
+	VPAND          Y0, Y9, Y9
+	VPADDD         Y1, Y9, Y9
+	VCMPPS         $0x07, Y8, Y8, Y10
+	VPAND          Y10, Y9, Y9
+	VPADDD         Y9, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, (BX)(R10*2)
+	ADDQ           $0x08, R10
+	CMPQ           R10, R11
+	JLT            loop35
+
+done36:
+	PREFETCHT0     1024(AX)(SI*2)
+	VBROADCASTI128 (AX)(SI*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFMADD213PS    Y7, Y6, Y8
+	PREFETCHT0     1024(BX)(SI*2)
+	VPSRLD         $0x10, Y8, Y6
+	VPAND          Y0, Y6, Y6
+	VPADDD         Y1, Y6, Y6
+	VCMPPS         $0x07, Y8, Y8, Y7
+	VPAND          Y7, Y6, Y6
+	VPADDD         Y6, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, (BX)(SI*2)
+	LEAQ           16(BX)(SI*2), BX
+	LEAQ           16(AX)(SI*2), AX
+	ADDQ           $0x00000001, R9
+
+test32:
+	CMPQ R9, s_Width+0(FP)
+	JLT  loop31
+	MOVQ s_Width+0(FP), R9
+	LEAQ (CX)(R9*4), CX
+	LEAQ (DX)(R9*4), DX
+	ADDQ $0x00000002, DI
+
+test30:
+	CMPQ DI, R8
+	JLT  loop29
+
+done22:
+	JMP done20
+
+otherwise19:
+	MOVQ         x_Bytes_base+72(FP), AX
+	MOVQ         weight_base+104(FP), CX
+	MOVQ         bias_base+128(FP), DX
+	MOVQ         y_Bytes_base+40(FP), BX
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise37
+	MOVQ         s_Width+0(FP), SI
+	MOVQ         s_Width+0(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test40
+
+loop39:
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y0
+	VBROADCASTSS 4(R9)(DI*4), Y1
+	XORQ         R9, R9
+	LEAQ         -24(SI), R10
+	CMPQ         R9, R10
+	JGE          done42
+
+loop41:
+	VMOVUPS     (CX)(R9*4), Y2
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     (DX)(R9*4), Y3
+	PREFETCHT0  1024(AX)(R9*2)
+	VCVTPH2PS   (AX)(R9*2), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	PREFETCHT0  1024(BX)(R9*2)
+	VCVTPS2PH   $0x00, Y4, (BX)(R9*2)
+	VMOVUPS     32(CX)(R9*4), Y2
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     32(DX)(R9*4), Y3
+	VCVTPH2PS   16(AX)(R9*2), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	VCVTPS2PH   $0x00, Y4, 16(BX)(R9*2)
+	VMOVUPS     64(CX)(R9*4), Y2
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     64(DX)(R9*4), Y3
+	VCVTPH2PS   32(AX)(R9*2), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	VCVTPS2PH   $0x00, Y4, 32(BX)(R9*2)
+	VMOVUPS     96(CX)(R9*4), Y2
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     96(DX)(R9*4), Y3
+	VCVTPH2PS   48(AX)(R9*2), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	VCVTPS2PH   $0x00, Y4, 48(BX)(R9*2)
+	ADDQ        $0x20, R9
+	CMPQ        R9, R10
+	JLT         loop41
+
+done42:
+	LEAQ (SI), R10
+	CMPQ R9, R10
+	JGE  done44
+
+loop43:
+	VMOVUPS     (CX)(R9*4), Y2
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     (DX)(R9*4), Y3
+	PREFETCHT0  1024(AX)(R9*2)
+	VCVTPH2PS   (AX)(R9*2), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	PREFETCHT0  1024(BX)(R9*2)
+	VCVTPS2PH   $0x00, Y4, (BX)(R9*2)
+	ADDQ        $0x08, R9
+	CMPQ        R9, R10
+	JLT         loop43
+
+done44:
+	VMOVUPS     (CX)(SI*4), Y2
+	VMULPS      Y1, Y2, Y2
+	VMOVUPS     (DX)(SI*4), Y1
+	PREFETCHT0  1024(AX)(SI*2)
+	VCVTPH2PS   (AX)(SI*2), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y1, Y2, Y3
+	PREFETCHT0  1024(BX)(SI*2)
+	VCVTPS2PH   $0x00, Y3, (BX)(SI*2)
+	LEAQ        16(BX)(SI*2), BX
+	LEAQ        16(AX)(SI*2), AX
+	MOVQ        s_Width+0(FP), R9
+	LEAQ        (CX)(R9*4), CX
+	LEAQ        (DX)(R9*4), DX
+	ADDQ        $0x00000002, DI
+
+test40:
+	CMPQ DI, R8
+	JLT  loop39
+	JMP  done38
+
+otherwise37:
+	MOVQ         s_Spatial+8(FP), SI
+	MOVQ         s_Spatial+8(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test46
+
+loop45:
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y0
+	VBROADCASTSS 4(R9)(DI*4), Y1
+	XORQ         R9, R9
+	JMP          test48
+
+loop47:
+	VBROADCASTSS (CX)(R9*4), Y2
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS (DX)(R9*4), Y3
+	XORQ         R10, R10
+	LEAQ         -8(SI), R11
+	CMPQ         R10, R11
+	JGE          done50
+
+loop49:
+	PREFETCHT0  1024(AX)(R10*2)
+	VCVTPH2PS   (AX)(R10*2), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	PREFETCHT0  1024(BX)(R10*2)
+	VCVTPS2PH   $0x00, Y4, (BX)(R10*2)
+	VCVTPH2PS   16(AX)(R10*2), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	VCVTPS2PH   $0x00, Y4, 16(BX)(R10*2)
+	ADDQ        $0x10, R10
+	CMPQ        R10, R11
+	JLT         loop49
+
+done50:
+	LEAQ (SI), R11
+	CMPQ R10, R11
+	JGE  done52
+
+loop51:
+	PREFETCHT0  1024(AX)(R10*2)
+	VCVTPH2PS   (AX)(R10*2), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	PREFETCHT0  1024(BX)(R10*2)
+	VCVTPS2PH   $0x00, Y4, (BX)(R10*2)
+	ADDQ        $0x08, R10
+	CMPQ        R10, R11
+	JLT         loop51
+
+done52:
+	PREFETCHT0  1024(AX)(SI*2)
+	VCVTPH2PS   (AX)(SI*2), Y4
+	VSUBPS      Y0, Y4, Y4
+	VFMADD213PS Y3, Y2, Y4
+	PREFETCHT0  1024(BX)(SI*2)
+	VCVTPS2PH   $0x00, Y4, (BX)(SI*2)
+	LEAQ        16(BX)(SI*2), BX
+	LEAQ        16(AX)(SI*2), AX
+	ADDQ        $0x00000001, R9
+
+test48:
+	CMPQ R9, s_Width+0(FP)
+	JLT  loop47
+	MOVQ s_Width+0(FP), R9
+	LEAQ (CX)(R9*4), CX
+	LEAQ (DX)(R9*4), DX
+	ADDQ $0x00000002, DI
+
+test46:
+	CMPQ DI, R8
+	JLT  loop45
+
+done38:
+done20:
 done2:
 	VZEROUPPER
 	RET
 
-// func gradSumsAVX2(group Group, dweight []float32, dbias []float32, dy []float32, x []float32, weight []float32) (dot float32, sum float32)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·gradSumsAVX2(SB), NOSPLIT, $0-144
-	MOVQ         dweight_base+16(FP), AX
-	MOVQ         dbias_base+40(FP), CX
-	MOVQ         dy_base+64(FP), DX
-	MOVQ         x_base+88(FP), BX
-	MOVQ         weight_base+112(FP), SI
-	VBROADCASTSS group_Mean+8(FP), Y0
-	VBROADCASTSS group_InvStd+12(FP), Y1
-	VXORPS       Y2, Y2, Y2
-	VXORPS       Y3, Y3, Y3
-	MOVQ         group_Spatial+0(FP), DI
-	CMPQ         DI, $0x01
+DATA spreadHalves<>+0(SB)/1, $0x80
+DATA spreadHalves<>+1(SB)/1, $0x80
+DATA spreadHalves<>+2(SB)/1, $0x00
+DATA spreadHalves<>+3(SB)/1, $0x01
+DATA spreadHalves<>+4(SB)/1, $0x80
+DATA spreadHalves<>+5(SB)/1, $0x80
+DATA spreadHalves<>+6(SB)/1, $0x02
+DATA spreadHalves<>+7(SB)/1, $0x03
+DATA spreadHalves<>+8(SB)/1, $0x80
+DATA spreadHalves<>+9(SB)/1, $0x80
+DATA spreadHalves<>+10(SB)/1, $0x04
+DATA spreadHalves<>+11(SB)/1, $0x05
+DATA spreadHalves<>+12(SB)/1, $0x80
+DATA spreadHalves<>+13(SB)/1, $0x80
+DATA spreadHalves<>+14(SB)/1, $0x06
+DATA spreadHalves<>+15(SB)/1, $0x07
+DATA spreadHalves<>+16(SB)/1, $0x80
+DATA spreadHalves<>+17(SB)/1, $0x80
+DATA spreadHalves<>+18(SB)/1, $0x08
+DATA spreadHalves<>+19(SB)/1, $0x09
+DATA spreadHalves<>+20(SB)/1, $0x80
+DATA spreadHalves<>+21(SB)/1, $0x80
+DATA spreadHalves<>+22(SB)/1, $0x0a
+DATA spreadHalves<>+23(SB)/1, $0x0b
+DATA spreadHalves<>+24(SB)/1, $0x80
+DATA spreadHalves<>+25(SB)/1, $0x80
+DATA spreadHalves<>+26(SB)/1, $0x0c
+DATA spreadHalves<>+27(SB)/1, $0x0d
+DATA spreadHalves<>+28(SB)/1, $0x80
+DATA spreadHalves<>+29(SB)/1, $0x80
+DATA spreadHalves<>+30(SB)/1, $0x0e
+DATA spreadHalves<>+31(SB)/1, $0x0f
+GLOBL spreadHalves<>(SB), RODATA|NOPTR, $32
+
+DATA gatherHalves<>+0(SB)/1, $0x02
+DATA gatherHalves<>+1(SB)/1, $0x03
+DATA gatherHalves<>+2(SB)/1, $0x06
+DATA gatherHalves<>+3(SB)/1, $0x07
+DATA gatherHalves<>+4(SB)/1, $0x0a
+DATA gatherHalves<>+5(SB)/1, $0x0b
+DATA gatherHalves<>+6(SB)/1, $0x0e
+DATA gatherHalves<>+7(SB)/1, $0x0f
+DATA gatherHalves<>+8(SB)/1, $0x02
+DATA gatherHalves<>+9(SB)/1, $0x03
+DATA gatherHalves<>+10(SB)/1, $0x06
+DATA gatherHalves<>+11(SB)/1, $0x07
+DATA gatherHalves<>+12(SB)/1, $0x0a
+DATA gatherHalves<>+13(SB)/1, $0x0b
+DATA gatherHalves<>+14(SB)/1, $0x0e
+DATA gatherHalves<>+15(SB)/1, $0x0f
+DATA gatherHalves<>+16(SB)/1, $0x02
+DATA gatherHalves<>+17(SB)/1, $0x03
+DATA gatherHalves<>+18(SB)/1, $0x06
+DATA gatherHalves<>+19(SB)/1, $0x07
+DATA gatherHalves<>+20(SB)/1, $0x0a
+DATA gatherHalves<>+21(SB)/1, $0x0b
+DATA gatherHalves<>+22(SB)/1, $0x0e
+DATA gatherHalves<>+23(SB)/1, $0x0f
+DATA gatherHalves<>+24(SB)/1, $0x02
+DATA gatherHalves<>+25(SB)/1, $0x03
+DATA gatherHalves<>+26(SB)/1, $0x06
+DATA gatherHalves<>+27(SB)/1, $0x07
+DATA gatherHalves<>+28(SB)/1, $0x0a
+DATA gatherHalves<>+29(SB)/1, $0x0b
+DATA gatherHalves<>+30(SB)/1, $0x0e
+DATA gatherHalves<>+31(SB)/1, $0x0f
+GLOBL gatherHalves<>(SB), RODATA|NOPTR, $32
+
+// func gradSumsAVX2(s Groups, sums []float32, dweight []float32, dbias []float32, dy Values, x Values, weight []float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·gradSumsAVX2(SB), NOSPLIT, $0-200
+	CMPQ         x_Format+168(FP), $0x00
 	JNE          otherwise1
-	XORQ         DI, DI
-	MOVQ         weight_len+120(FP), R8
-	SUBQ         $0x0000000f, R8
-	JMP          test4
-
-loop3:
-	PREFETCHT0  1024(DX)(DI*4)
-	PREFETCHT0  1024(BX)(DI*4)
-	VMOVUPS     (DX)(DI*4), Y4
-	VMOVUPS     (BX)(DI*4), Y5
-	VSUBPS      Y0, Y5, Y5
-	VMULPS      Y4, Y5, Y5
-	VMULPS      Y1, Y5, Y5
-	VMOVUPS     (SI)(DI*4), Y6
-	VFMADD231PS Y5, Y6, Y2
-	VMOVUPS     (AX)(DI*4), Y7
-	VADDPS      Y7, Y5, Y5
-	VMOVUPS     Y5, (AX)(DI*4)
-	VFMADD231PS Y4, Y6, Y3
-	VMOVUPS     (CX)(DI*4), Y5
-	VADDPS      Y5, Y4, Y4
-	VMOVUPS     Y4, (CX)(DI*4)
-	VMOVUPS     32(DX)(DI*4), Y4
-	VMOVUPS     32(BX)(DI*4), Y5
-	VSUBPS      Y0, Y5, Y5
-	VMULPS      Y4, Y5, Y5
-	VMULPS      Y1, Y5, Y5
-	VMOVUPS     32(SI)(DI*4), Y6
-	VFMADD231PS Y5, Y6, Y2
-	VMOVUPS     32(AX)(DI*4), Y7
-	VADDPS      Y7, Y5, Y5
-	VMOVUPS     Y5, 32(AX)(DI*4)
-	VFMADD231PS Y4, Y6, Y3
-	VMOVUPS     32(CX)(DI*4), Y5
-	VADDPS      Y5, Y4, Y4
-	VMOVUPS     Y4, 32(CX)(DI*4)
-	ADDQ        $0x00000010, DI
-
-test4:
-	CMPQ DI, R8
-	JLT  loop3
-	MOVQ weight_len+120(FP), R8
-	SUBQ $0x00000007, R8
-	JMP  test6
+	MOVQ         dy_Bytes_base+112(FP), AX
+	MOVQ         x_Bytes_base+144(FP), CX
+	MOVQ         dweight_base+64(FP), DX
+	MOVQ         dbias_base+88(FP), BX
+	MOVQ         weight_base+176(FP), SI
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise3
+	MOVQ         s_Width+0(FP), DI
+	MOVQ         s_Width+0(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	MOVQ         s_Stats_len+24(FP), R9
+	SUBQ         $0x00000001, R9
+	JMP          test6
 
 loop5:
-	PREFETCHT0  1024(DX)(DI*4)
-	PREFETCHT0  1024(BX)(DI*4)
-	VMOVUPS     (DX)(DI*4), Y4
-	VMOVUPS     (BX)(DI*4), Y5
-	VSUBPS      Y0, Y5, Y5
-	VMULPS      Y4, Y5, Y5
-	VMULPS      Y1, Y5, Y5
-	VMOVUPS     (SI)(DI*4), Y6
-	VFMADD231PS Y5, Y6, Y2
-	VMOVUPS     (AX)(DI*4), Y7
-	VADDPS      Y7, Y5, Y5
-	VMOVUPS     Y5, (AX)(DI*4)
-	VFMADD231PS Y4, Y6, Y3
-	VMOVUPS     (CX)(DI*4), Y5
-	VADDPS      Y5, Y4, Y4
-	VMOVUPS     Y4, (CX)(DI*4)
-	ADDQ        $0x00000008, DI
+	MOVQ         s_Stats_base+16(FP), R10
+	VBROADCASTSS (R10)(R8*4), Y1
+	VBROADCASTSS 4(R10)(R8*4), Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	XORQ         R10, R10
+	LEAQ         -8(DI), R11
+	CMPQ         R10, R11
+	JGE          done8
+
+loop7:
+	PREFETCHT0  1024(AX)(R10*4)
+	VMOVUPS     (AX)(R10*4), Y5
+	PREFETCHT0  1024(CX)(R10*4)
+	VMOVUPS     (CX)(R10*4), Y6
+	VSUBPS      Y1, Y6, Y6
+	VMULPS      Y2, Y6, Y6
+	VMOVUPS     (SI)(R10*4), Y7
+	VMULPS      Y5, Y6, Y6
+	VFMADD231PS Y6, Y7, Y3
+	VFMADD231PS Y5, Y7, Y4
+	CMPQ        dweight_len+72(FP), $0x00
+	JEQ         skip9
+	VADDPS      (DX)(R10*4), Y6, Y6
+	VMOVUPS     Y6, (DX)(R10*4)
+
+skip9:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip10
+	VADDPS  (BX)(R10*4), Y5, Y5
+	VMOVUPS Y5, (BX)(R10*4)
+
+skip10:
+	VMOVUPS     32(AX)(R10*4), Y5
+	VMOVUPS     32(CX)(R10*4), Y6
+	VSUBPS      Y1, Y6, Y6
+	VMULPS      Y2, Y6, Y6
+	VMOVUPS     32(SI)(R10*4), Y7
+	VMULPS      Y5, Y6, Y6
+	VFMADD231PS Y6, Y7, Y3
+	VFMADD231PS Y5, Y7, Y4
+	CMPQ        dweight_len+72(FP), $0x00
+	JEQ         skip11
+	VADDPS      32(DX)(R10*4), Y6, Y6
+	VMOVUPS     Y6, 32(DX)(R10*4)
+
+skip11:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip12
+	VADDPS  32(BX)(R10*4), Y5, Y5
+	VMOVUPS Y5, 32(BX)(R10*4)
+
+skip12:
+	ADDQ $0x10, R10
+	CMPQ R10, R11
+	JLT  loop7
+
+done8:
+	LEAQ (DI), R11
+	CMPQ R10, R11
+	JGE  done14
+
+loop13:
+	PREFETCHT0  1024(AX)(R10*4)
+	VMOVUPS     (AX)(R10*4), Y5
+	PREFETCHT0  1024(CX)(R10*4)
+	VMOVUPS     (CX)(R10*4), Y6
+	VSUBPS      Y1, Y6, Y6
+	VMULPS      Y2, Y6, Y6
+	VMOVUPS     (SI)(R10*4), Y7
+	VMULPS      Y5, Y6, Y6
+	VFMADD231PS Y6, Y7, Y3
+	VFMADD231PS Y5, Y7, Y4
+	CMPQ        dweight_len+72(FP), $0x00
+	JEQ         skip15
+	VADDPS      (DX)(R10*4), Y6, Y6
+	VMOVUPS     Y6, (DX)(R10*4)
+
+skip15:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip16
+	VADDPS  (BX)(R10*4), Y5, Y5
+	VMOVUPS Y5, (BX)(R10*4)
+
+skip16:
+	ADDQ $0x08, R10
+	CMPQ R10, R11
+	JLT  loop13
+
+done14:
+	PREFETCHT0  1024(AX)(DI*4)
+	VMOVUPS     (AX)(DI*4), Y5
+	PREFETCHT0  1024(CX)(DI*4)
+	VMOVUPS     (CX)(DI*4), Y6
+	VSUBPS      Y1, Y6, Y6
+	VMULPS      Y2, Y6, Y6
+	VMOVUPS     (SI)(DI*4), Y1
+	VMULPS      Y5, Y6, Y6
+	VANDPS      Y0, Y5, Y5
+	VANDPS      Y0, Y6, Y6
+	VANDPS      Y0, Y1, Y1
+	VFMADD231PS Y6, Y1, Y3
+	VFMADD231PS Y5, Y1, Y4
+	CMPQ        dweight_len+72(FP), $0x00
+	JEQ         skip17
+	VADDPS      (DX)(DI*4), Y6, Y1
+	VMOVUPS     Y1, (DX)(DI*4)
+
+skip17:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip18
+	VADDPS  (BX)(DI*4), Y5, Y1
+	VMOVUPS Y1, (BX)(DI*4)
+
+skip18:
+	LEAQ         32(AX)(DI*4), AX
+	LEAQ         32(CX)(DI*4), CX
+	VUNPCKLPS    Y4, Y3, Y1
+	VUNPCKHPS    Y4, Y3, Y2
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x01, Y1, X2
+	VADDPS       X2, X1, X1
+	VMOVHLPS     X1, X1, X2
+	VADDPS       X2, X1, X1
+	VMOVSHDUP    X1, X2
+	MOVQ         sums_base+40(FP), R10
+	VMOVSS       X1, (R10)(R8*4)
+	VMOVSS       X2, 4(R10)(R8*4)
+	MOVQ         s_Width+0(FP), R10
+	LEAQ         (DX)(R10*4), DX
+	LEAQ         (BX)(R10*4), BX
+	LEAQ         (SI)(R10*4), SI
+	ADDQ         $0x00000002, R8
 
 test6:
-	CMPQ         DI, R8
-	JLT          loop5
-	MOVQ         weight_len+120(FP), R8
-	SUBQ         DI, R8
-	JZ           done7
-	VMOVD        R8, X4
-	VBROADCASTSS X4, Y4
-	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	VMASKMOVPS   (DX)(DI*4), Y4, Y5
-	VMASKMOVPS   (BX)(DI*4), Y4, Y6
-	VSUBPS       Y0, Y6, Y6
-	VMULPS       Y5, Y6, Y6
-	VMULPS       Y1, Y6, Y6
-	VMASKMOVPS   (SI)(DI*4), Y4, Y0
-	VFMADD231PS  Y6, Y0, Y2
-	VMASKMOVPS   (AX)(DI*4), Y4, Y1
-	VADDPS       Y1, Y6, Y6
-	VMASKMOVPS   Y6, Y4, (AX)(DI*4)
-	VFMADD231PS  Y5, Y0, Y3
-	VMASKMOVPS   (CX)(DI*4), Y4, Y0
-	VADDPS       Y0, Y5, Y5
-	VMASKMOVPS   Y5, Y4, (CX)(DI*4)
+	CMPQ R8, R9
+	JLT  loop5
+	JMP  done4
 
-done7:
-	JMP done2
+otherwise3:
+	MOVQ         s_Spatial+8(FP), DI
+	MOVQ         s_Spatial+8(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	MOVQ         s_Stats_len+24(FP), R9
+	SUBQ         $0x00000001, R9
+	JMP          test20
 
-otherwise1:
-	XORQ R8, R8
-	JMP  test9
+loop19:
+	MOVQ         s_Stats_base+16(FP), R10
+	VBROADCASTSS (R10)(R8*4), Y1
+	VBROADCASTSS 4(R10)(R8*4), Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	XORQ         R10, R10
+	JMP          test22
 
-loop8:
-	VXORPS Y4, Y4, Y4
+loop21:
 	VXORPS Y5, Y5, Y5
 	VXORPS Y6, Y6, Y6
 	VXORPS Y7, Y7, Y7
-	XORQ   R9, R9
-	MOVQ   DI, R10
-	SUBQ   $0x0000000f, R10
-	JMP    test11
+	VXORPS Y8, Y8, Y8
+	XORQ   R11, R11
+	LEAQ   -8(DI), R12
+	CMPQ   R11, R12
+	JGE    done24
 
-loop10:
-	PREFETCHT0  1024(DX)(R9*4)
-	PREFETCHT0  1024(BX)(R9*4)
-	VMOVUPS     (DX)(R9*4), Y8
-	VMOVUPS     (BX)(R9*4), Y9
-	VSUBPS      Y0, Y9, Y9
-	VFMADD231PS Y8, Y9, Y4
-	VADDPS      Y8, Y6, Y6
-	VMOVUPS     32(DX)(R9*4), Y8
-	VMOVUPS     32(BX)(R9*4), Y9
-	VSUBPS      Y0, Y9, Y9
-	VFMADD231PS Y8, Y9, Y5
-	VADDPS      Y8, Y7, Y7
-	ADDQ        $0x00000010, R9
+loop23:
+	PREFETCHT0  1024(AX)(R11*4)
+	VMOVUPS     (AX)(R11*4), Y9
+	PREFETCHT0  1024(CX)(R11*4)
+	VMOVUPS     (CX)(R11*4), Y10
+	VSUBPS      Y1, Y10, Y10
+	VADDPS      Y9, Y5, Y5
+	VFMADD231PS Y9, Y10, Y7
+	VMOVUPS     32(AX)(R11*4), Y9
+	VMOVUPS     32(CX)(R11*4), Y10
+	VSUBPS      Y1, Y10, Y10
+	VADDPS      Y9, Y6, Y6
+	VFMADD231PS Y9, Y10, Y8
+	ADDQ        $0x10, R11
+	CMPQ        R11, R12
+	JLT         loop23
 
-test11:
-	CMPQ R9, R10
-	JLT  loop10
-	MOVQ DI, R10
-	SUBQ $0x00000007, R10
-	JMP  test13
+done24:
+	LEAQ (DI), R12
+	CMPQ R11, R12
+	JGE  done26
 
-loop12:
-	PREFETCHT0  1024(DX)(R9*4)
-	PREFETCHT0  1024(BX)(R9*4)
-	VMOVUPS     (DX)(R9*4), Y8
-	VMOVUPS     (BX)(R9*4), Y9
-	VSUBPS      Y0, Y9, Y9
-	VFMADD231PS Y8, Y9, Y4
-	VADDPS      Y8, Y6, Y6
-	ADDQ        $0x00000008, R9
+loop25:
+	PREFETCHT0  1024(AX)(R11*4)
+	VMOVUPS     (AX)(R11*4), Y9
+	PREFETCHT0  1024(CX)(R11*4)
+	VMOVUPS     (CX)(R11*4), Y10
+	VSUBPS      Y1, Y10, Y10
+	VADDPS      Y9, Y5, Y5
+	VFMADD231PS Y9, Y10, Y7
+	ADDQ        $0x08, R11
+	CMPQ        R11, R12
+	JLT         loop25
 
-test13:
-	CMPQ         R9, R10
-	JLT          loop12
-	MOVQ         DI, R10
-	SUBQ         R9, R10
-	JZ           done14
-	VMOVD        R10, X8
-	VBROADCASTSS X8, Y8
-	VPCMPGTD     laneNumbers<>+0(SB), Y8, Y8
-	VMASKMOVPS   (DX)(R9*4), Y8, Y9
-	VMASKMOVPS   (BX)(R9*4), Y8, Y8
-	VSUBPS       Y0, Y8, Y8
-	VFMADD231PS  Y9, Y8, Y4
-	VADDPS       Y9, Y6, Y6
-
-done14:
-	VADDPS       Y5, Y4, Y4
-	VEXTRACTF128 $0x01, Y4, X5
-	VADDPS       X5, X4, X4
-	VMOVHLPS     X4, X4, X5
-	VADDPS       X5, X4, X4
-	VMOVSHDUP    X4, X5
-	VADDPS       X5, X4, X4
-	VADDPS       Y7, Y6, Y6
+done26:
+	PREFETCHT0   1024(AX)(DI*4)
+	VMOVUPS      (AX)(DI*4), Y9
+	PREFETCHT0   1024(CX)(DI*4)
+	VMOVUPS      (CX)(DI*4), Y10
+	VSUBPS       Y1, Y10, Y10
+	VANDPS       Y0, Y9, Y9
+	VANDPS       Y0, Y10, Y10
+	VADDPS       Y9, Y5, Y5
+	VFMADD231PS  Y9, Y10, Y7
+	LEAQ         32(AX)(DI*4), AX
+	LEAQ         32(CX)(DI*4), CX
+	VADDPS       Y6, Y5, Y5
+	VADDPS       Y8, Y7, Y7
+	VUNPCKLPS    Y7, Y5, Y6
+	VUNPCKHPS    Y7, Y5, Y5
+	VADDPS       Y5, Y6, Y6
 	VEXTRACTF128 $0x01, Y6, X5
 	VADDPS       X5, X6, X6
 	VMOVHLPS     X6, X6, X5
 	VADDPS       X5, X6, X6
 	VMOVSHDUP    X6, X5
-	VADDPS       X5, X6, X6
-	VMULSS       X1, X4, X4
-	VFMADD231SS  (SI)(R8*4), X4, X2
-	VADDSS       (AX)(R8*4), X4, X4
-	VMOVSS       X4, (AX)(R8*4)
-	VFMADD231SS  (SI)(R8*4), X6, X3
-	VADDSS       (CX)(R8*4), X6, X6
-	VMOVSS       X6, (CX)(R8*4)
-	LEAQ         (DX)(DI*4), DX
-	LEAQ         (BX)(DI*4), BX
-	ADDQ         $0x00000001, R8
+	VMULSS       X2, X5, X5
+	VFMADD231SS  (SI)(R10*4), X5, X3
+	VFMADD231SS  (SI)(R10*4), X6, X4
+	CMPQ         dweight_len+72(FP), $0x00
+	JEQ          skip27
+	VADDSS       (DX)(R10*4), X5, X5
+	VMOVSS       X5, (DX)(R10*4)
 
-test9:
-	CMPQ R8, weight_len+120(FP)
-	JLT  loop8
+skip27:
+	CMPQ   dbias_len+96(FP), $0x00
+	JEQ    skip28
+	VADDSS (BX)(R10*4), X6, X5
+	VMOVSS X5, (BX)(R10*4)
 
-done2:
-	VEXTRACTF128 $0x01, Y2, X0
-	VADDPS       X0, X2, X2
-	VMOVHLPS     X2, X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSHDUP    X2, X0
-	VADDPS       X0, X2, X2
-	VMOVSS       X2, dot+136(FP)
-	VEXTRACTF128 $0x01, Y3, X0
-	VADDPS       X0, X3, X3
-	VMOVHLPS     X3, X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSHDUP    X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSS       X3, sum+140(FP)
-	VZEROUPPER
-	RET
+skip28:
+	ADDQ $0x00000001, R10
 
-// func inputGradAVX2(group Group, dx []float32, dy []float32, x []float32, weight []float32, slope float32, offset float32)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·inputGradAVX2(SB), NOSPLIT, $0-120
-	MOVQ         dx_base+16(FP), AX
-	MOVQ         dy_base+40(FP), CX
-	MOVQ         x_base+64(FP), DX
-	MOVQ         weight_base+88(FP), BX
-	VBROADCASTSS group_Mean+8(FP), Y0
-	VBROADCASTSS group_InvStd+12(FP), Y1
-	VBROADCASTSS slope+112(FP), Y2
-	VBROADCASTSS offset+116(FP), Y3
-	MOVQ         group_Spatial+0(FP), SI
-	CMPQ         SI, $0x01
-	JNE          otherwise1
-	XORQ         SI, SI
-	MOVQ         weight_len+96(FP), DI
-	SUBQ         $0x0000000f, DI
-	JMP          test4
+test22:
+	CMPQ         R10, s_Width+0(FP)
+	JLT          loop21
+	VUNPCKLPS    Y4, Y3, Y1
+	VUNPCKHPS    Y4, Y3, Y2
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x01, Y1, X2
+	VADDPS       X2, X1, X1
+	VMOVHLPS     X1, X1, X2
+	VADDPS       X2, X1, X1
+	VMOVSHDUP    X1, X2
+	MOVQ         sums_base+40(FP), R10
+	VMOVSS       X1, (R10)(R8*4)
+	VMOVSS       X2, 4(R10)(R8*4)
+	MOVQ         s_Width+0(FP), R10
+	LEAQ         (DX)(R10*4), DX
+	LEAQ         (BX)(R10*4), BX
+	LEAQ         (SI)(R10*4), SI
+	ADDQ         $0x00000002, R8
 
-loop3:
-	PREFETCHT0   1024(AX)(SI*4)
-	VMOVUPS      (BX)(SI*4), Y4
-	VMOVUPS      (CX)(SI*4), Y5
-	VMOVUPS      (DX)(SI*4), Y6
-	VSUBPS       Y0, Y6, Y6
-	VMULPS       Y4, Y5, Y5
-	VSUBPS       Y3, Y5, Y5
-	VFNMADD231PS Y2, Y6, Y5
-	VMULPS       Y1, Y5, Y5
-	VMOVUPS      Y5, (AX)(SI*4)
-	VMOVUPS      32(BX)(SI*4), Y4
-	VMOVUPS      32(CX)(SI*4), Y5
-	VMOVUPS      32(DX)(SI*4), Y6
-	VSUBPS       Y0, Y6, Y6
-	VMULPS       Y4, Y5, Y5
-	VSUBPS       Y3, Y5, Y5
-	VFNMADD231PS Y2, Y6, Y5
-	VMULPS       Y1, Y5, Y5
-	VMOVUPS      Y5, 32(AX)(SI*4)
-	ADDQ         $0x00000010, SI
+test20:
+	CMPQ R8, R9
+	JLT  loop19
 
-test4:
-	CMPQ SI, DI
-	JLT  loop3
-	MOVQ weight_len+96(FP), DI
-	SUBQ $0x00000007, DI
-	JMP  test6
-
-loop5:
-	PREFETCHT0   1024(AX)(SI*4)
-	VMOVUPS      (BX)(SI*4), Y4
-	VMOVUPS      (CX)(SI*4), Y5
-	VMOVUPS      (DX)(SI*4), Y6
-	VSUBPS       Y0, Y6, Y6
-	VMULPS       Y4, Y5, Y5
-	VSUBPS       Y3, Y5, Y5
-	VFNMADD231PS Y2, Y6, Y5
-	VMULPS       Y1, Y5, Y5
-	VMOVUPS      Y5, (AX)(SI*4)
-	ADDQ         $0x00000008, SI
-
-test6:
-	CMPQ         SI, DI
-	JLT          loop5
-	MOVQ         weight_len+96(FP), DI
-	SUBQ         SI, DI
-	JZ           done7
-	VMOVD        DI, X4
-	VBROADCASTSS X4, Y4
-	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	VMASKMOVPS   (BX)(SI*4), Y4, Y5
-	VMASKMOVPS   (CX)(SI*4), Y4, Y6
-	VMASKMOVPS   (DX)(SI*4), Y4, Y7
-	VSUBPS       Y0, Y7, Y7
-	VMULPS       Y5, Y6, Y6
-	VSUBPS       Y3, Y6, Y6
-	VFNMADD231PS Y2, Y7, Y6
-	VMULPS       Y1, Y6, Y6
-	VMASKMOVPS   Y6, Y4, (AX)(SI*4)
-
-done7:
+done4:
 	JMP done2
 
 otherwise1:
-	XORQ DI, DI
-	JMP  test9
-
-loop8:
-	VBROADCASTSS (BX)(DI*4), Y4
-	CMPQ         SI, $0x08
-	JLE          otherwise10
+	CMPQ         x_Format+168(FP), $0x01
+	JNE          otherwise29
+	MOVL         $0x00000001, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVL         $0x00007fff, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	VMOVDQU      spreadHalves<>+0(SB), Y0
+	VMOVDQU      gatherHalves<>+0(SB), Y1
+	MOVQ         dy_Bytes_base+112(FP), AX
+	MOVQ         x_Bytes_base+144(FP), CX
+	MOVQ         dweight_base+64(FP), DX
+	MOVQ         dbias_base+88(FP), BX
+	MOVQ         weight_base+176(FP), SI
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise31
+	MOVQ         s_Width+0(FP), DI
+	MOVQ         s_Width+0(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X1
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VPCMPEQD     Y2, Y1, Y1
 	XORQ         R8, R8
-	MOVQ         SI, R9
-	SUBQ         $0x00000008, R9
-	VMOVUPS      (CX)(R9*4), Y5
-	VMOVUPS      (DX)(R9*4), Y6
-	VSUBPS       Y0, Y6, Y6
-	VMULPS       Y4, Y5, Y5
-	VSUBPS       Y3, Y5, Y5
-	VFNMADD231PS Y2, Y6, Y5
-	VMULPS       Y1, Y5, Y5
+	MOVQ         s_Stats_len+24(FP), R9
+	SUBQ         $0x00000001, R9
+	JMP          test34
 
-loop12:
-	PREFETCHT0   1024(AX)(R8*4)
-	VMOVUPS      (CX)(R8*4), Y6
-	VMOVUPS      (DX)(R8*4), Y7
-	VSUBPS       Y0, Y7, Y7
-	VMULPS       Y4, Y6, Y6
-	VSUBPS       Y3, Y6, Y6
-	VFNMADD231PS Y2, Y7, Y6
-	VMULPS       Y1, Y6, Y6
-	VMOVUPS      Y6, (AX)(R8*4)
-	ADDQ         $0x00000008, R8
-	CMPQ         R8, R9
-	JLT          loop12
-	VMOVUPS      Y5, (AX)(R9*4)
-	JMP          done11
+loop33:
+	MOVQ         s_Stats_base+16(FP), R10
+	VBROADCASTSS (R10)(R8*4), Y2
+	VBROADCASTSS 4(R10)(R8*4), Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	XORQ         R10, R10
+	LEAQ         -8(DI), R11
+	CMPQ         R10, R11
+	JGE          done36
 
-otherwise10:
-	XORQ R8, R8
-	MOVQ SI, R9
-	SUBQ $0x00000007, R9
-	JMP  test14
+loop35:
+	PREFETCHT0     1024(AX)(R10*2)
+	VBROADCASTI128 (AX)(R10*2), Y6
+	VPSHUFB        Y0, Y6, Y6
+	PREFETCHT0     1024(CX)(R10*2)
+	VBROADCASTI128 (CX)(R10*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	VSUBPS         Y2, Y7, Y7
+	VMULPS         Y3, Y7, Y7
+	VMOVUPS        (SI)(R10*4), Y8
+	VMULPS         Y6, Y7, Y7
+	VFMADD231PS    Y7, Y8, Y4
+	VFMADD231PS    Y6, Y8, Y5
+	CMPQ           dweight_len+72(FP), $0x00
+	JEQ            skip37
+	VADDPS         (DX)(R10*4), Y7, Y7
+	VMOVUPS        Y7, (DX)(R10*4)
 
-loop13:
-	PREFETCHT0   1024(AX)(R8*4)
-	VMOVUPS      (CX)(R8*4), Y5
-	VMOVUPS      (DX)(R8*4), Y6
-	VSUBPS       Y0, Y6, Y6
-	VMULPS       Y4, Y5, Y5
-	VSUBPS       Y3, Y5, Y5
-	VFNMADD231PS Y2, Y6, Y5
-	VMULPS       Y1, Y5, Y5
-	VMOVUPS      Y5, (AX)(R8*4)
-	ADDQ         $0x00000008, R8
+skip37:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip38
+	VADDPS  (BX)(R10*4), Y6, Y6
+	VMOVUPS Y6, (BX)(R10*4)
 
-test14:
-	CMPQ         R8, R9
-	JLT          loop13
-	MOVQ         SI, R9
-	SUBQ         R8, R9
-	JZ           done15
-	VMOVD        R9, X5
-	VBROADCASTSS X5, Y5
-	VPCMPGTD     laneNumbers<>+0(SB), Y5, Y5
-	VMASKMOVPS   (CX)(R8*4), Y5, Y6
-	VMASKMOVPS   (DX)(R8*4), Y5, Y7
-	VSUBPS       Y0, Y7, Y7
-	VMULPS       Y4, Y6, Y6
-	VSUBPS       Y3, Y6, Y6
-	VFNMADD231PS Y2, Y7, Y6
-	VMULPS       Y1, Y6, Y6
-	VMASKMOVPS   Y6, Y5, (AX)(R8*4)
+skip38:
+	VBROADCASTI128 16(AX)(R10*2), Y6
+	VPSHUFB        Y0, Y6, Y6
+	VBROADCASTI128 16(CX)(R10*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	VSUBPS         Y2, Y7, Y7
+	VMULPS         Y3, Y7, Y7
+	VMOVUPS        32(SI)(R10*4), Y8
+	VMULPS         Y6, Y7, Y7
+	VFMADD231PS    Y7, Y8, Y4
+	VFMADD231PS    Y6, Y8, Y5
+	CMPQ           dweight_len+72(FP), $0x00
+	JEQ            skip39
+	VADDPS         32(DX)(R10*4), Y7, Y7
+	VMOVUPS        Y7, 32(DX)(R10*4)
 
-done15:
-done11:
-	LEAQ (AX)(SI*4), AX
-	LEAQ (CX)(SI*4), CX
-	LEAQ (DX)(SI*4), DX
-	ADDQ $0x00000001, DI
+skip39:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip40
+	VADDPS  32(BX)(R10*4), Y6, Y6
+	VMOVUPS Y6, 32(BX)(R10*4)
 
-test9:
-	CMPQ DI, weight_len+96(FP)
-	JLT  loop8
+skip40:
+	ADDQ $0x10, R10
+	CMPQ R10, R11
+	JLT  loop35
 
+done36:
+	LEAQ (DI), R11
+	CMPQ R10, R11
+	JGE  done42
+
+loop41:
+	PREFETCHT0     1024(AX)(R10*2)
+	VBROADCASTI128 (AX)(R10*2), Y6
+	VPSHUFB        Y0, Y6, Y6
+	PREFETCHT0     1024(CX)(R10*2)
+	VBROADCASTI128 (CX)(R10*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	VSUBPS         Y2, Y7, Y7
+	VMULPS         Y3, Y7, Y7
+	VMOVUPS        (SI)(R10*4), Y8
+	VMULPS         Y6, Y7, Y7
+	VFMADD231PS    Y7, Y8, Y4
+	VFMADD231PS    Y6, Y8, Y5
+	CMPQ           dweight_len+72(FP), $0x00
+	JEQ            skip43
+	VADDPS         (DX)(R10*4), Y7, Y7
+	VMOVUPS        Y7, (DX)(R10*4)
+
+skip43:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip44
+	VADDPS  (BX)(R10*4), Y6, Y6
+	VMOVUPS Y6, (BX)(R10*4)
+
+skip44:
+	ADDQ $0x08, R10
+	CMPQ R10, R11
+	JLT  loop41
+
+done42:
+	PREFETCHT0     1024(AX)(DI*2)
+	VBROADCASTI128 (AX)(DI*2), Y6
+	VPSHUFB        Y0, Y6, Y6
+	PREFETCHT0     1024(CX)(DI*2)
+	VBROADCASTI128 (CX)(DI*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	VSUBPS         Y2, Y7, Y7
+	VMULPS         Y3, Y7, Y7
+	VMOVUPS        (SI)(DI*4), Y2
+	VMULPS         Y6, Y7, Y7
+	VANDPS         Y1, Y6, Y6
+	VANDPS         Y1, Y7, Y7
+	VANDPS         Y1, Y2, Y2
+	VFMADD231PS    Y7, Y2, Y4
+	VFMADD231PS    Y6, Y2, Y5
+	CMPQ           dweight_len+72(FP), $0x00
+	JEQ            skip45
+	VADDPS         (DX)(DI*4), Y7, Y2
+	VMOVUPS        Y2, (DX)(DI*4)
+
+skip45:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip46
+	VADDPS  (BX)(DI*4), Y6, Y2
+	VMOVUPS Y2, (BX)(DI*4)
+
+skip46:
+	LEAQ         16(AX)(DI*2), AX
+	LEAQ         16(CX)(DI*2), CX
+	VUNPCKLPS    Y5, Y4, Y2
+	VUNPCKHPS    Y5, Y4, Y3
+	VADDPS       Y3, Y2, Y2
+	VEXTRACTF128 $0x01, Y2, X3
+	VADDPS       X3, X2, X2
+	VMOVHLPS     X2, X2, X3
+	VADDPS       X3, X2, X2
+	VMOVSHDUP    X2, X3
+	MOVQ         sums_base+40(FP), R10
+	VMOVSS       X2, (R10)(R8*4)
+	VMOVSS       X3, 4(R10)(R8*4)
+	MOVQ         s_Width+0(FP), R10
+	LEAQ         (DX)(R10*4), DX
+	LEAQ         (BX)(R10*4), BX
+	LEAQ         (SI)(R10*4), SI
+	ADDQ         $0x00000002, R8
+
+test34:
+	CMPQ R8, R9
+	JLT  loop33
+	JMP  done32
+
+otherwise31:
+	MOVQ         s_Spatial+8(FP), DI
+	MOVQ         s_Spatial+8(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X1
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VPCMPEQD     Y2, Y1, Y1
+	XORQ         R8, R8
+	MOVQ         s_Stats_len+24(FP), R9
+	SUBQ         $0x00000001, R9
+	JMP          test48
+
+loop47:
+	MOVQ         s_Stats_base+16(FP), R10
+	VBROADCASTSS (R10)(R8*4), Y2
+	VBROADCASTSS 4(R10)(R8*4), Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	XORQ         R10, R10
+	JMP          test50
+
+loop49:
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	VXORPS Y9, Y9, Y9
+	XORQ   R11, R11
+	LEAQ   -8(DI), R12
+	CMPQ   R11, R12
+	JGE    done52
+
+loop51:
+	PREFETCHT0     1024(AX)(R11*2)
+	VBROADCASTI128 (AX)(R11*2), Y10
+	VPSHUFB        Y0, Y10, Y10
+	PREFETCHT0     1024(CX)(R11*2)
+	VBROADCASTI128 (CX)(R11*2), Y11
+	VPSHUFB        Y0, Y11, Y11
+	VSUBPS         Y2, Y11, Y11
+	VADDPS         Y10, Y6, Y6
+	VFMADD231PS    Y10, Y11, Y8
+	VBROADCASTI128 16(AX)(R11*2), Y10
+	VPSHUFB        Y0, Y10, Y10
+	VBROADCASTI128 16(CX)(R11*2), Y11
+	VPSHUFB        Y0, Y11, Y11
+	VSUBPS         Y2, Y11, Y11
+	VADDPS         Y10, Y7, Y7
+	VFMADD231PS    Y10, Y11, Y9
+	ADDQ           $0x10, R11
+	CMPQ           R11, R12
+	JLT            loop51
+
+done52:
+	LEAQ (DI), R12
+	CMPQ R11, R12
+	JGE  done54
+
+loop53:
+	PREFETCHT0     1024(AX)(R11*2)
+	VBROADCASTI128 (AX)(R11*2), Y10
+	VPSHUFB        Y0, Y10, Y10
+	PREFETCHT0     1024(CX)(R11*2)
+	VBROADCASTI128 (CX)(R11*2), Y11
+	VPSHUFB        Y0, Y11, Y11
+	VSUBPS         Y2, Y11, Y11
+	VADDPS         Y10, Y6, Y6
+	VFMADD231PS    Y10, Y11, Y8
+	ADDQ           $0x08, R11
+	CMPQ           R11, R12
+	JLT            loop53
+
+done54:
+	PREFETCHT0     1024(AX)(DI*2)
+	VBROADCASTI128 (AX)(DI*2), Y10
+	VPSHUFB        Y0, Y10, Y10
+	PREFETCHT0     1024(CX)(DI*2)
+	VBROADCASTI128 (CX)(DI*2), Y11
+	VPSHUFB        Y0, Y11, Y11
+	VSUBPS         Y2, Y11, Y11
+	VANDPS         Y1, Y10, Y10
+	VANDPS         Y1, Y11, Y11
+	VADDPS         Y10, Y6, Y6
+	VFMADD231PS    Y10, Y11, Y8
+	LEAQ           16(AX)(DI*2), AX
+	LEAQ           16(CX)(DI*2), CX
+	VADDPS         Y7, Y6, Y6
+	VADDPS         Y9, Y8, Y8
+	VUNPCKLPS      Y8, Y6, Y7
+	VUNPCKHPS      Y8, Y6, Y6
+	VADDPS         Y6, Y7, Y7
+	VEXTRACTF128   $0x01, Y7, X6
+	VADDPS         X6, X7, X7
+	VMOVHLPS       X7, X7, X6
+	VADDPS         X6, X7, X7
+	VMOVSHDUP      X7, X6
+	VMULSS         X3, X6, X6
+	VFMADD231SS    (SI)(R10*4), X6, X4
+	VFMADD231SS    (SI)(R10*4), X7, X5
+	CMPQ           dweight_len+72(FP), $0x00
+	JEQ            skip55
+	VADDSS         (DX)(R10*4), X6, X6
+	VMOVSS         X6, (DX)(R10*4)
+
+skip55:
+	CMPQ   dbias_len+96(FP), $0x00
+	JEQ    skip56
+	VADDSS (BX)(R10*4), X7, X6
+	VMOVSS X6, (BX)(R10*4)
+
+skip56:
+	ADDQ $0x00000001, R10
+
+test50:
+	CMPQ         R10, s_Width+0(FP)
+	JLT          loop49
+	VUNPCKLPS    Y5, Y4, Y2
+	VUNPCKHPS    Y5, Y4, Y3
+	VADDPS       Y3, Y2, Y2
+	VEXTRACTF128 $0x01, Y2, X3
+	VADDPS       X3, X2, X2
+	VMOVHLPS     X2, X2, X3
+	VADDPS       X3, X2, X2
+	VMOVSHDUP    X2, X3
+	MOVQ         sums_base+40(FP), R10
+	VMOVSS       X2, (R10)(R8*4)
+	VMOVSS       X3, 4(R10)(R8*4)
+	MOVQ         s_Width+0(FP), R10
+	LEAQ         (DX)(R10*4), DX
+	LEAQ         (BX)(R10*4), BX
+	LEAQ         (SI)(R10*4), SI
+	ADDQ         $0x00000002, R8
+
+test48:
+	CMPQ R8, R9
+	JLT  loop47
+
+done32:
+	JMP done30
+
+otherwise29:
+	MOVQ         dy_Bytes_base+112(FP), AX
+	MOVQ         x_Bytes_base+144(FP), CX
+	MOVQ         dweight_base+64(FP), DX
+	MOVQ         dbias_base+88(FP), BX
+	MOVQ         weight_base+176(FP), SI
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise57
+	MOVQ         s_Width+0(FP), DI
+	MOVQ         s_Width+0(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	MOVQ         s_Stats_len+24(FP), R9
+	SUBQ         $0x00000001, R9
+	JMP          test60
+
+loop59:
+	MOVQ         s_Stats_base+16(FP), R10
+	VBROADCASTSS (R10)(R8*4), Y1
+	VBROADCASTSS 4(R10)(R8*4), Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	XORQ         R10, R10
+	LEAQ         -8(DI), R11
+	CMPQ         R10, R11
+	JGE          done62
+
+loop61:
+	PREFETCHT0  1024(AX)(R10*2)
+	VCVTPH2PS   (AX)(R10*2), Y5
+	PREFETCHT0  1024(CX)(R10*2)
+	VCVTPH2PS   (CX)(R10*2), Y6
+	VSUBPS      Y1, Y6, Y6
+	VMULPS      Y2, Y6, Y6
+	VMOVUPS     (SI)(R10*4), Y7
+	VMULPS      Y5, Y6, Y6
+	VFMADD231PS Y6, Y7, Y3
+	VFMADD231PS Y5, Y7, Y4
+	CMPQ        dweight_len+72(FP), $0x00
+	JEQ         skip63
+	VADDPS      (DX)(R10*4), Y6, Y6
+	VMOVUPS     Y6, (DX)(R10*4)
+
+skip63:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip64
+	VADDPS  (BX)(R10*4), Y5, Y5
+	VMOVUPS Y5, (BX)(R10*4)
+
+skip64:
+	VCVTPH2PS   16(AX)(R10*2), Y5
+	VCVTPH2PS   16(CX)(R10*2), Y6
+	VSUBPS      Y1, Y6, Y6
+	VMULPS      Y2, Y6, Y6
+	VMOVUPS     32(SI)(R10*4), Y7
+	VMULPS      Y5, Y6, Y6
+	VFMADD231PS Y6, Y7, Y3
+	VFMADD231PS Y5, Y7, Y4
+	CMPQ        dweight_len+72(FP), $0x00
+	JEQ         skip65
+	VADDPS      32(DX)(R10*4), Y6, Y6
+	VMOVUPS     Y6, 32(DX)(R10*4)
+
+skip65:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip66
+	VADDPS  32(BX)(R10*4), Y5, Y5
+	VMOVUPS Y5, 32(BX)(R10*4)
+
+skip66:
+	ADDQ $0x10, R10
+	CMPQ R10, R11
+	JLT  loop61
+
+done62:
+	LEAQ (DI), R11
+	CMPQ R10, R11
+	JGE  done68
+
+loop67:
+	PREFETCHT0  1024(AX)(R10*2)
+	VCVTPH2PS   (AX)(R10*2), Y5
+	PREFETCHT0  1024(CX)(R10*2)
+	VCVTPH2PS   (CX)(R10*2), Y6
+	VSUBPS      Y1, Y6, Y6
+	VMULPS      Y2, Y6, Y6
+	VMOVUPS     (SI)(R10*4), Y7
+	VMULPS      Y5, Y6, Y6
+	VFMADD231PS Y6, Y7, Y3
+	VFMADD231PS Y5, Y7, Y4
+	CMPQ        dweight_len+72(FP), $0x00
+	JEQ         skip69
+	VADDPS      (DX)(R10*4), Y6, Y6
+	VMOVUPS     Y6, (DX)(R10*4)
+
+skip69:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip70
+	VADDPS  (BX)(R10*4), Y5, Y5
+	VMOVUPS Y5, (BX)(R10*4)
+
+skip70:
+	ADDQ $0x08, R10
+	CMPQ R10, R11
+	JLT  loop67
+
+done68:
+	PREFETCHT0  1024(AX)(DI*2)
+	VCVTPH2PS   (AX)(DI*2), Y5
+	PREFETCHT0  1024(CX)(DI*2)
+	VCVTPH2PS   (CX)(DI*2), Y6
+	VSUBPS      Y1, Y6, Y6
+	VMULPS      Y2, Y6, Y6
+	VMOVUPS     (SI)(DI*4), Y1
+	VMULPS      Y5, Y6, Y6
+	VANDPS      Y0, Y5, Y5
+	VANDPS      Y0, Y6, Y6
+	VANDPS      Y0, Y1, Y1
+	VFMADD231PS Y6, Y1, Y3
+	VFMADD231PS Y5, Y1, Y4
+	CMPQ        dweight_len+72(FP), $0x00
+	JEQ         skip71
+	VADDPS      (DX)(DI*4), Y6, Y1
+	VMOVUPS     Y1, (DX)(DI*4)
+
+skip71:
+	CMPQ    dbias_len+96(FP), $0x00
+	JEQ     skip72
+	VADDPS  (BX)(DI*4), Y5, Y1
+	VMOVUPS Y1, (BX)(DI*4)
+
+skip72:
+	LEAQ         16(AX)(DI*2), AX
+	LEAQ         16(CX)(DI*2), CX
+	VUNPCKLPS    Y4, Y3, Y1
+	VUNPCKHPS    Y4, Y3, Y2
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x01, Y1, X2
+	VADDPS       X2, X1, X1
+	VMOVHLPS     X1, X1, X2
+	VADDPS       X2, X1, X1
+	VMOVSHDUP    X1, X2
+	MOVQ         sums_base+40(FP), R10
+	VMOVSS       X1, (R10)(R8*4)
+	VMOVSS       X2, 4(R10)(R8*4)
+	MOVQ         s_Width+0(FP), R10
+	LEAQ         (DX)(R10*4), DX
+	LEAQ         (BX)(R10*4), BX
+	LEAQ         (SI)(R10*4), SI
+	ADDQ         $0x00000002, R8
+
+test60:
+	CMPQ R8, R9
+	JLT  loop59
+	JMP  done58
+
+otherwise57:
+	MOVQ         s_Spatial+8(FP), DI
+	MOVQ         s_Spatial+8(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	MOVQ         s_Stats_len+24(FP), R9
+	SUBQ         $0x00000001, R9
+	JMP          test74
+
+loop73:
+	MOVQ         s_Stats_base+16(FP), R10
+	VBROADCASTSS (R10)(R8*4), Y1
+	VBROADCASTSS 4(R10)(R8*4), Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	XORQ         R10, R10
+	JMP          test76
+
+loop75:
+	VXORPS Y5, Y5, Y5
+	VXORPS Y6, Y6, Y6
+	VXORPS Y7, Y7, Y7
+	VXORPS Y8, Y8, Y8
+	XORQ   R11, R11
+	LEAQ   -8(DI), R12
+	CMPQ   R11, R12
+	JGE    done78
+
+loop77:
+	PREFETCHT0  1024(AX)(R11*2)
+	VCVTPH2PS   (AX)(R11*2), Y9
+	PREFETCHT0  1024(CX)(R11*2)
+	VCVTPH2PS   (CX)(R11*2), Y10
+	VSUBPS      Y1, Y10, Y10
+	VADDPS      Y9, Y5, Y5
+	VFMADD231PS Y9, Y10, Y7
+	VCVTPH2PS   16(AX)(R11*2), Y9
+	VCVTPH2PS   16(CX)(R11*2), Y10
+	VSUBPS      Y1, Y10, Y10
+	VADDPS      Y9, Y6, Y6
+	VFMADD231PS Y9, Y10, Y8
+	ADDQ        $0x10, R11
+	CMPQ        R11, R12
+	JLT         loop77
+
+done78:
+	LEAQ (DI), R12
+	CMPQ R11, R12
+	JGE  done80
+
+loop79:
+	PREFETCHT0  1024(AX)(R11*2)
+	VCVTPH2PS   (AX)(R11*2), Y9
+	PREFETCHT0  1024(CX)(R11*2)
+	VCVTPH2PS   (CX)(R11*2), Y10
+	VSUBPS      Y1, Y10, Y10
+	VADDPS      Y9, Y5, Y5
+	VFMADD231PS Y9, Y10, Y7
+	ADDQ        $0x08, R11
+	CMPQ        R11, R12
+	JLT         loop79
+
+done80:
+	PREFETCHT0   1024(AX)(DI*2)
+	VCVTPH2PS    (AX)(DI*2), Y9
+	PREFETCHT0   1024(CX)(DI*2)
+	VCVTPH2PS    (CX)(DI*2), Y10
+	VSUBPS       Y1, Y10, Y10
+	VANDPS       Y0, Y9, Y9
+	VANDPS       Y0, Y10, Y10
+	VADDPS       Y9, Y5, Y5
+	VFMADD231PS  Y9, Y10, Y7
+	LEAQ         16(AX)(DI*2), AX
+	LEAQ         16(CX)(DI*2), CX
+	VADDPS       Y6, Y5, Y5
+	VADDPS       Y8, Y7, Y7
+	VUNPCKLPS    Y7, Y5, Y6
+	VUNPCKHPS    Y7, Y5, Y5
+	VADDPS       Y5, Y6, Y6
+	VEXTRACTF128 $0x01, Y6, X5
+	VADDPS       X5, X6, X6
+	VMOVHLPS     X6, X6, X5
+	VADDPS       X5, X6, X6
+	VMOVSHDUP    X6, X5
+	VMULSS       X2, X5, X5
+	VFMADD231SS  (SI)(R10*4), X5, X3
+	VFMADD231SS  (SI)(R10*4), X6, X4
+	CMPQ         dweight_len+72(FP), $0x00
+	JEQ          skip81
+	VADDSS       (DX)(R10*4), X5, X5
+	VMOVSS       X5, (DX)(R10*4)
+
+skip81:
+	CMPQ   dbias_len+96(FP), $0x00
+	JEQ    skip82
+	VADDSS (BX)(R10*4), X6, X5
+	VMOVSS X5, (BX)(R10*4)
+
+skip82:
+	ADDQ $0x00000001, R10
+
+test76:
+	CMPQ         R10, s_Width+0(FP)
+	JLT          loop75
+	VUNPCKLPS    Y4, Y3, Y1
+	VUNPCKHPS    Y4, Y3, Y2
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x01, Y1, X2
+	VADDPS       X2, X1, X1
+	VMOVHLPS     X1, X1, X2
+	VADDPS       X2, X1, X1
+	VMOVSHDUP    X1, X2
+	MOVQ         sums_base+40(FP), R10
+	VMOVSS       X1, (R10)(R8*4)
+	VMOVSS       X2, 4(R10)(R8*4)
+	MOVQ         s_Width+0(FP), R10
+	LEAQ         (DX)(R10*4), DX
+	LEAQ         (BX)(R10*4), BX
+	LEAQ         (SI)(R10*4), SI
+	ADDQ         $0x00000002, R8
+
+test74:
+	CMPQ R8, R9
+	JLT  loop73
+
+done58:
+done30:
 done2:
 	VZEROUPPER
 	RET
 
-// func channelMomentsAVX2(s Channels, sum []float32, squares []float32, x []float32)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·channelMomentsAVX2(SB), NOSPLIT, $0-112
-	MOVQ x_base+88(FP), AX
-	MOVQ s_Mean_base+16(FP), CX
-	MOVQ sum_base+40(FP), DX
-	MOVQ squares_base+64(FP), BX
-	CMPQ s_Spatial+8(FP), $0x01
-	JNE  otherwise1
-	XORQ SI, SI
-	JMP  test4
-
-loop3:
-	XORQ DI, DI
-	MOVQ s_Mean_len+24(FP), R8
-	SUBQ $0x0000000f, R8
-	JMP  test6
+// func inputGradAVX2(s Groups, dx Values, dy Values, x Values, weight []float32, means []float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·inputGradAVX2(SB), NOSPLIT, $0-184
+	CMPQ         x_Format+128(FP), $0x00
+	JNE          otherwise1
+	MOVQ         dy_Bytes_base+72(FP), AX
+	MOVQ         x_Bytes_base+104(FP), CX
+	MOVQ         weight_base+136(FP), DX
+	MOVQ         dx_Bytes_base+40(FP), BX
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise3
+	MOVQ         s_Width+0(FP), SI
+	MOVQ         s_Width+0(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test6
 
 loop5:
-	PREFETCHT0  1024(AX)(DI*4)
-	VMOVUPS     (CX)(DI*4), Y0
-	VMOVUPS     (AX)(DI*4), Y1
-	VSUBPS      Y0, Y1, Y1
-	VMOVAPS     Y1, Y0
-	VMOVUPS     (BX)(DI*4), Y2
-	VFMADD213PS Y2, Y0, Y1
-	VMOVUPS     Y1, (BX)(DI*4)
-	VMOVUPS     (DX)(DI*4), Y1
-	VADDPS      Y0, Y1, Y1
-	VMOVUPS     Y1, (DX)(DI*4)
-	VMOVUPS     32(CX)(DI*4), Y0
-	VMOVUPS     32(AX)(DI*4), Y1
-	VSUBPS      Y0, Y1, Y1
-	VMOVAPS     Y1, Y0
-	VMOVUPS     32(BX)(DI*4), Y2
-	VFMADD213PS Y2, Y0, Y1
-	VMOVUPS     Y1, 32(BX)(DI*4)
-	VMOVUPS     32(DX)(DI*4), Y1
-	VADDPS      Y0, Y1, Y1
-	VMOVUPS     Y1, 32(DX)(DI*4)
-	ADDQ        $0x00000010, DI
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y0
+	VBROADCASTSS 4(R9)(DI*4), Y1
+	MOVQ         means_base+160(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y2
+	VMULPS       Y1, Y2, Y2
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS 4(R9)(DI*4), Y3
+	VMULPS       Y1, Y3, Y3
+	XORQ         R9, R9
+	LEAQ         -24(SI), R10
+	CMPQ         R9, R10
+	JGE          done8
+
+loop7:
+	VMOVUPS      (DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	PREFETCHT0   1024(AX)(R9*4)
+	VMOVUPS      (AX)(R9*4), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	PREFETCHT0   1024(CX)(R9*4)
+	VMOVUPS      (CX)(R9*4), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	PREFETCHT0   1024(BX)(R9*4)
+	VMOVUPS      Y5, (BX)(R9*4)
+	VMOVUPS      32(DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	VMOVUPS      32(AX)(R9*4), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	VMOVUPS      32(CX)(R9*4), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	VMOVUPS      Y5, 32(BX)(R9*4)
+	VMOVUPS      64(DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	PREFETCHT0   1088(AX)(R9*4)
+	VMOVUPS      64(AX)(R9*4), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	PREFETCHT0   1088(CX)(R9*4)
+	VMOVUPS      64(CX)(R9*4), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	PREFETCHT0   1088(BX)(R9*4)
+	VMOVUPS      Y5, 64(BX)(R9*4)
+	VMOVUPS      96(DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	VMOVUPS      96(AX)(R9*4), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	VMOVUPS      96(CX)(R9*4), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	VMOVUPS      Y5, 96(BX)(R9*4)
+	ADDQ         $0x20, R9
+	CMPQ         R9, R10
+	JLT          loop7
+
+done8:
+	LEAQ (SI), R10
+	CMPQ R9, R10
+	JGE  done10
+
+loop9:
+	VMOVUPS      (DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	PREFETCHT0   1024(AX)(R9*4)
+	VMOVUPS      (AX)(R9*4), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	PREFETCHT0   1024(CX)(R9*4)
+	VMOVUPS      (CX)(R9*4), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	PREFETCHT0   1024(BX)(R9*4)
+	VMOVUPS      Y5, (BX)(R9*4)
+	ADDQ         $0x08, R9
+	CMPQ         R9, R10
+	JLT          loop9
+
+done10:
+	VMOVUPS      (DX)(SI*4), Y4
+	VMULPS       Y1, Y4, Y4
+	PREFETCHT0   1024(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y1
+	VFMSUB213PS  Y3, Y4, Y1
+	PREFETCHT0   1024(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y3
+	VSUBPS       Y0, Y3, Y3
+	VFNMADD231PS Y2, Y3, Y1
+	PREFETCHT0   1024(BX)(SI*4)
+	VMOVUPS      Y1, (BX)(SI*4)
+	LEAQ         32(BX)(SI*4), BX
+	LEAQ         32(AX)(SI*4), AX
+	LEAQ         32(CX)(SI*4), CX
+	MOVQ         s_Width+0(FP), R9
+	LEAQ         (DX)(R9*4), DX
+	ADDQ         $0x00000002, DI
 
 test6:
 	CMPQ DI, R8
 	JLT  loop5
-	MOVQ s_Mean_len+24(FP), R8
-	SUBQ $0x00000007, R8
-	JMP  test8
+	JMP  done4
+
+otherwise3:
+	MOVQ         s_Spatial+8(FP), SI
+	MOVQ         s_Spatial+8(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test12
+
+loop11:
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y0
+	VBROADCASTSS 4(R9)(DI*4), Y1
+	MOVQ         means_base+160(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y2
+	VMULPS       Y1, Y2, Y2
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS 4(R9)(DI*4), Y3
+	VMULPS       Y1, Y3, Y3
+	XORQ         R9, R9
+	JMP          test14
+
+loop13:
+	VBROADCASTSS (DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	XORQ         R10, R10
+	LEAQ         -8(SI), R11
+	CMPQ         R10, R11
+	JGE          done16
+
+loop15:
+	PREFETCHT0   1024(AX)(R10*4)
+	VMOVUPS      (AX)(R10*4), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	PREFETCHT0   1024(CX)(R10*4)
+	VMOVUPS      (CX)(R10*4), Y6
+	VSUBPS       Y0, Y6, Y6
+	VFNMADD231PS Y2, Y6, Y5
+	PREFETCHT0   1024(BX)(R10*4)
+	VMOVUPS      Y5, (BX)(R10*4)
+	VMOVUPS      32(AX)(R10*4), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	VMOVUPS      32(CX)(R10*4), Y6
+	VSUBPS       Y0, Y6, Y6
+	VFNMADD231PS Y2, Y6, Y5
+	VMOVUPS      Y5, 32(BX)(R10*4)
+	ADDQ         $0x10, R10
+	CMPQ         R10, R11
+	JLT          loop15
+
+done16:
+	LEAQ (SI), R11
+	CMPQ R10, R11
+	JGE  done18
+
+loop17:
+	PREFETCHT0   1024(AX)(R10*4)
+	VMOVUPS      (AX)(R10*4), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	PREFETCHT0   1024(CX)(R10*4)
+	VMOVUPS      (CX)(R10*4), Y6
+	VSUBPS       Y0, Y6, Y6
+	VFNMADD231PS Y2, Y6, Y5
+	PREFETCHT0   1024(BX)(R10*4)
+	VMOVUPS      Y5, (BX)(R10*4)
+	ADDQ         $0x08, R10
+	CMPQ         R10, R11
+	JLT          loop17
+
+done18:
+	PREFETCHT0   1024(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	PREFETCHT0   1024(CX)(SI*4)
+	VMOVUPS      (CX)(SI*4), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	PREFETCHT0   1024(BX)(SI*4)
+	VMOVUPS      Y5, (BX)(SI*4)
+	LEAQ         32(BX)(SI*4), BX
+	LEAQ         32(AX)(SI*4), AX
+	LEAQ         32(CX)(SI*4), CX
+	ADDQ         $0x00000001, R9
+
+test14:
+	CMPQ R9, s_Width+0(FP)
+	JLT  loop13
+	MOVQ s_Width+0(FP), R9
+	LEAQ (DX)(R9*4), DX
+	ADDQ $0x00000002, DI
+
+test12:
+	CMPQ DI, R8
+	JLT  loop11
+
+done4:
+	JMP done2
+
+otherwise1:
+	CMPQ         x_Format+128(FP), $0x01
+	JNE          otherwise19
+	MOVL         $0x00000001, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVL         $0x00007fff, AX
+	VMOVD        AX, X1
+	VBROADCASTSS X1, Y1
+	VMOVDQU      spreadHalves<>+0(SB), Y2
+	VMOVDQU      gatherHalves<>+0(SB), Y3
+	MOVQ         dy_Bytes_base+72(FP), AX
+	MOVQ         x_Bytes_base+104(FP), CX
+	MOVQ         weight_base+136(FP), DX
+	MOVQ         dx_Bytes_base+40(FP), BX
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise21
+	MOVQ         s_Width+0(FP), SI
+	MOVQ         s_Width+0(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X4
+	VBROADCASTSS X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VPCMPEQD     Y5, Y4, Y4
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test24
+
+loop23:
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y4
+	VBROADCASTSS 4(R9)(DI*4), Y5
+	MOVQ         means_base+160(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y6
+	VMULPS       Y5, Y6, Y6
+	VMULPS       Y5, Y6, Y6
+	VBROADCASTSS 4(R9)(DI*4), Y7
+	VMULPS       Y5, Y7, Y7
+	XORQ         R9, R9
+	LEAQ         -24(SI), R10
+	CMPQ         R9, R10
+	JGE          done26
+
+loop25:
+	VMOVUPS        (DX)(R9*4), Y8
+	VMULPS         Y5, Y8, Y8
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VFMSUB213PS    Y7, Y8, Y9
+	PREFETCHT0     1024(CX)(R9*2)
+	VBROADCASTI128 (CX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFNMADD231PS   Y6, Y8, Y9
+	PREFETCHT0     1024(BX)(R9*2)
+	VPSRLD         $0x10, Y9, Y8
+	VPAND          Y0, Y8, Y8
+	VPADDD         Y1, Y8, Y8
+	VCMPPS         $0x07, Y9, Y9, Y10
+	VPAND          Y10, Y8, Y8
+	VPADDD         Y8, Y9, Y9
+	VPSHUFB        Y3, Y9, Y9
+	VPERMQ         $0x08, Y9, Y9
+	VMOVDQU        X9, (BX)(R9*2)
+	VMOVUPS        32(DX)(R9*4), Y8
+	VMULPS         Y5, Y8, Y8
+	VBROADCASTI128 16(AX)(R9*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VFMSUB213PS    Y7, Y8, Y9
+	VBROADCASTI128 16(CX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFNMADD231PS   Y6, Y8, Y9
+	VPSRLD         $0x10, Y9, Y8
+	VPAND          Y0, Y8, Y8
+	VPADDD         Y1, Y8, Y8
+	VCMPPS         $0x07, Y9, Y9, Y10
+	VPAND          Y10, Y8, Y8
+	VPADDD         Y8, Y9, Y9
+	VPSHUFB        Y3, Y9, Y9
+	VPERMQ         $0x08, Y9, Y9
+	VMOVDQU        X9, 16(BX)(R9*2)
+	VMOVUPS        64(DX)(R9*4), Y8
+	VMULPS         Y5, Y8, Y8
+	VBROADCASTI128 32(AX)(R9*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VFMSUB213PS    Y7, Y8, Y9
+	VBROADCASTI128 32(CX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFNMADD231PS   Y6, Y8, Y9
+	VPSRLD         $0x10, Y9, Y8
+	VPAND          Y0, Y8, Y8
+	VPADDD         Y1, Y8, Y8
+	VCMPPS         $0x07, Y9, Y9, Y10
+	VPAND          Y10, Y8, Y8
+	VPADDD         Y8, Y9, Y9
+	VPSHUFB        Y3, Y9, Y9
+	VPERMQ         $0x08, Y9, Y9
+	VMOVDQU        X9, 32(BX)(R9*2)
+	VMOVUPS        96(DX)(R9*4), Y8
+	VMULPS         Y5, Y8, Y8
+	VBROADCASTI128 48(AX)(R9*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VFMSUB213PS    Y7, Y8, Y9
+	VBROADCASTI128 48(CX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFNMADD231PS   Y6, Y8, Y9
+	VPSRLD         $0x10, Y9, Y8
+	VPAND          Y0, Y8, Y8
+	VPADDD         Y1, Y8, Y8
+	VCMPPS         $0x07, Y9, Y9, Y10
+	VPAND          Y10, Y8, Y8
+	VPADDD         Y8, Y9, Y9
+	VPSHUFB        Y3, Y9, Y9
+	VPERMQ         $0x08, Y9, Y9
+	VMOVDQU        X9, 48(BX)(R9*2)
+	ADDQ           $0x20, R9
+	CMPQ           R9, R10
+	JLT            loop25
+
+done26:
+	LEAQ (SI), R10
+	CMPQ R9, R10
+	JGE  done28
+
+loop27:
+	VMOVUPS        (DX)(R9*4), Y8
+	VMULPS         Y5, Y8, Y8
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VFMSUB213PS    Y7, Y8, Y9
+	PREFETCHT0     1024(CX)(R9*2)
+	VBROADCASTI128 (CX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFNMADD231PS   Y6, Y8, Y9
+	PREFETCHT0     1024(BX)(R9*2)
+	VPSRLD         $0x10, Y9, Y8
+	VPAND          Y0, Y8, Y8
+	VPADDD         Y1, Y8, Y8
+	VCMPPS         $0x07, Y9, Y9, Y10
+	VPAND          Y10, Y8, Y8
+	VPADDD         Y8, Y9, Y9
+	VPSHUFB        Y3, Y9, Y9
+	VPERMQ         $0x08, Y9, Y9
+	VMOVDQU        X9, (BX)(R9*2)
+	ADDQ           $0x08, R9
+	CMPQ           R9, R10
+	JLT            loop27
+
+done28:
+	VMOVUPS        (DX)(SI*4), Y8
+	VMULPS         Y5, Y8, Y8
+	PREFETCHT0     1024(AX)(SI*2)
+	VBROADCASTI128 (AX)(SI*2), Y5
+	VPSHUFB        Y2, Y5, Y5
+	VFMSUB213PS    Y7, Y8, Y5
+	PREFETCHT0     1024(CX)(SI*2)
+	VBROADCASTI128 (CX)(SI*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFNMADD231PS   Y6, Y7, Y5
+	PREFETCHT0     1024(BX)(SI*2)
+	VPSRLD         $0x10, Y5, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y5, Y5, Y6
+	VPAND          Y6, Y4, Y4
+	VPADDD         Y4, Y5, Y5
+	VPSHUFB        Y3, Y5, Y5
+	VPERMQ         $0x08, Y5, Y5
+	VMOVDQU        X5, (BX)(SI*2)
+	LEAQ           16(BX)(SI*2), BX
+	LEAQ           16(AX)(SI*2), AX
+	LEAQ           16(CX)(SI*2), CX
+	MOVQ           s_Width+0(FP), R9
+	LEAQ           (DX)(R9*4), DX
+	ADDQ           $0x00000002, DI
+
+test24:
+	CMPQ DI, R8
+	JLT  loop23
+	JMP  done22
+
+otherwise21:
+	MOVQ         s_Spatial+8(FP), SI
+	MOVQ         s_Spatial+8(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X4
+	VBROADCASTSS X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VPCMPEQD     Y5, Y4, Y4
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test30
+
+loop29:
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y4
+	VBROADCASTSS 4(R9)(DI*4), Y5
+	MOVQ         means_base+160(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y6
+	VMULPS       Y5, Y6, Y6
+	VMULPS       Y5, Y6, Y6
+	VBROADCASTSS 4(R9)(DI*4), Y7
+	VMULPS       Y5, Y7, Y7
+	XORQ         R9, R9
+	JMP          test32
+
+loop31:
+	VBROADCASTSS (DX)(R9*4), Y8
+	VMULPS       Y5, Y8, Y8
+	XORQ         R10, R10
+	LEAQ         -8(SI), R11
+	CMPQ         R10, R11
+	JGE          done34
+
+loop33:
+	PREFETCHT0     1024(AX)(R10*2)
+	VBROADCASTI128 (AX)(R10*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VFMSUB213PS    Y7, Y8, Y9
+	PREFETCHT0     1024(CX)(R10*2)
+	VBROADCASTI128 (CX)(R10*2), Y10
+	VPSHUFB        Y2, Y10, Y10
+	VSUBPS         Y4, Y10, Y10
+	VFNMADD231PS   Y6, Y10, Y9
+	PREFETCHT0     1024(BX)(R10*2)
+	VPSRLD         $0x10, Y9, Y10
+	VPAND          Y0, Y10, Y10
+	VPADDD         Y1, Y10, Y10
+	VCMPPS         $0x07, Y9, Y9, Y11
+	VPAND          Y11, Y10, Y10
+	VPADDD         Y10, Y9, Y9
+	VPSHUFB        Y3, Y9, Y9
+	VPERMQ         $0x08, Y9, Y9
+	VMOVDQU        X9, (BX)(R10*2)
+	VBROADCASTI128 16(AX)(R10*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VFMSUB213PS    Y7, Y8, Y9
+	VBROADCASTI128 16(CX)(R10*2), Y10
+	VPSHUFB        Y2, Y10, Y10
+	VSUBPS         Y4, Y10, Y10
+	VFNMADD231PS   Y6, Y10, Y9
+	VPSRLD         $0x10, Y9, Y10
+	VPAND          Y0, Y10, Y10
+	VPADDD         Y1, Y10, Y10
+	VCMPPS         $0x07, Y9, Y9, Y11
+	VPAND          Y11, Y10, Y10
+	VPADDD         Y10, Y9, Y9
+	VPSHUFB        Y3, Y9, Y9
+	VPERMQ         $0x08, Y9, Y9
+	VMOVDQU        X9, 16(BX)(R10*2)
+	ADDQ           $0x10, R10
+	CMPQ           R10, R11
+	JLT            loop33
+
+done34:
+	LEAQ (SI), R11
+	CMPQ R10, R11
+	JGE  done36
+
+loop35:
+	PREFETCHT0     1024(AX)(R10*2)
+	VBROADCASTI128 (AX)(R10*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VFMSUB213PS    Y7, Y8, Y9
+	PREFETCHT0     1024(CX)(R10*2)
+	VBROADCASTI128 (CX)(R10*2), Y10
+	VPSHUFB        Y2, Y10, Y10
+	VSUBPS         Y4, Y10, Y10
+	VFNMADD231PS   Y6, Y10, Y9
+	PREFETCHT0     1024(BX)(R10*2)
+	VPSRLD         $0x10, Y9, Y10
+	VPAND          Y0, Y10, Y10
+	VPADDD         Y1, Y10, Y10
+	VCMPPS         $0x07, Y9, Y9, Y11
+	VPAND          Y11, Y10, Y10
+	VPADDD         Y10, Y9, Y9
+	VPSHUFB        Y3, Y9, Y9
+	VPERMQ         $0x08, Y9, Y9
+	VMOVDQU        X9, (BX)(R10*2)
+	ADDQ           $0x08, R10
+	CMPQ           R10, R11
+	JLT            loop35
+
+done36:
+	PREFETCHT0     1024(AX)(SI*2)
+	VBROADCASTI128 (AX)(SI*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VFMSUB213PS    Y7, Y8, Y9
+	PREFETCHT0     1024(CX)(SI*2)
+	VBROADCASTI128 (CX)(SI*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VSUBPS         Y4, Y8, Y8
+	VFNMADD231PS   Y6, Y8, Y9
+	PREFETCHT0     1024(BX)(SI*2)
+	VPSRLD         $0x10, Y9, Y8
+	VPAND          Y0, Y8, Y8
+	VPADDD         Y1, Y8, Y8
+	VCMPPS         $0x07, Y9, Y9, Y10
+	VPAND          Y10, Y8, Y8
+	VPADDD         Y8, Y9, Y9
+	VPSHUFB        Y3, Y9, Y9
+	VPERMQ         $0x08, Y9, Y9
+	VMOVDQU        X9, (BX)(SI*2)
+	LEAQ           16(BX)(SI*2), BX
+	LEAQ           16(AX)(SI*2), AX
+	LEAQ           16(CX)(SI*2), CX
+	ADDQ           $0x00000001, R9
+
+test32:
+	CMPQ R9, s_Width+0(FP)
+	JLT  loop31
+	MOVQ s_Width+0(FP), R9
+	LEAQ (DX)(R9*4), DX
+	ADDQ $0x00000002, DI
+
+test30:
+	CMPQ DI, R8
+	JLT  loop29
+
+done22:
+	JMP done20
+
+otherwise19:
+	MOVQ         dy_Bytes_base+72(FP), AX
+	MOVQ         x_Bytes_base+104(FP), CX
+	MOVQ         weight_base+136(FP), DX
+	MOVQ         dx_Bytes_base+40(FP), BX
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise37
+	MOVQ         s_Width+0(FP), SI
+	MOVQ         s_Width+0(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test40
+
+loop39:
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y0
+	VBROADCASTSS 4(R9)(DI*4), Y1
+	MOVQ         means_base+160(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y2
+	VMULPS       Y1, Y2, Y2
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS 4(R9)(DI*4), Y3
+	VMULPS       Y1, Y3, Y3
+	XORQ         R9, R9
+	LEAQ         -24(SI), R10
+	CMPQ         R9, R10
+	JGE          done42
+
+loop41:
+	VMOVUPS      (DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	PREFETCHT0   1024(AX)(R9*2)
+	VCVTPH2PS    (AX)(R9*2), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	PREFETCHT0   1024(CX)(R9*2)
+	VCVTPH2PS    (CX)(R9*2), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	PREFETCHT0   1024(BX)(R9*2)
+	VCVTPS2PH    $0x00, Y5, (BX)(R9*2)
+	VMOVUPS      32(DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	VCVTPH2PS    16(AX)(R9*2), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	VCVTPH2PS    16(CX)(R9*2), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	VCVTPS2PH    $0x00, Y5, 16(BX)(R9*2)
+	VMOVUPS      64(DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	VCVTPH2PS    32(AX)(R9*2), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	VCVTPH2PS    32(CX)(R9*2), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	VCVTPS2PH    $0x00, Y5, 32(BX)(R9*2)
+	VMOVUPS      96(DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	VCVTPH2PS    48(AX)(R9*2), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	VCVTPH2PS    48(CX)(R9*2), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	VCVTPS2PH    $0x00, Y5, 48(BX)(R9*2)
+	ADDQ         $0x20, R9
+	CMPQ         R9, R10
+	JLT          loop41
+
+done42:
+	LEAQ (SI), R10
+	CMPQ R9, R10
+	JGE  done44
+
+loop43:
+	VMOVUPS      (DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	PREFETCHT0   1024(AX)(R9*2)
+	VCVTPH2PS    (AX)(R9*2), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	PREFETCHT0   1024(CX)(R9*2)
+	VCVTPH2PS    (CX)(R9*2), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	PREFETCHT0   1024(BX)(R9*2)
+	VCVTPS2PH    $0x00, Y5, (BX)(R9*2)
+	ADDQ         $0x08, R9
+	CMPQ         R9, R10
+	JLT          loop43
+
+done44:
+	VMOVUPS      (DX)(SI*4), Y4
+	VMULPS       Y1, Y4, Y4
+	PREFETCHT0   1024(AX)(SI*2)
+	VCVTPH2PS    (AX)(SI*2), Y1
+	VFMSUB213PS  Y3, Y4, Y1
+	PREFETCHT0   1024(CX)(SI*2)
+	VCVTPH2PS    (CX)(SI*2), Y3
+	VSUBPS       Y0, Y3, Y3
+	VFNMADD231PS Y2, Y3, Y1
+	PREFETCHT0   1024(BX)(SI*2)
+	VCVTPS2PH    $0x00, Y1, (BX)(SI*2)
+	LEAQ         16(BX)(SI*2), BX
+	LEAQ         16(AX)(SI*2), AX
+	LEAQ         16(CX)(SI*2), CX
+	MOVQ         s_Width+0(FP), R9
+	LEAQ         (DX)(R9*4), DX
+	ADDQ         $0x00000002, DI
+
+test40:
+	CMPQ DI, R8
+	JLT  loop39
+	JMP  done38
+
+otherwise37:
+	MOVQ         s_Spatial+8(FP), SI
+	MOVQ         s_Spatial+8(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	MOVQ         s_Stats_len+24(FP), R8
+	SUBQ         $0x00000001, R8
+	JMP          test46
+
+loop45:
+	MOVQ         s_Stats_base+16(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y0
+	VBROADCASTSS 4(R9)(DI*4), Y1
+	MOVQ         means_base+160(FP), R9
+	VBROADCASTSS (R9)(DI*4), Y2
+	VMULPS       Y1, Y2, Y2
+	VMULPS       Y1, Y2, Y2
+	VBROADCASTSS 4(R9)(DI*4), Y3
+	VMULPS       Y1, Y3, Y3
+	XORQ         R9, R9
+	JMP          test48
+
+loop47:
+	VBROADCASTSS (DX)(R9*4), Y4
+	VMULPS       Y1, Y4, Y4
+	XORQ         R10, R10
+	LEAQ         -8(SI), R11
+	CMPQ         R10, R11
+	JGE          done50
+
+loop49:
+	PREFETCHT0   1024(AX)(R10*2)
+	VCVTPH2PS    (AX)(R10*2), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	PREFETCHT0   1024(CX)(R10*2)
+	VCVTPH2PS    (CX)(R10*2), Y6
+	VSUBPS       Y0, Y6, Y6
+	VFNMADD231PS Y2, Y6, Y5
+	PREFETCHT0   1024(BX)(R10*2)
+	VCVTPS2PH    $0x00, Y5, (BX)(R10*2)
+	VCVTPH2PS    16(AX)(R10*2), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	VCVTPH2PS    16(CX)(R10*2), Y6
+	VSUBPS       Y0, Y6, Y6
+	VFNMADD231PS Y2, Y6, Y5
+	VCVTPS2PH    $0x00, Y5, 16(BX)(R10*2)
+	ADDQ         $0x10, R10
+	CMPQ         R10, R11
+	JLT          loop49
+
+done50:
+	LEAQ (SI), R11
+	CMPQ R10, R11
+	JGE  done52
+
+loop51:
+	PREFETCHT0   1024(AX)(R10*2)
+	VCVTPH2PS    (AX)(R10*2), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	PREFETCHT0   1024(CX)(R10*2)
+	VCVTPH2PS    (CX)(R10*2), Y6
+	VSUBPS       Y0, Y6, Y6
+	VFNMADD231PS Y2, Y6, Y5
+	PREFETCHT0   1024(BX)(R10*2)
+	VCVTPS2PH    $0x00, Y5, (BX)(R10*2)
+	ADDQ         $0x08, R10
+	CMPQ         R10, R11
+	JLT          loop51
+
+done52:
+	PREFETCHT0   1024(AX)(SI*2)
+	VCVTPH2PS    (AX)(SI*2), Y5
+	VFMSUB213PS  Y3, Y4, Y5
+	PREFETCHT0   1024(CX)(SI*2)
+	VCVTPH2PS    (CX)(SI*2), Y4
+	VSUBPS       Y0, Y4, Y4
+	VFNMADD231PS Y2, Y4, Y5
+	PREFETCHT0   1024(BX)(SI*2)
+	VCVTPS2PH    $0x00, Y5, (BX)(SI*2)
+	LEAQ         16(BX)(SI*2), BX
+	LEAQ         16(AX)(SI*2), AX
+	LEAQ         16(CX)(SI*2), CX
+	ADDQ         $0x00000001, R9
+
+test48:
+	CMPQ R9, s_Width+0(FP)
+	JLT  loop47
+	MOVQ s_Width+0(FP), R9
+	LEAQ (DX)(R9*4), DX
+	ADDQ $0x00000002, DI
+
+test46:
+	CMPQ DI, R8
+	JLT  loop45
+
+done38:
+done20:
+done2:
+	VZEROUPPER
+	RET
+
+// func channelMomentsAVX2(s Channels, sum []float32, squares []float32, x Values)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·channelMomentsAVX2(SB), NOSPLIT, $0-120
+	CMPQ         x_Format+112(FP), $0x00
+	JNE          otherwise1
+	MOVQ         x_Bytes_base+88(FP), AX
+	MOVQ         sum_base+40(FP), CX
+	MOVQ         squares_base+64(FP), DX
+	MOVQ         s_Mean_base+16(FP), BX
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise3
+	MOVQ         s_Mean_len+24(FP), SI
+	MOVQ         s_Mean_len+24(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	JMP          test6
+
+loop5:
+	XORQ R8, R8
+	LEAQ -24(SI), R9
+	CMPQ R8, R9
+	JGE  done8
 
 loop7:
-	PREFETCHT0  1024(AX)(DI*4)
-	VMOVUPS     (CX)(DI*4), Y0
-	VMOVUPS     (AX)(DI*4), Y1
-	VSUBPS      Y0, Y1, Y1
-	VMOVAPS     Y1, Y0
-	VMOVUPS     (BX)(DI*4), Y2
-	VFMADD213PS Y2, Y0, Y1
-	VMOVUPS     Y1, (BX)(DI*4)
-	VMOVUPS     (DX)(DI*4), Y1
-	VADDPS      Y0, Y1, Y1
-	VMOVUPS     Y1, (DX)(DI*4)
-	ADDQ        $0x00000008, DI
+	VMOVUPS     (BX)(R8*4), Y1
+	PREFETCHT0  1024(AX)(R8*4)
+	VMOVUPS     (AX)(R8*4), Y2
+	VSUBPS      Y1, Y2, Y2
+	VADDPS      (CX)(R8*4), Y2, Y1
+	VMOVUPS     Y1, (CX)(R8*4)
+	VFMADD213PS (DX)(R8*4), Y2, Y2
+	VMOVUPS     Y2, (DX)(R8*4)
+	VMOVUPS     32(BX)(R8*4), Y1
+	VMOVUPS     32(AX)(R8*4), Y2
+	VSUBPS      Y1, Y2, Y2
+	VADDPS      32(CX)(R8*4), Y2, Y1
+	VMOVUPS     Y1, 32(CX)(R8*4)
+	VFMADD213PS 32(DX)(R8*4), Y2, Y2
+	VMOVUPS     Y2, 32(DX)(R8*4)
+	VMOVUPS     64(BX)(R8*4), Y1
+	PREFETCHT0  1088(AX)(R8*4)
+	VMOVUPS     64(AX)(R8*4), Y2
+	VSUBPS      Y1, Y2, Y2
+	VADDPS      64(CX)(R8*4), Y2, Y1
+	VMOVUPS     Y1, 64(CX)(R8*4)
+	VFMADD213PS 64(DX)(R8*4), Y2, Y2
+	VMOVUPS     Y2, 64(DX)(R8*4)
+	VMOVUPS     96(BX)(R8*4), Y1
+	VMOVUPS     96(AX)(R8*4), Y2
+	VSUBPS      Y1, Y2, Y2
+	VADDPS      96(CX)(R8*4), Y2, Y1
+	VMOVUPS     Y1, 96(CX)(R8*4)
+	VFMADD213PS 96(DX)(R8*4), Y2, Y2
+	VMOVUPS     Y2, 96(DX)(R8*4)
+	ADDQ        $0x20, R8
+	CMPQ        R8, R9
+	JLT         loop7
 
-test8:
-	CMPQ         DI, R8
-	JLT          loop7
+done8:
+	LEAQ (SI), R9
+	CMPQ R8, R9
+	JGE  done10
+
+loop9:
+	VMOVUPS     (BX)(R8*4), Y1
+	PREFETCHT0  1024(AX)(R8*4)
+	VMOVUPS     (AX)(R8*4), Y2
+	VSUBPS      Y1, Y2, Y2
+	VADDPS      (CX)(R8*4), Y2, Y1
+	VMOVUPS     Y1, (CX)(R8*4)
+	VFMADD213PS (DX)(R8*4), Y2, Y2
+	VMOVUPS     Y2, (DX)(R8*4)
+	ADDQ        $0x08, R8
+	CMPQ        R8, R9
+	JLT         loop9
+
+done10:
+	VMOVUPS     (BX)(SI*4), Y1
+	PREFETCHT0  1024(AX)(SI*4)
+	VMOVUPS     (AX)(SI*4), Y2
+	VSUBPS      Y1, Y2, Y2
+	VANDPS      Y0, Y2, Y2
+	VADDPS      (CX)(SI*4), Y2, Y1
+	VMOVUPS     Y1, (CX)(SI*4)
+	VFMADD213PS (DX)(SI*4), Y2, Y2
+	VMOVUPS     Y2, (DX)(SI*4)
+	LEAQ        32(AX)(SI*4), AX
+	ADDQ        $0x00000001, DI
+
+test6:
+	CMPQ DI, s_Rows+0(FP)
+	JLT  loop5
+	JMP  done4
+
+otherwise3:
+	MOVQ         s_Spatial+8(FP), SI
+	MOVQ         s_Spatial+8(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	JMP          test12
+
+loop11:
+	XORQ R8, R8
+	JMP  test14
+
+loop13:
+	VBROADCASTSS (BX)(R8*4), Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	XORQ         R9, R9
+	LEAQ         -8(SI), R10
+	CMPQ         R9, R10
+	JGE          done16
+
+loop15:
+	PREFETCHT0  1024(AX)(R9*4)
+	VMOVUPS     (AX)(R9*4), Y6
+	VSUBPS      Y1, Y6, Y6
+	VADDPS      Y6, Y2, Y2
+	VFMADD231PS Y6, Y6, Y4
+	VMOVUPS     32(AX)(R9*4), Y6
+	VSUBPS      Y1, Y6, Y6
+	VADDPS      Y6, Y3, Y3
+	VFMADD231PS Y6, Y6, Y5
+	ADDQ        $0x10, R9
+	CMPQ        R9, R10
+	JLT         loop15
+
+done16:
+	LEAQ (SI), R10
+	CMPQ R9, R10
+	JGE  done18
+
+loop17:
+	PREFETCHT0  1024(AX)(R9*4)
+	VMOVUPS     (AX)(R9*4), Y6
+	VSUBPS      Y1, Y6, Y6
+	VADDPS      Y6, Y2, Y2
+	VFMADD231PS Y6, Y6, Y4
+	ADDQ        $0x08, R9
+	CMPQ        R9, R10
+	JLT         loop17
+
+done18:
+	PREFETCHT0   1024(AX)(SI*4)
+	VMOVUPS      (AX)(SI*4), Y6
+	VSUBPS       Y1, Y6, Y6
+	VANDPS       Y0, Y6, Y6
+	VADDPS       Y6, Y2, Y2
+	VFMADD231PS  Y6, Y6, Y4
+	LEAQ         32(AX)(SI*4), AX
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y4
+	VUNPCKLPS    Y4, Y2, Y1
+	VUNPCKHPS    Y4, Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x01, Y1, X2
+	VADDPS       X2, X1, X1
+	VMOVHLPS     X1, X1, X2
+	VADDPS       X2, X1, X1
+	VMOVSHDUP    X1, X2
+	VADDSS       (CX)(R8*4), X1, X1
+	VMOVSS       X1, (CX)(R8*4)
+	VADDSS       (DX)(R8*4), X2, X1
+	VMOVSS       X1, (DX)(R8*4)
+	ADDQ         $0x00000001, R8
+
+test14:
+	CMPQ R8, s_Mean_len+24(FP)
+	JLT  loop13
+	ADDQ $0x00000001, DI
+
+test12:
+	CMPQ DI, s_Rows+0(FP)
+	JLT  loop11
+
+done4:
+	JMP done2
+
+otherwise1:
+	CMPQ         x_Format+112(FP), $0x01
+	JNE          otherwise19
+	MOVL         $0x00000001, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVL         $0x00007fff, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	VMOVDQU      spreadHalves<>+0(SB), Y0
+	VMOVDQU      gatherHalves<>+0(SB), Y1
+	MOVQ         x_Bytes_base+88(FP), AX
+	MOVQ         sum_base+40(FP), CX
+	MOVQ         squares_base+64(FP), DX
+	MOVQ         s_Mean_base+16(FP), BX
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise21
+	MOVQ         s_Mean_len+24(FP), SI
+	MOVQ         s_Mean_len+24(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X1
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VPCMPEQD     Y2, Y1, Y1
+	XORQ         DI, DI
+	JMP          test24
+
+loop23:
+	XORQ R8, R8
+	LEAQ -24(SI), R9
+	CMPQ R8, R9
+	JGE  done26
+
+loop25:
+	VMOVUPS        (BX)(R8*4), Y2
+	PREFETCHT0     1024(AX)(R8*2)
+	VBROADCASTI128 (AX)(R8*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	VSUBPS         Y2, Y3, Y3
+	VADDPS         (CX)(R8*4), Y3, Y2
+	VMOVUPS        Y2, (CX)(R8*4)
+	VFMADD213PS    (DX)(R8*4), Y3, Y3
+	VMOVUPS        Y3, (DX)(R8*4)
+	VMOVUPS        32(BX)(R8*4), Y2
+	VBROADCASTI128 16(AX)(R8*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	VSUBPS         Y2, Y3, Y3
+	VADDPS         32(CX)(R8*4), Y3, Y2
+	VMOVUPS        Y2, 32(CX)(R8*4)
+	VFMADD213PS    32(DX)(R8*4), Y3, Y3
+	VMOVUPS        Y3, 32(DX)(R8*4)
+	VMOVUPS        64(BX)(R8*4), Y2
+	VBROADCASTI128 32(AX)(R8*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	VSUBPS         Y2, Y3, Y3
+	VADDPS         64(CX)(R8*4), Y3, Y2
+	VMOVUPS        Y2, 64(CX)(R8*4)
+	VFMADD213PS    64(DX)(R8*4), Y3, Y3
+	VMOVUPS        Y3, 64(DX)(R8*4)
+	VMOVUPS        96(BX)(R8*4), Y2
+	VBROADCASTI128 48(AX)(R8*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	VSUBPS         Y2, Y3, Y3
+	VADDPS         96(CX)(R8*4), Y3, Y2
+	VMOVUPS        Y2, 96(CX)(R8*4)
+	VFMADD213PS    96(DX)(R8*4), Y3, Y3
+	VMOVUPS        Y3, 96(DX)(R8*4)
+	ADDQ           $0x20, R8
+	CMPQ           R8, R9
+	JLT            loop25
+
+done26:
+	LEAQ (SI), R9
+	CMPQ R8, R9
+	JGE  done28
+
+loop27:
+	VMOVUPS        (BX)(R8*4), Y2
+	PREFETCHT0     1024(AX)(R8*2)
+	VBROADCASTI128 (AX)(R8*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	VSUBPS         Y2, Y3, Y3
+	VADDPS         (CX)(R8*4), Y3, Y2
+	VMOVUPS        Y2, (CX)(R8*4)
+	VFMADD213PS    (DX)(R8*4), Y3, Y3
+	VMOVUPS        Y3, (DX)(R8*4)
+	ADDQ           $0x08, R8
+	CMPQ           R8, R9
+	JLT            loop27
+
+done28:
+	VMOVUPS        (BX)(SI*4), Y2
+	PREFETCHT0     1024(AX)(SI*2)
+	VBROADCASTI128 (AX)(SI*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	VSUBPS         Y2, Y3, Y3
+	VANDPS         Y1, Y3, Y3
+	VADDPS         (CX)(SI*4), Y3, Y2
+	VMOVUPS        Y2, (CX)(SI*4)
+	VFMADD213PS    (DX)(SI*4), Y3, Y3
+	VMOVUPS        Y3, (DX)(SI*4)
+	LEAQ           16(AX)(SI*2), AX
+	ADDQ           $0x00000001, DI
+
+test24:
+	CMPQ DI, s_Rows+0(FP)
+	JLT  loop23
+	JMP  done22
+
+otherwise21:
+	MOVQ         s_Spatial+8(FP), SI
+	MOVQ         s_Spatial+8(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X1
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VPCMPEQD     Y2, Y1, Y1
+	XORQ         DI, DI
+	JMP          test30
+
+loop29:
+	XORQ R8, R8
+	JMP  test32
+
+loop31:
+	VBROADCASTSS (BX)(R8*4), Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	XORQ         R9, R9
+	LEAQ         -8(SI), R10
+	CMPQ         R9, R10
+	JGE          done34
+
+loop33:
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	VSUBPS         Y2, Y7, Y7
+	VADDPS         Y7, Y3, Y3
+	VFMADD231PS    Y7, Y7, Y5
+	VBROADCASTI128 16(AX)(R9*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	VSUBPS         Y2, Y7, Y7
+	VADDPS         Y7, Y4, Y4
+	VFMADD231PS    Y7, Y7, Y6
+	ADDQ           $0x10, R9
+	CMPQ           R9, R10
+	JLT            loop33
+
+done34:
+	LEAQ (SI), R10
+	CMPQ R9, R10
+	JGE  done36
+
+loop35:
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	VSUBPS         Y2, Y7, Y7
+	VADDPS         Y7, Y3, Y3
+	VFMADD231PS    Y7, Y7, Y5
+	ADDQ           $0x08, R9
+	CMPQ           R9, R10
+	JLT            loop35
+
+done36:
+	PREFETCHT0     1024(AX)(SI*2)
+	VBROADCASTI128 (AX)(SI*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	VSUBPS         Y2, Y7, Y7
+	VANDPS         Y1, Y7, Y7
+	VADDPS         Y7, Y3, Y3
+	VFMADD231PS    Y7, Y7, Y5
+	LEAQ           16(AX)(SI*2), AX
+	VADDPS         Y4, Y3, Y3
+	VADDPS         Y6, Y5, Y5
+	VUNPCKLPS      Y5, Y3, Y2
+	VUNPCKHPS      Y5, Y3, Y3
+	VADDPS         Y3, Y2, Y2
+	VEXTRACTF128   $0x01, Y2, X3
+	VADDPS         X3, X2, X2
+	VMOVHLPS       X2, X2, X3
+	VADDPS         X3, X2, X2
+	VMOVSHDUP      X2, X3
+	VADDSS         (CX)(R8*4), X2, X2
+	VMOVSS         X2, (CX)(R8*4)
+	VADDSS         (DX)(R8*4), X3, X2
+	VMOVSS         X2, (DX)(R8*4)
+	ADDQ           $0x00000001, R8
+
+test32:
+	CMPQ R8, s_Mean_len+24(FP)
+	JLT  loop31
+	ADDQ $0x00000001, DI
+
+test30:
+	CMPQ DI, s_Rows+0(FP)
+	JLT  loop29
+
+done22:
+	JMP done20
+
+otherwise19:
+	MOVQ         x_Bytes_base+88(FP), AX
+	MOVQ         sum_base+40(FP), CX
+	MOVQ         squares_base+64(FP), DX
+	MOVQ         s_Mean_base+16(FP), BX
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise37
+	MOVQ         s_Mean_len+24(FP), SI
+	MOVQ         s_Mean_len+24(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	JMP          test40
+
+loop39:
+	XORQ R8, R8
+	LEAQ -24(SI), R9
+	CMPQ R8, R9
+	JGE  done42
+
+loop41:
+	VMOVUPS     (BX)(R8*4), Y1
+	PREFETCHT0  1024(AX)(R8*2)
+	VCVTPH2PS   (AX)(R8*2), Y2
+	VSUBPS      Y1, Y2, Y2
+	VADDPS      (CX)(R8*4), Y2, Y1
+	VMOVUPS     Y1, (CX)(R8*4)
+	VFMADD213PS (DX)(R8*4), Y2, Y2
+	VMOVUPS     Y2, (DX)(R8*4)
+	VMOVUPS     32(BX)(R8*4), Y1
+	VCVTPH2PS   16(AX)(R8*2), Y2
+	VSUBPS      Y1, Y2, Y2
+	VADDPS      32(CX)(R8*4), Y2, Y1
+	VMOVUPS     Y1, 32(CX)(R8*4)
+	VFMADD213PS 32(DX)(R8*4), Y2, Y2
+	VMOVUPS     Y2, 32(DX)(R8*4)
+	VMOVUPS     64(BX)(R8*4), Y1
+	VCVTPH2PS   32(AX)(R8*2), Y2
+	VSUBPS      Y1, Y2, Y2
+	VADDPS      64(CX)(R8*4), Y2, Y1
+	VMOVUPS     Y1, 64(CX)(R8*4)
+	VFMADD213PS 64(DX)(R8*4), Y2, Y2
+	VMOVUPS     Y2, 64(DX)(R8*4)
+	VMOVUPS     96(BX)(R8*4), Y1
+	VCVTPH2PS   48(AX)(R8*2), Y2
+	VSUBPS      Y1, Y2, Y2
+	VADDPS      96(CX)(R8*4), Y2, Y1
+	VMOVUPS     Y1, 96(CX)(R8*4)
+	VFMADD213PS 96(DX)(R8*4), Y2, Y2
+	VMOVUPS     Y2, 96(DX)(R8*4)
+	ADDQ        $0x20, R8
+	CMPQ        R8, R9
+	JLT         loop41
+
+done42:
+	LEAQ (SI), R9
+	CMPQ R8, R9
+	JGE  done44
+
+loop43:
+	VMOVUPS     (BX)(R8*4), Y1
+	PREFETCHT0  1024(AX)(R8*2)
+	VCVTPH2PS   (AX)(R8*2), Y2
+	VSUBPS      Y1, Y2, Y2
+	VADDPS      (CX)(R8*4), Y2, Y1
+	VMOVUPS     Y1, (CX)(R8*4)
+	VFMADD213PS (DX)(R8*4), Y2, Y2
+	VMOVUPS     Y2, (DX)(R8*4)
+	ADDQ        $0x08, R8
+	CMPQ        R8, R9
+	JLT         loop43
+
+done44:
+	VMOVUPS     (BX)(SI*4), Y1
+	PREFETCHT0  1024(AX)(SI*2)
+	VCVTPH2PS   (AX)(SI*2), Y2
+	VSUBPS      Y1, Y2, Y2
+	VANDPS      Y0, Y2, Y2
+	VADDPS      (CX)(SI*4), Y2, Y1
+	VMOVUPS     Y1, (CX)(SI*4)
+	VFMADD213PS (DX)(SI*4), Y2, Y2
+	VMOVUPS     Y2, (DX)(SI*4)
+	LEAQ        16(AX)(SI*2), AX
+	ADDQ        $0x00000001, DI
+
+test40:
+	CMPQ DI, s_Rows+0(FP)
+	JLT  loop39
+	JMP  done38
+
+otherwise37:
+	MOVQ         s_Spatial+8(FP), SI
+	MOVQ         s_Spatial+8(FP), DI
+	SUBQ         $0x08, SI
+	NEGQ         DI
+	ANDQ         $0x07, DI
+	VMOVD        DI, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         DI, DI
+	JMP          test46
+
+loop45:
+	XORQ R8, R8
+	JMP  test48
+
+loop47:
+	VBROADCASTSS (BX)(R8*4), Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	XORQ         R9, R9
+	LEAQ         -8(SI), R10
+	CMPQ         R9, R10
+	JGE          done50
+
+loop49:
+	PREFETCHT0  1024(AX)(R9*2)
+	VCVTPH2PS   (AX)(R9*2), Y6
+	VSUBPS      Y1, Y6, Y6
+	VADDPS      Y6, Y2, Y2
+	VFMADD231PS Y6, Y6, Y4
+	VCVTPH2PS   16(AX)(R9*2), Y6
+	VSUBPS      Y1, Y6, Y6
+	VADDPS      Y6, Y3, Y3
+	VFMADD231PS Y6, Y6, Y5
+	ADDQ        $0x10, R9
+	CMPQ        R9, R10
+	JLT         loop49
+
+done50:
+	LEAQ (SI), R10
+	CMPQ R9, R10
+	JGE  done52
+
+loop51:
+	PREFETCHT0  1024(AX)(R9*2)
+	VCVTPH2PS   (AX)(R9*2), Y6
+	VSUBPS      Y1, Y6, Y6
+	VADDPS      Y6, Y2, Y2
+	VFMADD231PS Y6, Y6, Y4
+	ADDQ        $0x08, R9
+	CMPQ        R9, R10
+	JLT         loop51
+
+done52:
+	PREFETCHT0   1024(AX)(SI*2)
+	VCVTPH2PS    (AX)(SI*2), Y6
+	VSUBPS       Y1, Y6, Y6
+	VANDPS       Y0, Y6, Y6
+	VADDPS       Y6, Y2, Y2
+	VFMADD231PS  Y6, Y6, Y4
+	LEAQ         16(AX)(SI*2), AX
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y4
+	VUNPCKLPS    Y4, Y2, Y1
+	VUNPCKHPS    Y4, Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x01, Y1, X2
+	VADDPS       X2, X1, X1
+	VMOVHLPS     X1, X1, X2
+	VADDPS       X2, X1, X1
+	VMOVSHDUP    X1, X2
+	VADDSS       (CX)(R8*4), X1, X1
+	VMOVSS       X1, (CX)(R8*4)
+	VADDSS       (DX)(R8*4), X2, X1
+	VMOVSS       X1, (DX)(R8*4)
+	ADDQ         $0x00000001, R8
+
+test48:
+	CMPQ R8, s_Mean_len+24(FP)
+	JLT  loop47
+	ADDQ $0x00000001, DI
+
+test46:
+	CMPQ DI, s_Rows+0(FP)
+	JLT  loop45
+
+done38:
+done20:
+done2:
+	VZEROUPPER
+	RET
+
+// func channelNormalizeAVX2(s Channels, y Values, x Values, scale []float32, shift []float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·channelNormalizeAVX2(SB), NOSPLIT, $0-152
+	CMPQ         x_Format+96(FP), $0x00
+	JNE          otherwise1
+	MOVQ         x_Bytes_base+72(FP), AX
+	MOVQ         s_Mean_base+16(FP), CX
+	MOVQ         scale_base+104(FP), DX
+	MOVQ         shift_base+128(FP), BX
+	MOVQ         y_Bytes_base+40(FP), SI
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise3
+	MOVQ         s_Mean_len+24(FP), DI
 	MOVQ         s_Mean_len+24(FP), R8
-	SUBQ         DI, R8
-	JZ           done9
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
 	VMOVD        R8, X0
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
-	VMASKMOVPS   (CX)(DI*4), Y0, Y1
-	VMASKMOVPS   (AX)(DI*4), Y0, Y2
-	VSUBPS       Y1, Y2, Y2
-	VANDPS       Y0, Y2, Y2
-	VMOVAPS      Y2, Y1
-	VMASKMOVPS   (BX)(DI*4), Y0, Y3
-	VFMADD213PS  Y3, Y1, Y2
-	VMASKMOVPS   Y2, Y0, (BX)(DI*4)
-	VMASKMOVPS   (DX)(DI*4), Y0, Y2
-	VADDPS       Y1, Y2, Y2
-	VMASKMOVPS   Y2, Y0, (DX)(DI*4)
-
-done9:
-	MOVQ s_Mean_len+24(FP), DI
-	LEAQ (AX)(DI*4), AX
-	ADDQ $0x00000001, SI
-
-test4:
-	CMPQ SI, s_Rows+0(FP)
-	JLT  loop3
-	JMP  done2
-
-otherwise1:
-	MOVQ s_Spatial+8(FP), SI
-	XORQ DI, DI
-	JMP  test11
-
-loop10:
-	XORQ R8, R8
-	JMP  test13
-
-loop12:
-	VBROADCASTSS (CX)(R8*4), Y0
 	VXORPS       Y1, Y1, Y1
-	VXORPS       Y2, Y2, Y2
-	VXORPS       Y3, Y3, Y3
-	VXORPS       Y4, Y4, Y4
-	XORQ         R9, R9
-	MOVQ         SI, R10
-	SUBQ         $0x0000000f, R10
-	JMP          test15
-
-loop14:
-	PREFETCHT0  1024(AX)(R9*4)
-	VMOVUPS     (AX)(R9*4), Y5
-	VSUBPS      Y0, Y5, Y5
-	VMOVAPS     Y5, Y6
-	VADDPS      Y6, Y1, Y1
-	VFMADD231PS Y6, Y5, Y3
-	VMOVUPS     32(AX)(R9*4), Y5
-	VSUBPS      Y0, Y5, Y5
-	VMOVAPS     Y5, Y6
-	VADDPS      Y6, Y2, Y2
-	VFMADD231PS Y6, Y5, Y4
-	ADDQ        $0x00000010, R9
-
-test15:
-	CMPQ R9, R10
-	JLT  loop14
-	MOVQ SI, R10
-	SUBQ $0x00000007, R10
-	JMP  test17
-
-loop16:
-	PREFETCHT0  1024(AX)(R9*4)
-	VMOVUPS     (AX)(R9*4), Y5
-	VSUBPS      Y0, Y5, Y5
-	VMOVAPS     Y5, Y6
-	VADDPS      Y6, Y1, Y1
-	VFMADD231PS Y6, Y5, Y3
-	ADDQ        $0x00000008, R9
-
-test17:
-	CMPQ         R9, R10
-	JLT          loop16
-	MOVQ         SI, R10
-	SUBQ         R9, R10
-	JZ           done18
-	VMOVD        R10, X5
-	VBROADCASTSS X5, Y5
-	VPCMPGTD     laneNumbers<>+0(SB), Y5, Y5
-	VMASKMOVPS   (AX)(R9*4), Y5, Y6
-	VSUBPS       Y0, Y6, Y6
-	VANDPS       Y5, Y6, Y6
-	VMOVAPS      Y6, Y0
-	VADDPS       Y0, Y1, Y1
-	VFMADD231PS  Y0, Y6, Y3
-
-done18:
-	VADDPS       Y2, Y1, Y1
-	VEXTRACTF128 $0x01, Y1, X0
-	VADDPS       X0, X1, X1
-	VMOVHLPS     X1, X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSHDUP    X1, X0
-	VADDPS       X0, X1, X1
-	VADDSS       (DX)(R8*4), X1, X1
-	VMOVSS       X1, (DX)(R8*4)
-	VADDPS       Y4, Y3, Y3
-	VEXTRACTF128 $0x01, Y3, X0
-	VADDPS       X0, X3, X3
-	VMOVHLPS     X3, X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSHDUP    X3, X0
-	VADDPS       X0, X3, X3
-	VADDSS       (BX)(R8*4), X3, X3
-	VMOVSS       X3, (BX)(R8*4)
-	LEAQ         (AX)(SI*4), AX
-	ADDQ         $0x00000001, R8
-
-test13:
-	CMPQ R8, s_Mean_len+24(FP)
-	JLT  loop12
-	ADDQ $0x00000001, DI
-
-test11:
-	CMPQ DI, s_Rows+0(FP)
-	JLT  loop10
-
-done2:
-	VZEROUPPER
-	RET
-
-// func channelNormalizeAVX2(s Channels, y []float32, x []float32, scale []float32, shift []float32)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·channelNormalizeAVX2(SB), NOSPLIT, $0-136
-	MOVQ s_Mean_base+16(FP), AX
-	MOVQ x_base+64(FP), CX
-	MOVQ scale_base+88(FP), DX
-	MOVQ shift_base+112(FP), BX
-	MOVQ y_base+40(FP), SI
-	CMPQ s_Spatial+8(FP), $0x01
-	JNE  otherwise1
-	XORQ DI, DI
-	JMP  test4
-
-loop3:
-	XORQ R8, R8
-	MOVQ s_Mean_len+24(FP), R9
-	SUBQ $0x0000000f, R9
-	JMP  test6
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	JMP          test6
 
 loop5:
-	PREFETCHT0  1024(SI)(R8*4)
-	PREFETCHT0  1024(CX)(R8*4)
-	VMOVUPS     (AX)(R8*4), Y0
-	VMOVUPS     (DX)(R8*4), Y1
-	VMOVUPS     (BX)(R8*4), Y2
-	VMOVUPS     (CX)(R8*4), Y3
-	VSUBPS      Y0, Y3, Y3
-	VFMADD213PS Y2, Y1, Y3
-	VMOVUPS     Y3, (SI)(R8*4)
-	VMOVUPS     32(AX)(R8*4), Y0
-	VMOVUPS     32(DX)(R8*4), Y1
-	VMOVUPS     32(BX)(R8*4), Y2
-	VMOVUPS     32(CX)(R8*4), Y3
-	VSUBPS      Y0, Y3, Y3
-	VFMADD213PS Y2, Y1, Y3
-	VMOVUPS     Y3, 32(SI)(R8*4)
-	ADDQ        $0x00000010, R8
-
-test6:
-	CMPQ R8, R9
-	JLT  loop5
-	MOVQ s_Mean_len+24(FP), R9
-	SUBQ $0x00000007, R9
-	JMP  test8
+	XORQ R9, R9
+	LEAQ -24(DI), R10
+	CMPQ R9, R10
+	JGE  done8
 
 loop7:
-	PREFETCHT0  1024(SI)(R8*4)
-	PREFETCHT0  1024(CX)(R8*4)
-	VMOVUPS     (AX)(R8*4), Y0
-	VMOVUPS     (DX)(R8*4), Y1
-	VMOVUPS     (BX)(R8*4), Y2
-	VMOVUPS     (CX)(R8*4), Y3
+	VMOVUPS     (CX)(R9*4), Y0
+	VMOVUPS     (DX)(R9*4), Y1
+	VMOVUPS     (BX)(R9*4), Y2
+	PREFETCHT0  1024(AX)(R9*4)
+	VMOVUPS     (AX)(R9*4), Y3
 	VSUBPS      Y0, Y3, Y3
 	VFMADD213PS Y2, Y1, Y3
-	VMOVUPS     Y3, (SI)(R8*4)
-	ADDQ        $0x00000008, R8
+	PREFETCHT0  1024(SI)(R9*4)
+	VMOVUPS     Y3, (SI)(R9*4)
+	VMOVUPS     32(CX)(R9*4), Y0
+	VMOVUPS     32(DX)(R9*4), Y1
+	VMOVUPS     32(BX)(R9*4), Y2
+	VMOVUPS     32(AX)(R9*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	VMOVUPS     Y3, 32(SI)(R9*4)
+	VMOVUPS     64(CX)(R9*4), Y0
+	VMOVUPS     64(DX)(R9*4), Y1
+	VMOVUPS     64(BX)(R9*4), Y2
+	PREFETCHT0  1088(AX)(R9*4)
+	VMOVUPS     64(AX)(R9*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1088(SI)(R9*4)
+	VMOVUPS     Y3, 64(SI)(R9*4)
+	VMOVUPS     96(CX)(R9*4), Y0
+	VMOVUPS     96(DX)(R9*4), Y1
+	VMOVUPS     96(BX)(R9*4), Y2
+	VMOVUPS     96(AX)(R9*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	VMOVUPS     Y3, 96(SI)(R9*4)
+	ADDQ        $0x20, R9
+	CMPQ        R9, R10
+	JLT         loop7
 
-test8:
-	CMPQ         R8, R9
-	JLT          loop7
-	MOVQ         s_Mean_len+24(FP), R9
-	SUBQ         R8, R9
-	JZ           done9
-	VMOVD        R9, X0
+done8:
+	LEAQ (DI), R10
+	CMPQ R9, R10
+	JGE  done10
+
+loop9:
+	VMOVUPS     (CX)(R9*4), Y0
+	VMOVUPS     (DX)(R9*4), Y1
+	VMOVUPS     (BX)(R9*4), Y2
+	PREFETCHT0  1024(AX)(R9*4)
+	VMOVUPS     (AX)(R9*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1024(SI)(R9*4)
+	VMOVUPS     Y3, (SI)(R9*4)
+	ADDQ        $0x08, R9
+	CMPQ        R9, R10
+	JLT         loop9
+
+done10:
+	VMOVUPS     (CX)(DI*4), Y0
+	VMOVUPS     (DX)(DI*4), Y1
+	VMOVUPS     (BX)(DI*4), Y2
+	PREFETCHT0  1024(AX)(DI*4)
+	VMOVUPS     (AX)(DI*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1024(SI)(DI*4)
+	VMOVUPS     Y3, (SI)(DI*4)
+	LEAQ        32(SI)(DI*4), SI
+	LEAQ        32(AX)(DI*4), AX
+	ADDQ        $0x00000001, R8
+
+test6:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop5
+	JMP  done4
+
+otherwise3:
+	MOVQ         s_Spatial+8(FP), DI
+	MOVQ         s_Spatial+8(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X0
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
-	VMASKMOVPS   (AX)(R8*4), Y0, Y1
-	VMASKMOVPS   (DX)(R8*4), Y0, Y2
-	VMASKMOVPS   (BX)(R8*4), Y0, Y3
-	VMASKMOVPS   (CX)(R8*4), Y0, Y4
-	VSUBPS       Y1, Y4, Y4
-	VFMADD213PS  Y3, Y2, Y4
-	VMASKMOVPS   Y4, Y0, (SI)(R8*4)
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	JMP          test12
 
-done9:
-	MOVQ s_Mean_len+24(FP), R8
-	LEAQ (SI)(R8*4), SI
-	LEAQ (CX)(R8*4), CX
-	ADDQ $0x00000001, DI
-
-test4:
-	CMPQ DI, s_Rows+0(FP)
-	JLT  loop3
-	JMP  done2
-
-otherwise1:
-	MOVQ s_Spatial+8(FP), DI
-	XORQ R8, R8
-	JMP  test11
-
-loop10:
+loop11:
 	XORQ R9, R9
-	JMP  test13
+	JMP  test14
 
-loop12:
-	VBROADCASTSS (AX)(R9*4), Y0
+loop13:
+	VBROADCASTSS (CX)(R9*4), Y0
 	VBROADCASTSS (DX)(R9*4), Y1
 	VBROADCASTSS (BX)(R9*4), Y2
-	CMPQ         DI, $0x08
-	JLE          otherwise14
 	XORQ         R10, R10
-	MOVQ         DI, R11
-	SUBQ         $0x00000008, R11
-	PREFETCHT0   1024(CX)(R11*4)
-	VMOVUPS      (CX)(R11*4), Y3
-	VSUBPS       Y0, Y3, Y3
-	VFMADD213PS  Y2, Y1, Y3
+	LEAQ         -8(DI), R11
+	CMPQ         R10, R11
+	JGE          done16
 
-loop16:
-	PREFETCHT0  1024(SI)(R10*4)
-	PREFETCHT0  1024(CX)(R10*4)
-	VMOVUPS     (CX)(R10*4), Y4
-	VSUBPS      Y0, Y4, Y4
-	VFMADD213PS Y2, Y1, Y4
-	VMOVUPS     Y4, (SI)(R10*4)
-	ADDQ        $0x00000008, R10
-	CMPQ        R10, R11
-	JLT         loop16
-	VMOVUPS     Y3, (SI)(R11*4)
-	JMP         done15
-
-otherwise14:
-	XORQ R10, R10
-	MOVQ DI, R11
-	SUBQ $0x00000007, R11
-	JMP  test18
-
-loop17:
-	PREFETCHT0  1024(SI)(R10*4)
-	PREFETCHT0  1024(CX)(R10*4)
-	VMOVUPS     (CX)(R10*4), Y3
+loop15:
+	PREFETCHT0  1024(AX)(R10*4)
+	VMOVUPS     (AX)(R10*4), Y3
 	VSUBPS      Y0, Y3, Y3
 	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1024(SI)(R10*4)
 	VMOVUPS     Y3, (SI)(R10*4)
-	ADDQ        $0x00000008, R10
+	VMOVUPS     32(AX)(R10*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	VMOVUPS     Y3, 32(SI)(R10*4)
+	ADDQ        $0x10, R10
+	CMPQ        R10, R11
+	JLT         loop15
 
-test18:
-	CMPQ         R10, R11
-	JLT          loop17
-	MOVQ         DI, R11
-	SUBQ         R10, R11
-	JZ           done19
-	VMOVD        R11, X3
-	VBROADCASTSS X3, Y3
-	VPCMPGTD     laneNumbers<>+0(SB), Y3, Y3
-	VMASKMOVPS   (CX)(R10*4), Y3, Y4
-	VSUBPS       Y0, Y4, Y4
-	VFMADD213PS  Y2, Y1, Y4
-	VMASKMOVPS   Y4, Y3, (SI)(R10*4)
+done16:
+	LEAQ (DI), R11
+	CMPQ R10, R11
+	JGE  done18
 
-done19:
-done15:
-	LEAQ (SI)(DI*4), SI
-	LEAQ (CX)(DI*4), CX
-	ADDQ $0x00000001, R9
+loop17:
+	PREFETCHT0  1024(AX)(R10*4)
+	VMOVUPS     (AX)(R10*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1024(SI)(R10*4)
+	VMOVUPS     Y3, (SI)(R10*4)
+	ADDQ        $0x08, R10
+	CMPQ        R10, R11
+	JLT         loop17
 
-test13:
+done18:
+	PREFETCHT0  1024(AX)(DI*4)
+	VMOVUPS     (AX)(DI*4), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1024(SI)(DI*4)
+	VMOVUPS     Y3, (SI)(DI*4)
+	LEAQ        32(SI)(DI*4), SI
+	LEAQ        32(AX)(DI*4), AX
+	ADDQ        $0x00000001, R9
+
+test14:
 	CMPQ R9, s_Mean_len+24(FP)
-	JLT  loop12
+	JLT  loop13
 	ADDQ $0x00000001, R8
 
-test11:
+test12:
 	CMPQ R8, s_Rows+0(FP)
-	JLT  loop10
+	JLT  loop11
 
+done4:
+	JMP done2
+
+otherwise1:
+	CMPQ         x_Format+96(FP), $0x01
+	JNE          otherwise19
+	MOVL         $0x00000001, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVL         $0x00007fff, AX
+	VMOVD        AX, X1
+	VBROADCASTSS X1, Y1
+	VMOVDQU      spreadHalves<>+0(SB), Y2
+	VMOVDQU      gatherHalves<>+0(SB), Y3
+	MOVQ         x_Bytes_base+72(FP), AX
+	MOVQ         s_Mean_base+16(FP), CX
+	MOVQ         scale_base+104(FP), DX
+	MOVQ         shift_base+128(FP), BX
+	MOVQ         y_Bytes_base+40(FP), SI
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise21
+	MOVQ         s_Mean_len+24(FP), DI
+	MOVQ         s_Mean_len+24(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X4
+	VBROADCASTSS X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VPCMPEQD     Y5, Y4, Y4
+	XORQ         R8, R8
+	JMP          test24
+
+loop23:
+	XORQ R9, R9
+	LEAQ -24(DI), R10
+	CMPQ R9, R10
+	JGE  done26
+
+loop25:
+	VMOVUPS        (CX)(R9*4), Y4
+	VMOVUPS        (DX)(R9*4), Y5
+	VMOVUPS        (BX)(R9*4), Y6
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFMADD213PS    Y6, Y5, Y7
+	PREFETCHT0     1024(SI)(R9*2)
+	VPSRLD         $0x10, Y7, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y7, Y7, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y7, Y7
+	VPSHUFB        Y3, Y7, Y7
+	VPERMQ         $0x08, Y7, Y7
+	VMOVDQU        X7, (SI)(R9*2)
+	VMOVUPS        32(CX)(R9*4), Y4
+	VMOVUPS        32(DX)(R9*4), Y5
+	VMOVUPS        32(BX)(R9*4), Y6
+	VBROADCASTI128 16(AX)(R9*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFMADD213PS    Y6, Y5, Y7
+	VPSRLD         $0x10, Y7, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y7, Y7, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y7, Y7
+	VPSHUFB        Y3, Y7, Y7
+	VPERMQ         $0x08, Y7, Y7
+	VMOVDQU        X7, 16(SI)(R9*2)
+	VMOVUPS        64(CX)(R9*4), Y4
+	VMOVUPS        64(DX)(R9*4), Y5
+	VMOVUPS        64(BX)(R9*4), Y6
+	VBROADCASTI128 32(AX)(R9*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFMADD213PS    Y6, Y5, Y7
+	VPSRLD         $0x10, Y7, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y7, Y7, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y7, Y7
+	VPSHUFB        Y3, Y7, Y7
+	VPERMQ         $0x08, Y7, Y7
+	VMOVDQU        X7, 32(SI)(R9*2)
+	VMOVUPS        96(CX)(R9*4), Y4
+	VMOVUPS        96(DX)(R9*4), Y5
+	VMOVUPS        96(BX)(R9*4), Y6
+	VBROADCASTI128 48(AX)(R9*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFMADD213PS    Y6, Y5, Y7
+	VPSRLD         $0x10, Y7, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y7, Y7, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y7, Y7
+	VPSHUFB        Y3, Y7, Y7
+	VPERMQ         $0x08, Y7, Y7
+	VMOVDQU        X7, 48(SI)(R9*2)
+	ADDQ           $0x20, R9
+	CMPQ           R9, R10
+	JLT            loop25
+
+done26:
+	LEAQ (DI), R10
+	CMPQ R9, R10
+	JGE  done28
+
+loop27:
+	VMOVUPS        (CX)(R9*4), Y4
+	VMOVUPS        (DX)(R9*4), Y5
+	VMOVUPS        (BX)(R9*4), Y6
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFMADD213PS    Y6, Y5, Y7
+	PREFETCHT0     1024(SI)(R9*2)
+	VPSRLD         $0x10, Y7, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y7, Y7, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y7, Y7
+	VPSHUFB        Y3, Y7, Y7
+	VPERMQ         $0x08, Y7, Y7
+	VMOVDQU        X7, (SI)(R9*2)
+	ADDQ           $0x08, R9
+	CMPQ           R9, R10
+	JLT            loop27
+
+done28:
+	VMOVUPS        (CX)(DI*4), Y4
+	VMOVUPS        (DX)(DI*4), Y5
+	VMOVUPS        (BX)(DI*4), Y6
+	PREFETCHT0     1024(AX)(DI*2)
+	VBROADCASTI128 (AX)(DI*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFMADD213PS    Y6, Y5, Y7
+	PREFETCHT0     1024(SI)(DI*2)
+	VPSRLD         $0x10, Y7, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y7, Y7, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y7, Y7
+	VPSHUFB        Y3, Y7, Y7
+	VPERMQ         $0x08, Y7, Y7
+	VMOVDQU        X7, (SI)(DI*2)
+	LEAQ           16(SI)(DI*2), SI
+	LEAQ           16(AX)(DI*2), AX
+	ADDQ           $0x00000001, R8
+
+test24:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop23
+	JMP  done22
+
+otherwise21:
+	MOVQ         s_Spatial+8(FP), DI
+	MOVQ         s_Spatial+8(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X4
+	VBROADCASTSS X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VPCMPEQD     Y5, Y4, Y4
+	XORQ         R8, R8
+	JMP          test30
+
+loop29:
+	XORQ R9, R9
+	JMP  test32
+
+loop31:
+	VBROADCASTSS (CX)(R9*4), Y4
+	VBROADCASTSS (DX)(R9*4), Y5
+	VBROADCASTSS (BX)(R9*4), Y6
+	XORQ         R10, R10
+	LEAQ         -8(DI), R11
+	CMPQ         R10, R11
+	JGE          done34
+
+loop33:
+	PREFETCHT0     1024(AX)(R10*2)
+	VBROADCASTI128 (AX)(R10*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFMADD213PS    Y6, Y5, Y7
+	PREFETCHT0     1024(SI)(R10*2)
+	VPSRLD         $0x10, Y7, Y8
+	VPAND          Y0, Y8, Y8
+	VPADDD         Y1, Y8, Y8
+	VCMPPS         $0x07, Y7, Y7, Y9
+	VPAND          Y9, Y8, Y8
+	VPADDD         Y8, Y7, Y7
+	VPSHUFB        Y3, Y7, Y7
+	VPERMQ         $0x08, Y7, Y7
+	VMOVDQU        X7, (SI)(R10*2)
+	VBROADCASTI128 16(AX)(R10*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFMADD213PS    Y6, Y5, Y7
+	VPSRLD         $0x10, Y7, Y8
+	VPAND          Y0, Y8, Y8
+	VPADDD         Y1, Y8, Y8
+	VCMPPS         $0x07, Y7, Y7, Y9
+	VPAND          Y9, Y8, Y8
+	VPADDD         Y8, Y7, Y7
+	VPSHUFB        Y3, Y7, Y7
+	VPERMQ         $0x08, Y7, Y7
+	VMOVDQU        X7, 16(SI)(R10*2)
+	ADDQ           $0x10, R10
+	CMPQ           R10, R11
+	JLT            loop33
+
+done34:
+	LEAQ (DI), R11
+	CMPQ R10, R11
+	JGE  done36
+
+loop35:
+	PREFETCHT0     1024(AX)(R10*2)
+	VBROADCASTI128 (AX)(R10*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFMADD213PS    Y6, Y5, Y7
+	PREFETCHT0     1024(SI)(R10*2)
+	VPSRLD         $0x10, Y7, Y8
+	VPAND          Y0, Y8, Y8
+	VPADDD         Y1, Y8, Y8
+	VCMPPS         $0x07, Y7, Y7, Y9
+	VPAND          Y9, Y8, Y8
+	VPADDD         Y8, Y7, Y7
+	VPSHUFB        Y3, Y7, Y7
+	VPERMQ         $0x08, Y7, Y7
+	VMOVDQU        X7, (SI)(R10*2)
+	ADDQ           $0x08, R10
+	CMPQ           R10, R11
+	JLT            loop35
+
+done36:
+	PREFETCHT0     1024(AX)(DI*2)
+	VBROADCASTI128 (AX)(DI*2), Y7
+	VPSHUFB        Y2, Y7, Y7
+	VSUBPS         Y4, Y7, Y7
+	VFMADD213PS    Y6, Y5, Y7
+	PREFETCHT0     1024(SI)(DI*2)
+	VPSRLD         $0x10, Y7, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y7, Y7, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y7, Y7
+	VPSHUFB        Y3, Y7, Y7
+	VPERMQ         $0x08, Y7, Y7
+	VMOVDQU        X7, (SI)(DI*2)
+	LEAQ           16(SI)(DI*2), SI
+	LEAQ           16(AX)(DI*2), AX
+	ADDQ           $0x00000001, R9
+
+test32:
+	CMPQ R9, s_Mean_len+24(FP)
+	JLT  loop31
+	ADDQ $0x00000001, R8
+
+test30:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop29
+
+done22:
+	JMP done20
+
+otherwise19:
+	MOVQ         x_Bytes_base+72(FP), AX
+	MOVQ         s_Mean_base+16(FP), CX
+	MOVQ         scale_base+104(FP), DX
+	MOVQ         shift_base+128(FP), BX
+	MOVQ         y_Bytes_base+40(FP), SI
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise37
+	MOVQ         s_Mean_len+24(FP), DI
+	MOVQ         s_Mean_len+24(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	JMP          test40
+
+loop39:
+	XORQ R9, R9
+	LEAQ -24(DI), R10
+	CMPQ R9, R10
+	JGE  done42
+
+loop41:
+	VMOVUPS     (CX)(R9*4), Y0
+	VMOVUPS     (DX)(R9*4), Y1
+	VMOVUPS     (BX)(R9*4), Y2
+	PREFETCHT0  1024(AX)(R9*2)
+	VCVTPH2PS   (AX)(R9*2), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1024(SI)(R9*2)
+	VCVTPS2PH   $0x00, Y3, (SI)(R9*2)
+	VMOVUPS     32(CX)(R9*4), Y0
+	VMOVUPS     32(DX)(R9*4), Y1
+	VMOVUPS     32(BX)(R9*4), Y2
+	VCVTPH2PS   16(AX)(R9*2), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	VCVTPS2PH   $0x00, Y3, 16(SI)(R9*2)
+	VMOVUPS     64(CX)(R9*4), Y0
+	VMOVUPS     64(DX)(R9*4), Y1
+	VMOVUPS     64(BX)(R9*4), Y2
+	VCVTPH2PS   32(AX)(R9*2), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	VCVTPS2PH   $0x00, Y3, 32(SI)(R9*2)
+	VMOVUPS     96(CX)(R9*4), Y0
+	VMOVUPS     96(DX)(R9*4), Y1
+	VMOVUPS     96(BX)(R9*4), Y2
+	VCVTPH2PS   48(AX)(R9*2), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	VCVTPS2PH   $0x00, Y3, 48(SI)(R9*2)
+	ADDQ        $0x20, R9
+	CMPQ        R9, R10
+	JLT         loop41
+
+done42:
+	LEAQ (DI), R10
+	CMPQ R9, R10
+	JGE  done44
+
+loop43:
+	VMOVUPS     (CX)(R9*4), Y0
+	VMOVUPS     (DX)(R9*4), Y1
+	VMOVUPS     (BX)(R9*4), Y2
+	PREFETCHT0  1024(AX)(R9*2)
+	VCVTPH2PS   (AX)(R9*2), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1024(SI)(R9*2)
+	VCVTPS2PH   $0x00, Y3, (SI)(R9*2)
+	ADDQ        $0x08, R9
+	CMPQ        R9, R10
+	JLT         loop43
+
+done44:
+	VMOVUPS     (CX)(DI*4), Y0
+	VMOVUPS     (DX)(DI*4), Y1
+	VMOVUPS     (BX)(DI*4), Y2
+	PREFETCHT0  1024(AX)(DI*2)
+	VCVTPH2PS   (AX)(DI*2), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1024(SI)(DI*2)
+	VCVTPS2PH   $0x00, Y3, (SI)(DI*2)
+	LEAQ        16(SI)(DI*2), SI
+	LEAQ        16(AX)(DI*2), AX
+	ADDQ        $0x00000001, R8
+
+test40:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop39
+	JMP  done38
+
+otherwise37:
+	MOVQ         s_Spatial+8(FP), DI
+	MOVQ         s_Spatial+8(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	JMP          test46
+
+loop45:
+	XORQ R9, R9
+	JMP  test48
+
+loop47:
+	VBROADCASTSS (CX)(R9*4), Y0
+	VBROADCASTSS (DX)(R9*4), Y1
+	VBROADCASTSS (BX)(R9*4), Y2
+	XORQ         R10, R10
+	LEAQ         -8(DI), R11
+	CMPQ         R10, R11
+	JGE          done50
+
+loop49:
+	PREFETCHT0  1024(AX)(R10*2)
+	VCVTPH2PS   (AX)(R10*2), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1024(SI)(R10*2)
+	VCVTPS2PH   $0x00, Y3, (SI)(R10*2)
+	VCVTPH2PS   16(AX)(R10*2), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	VCVTPS2PH   $0x00, Y3, 16(SI)(R10*2)
+	ADDQ        $0x10, R10
+	CMPQ        R10, R11
+	JLT         loop49
+
+done50:
+	LEAQ (DI), R11
+	CMPQ R10, R11
+	JGE  done52
+
+loop51:
+	PREFETCHT0  1024(AX)(R10*2)
+	VCVTPH2PS   (AX)(R10*2), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1024(SI)(R10*2)
+	VCVTPS2PH   $0x00, Y3, (SI)(R10*2)
+	ADDQ        $0x08, R10
+	CMPQ        R10, R11
+	JLT         loop51
+
+done52:
+	PREFETCHT0  1024(AX)(DI*2)
+	VCVTPH2PS   (AX)(DI*2), Y3
+	VSUBPS      Y0, Y3, Y3
+	VFMADD213PS Y2, Y1, Y3
+	PREFETCHT0  1024(SI)(DI*2)
+	VCVTPS2PH   $0x00, Y3, (SI)(DI*2)
+	LEAQ        16(SI)(DI*2), SI
+	LEAQ        16(AX)(DI*2), AX
+	ADDQ        $0x00000001, R9
+
+test48:
+	CMPQ R9, s_Mean_len+24(FP)
+	JLT  loop47
+	ADDQ $0x00000001, R8
+
+test46:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop45
+
+done38:
+done20:
 done2:
 	VZEROUPPER
 	RET
 
-// func channelGradSumsAVX2(s Channels, sum []float32, dot []float32, dy []float32, x []float32)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·channelGradSumsAVX2(SB), NOSPLIT, $0-136
-	MOVQ dy_base+88(FP), AX
-	MOVQ x_base+112(FP), CX
-	MOVQ s_Mean_base+16(FP), DX
-	MOVQ sum_base+40(FP), BX
-	MOVQ dot_base+64(FP), SI
-	CMPQ s_Spatial+8(FP), $0x01
-	JNE  otherwise1
-	XORQ DI, DI
-	JMP  test4
-
-loop3:
-	XORQ R8, R8
-	MOVQ s_Mean_len+24(FP), R9
-	SUBQ $0x0000000f, R9
-	JMP  test6
-
-loop5:
-	PREFETCHT0  1024(AX)(R8*4)
-	PREFETCHT0  1024(CX)(R8*4)
-	VMOVUPS     (DX)(R8*4), Y0
-	VMOVUPS     (AX)(R8*4), Y1
-	VMOVUPS     (CX)(R8*4), Y2
-	VSUBPS      Y0, Y2, Y2
-	VMOVUPS     (SI)(R8*4), Y0
-	VFMADD213PS Y0, Y1, Y2
-	VMOVUPS     Y2, (SI)(R8*4)
-	VMOVUPS     (BX)(R8*4), Y0
-	VADDPS      Y1, Y0, Y0
-	VMOVUPS     Y0, (BX)(R8*4)
-	VMOVUPS     32(DX)(R8*4), Y0
-	VMOVUPS     32(AX)(R8*4), Y1
-	VMOVUPS     32(CX)(R8*4), Y2
-	VSUBPS      Y0, Y2, Y2
-	VMOVUPS     32(SI)(R8*4), Y0
-	VFMADD213PS Y0, Y1, Y2
-	VMOVUPS     Y2, 32(SI)(R8*4)
-	VMOVUPS     32(BX)(R8*4), Y0
-	VADDPS      Y1, Y0, Y0
-	VMOVUPS     Y0, 32(BX)(R8*4)
-	ADDQ        $0x00000010, R8
-
-test6:
-	CMPQ R8, R9
-	JLT  loop5
-	MOVQ s_Mean_len+24(FP), R9
-	SUBQ $0x00000007, R9
-	JMP  test8
-
-loop7:
-	PREFETCHT0  1024(AX)(R8*4)
-	PREFETCHT0  1024(CX)(R8*4)
-	VMOVUPS     (DX)(R8*4), Y0
-	VMOVUPS     (AX)(R8*4), Y1
-	VMOVUPS     (CX)(R8*4), Y2
-	VSUBPS      Y0, Y2, Y2
-	VMOVUPS     (SI)(R8*4), Y0
-	VFMADD213PS Y0, Y1, Y2
-	VMOVUPS     Y2, (SI)(R8*4)
-	VMOVUPS     (BX)(R8*4), Y0
-	VADDPS      Y1, Y0, Y0
-	VMOVUPS     Y0, (BX)(R8*4)
-	ADDQ        $0x00000008, R8
-
-test8:
-	CMPQ         R8, R9
-	JLT          loop7
-	MOVQ         s_Mean_len+24(FP), R9
-	SUBQ         R8, R9
-	JZ           done9
-	VMOVD        R9, X0
+// func channelGradSumsAVX2(s Channels, sum []float32, dot []float32, dy Values, x Values)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·channelGradSumsAVX2(SB), NOSPLIT, $0-152
+	CMPQ         x_Format+144(FP), $0x00
+	JNE          otherwise1
+	MOVQ         dy_Bytes_base+88(FP), AX
+	MOVQ         x_Bytes_base+120(FP), CX
+	MOVQ         sum_base+40(FP), DX
+	MOVQ         dot_base+64(FP), BX
+	MOVQ         s_Mean_base+16(FP), SI
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise3
+	MOVQ         s_Mean_len+24(FP), DI
+	MOVQ         s_Mean_len+24(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X0
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
-	VMASKMOVPS   (DX)(R8*4), Y0, Y1
-	VMASKMOVPS   (AX)(R8*4), Y0, Y2
-	VMASKMOVPS   (CX)(R8*4), Y0, Y3
-	VSUBPS       Y1, Y3, Y3
-	VMASKMOVPS   (SI)(R8*4), Y0, Y1
-	VFMADD213PS  Y1, Y2, Y3
-	VMASKMOVPS   Y3, Y0, (SI)(R8*4)
-	VMASKMOVPS   (BX)(R8*4), Y0, Y1
-	VADDPS       Y2, Y1, Y1
-	VMASKMOVPS   Y1, Y0, (BX)(R8*4)
-
-done9:
-	MOVQ s_Mean_len+24(FP), R8
-	LEAQ (AX)(R8*4), AX
-	LEAQ (CX)(R8*4), CX
-	ADDQ $0x00000001, DI
-
-test4:
-	CMPQ DI, s_Rows+0(FP)
-	JLT  loop3
-	JMP  done2
-
-otherwise1:
-	MOVQ s_Spatial+8(FP), DI
-	XORQ R8, R8
-	JMP  test11
-
-loop10:
-	XORQ R9, R9
-	JMP  test13
-
-loop12:
-	VBROADCASTSS (DX)(R9*4), Y0
 	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	JMP          test6
+
+loop5:
+	XORQ R9, R9
+	LEAQ -24(DI), R10
+	CMPQ R9, R10
+	JGE  done8
+
+loop7:
+	VMOVUPS     (SI)(R9*4), Y1
+	PREFETCHT0  1024(AX)(R9*4)
+	VMOVUPS     (AX)(R9*4), Y2
+	PREFETCHT0  1024(CX)(R9*4)
+	VMOVUPS     (CX)(R9*4), Y3
+	VSUBPS      Y1, Y3, Y3
+	VADDPS      (DX)(R9*4), Y2, Y1
+	VMOVUPS     Y1, (DX)(R9*4)
+	VFMADD213PS (BX)(R9*4), Y2, Y3
+	VMOVUPS     Y3, (BX)(R9*4)
+	VMOVUPS     32(SI)(R9*4), Y1
+	VMOVUPS     32(AX)(R9*4), Y2
+	VMOVUPS     32(CX)(R9*4), Y3
+	VSUBPS      Y1, Y3, Y3
+	VADDPS      32(DX)(R9*4), Y2, Y1
+	VMOVUPS     Y1, 32(DX)(R9*4)
+	VFMADD213PS 32(BX)(R9*4), Y2, Y3
+	VMOVUPS     Y3, 32(BX)(R9*4)
+	VMOVUPS     64(SI)(R9*4), Y1
+	PREFETCHT0  1088(AX)(R9*4)
+	VMOVUPS     64(AX)(R9*4), Y2
+	PREFETCHT0  1088(CX)(R9*4)
+	VMOVUPS     64(CX)(R9*4), Y3
+	VSUBPS      Y1, Y3, Y3
+	VADDPS      64(DX)(R9*4), Y2, Y1
+	VMOVUPS     Y1, 64(DX)(R9*4)
+	VFMADD213PS 64(BX)(R9*4), Y2, Y3
+	VMOVUPS     Y3, 64(BX)(R9*4)
+	VMOVUPS     96(SI)(R9*4), Y1
+	VMOVUPS     96(AX)(R9*4), Y2
+	VMOVUPS     96(CX)(R9*4), Y3
+	VSUBPS      Y1, Y3, Y3
+	VADDPS      96(DX)(R9*4), Y2, Y1
+	VMOVUPS     Y1, 96(DX)(R9*4)
+	VFMADD213PS 96(BX)(R9*4), Y2, Y3
+	VMOVUPS     Y3, 96(BX)(R9*4)
+	ADDQ        $0x20, R9
+	CMPQ        R9, R10
+	JLT         loop7
+
+done8:
+	LEAQ (DI), R10
+	CMPQ R9, R10
+	JGE  done10
+
+loop9:
+	VMOVUPS     (SI)(R9*4), Y1
+	PREFETCHT0  1024(AX)(R9*4)
+	VMOVUPS     (AX)(R9*4), Y2
+	PREFETCHT0  1024(CX)(R9*4)
+	VMOVUPS     (CX)(R9*4), Y3
+	VSUBPS      Y1, Y3, Y3
+	VADDPS      (DX)(R9*4), Y2, Y1
+	VMOVUPS     Y1, (DX)(R9*4)
+	VFMADD213PS (BX)(R9*4), Y2, Y3
+	VMOVUPS     Y3, (BX)(R9*4)
+	ADDQ        $0x08, R9
+	CMPQ        R9, R10
+	JLT         loop9
+
+done10:
+	VMOVUPS     (SI)(DI*4), Y1
+	PREFETCHT0  1024(AX)(DI*4)
+	VMOVUPS     (AX)(DI*4), Y2
+	PREFETCHT0  1024(CX)(DI*4)
+	VMOVUPS     (CX)(DI*4), Y3
+	VSUBPS      Y1, Y3, Y3
+	VANDPS      Y0, Y2, Y2
+	VANDPS      Y0, Y3, Y3
+	VADDPS      (DX)(DI*4), Y2, Y1
+	VMOVUPS     Y1, (DX)(DI*4)
+	VFMADD213PS (BX)(DI*4), Y2, Y3
+	VMOVUPS     Y3, (BX)(DI*4)
+	LEAQ        32(AX)(DI*4), AX
+	LEAQ        32(CX)(DI*4), CX
+	ADDQ        $0x00000001, R8
+
+test6:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop5
+	JMP  done4
+
+otherwise3:
+	MOVQ         s_Spatial+8(FP), DI
+	MOVQ         s_Spatial+8(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	JMP          test12
+
+loop11:
+	XORQ R9, R9
+	JMP  test14
+
+loop13:
+	VBROADCASTSS (SI)(R9*4), Y1
 	VXORPS       Y2, Y2, Y2
 	VXORPS       Y3, Y3, Y3
 	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
 	XORQ         R10, R10
-	MOVQ         DI, R11
-	SUBQ         $0x0000000f, R11
-	JMP          test15
-
-loop14:
-	PREFETCHT0  1024(AX)(R10*4)
-	PREFETCHT0  1024(CX)(R10*4)
-	VMOVUPS     (AX)(R10*4), Y5
-	VMOVUPS     (CX)(R10*4), Y6
-	VSUBPS      Y0, Y6, Y6
-	VADDPS      Y5, Y1, Y1
-	VFMADD231PS Y5, Y6, Y3
-	VMOVUPS     32(AX)(R10*4), Y5
-	VMOVUPS     32(CX)(R10*4), Y6
-	VSUBPS      Y0, Y6, Y6
-	VADDPS      Y5, Y2, Y2
-	VFMADD231PS Y5, Y6, Y4
-	ADDQ        $0x00000010, R10
-
-test15:
-	CMPQ R10, R11
-	JLT  loop14
-	MOVQ DI, R11
-	SUBQ $0x00000007, R11
-	JMP  test17
-
-loop16:
-	PREFETCHT0  1024(AX)(R10*4)
-	PREFETCHT0  1024(CX)(R10*4)
-	VMOVUPS     (AX)(R10*4), Y5
-	VMOVUPS     (CX)(R10*4), Y6
-	VSUBPS      Y0, Y6, Y6
-	VADDPS      Y5, Y1, Y1
-	VFMADD231PS Y5, Y6, Y3
-	ADDQ        $0x00000008, R10
-
-test17:
+	LEAQ         -8(DI), R11
 	CMPQ         R10, R11
-	JLT          loop16
-	MOVQ         DI, R11
-	SUBQ         R10, R11
-	JZ           done18
-	VMOVD        R11, X5
-	VBROADCASTSS X5, Y5
-	VPCMPGTD     laneNumbers<>+0(SB), Y5, Y5
-	VMASKMOVPS   (AX)(R10*4), Y5, Y6
-	VMASKMOVPS   (CX)(R10*4), Y5, Y5
-	VSUBPS       Y0, Y5, Y5
-	VADDPS       Y6, Y1, Y1
-	VFMADD231PS  Y6, Y5, Y3
+	JGE          done16
+
+loop15:
+	PREFETCHT0  1024(AX)(R10*4)
+	VMOVUPS     (AX)(R10*4), Y6
+	PREFETCHT0  1024(CX)(R10*4)
+	VMOVUPS     (CX)(R10*4), Y7
+	VSUBPS      Y1, Y7, Y7
+	VADDPS      Y6, Y2, Y2
+	VFMADD231PS Y6, Y7, Y4
+	VMOVUPS     32(AX)(R10*4), Y6
+	VMOVUPS     32(CX)(R10*4), Y7
+	VSUBPS      Y1, Y7, Y7
+	VADDPS      Y6, Y3, Y3
+	VFMADD231PS Y6, Y7, Y5
+	ADDQ        $0x10, R10
+	CMPQ        R10, R11
+	JLT         loop15
+
+done16:
+	LEAQ (DI), R11
+	CMPQ R10, R11
+	JGE  done18
+
+loop17:
+	PREFETCHT0  1024(AX)(R10*4)
+	VMOVUPS     (AX)(R10*4), Y6
+	PREFETCHT0  1024(CX)(R10*4)
+	VMOVUPS     (CX)(R10*4), Y7
+	VSUBPS      Y1, Y7, Y7
+	VADDPS      Y6, Y2, Y2
+	VFMADD231PS Y6, Y7, Y4
+	ADDQ        $0x08, R10
+	CMPQ        R10, R11
+	JLT         loop17
 
 done18:
+	PREFETCHT0   1024(AX)(DI*4)
+	VMOVUPS      (AX)(DI*4), Y6
+	PREFETCHT0   1024(CX)(DI*4)
+	VMOVUPS      (CX)(DI*4), Y7
+	VSUBPS       Y1, Y7, Y7
+	VANDPS       Y0, Y6, Y6
+	VANDPS       Y0, Y7, Y7
+	VADDPS       Y6, Y2, Y2
+	VFMADD231PS  Y6, Y7, Y4
+	LEAQ         32(AX)(DI*4), AX
+	LEAQ         32(CX)(DI*4), CX
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y4
+	VUNPCKLPS    Y4, Y2, Y1
+	VUNPCKHPS    Y4, Y2, Y2
 	VADDPS       Y2, Y1, Y1
-	VEXTRACTF128 $0x01, Y1, X0
-	VADDPS       X0, X1, X1
-	VMOVHLPS     X1, X1, X0
-	VADDPS       X0, X1, X1
-	VMOVSHDUP    X1, X0
-	VADDPS       X0, X1, X1
-	VADDSS       (BX)(R9*4), X1, X1
+	VEXTRACTF128 $0x01, Y1, X2
+	VADDPS       X2, X1, X1
+	VMOVHLPS     X1, X1, X2
+	VADDPS       X2, X1, X1
+	VMOVSHDUP    X1, X2
+	VADDSS       (DX)(R9*4), X1, X1
+	VMOVSS       X1, (DX)(R9*4)
+	VADDSS       (BX)(R9*4), X2, X1
 	VMOVSS       X1, (BX)(R9*4)
-	VADDPS       Y4, Y3, Y3
-	VEXTRACTF128 $0x01, Y3, X0
-	VADDPS       X0, X3, X3
-	VMOVHLPS     X3, X3, X0
-	VADDPS       X0, X3, X3
-	VMOVSHDUP    X3, X0
-	VADDPS       X0, X3, X3
-	VADDSS       (SI)(R9*4), X3, X3
-	VMOVSS       X3, (SI)(R9*4)
-	LEAQ         (AX)(DI*4), AX
-	LEAQ         (CX)(DI*4), CX
 	ADDQ         $0x00000001, R9
 
-test13:
+test14:
 	CMPQ R9, s_Mean_len+24(FP)
-	JLT  loop12
+	JLT  loop13
 	ADDQ $0x00000001, R8
 
-test11:
+test12:
 	CMPQ R8, s_Rows+0(FP)
-	JLT  loop10
+	JLT  loop11
 
+done4:
+	JMP done2
+
+otherwise1:
+	CMPQ         x_Format+144(FP), $0x01
+	JNE          otherwise19
+	MOVL         $0x00000001, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVL         $0x00007fff, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	VMOVDQU      spreadHalves<>+0(SB), Y0
+	VMOVDQU      gatherHalves<>+0(SB), Y1
+	MOVQ         dy_Bytes_base+88(FP), AX
+	MOVQ         x_Bytes_base+120(FP), CX
+	MOVQ         sum_base+40(FP), DX
+	MOVQ         dot_base+64(FP), BX
+	MOVQ         s_Mean_base+16(FP), SI
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise21
+	MOVQ         s_Mean_len+24(FP), DI
+	MOVQ         s_Mean_len+24(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X1
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VPCMPEQD     Y2, Y1, Y1
+	XORQ         R8, R8
+	JMP          test24
+
+loop23:
+	XORQ R9, R9
+	LEAQ -24(DI), R10
+	CMPQ R9, R10
+	JGE  done26
+
+loop25:
+	VMOVUPS        (SI)(R9*4), Y2
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	PREFETCHT0     1024(CX)(R9*2)
+	VBROADCASTI128 (CX)(R9*2), Y4
+	VPSHUFB        Y0, Y4, Y4
+	VSUBPS         Y2, Y4, Y4
+	VADDPS         (DX)(R9*4), Y3, Y2
+	VMOVUPS        Y2, (DX)(R9*4)
+	VFMADD213PS    (BX)(R9*4), Y3, Y4
+	VMOVUPS        Y4, (BX)(R9*4)
+	VMOVUPS        32(SI)(R9*4), Y2
+	VBROADCASTI128 16(AX)(R9*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	VBROADCASTI128 16(CX)(R9*2), Y4
+	VPSHUFB        Y0, Y4, Y4
+	VSUBPS         Y2, Y4, Y4
+	VADDPS         32(DX)(R9*4), Y3, Y2
+	VMOVUPS        Y2, 32(DX)(R9*4)
+	VFMADD213PS    32(BX)(R9*4), Y3, Y4
+	VMOVUPS        Y4, 32(BX)(R9*4)
+	VMOVUPS        64(SI)(R9*4), Y2
+	VBROADCASTI128 32(AX)(R9*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	VBROADCASTI128 32(CX)(R9*2), Y4
+	VPSHUFB        Y0, Y4, Y4
+	VSUBPS         Y2, Y4, Y4
+	VADDPS         64(DX)(R9*4), Y3, Y2
+	VMOVUPS        Y2, 64(DX)(R9*4)
+	VFMADD213PS    64(BX)(R9*4), Y3, Y4
+	VMOVUPS        Y4, 64(BX)(R9*4)
+	VMOVUPS        96(SI)(R9*4), Y2
+	VBROADCASTI128 48(AX)(R9*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	VBROADCASTI128 48(CX)(R9*2), Y4
+	VPSHUFB        Y0, Y4, Y4
+	VSUBPS         Y2, Y4, Y4
+	VADDPS         96(DX)(R9*4), Y3, Y2
+	VMOVUPS        Y2, 96(DX)(R9*4)
+	VFMADD213PS    96(BX)(R9*4), Y3, Y4
+	VMOVUPS        Y4, 96(BX)(R9*4)
+	ADDQ           $0x20, R9
+	CMPQ           R9, R10
+	JLT            loop25
+
+done26:
+	LEAQ (DI), R10
+	CMPQ R9, R10
+	JGE  done28
+
+loop27:
+	VMOVUPS        (SI)(R9*4), Y2
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	PREFETCHT0     1024(CX)(R9*2)
+	VBROADCASTI128 (CX)(R9*2), Y4
+	VPSHUFB        Y0, Y4, Y4
+	VSUBPS         Y2, Y4, Y4
+	VADDPS         (DX)(R9*4), Y3, Y2
+	VMOVUPS        Y2, (DX)(R9*4)
+	VFMADD213PS    (BX)(R9*4), Y3, Y4
+	VMOVUPS        Y4, (BX)(R9*4)
+	ADDQ           $0x08, R9
+	CMPQ           R9, R10
+	JLT            loop27
+
+done28:
+	VMOVUPS        (SI)(DI*4), Y2
+	PREFETCHT0     1024(AX)(DI*2)
+	VBROADCASTI128 (AX)(DI*2), Y3
+	VPSHUFB        Y0, Y3, Y3
+	PREFETCHT0     1024(CX)(DI*2)
+	VBROADCASTI128 (CX)(DI*2), Y4
+	VPSHUFB        Y0, Y4, Y4
+	VSUBPS         Y2, Y4, Y4
+	VANDPS         Y1, Y3, Y3
+	VANDPS         Y1, Y4, Y4
+	VADDPS         (DX)(DI*4), Y3, Y2
+	VMOVUPS        Y2, (DX)(DI*4)
+	VFMADD213PS    (BX)(DI*4), Y3, Y4
+	VMOVUPS        Y4, (BX)(DI*4)
+	LEAQ           16(AX)(DI*2), AX
+	LEAQ           16(CX)(DI*2), CX
+	ADDQ           $0x00000001, R8
+
+test24:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop23
+	JMP  done22
+
+otherwise21:
+	MOVQ         s_Spatial+8(FP), DI
+	MOVQ         s_Spatial+8(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X1
+	VBROADCASTSS X1, Y1
+	VPCMPGTD     laneNumbers<>+0(SB), Y1, Y1
+	VXORPS       Y2, Y2, Y2
+	VPCMPEQD     Y2, Y1, Y1
+	XORQ         R8, R8
+	JMP          test30
+
+loop29:
+	XORQ R9, R9
+	JMP  test32
+
+loop31:
+	VBROADCASTSS (SI)(R9*4), Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VXORPS       Y6, Y6, Y6
+	XORQ         R10, R10
+	LEAQ         -8(DI), R11
+	CMPQ         R10, R11
+	JGE          done34
+
+loop33:
+	PREFETCHT0     1024(AX)(R10*2)
+	VBROADCASTI128 (AX)(R10*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	PREFETCHT0     1024(CX)(R10*2)
+	VBROADCASTI128 (CX)(R10*2), Y8
+	VPSHUFB        Y0, Y8, Y8
+	VSUBPS         Y2, Y8, Y8
+	VADDPS         Y7, Y3, Y3
+	VFMADD231PS    Y7, Y8, Y5
+	VBROADCASTI128 16(AX)(R10*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	VBROADCASTI128 16(CX)(R10*2), Y8
+	VPSHUFB        Y0, Y8, Y8
+	VSUBPS         Y2, Y8, Y8
+	VADDPS         Y7, Y4, Y4
+	VFMADD231PS    Y7, Y8, Y6
+	ADDQ           $0x10, R10
+	CMPQ           R10, R11
+	JLT            loop33
+
+done34:
+	LEAQ (DI), R11
+	CMPQ R10, R11
+	JGE  done36
+
+loop35:
+	PREFETCHT0     1024(AX)(R10*2)
+	VBROADCASTI128 (AX)(R10*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	PREFETCHT0     1024(CX)(R10*2)
+	VBROADCASTI128 (CX)(R10*2), Y8
+	VPSHUFB        Y0, Y8, Y8
+	VSUBPS         Y2, Y8, Y8
+	VADDPS         Y7, Y3, Y3
+	VFMADD231PS    Y7, Y8, Y5
+	ADDQ           $0x08, R10
+	CMPQ           R10, R11
+	JLT            loop35
+
+done36:
+	PREFETCHT0     1024(AX)(DI*2)
+	VBROADCASTI128 (AX)(DI*2), Y7
+	VPSHUFB        Y0, Y7, Y7
+	PREFETCHT0     1024(CX)(DI*2)
+	VBROADCASTI128 (CX)(DI*2), Y8
+	VPSHUFB        Y0, Y8, Y8
+	VSUBPS         Y2, Y8, Y8
+	VANDPS         Y1, Y7, Y7
+	VANDPS         Y1, Y8, Y8
+	VADDPS         Y7, Y3, Y3
+	VFMADD231PS    Y7, Y8, Y5
+	LEAQ           16(AX)(DI*2), AX
+	LEAQ           16(CX)(DI*2), CX
+	VADDPS         Y4, Y3, Y3
+	VADDPS         Y6, Y5, Y5
+	VUNPCKLPS      Y5, Y3, Y2
+	VUNPCKHPS      Y5, Y3, Y3
+	VADDPS         Y3, Y2, Y2
+	VEXTRACTF128   $0x01, Y2, X3
+	VADDPS         X3, X2, X2
+	VMOVHLPS       X2, X2, X3
+	VADDPS         X3, X2, X2
+	VMOVSHDUP      X2, X3
+	VADDSS         (DX)(R9*4), X2, X2
+	VMOVSS         X2, (DX)(R9*4)
+	VADDSS         (BX)(R9*4), X3, X2
+	VMOVSS         X2, (BX)(R9*4)
+	ADDQ           $0x00000001, R9
+
+test32:
+	CMPQ R9, s_Mean_len+24(FP)
+	JLT  loop31
+	ADDQ $0x00000001, R8
+
+test30:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop29
+
+done22:
+	JMP done20
+
+otherwise19:
+	MOVQ         dy_Bytes_base+88(FP), AX
+	MOVQ         x_Bytes_base+120(FP), CX
+	MOVQ         sum_base+40(FP), DX
+	MOVQ         dot_base+64(FP), BX
+	MOVQ         s_Mean_base+16(FP), SI
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise37
+	MOVQ         s_Mean_len+24(FP), DI
+	MOVQ         s_Mean_len+24(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	JMP          test40
+
+loop39:
+	XORQ R9, R9
+	LEAQ -24(DI), R10
+	CMPQ R9, R10
+	JGE  done42
+
+loop41:
+	VMOVUPS     (SI)(R9*4), Y1
+	PREFETCHT0  1024(AX)(R9*2)
+	VCVTPH2PS   (AX)(R9*2), Y2
+	PREFETCHT0  1024(CX)(R9*2)
+	VCVTPH2PS   (CX)(R9*2), Y3
+	VSUBPS      Y1, Y3, Y3
+	VADDPS      (DX)(R9*4), Y2, Y1
+	VMOVUPS     Y1, (DX)(R9*4)
+	VFMADD213PS (BX)(R9*4), Y2, Y3
+	VMOVUPS     Y3, (BX)(R9*4)
+	VMOVUPS     32(SI)(R9*4), Y1
+	VCVTPH2PS   16(AX)(R9*2), Y2
+	VCVTPH2PS   16(CX)(R9*2), Y3
+	VSUBPS      Y1, Y3, Y3
+	VADDPS      32(DX)(R9*4), Y2, Y1
+	VMOVUPS     Y1, 32(DX)(R9*4)
+	VFMADD213PS 32(BX)(R9*4), Y2, Y3
+	VMOVUPS     Y3, 32(BX)(R9*4)
+	VMOVUPS     64(SI)(R9*4), Y1
+	VCVTPH2PS   32(AX)(R9*2), Y2
+	VCVTPH2PS   32(CX)(R9*2), Y3
+	VSUBPS      Y1, Y3, Y3
+	VADDPS      64(DX)(R9*4), Y2, Y1
+	VMOVUPS     Y1, 64(DX)(R9*4)
+	VFMADD213PS 64(BX)(R9*4), Y2, Y3
+	VMOVUPS     Y3, 64(BX)(R9*4)
+	VMOVUPS     96(SI)(R9*4), Y1
+	VCVTPH2PS   48(AX)(R9*2), Y2
+	VCVTPH2PS   48(CX)(R9*2), Y3
+	VSUBPS      Y1, Y3, Y3
+	VADDPS      96(DX)(R9*4), Y2, Y1
+	VMOVUPS     Y1, 96(DX)(R9*4)
+	VFMADD213PS 96(BX)(R9*4), Y2, Y3
+	VMOVUPS     Y3, 96(BX)(R9*4)
+	ADDQ        $0x20, R9
+	CMPQ        R9, R10
+	JLT         loop41
+
+done42:
+	LEAQ (DI), R10
+	CMPQ R9, R10
+	JGE  done44
+
+loop43:
+	VMOVUPS     (SI)(R9*4), Y1
+	PREFETCHT0  1024(AX)(R9*2)
+	VCVTPH2PS   (AX)(R9*2), Y2
+	PREFETCHT0  1024(CX)(R9*2)
+	VCVTPH2PS   (CX)(R9*2), Y3
+	VSUBPS      Y1, Y3, Y3
+	VADDPS      (DX)(R9*4), Y2, Y1
+	VMOVUPS     Y1, (DX)(R9*4)
+	VFMADD213PS (BX)(R9*4), Y2, Y3
+	VMOVUPS     Y3, (BX)(R9*4)
+	ADDQ        $0x08, R9
+	CMPQ        R9, R10
+	JLT         loop43
+
+done44:
+	VMOVUPS     (SI)(DI*4), Y1
+	PREFETCHT0  1024(AX)(DI*2)
+	VCVTPH2PS   (AX)(DI*2), Y2
+	PREFETCHT0  1024(CX)(DI*2)
+	VCVTPH2PS   (CX)(DI*2), Y3
+	VSUBPS      Y1, Y3, Y3
+	VANDPS      Y0, Y2, Y2
+	VANDPS      Y0, Y3, Y3
+	VADDPS      (DX)(DI*4), Y2, Y1
+	VMOVUPS     Y1, (DX)(DI*4)
+	VFMADD213PS (BX)(DI*4), Y2, Y3
+	VMOVUPS     Y3, (BX)(DI*4)
+	LEAQ        16(AX)(DI*2), AX
+	LEAQ        16(CX)(DI*2), CX
+	ADDQ        $0x00000001, R8
+
+test40:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop39
+	JMP  done38
+
+otherwise37:
+	MOVQ         s_Spatial+8(FP), DI
+	MOVQ         s_Spatial+8(FP), R8
+	SUBQ         $0x08, DI
+	NEGQ         R8
+	ANDQ         $0x07, R8
+	VMOVD        R8, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R8, R8
+	JMP          test46
+
+loop45:
+	XORQ R9, R9
+	JMP  test48
+
+loop47:
+	VBROADCASTSS (SI)(R9*4), Y1
+	VXORPS       Y2, Y2, Y2
+	VXORPS       Y3, Y3, Y3
+	VXORPS       Y4, Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	XORQ         R10, R10
+	LEAQ         -8(DI), R11
+	CMPQ         R10, R11
+	JGE          done50
+
+loop49:
+	PREFETCHT0  1024(AX)(R10*2)
+	VCVTPH2PS   (AX)(R10*2), Y6
+	PREFETCHT0  1024(CX)(R10*2)
+	VCVTPH2PS   (CX)(R10*2), Y7
+	VSUBPS      Y1, Y7, Y7
+	VADDPS      Y6, Y2, Y2
+	VFMADD231PS Y6, Y7, Y4
+	VCVTPH2PS   16(AX)(R10*2), Y6
+	VCVTPH2PS   16(CX)(R10*2), Y7
+	VSUBPS      Y1, Y7, Y7
+	VADDPS      Y6, Y3, Y3
+	VFMADD231PS Y6, Y7, Y5
+	ADDQ        $0x10, R10
+	CMPQ        R10, R11
+	JLT         loop49
+
+done50:
+	LEAQ (DI), R11
+	CMPQ R10, R11
+	JGE  done52
+
+loop51:
+	PREFETCHT0  1024(AX)(R10*2)
+	VCVTPH2PS   (AX)(R10*2), Y6
+	PREFETCHT0  1024(CX)(R10*2)
+	VCVTPH2PS   (CX)(R10*2), Y7
+	VSUBPS      Y1, Y7, Y7
+	VADDPS      Y6, Y2, Y2
+	VFMADD231PS Y6, Y7, Y4
+	ADDQ        $0x08, R10
+	CMPQ        R10, R11
+	JLT         loop51
+
+done52:
+	PREFETCHT0   1024(AX)(DI*2)
+	VCVTPH2PS    (AX)(DI*2), Y6
+	PREFETCHT0   1024(CX)(DI*2)
+	VCVTPH2PS    (CX)(DI*2), Y7
+	VSUBPS       Y1, Y7, Y7
+	VANDPS       Y0, Y6, Y6
+	VANDPS       Y0, Y7, Y7
+	VADDPS       Y6, Y2, Y2
+	VFMADD231PS  Y6, Y7, Y4
+	LEAQ         16(AX)(DI*2), AX
+	LEAQ         16(CX)(DI*2), CX
+	VADDPS       Y3, Y2, Y2
+	VADDPS       Y5, Y4, Y4
+	VUNPCKLPS    Y4, Y2, Y1
+	VUNPCKHPS    Y4, Y2, Y2
+	VADDPS       Y2, Y1, Y1
+	VEXTRACTF128 $0x01, Y1, X2
+	VADDPS       X2, X1, X1
+	VMOVHLPS     X1, X1, X2
+	VADDPS       X2, X1, X1
+	VMOVSHDUP    X1, X2
+	VADDSS       (DX)(R9*4), X1, X1
+	VMOVSS       X1, (DX)(R9*4)
+	VADDSS       (BX)(R9*4), X2, X1
+	VMOVSS       X1, (BX)(R9*4)
+	ADDQ         $0x00000001, R9
+
+test48:
+	CMPQ R9, s_Mean_len+24(FP)
+	JLT  loop47
+	ADDQ $0x00000001, R8
+
+test46:
+	CMPQ R8, s_Rows+0(FP)
+	JLT  loop45
+
+done38:
+done20:
 done2:
 	VZEROUPPER
 	RET
 
-// func channelInputGradAVX2(s Channels, dx []float32, dy []float32, x []float32, scale []float32, offset []float32, slope []float32)
-// Requires: AVX, AVX2, FMA3, MMX+
-TEXT ·channelInputGradAVX2(SB), NOSPLIT, $0-184
-	MOVQ s_Mean_base+16(FP), AX
-	MOVQ dy_base+64(FP), CX
-	MOVQ x_base+88(FP), DX
-	MOVQ scale_base+112(FP), BX
-	MOVQ offset_base+136(FP), SI
-	MOVQ slope_base+160(FP), DI
-	MOVQ dx_base+40(FP), R8
-	CMPQ s_Spatial+8(FP), $0x01
-	JNE  otherwise1
-	XORQ R9, R9
-	JMP  test4
-
-loop3:
-	XORQ R10, R10
-	MOVQ s_Mean_len+24(FP), R11
-	SUBQ $0x0000000f, R11
-	JMP  test6
-
-loop5:
-	PREFETCHT0   1024(R8)(R10*4)
-	PREFETCHT0   1024(CX)(R10*4)
-	PREFETCHT0   1024(DX)(R10*4)
-	VMOVUPS      (AX)(R10*4), Y0
-	VMOVUPS      (BX)(R10*4), Y1
-	VMOVUPS      (SI)(R10*4), Y2
-	VMOVUPS      (DI)(R10*4), Y3
-	VMOVUPS      (CX)(R10*4), Y4
-	VFMSUB213PS  Y2, Y1, Y4
-	VMOVUPS      (DX)(R10*4), Y1
-	VSUBPS       Y0, Y1, Y1
-	VFNMADD231PS Y3, Y1, Y4
-	VMOVUPS      Y4, (R8)(R10*4)
-	VMOVUPS      32(AX)(R10*4), Y0
-	VMOVUPS      32(BX)(R10*4), Y1
-	VMOVUPS      32(SI)(R10*4), Y2
-	VMOVUPS      32(DI)(R10*4), Y3
-	VMOVUPS      32(CX)(R10*4), Y4
-	VFMSUB213PS  Y2, Y1, Y4
-	VMOVUPS      32(DX)(R10*4), Y1
-	VSUBPS       Y0, Y1, Y1
-	VFNMADD231PS Y3, Y1, Y4
-	VMOVUPS      Y4, 32(R8)(R10*4)
-	ADDQ         $0x00000010, R10
-
-test6:
-	CMPQ R10, R11
-	JLT  loop5
-	MOVQ s_Mean_len+24(FP), R11
-	SUBQ $0x00000007, R11
-	JMP  test8
-
-loop7:
-	PREFETCHT0   1024(R8)(R10*4)
-	PREFETCHT0   1024(CX)(R10*4)
-	PREFETCHT0   1024(DX)(R10*4)
-	VMOVUPS      (AX)(R10*4), Y0
-	VMOVUPS      (BX)(R10*4), Y1
-	VMOVUPS      (SI)(R10*4), Y2
-	VMOVUPS      (DI)(R10*4), Y3
-	VMOVUPS      (CX)(R10*4), Y4
-	VFMSUB213PS  Y2, Y1, Y4
-	VMOVUPS      (DX)(R10*4), Y1
-	VSUBPS       Y0, Y1, Y1
-	VFNMADD231PS Y3, Y1, Y4
-	VMOVUPS      Y4, (R8)(R10*4)
-	ADDQ         $0x00000008, R10
-
-test8:
-	CMPQ         R10, R11
-	JLT          loop7
-	MOVQ         s_Mean_len+24(FP), R11
-	SUBQ         R10, R11
-	JZ           done9
-	VMOVD        R11, X0
+// func channelInputGradAVX2(s Channels, dx Values, dy Values, x Values, scale []float32, offset []float32, slope []float32)
+// Requires: AVX, AVX2, F16C, FMA3, MMX+
+TEXT ·channelInputGradAVX2(SB), NOSPLIT, $0-208
+	CMPQ         x_Format+128(FP), $0x00
+	JNE          otherwise1
+	MOVQ         dy_Bytes_base+72(FP), AX
+	MOVQ         x_Bytes_base+104(FP), CX
+	MOVQ         s_Mean_base+16(FP), DX
+	MOVQ         scale_base+136(FP), BX
+	MOVQ         offset_base+160(FP), SI
+	MOVQ         slope_base+184(FP), DI
+	MOVQ         dx_Bytes_base+40(FP), R8
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise3
+	MOVQ         s_Mean_len+24(FP), R9
+	MOVQ         s_Mean_len+24(FP), R10
+	SUBQ         $0x08, R9
+	NEGQ         R10
+	ANDQ         $0x07, R10
+	VMOVD        R10, X0
 	VBROADCASTSS X0, Y0
 	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
-	VMASKMOVPS   (AX)(R10*4), Y0, Y1
-	VMASKMOVPS   (BX)(R10*4), Y0, Y2
-	VMASKMOVPS   (SI)(R10*4), Y0, Y3
-	VMASKMOVPS   (DI)(R10*4), Y0, Y4
-	VMASKMOVPS   (CX)(R10*4), Y0, Y5
-	VFMSUB213PS  Y3, Y2, Y5
-	VMASKMOVPS   (DX)(R10*4), Y0, Y2
-	VSUBPS       Y1, Y2, Y2
-	VFNMADD231PS Y4, Y2, Y5
-	VMASKMOVPS   Y5, Y0, (R8)(R10*4)
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R10, R10
+	JMP          test6
 
-done9:
-	MOVQ s_Mean_len+24(FP), R10
-	LEAQ (R8)(R10*4), R8
-	LEAQ (CX)(R10*4), CX
-	LEAQ (DX)(R10*4), DX
-	ADDQ $0x00000001, R9
-
-test4:
-	CMPQ R9, s_Rows+0(FP)
-	JLT  loop3
-	JMP  done2
-
-otherwise1:
-	MOVQ s_Spatial+8(FP), R9
-	XORQ R10, R10
-	JMP  test11
-
-loop10:
+loop5:
 	XORQ R11, R11
-	JMP  test13
+	LEAQ -24(R9), R12
+	CMPQ R11, R12
+	JGE  done8
 
-loop12:
-	VBROADCASTSS (AX)(R11*4), Y0
+loop7:
+	VMOVUPS      (DX)(R11*4), Y0
+	VMOVUPS      (BX)(R11*4), Y1
+	VMOVUPS      (SI)(R11*4), Y2
+	VMOVUPS      (DI)(R11*4), Y3
+	PREFETCHT0   1024(AX)(R11*4)
+	VMOVUPS      (AX)(R11*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	PREFETCHT0   1024(CX)(R11*4)
+	VMOVUPS      (CX)(R11*4), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	PREFETCHT0   1024(R8)(R11*4)
+	VMOVUPS      Y4, (R8)(R11*4)
+	VMOVUPS      32(DX)(R11*4), Y0
+	VMOVUPS      32(BX)(R11*4), Y1
+	VMOVUPS      32(SI)(R11*4), Y2
+	VMOVUPS      32(DI)(R11*4), Y3
+	VMOVUPS      32(AX)(R11*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VMOVUPS      32(CX)(R11*4), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	VMOVUPS      Y4, 32(R8)(R11*4)
+	VMOVUPS      64(DX)(R11*4), Y0
+	VMOVUPS      64(BX)(R11*4), Y1
+	VMOVUPS      64(SI)(R11*4), Y2
+	VMOVUPS      64(DI)(R11*4), Y3
+	PREFETCHT0   1088(AX)(R11*4)
+	VMOVUPS      64(AX)(R11*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	PREFETCHT0   1088(CX)(R11*4)
+	VMOVUPS      64(CX)(R11*4), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	PREFETCHT0   1088(R8)(R11*4)
+	VMOVUPS      Y4, 64(R8)(R11*4)
+	VMOVUPS      96(DX)(R11*4), Y0
+	VMOVUPS      96(BX)(R11*4), Y1
+	VMOVUPS      96(SI)(R11*4), Y2
+	VMOVUPS      96(DI)(R11*4), Y3
+	VMOVUPS      96(AX)(R11*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VMOVUPS      96(CX)(R11*4), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	VMOVUPS      Y4, 96(R8)(R11*4)
+	ADDQ         $0x20, R11
+	CMPQ         R11, R12
+	JLT          loop7
+
+done8:
+	LEAQ (R9), R12
+	CMPQ R11, R12
+	JGE  done10
+
+loop9:
+	VMOVUPS      (DX)(R11*4), Y0
+	VMOVUPS      (BX)(R11*4), Y1
+	VMOVUPS      (SI)(R11*4), Y2
+	VMOVUPS      (DI)(R11*4), Y3
+	PREFETCHT0   1024(AX)(R11*4)
+	VMOVUPS      (AX)(R11*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	PREFETCHT0   1024(CX)(R11*4)
+	VMOVUPS      (CX)(R11*4), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	PREFETCHT0   1024(R8)(R11*4)
+	VMOVUPS      Y4, (R8)(R11*4)
+	ADDQ         $0x08, R11
+	CMPQ         R11, R12
+	JLT          loop9
+
+done10:
+	VMOVUPS      (DX)(R9*4), Y0
+	VMOVUPS      (BX)(R9*4), Y1
+	VMOVUPS      (SI)(R9*4), Y2
+	VMOVUPS      (DI)(R9*4), Y3
+	PREFETCHT0   1024(AX)(R9*4)
+	VMOVUPS      (AX)(R9*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	PREFETCHT0   1024(CX)(R9*4)
+	VMOVUPS      (CX)(R9*4), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	PREFETCHT0   1024(R8)(R9*4)
+	VMOVUPS      Y4, (R8)(R9*4)
+	LEAQ         32(R8)(R9*4), R8
+	LEAQ         32(AX)(R9*4), AX
+	LEAQ         32(CX)(R9*4), CX
+	ADDQ         $0x00000001, R10
+
+test6:
+	CMPQ R10, s_Rows+0(FP)
+	JLT  loop5
+	JMP  done4
+
+otherwise3:
+	MOVQ         s_Spatial+8(FP), R9
+	MOVQ         s_Spatial+8(FP), R10
+	SUBQ         $0x08, R9
+	NEGQ         R10
+	ANDQ         $0x07, R10
+	VMOVD        R10, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R10, R10
+	JMP          test12
+
+loop11:
+	XORQ R11, R11
+	JMP  test14
+
+loop13:
+	VBROADCASTSS (DX)(R11*4), Y0
 	VBROADCASTSS (BX)(R11*4), Y1
 	VBROADCASTSS (SI)(R11*4), Y2
 	VBROADCASTSS (DI)(R11*4), Y3
-	CMPQ         R9, $0x08
-	JLE          otherwise14
 	XORQ         R12, R12
-	MOVQ         R9, R13
-	SUBQ         $0x00000008, R13
-	PREFETCHT0   1024(CX)(R13*4)
-	PREFETCHT0   1024(DX)(R13*4)
-	VMOVUPS      (CX)(R13*4), Y4
+	LEAQ         -8(R9), R13
+	CMPQ         R12, R13
+	JGE          done16
+
+loop15:
+	PREFETCHT0   1024(AX)(R12*4)
+	VMOVUPS      (AX)(R12*4), Y4
 	VFMSUB213PS  Y2, Y1, Y4
-	VMOVUPS      (DX)(R13*4), Y5
+	PREFETCHT0   1024(CX)(R12*4)
+	VMOVUPS      (CX)(R12*4), Y5
 	VSUBPS       Y0, Y5, Y5
 	VFNMADD231PS Y3, Y5, Y4
-
-loop16:
 	PREFETCHT0   1024(R8)(R12*4)
-	PREFETCHT0   1024(CX)(R12*4)
-	PREFETCHT0   1024(DX)(R12*4)
-	VMOVUPS      (CX)(R12*4), Y5
-	VFMSUB213PS  Y2, Y1, Y5
-	VMOVUPS      (DX)(R12*4), Y6
-	VSUBPS       Y0, Y6, Y6
-	VFNMADD231PS Y3, Y6, Y5
-	VMOVUPS      Y5, (R8)(R12*4)
-	ADDQ         $0x00000008, R12
+	VMOVUPS      Y4, (R8)(R12*4)
+	VMOVUPS      32(AX)(R12*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VMOVUPS      32(CX)(R12*4), Y5
+	VSUBPS       Y0, Y5, Y5
+	VFNMADD231PS Y3, Y5, Y4
+	VMOVUPS      Y4, 32(R8)(R12*4)
+	ADDQ         $0x10, R12
 	CMPQ         R12, R13
-	JLT          loop16
-	VMOVUPS      Y4, (R8)(R13*4)
-	JMP          done15
+	JLT          loop15
 
-otherwise14:
-	XORQ R12, R12
-	MOVQ R9, R13
-	SUBQ $0x00000007, R13
-	JMP  test18
+done16:
+	LEAQ (R9), R13
+	CMPQ R12, R13
+	JGE  done18
 
 loop17:
-	PREFETCHT0   1024(R8)(R12*4)
-	PREFETCHT0   1024(CX)(R12*4)
-	PREFETCHT0   1024(DX)(R12*4)
-	VMOVUPS      (CX)(R12*4), Y4
+	PREFETCHT0   1024(AX)(R12*4)
+	VMOVUPS      (AX)(R12*4), Y4
 	VFMSUB213PS  Y2, Y1, Y4
-	VMOVUPS      (DX)(R12*4), Y5
+	PREFETCHT0   1024(CX)(R12*4)
+	VMOVUPS      (CX)(R12*4), Y5
 	VSUBPS       Y0, Y5, Y5
 	VFNMADD231PS Y3, Y5, Y4
+	PREFETCHT0   1024(R8)(R12*4)
 	VMOVUPS      Y4, (R8)(R12*4)
-	ADDQ         $0x00000008, R12
-
-test18:
+	ADDQ         $0x08, R12
 	CMPQ         R12, R13
 	JLT          loop17
-	MOVQ         R9, R13
-	SUBQ         R12, R13
-	JZ           done19
-	VMOVD        R13, X4
-	VBROADCASTSS X4, Y4
-	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
-	VMASKMOVPS   (CX)(R12*4), Y4, Y5
-	VFMSUB213PS  Y2, Y1, Y5
-	VMASKMOVPS   (DX)(R12*4), Y4, Y1
+
+done18:
+	PREFETCHT0   1024(AX)(R9*4)
+	VMOVUPS      (AX)(R9*4), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	PREFETCHT0   1024(CX)(R9*4)
+	VMOVUPS      (CX)(R9*4), Y1
 	VSUBPS       Y0, Y1, Y1
-	VFNMADD231PS Y3, Y1, Y5
-	VMASKMOVPS   Y5, Y4, (R8)(R12*4)
+	VFNMADD231PS Y3, Y1, Y4
+	PREFETCHT0   1024(R8)(R9*4)
+	VMOVUPS      Y4, (R8)(R9*4)
+	LEAQ         32(R8)(R9*4), R8
+	LEAQ         32(AX)(R9*4), AX
+	LEAQ         32(CX)(R9*4), CX
+	ADDQ         $0x00000001, R11
 
-done19:
-done15:
-	LEAQ (R8)(R9*4), R8
-	LEAQ (CX)(R9*4), CX
-	LEAQ (DX)(R9*4), DX
-	ADDQ $0x00000001, R11
-
-test13:
+test14:
 	CMPQ R11, s_Mean_len+24(FP)
-	JLT  loop12
+	JLT  loop13
 	ADDQ $0x00000001, R10
 
-test11:
+test12:
 	CMPQ R10, s_Rows+0(FP)
-	JLT  loop10
+	JLT  loop11
 
+done4:
+	JMP done2
+
+otherwise1:
+	CMPQ         x_Format+128(FP), $0x01
+	JNE          otherwise19
+	MOVL         $0x00000001, AX
+	VMOVD        AX, X0
+	VBROADCASTSS X0, Y0
+	MOVL         $0x00007fff, AX
+	VMOVD        AX, X1
+	VBROADCASTSS X1, Y1
+	VMOVDQU      spreadHalves<>+0(SB), Y2
+	VMOVDQU      gatherHalves<>+0(SB), Y3
+	MOVQ         dy_Bytes_base+72(FP), AX
+	MOVQ         x_Bytes_base+104(FP), CX
+	MOVQ         s_Mean_base+16(FP), DX
+	MOVQ         scale_base+136(FP), BX
+	MOVQ         offset_base+160(FP), SI
+	MOVQ         slope_base+184(FP), DI
+	MOVQ         dx_Bytes_base+40(FP), R8
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise21
+	MOVQ         s_Mean_len+24(FP), R9
+	MOVQ         s_Mean_len+24(FP), R10
+	SUBQ         $0x08, R9
+	NEGQ         R10
+	ANDQ         $0x07, R10
+	VMOVD        R10, X4
+	VBROADCASTSS X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VPCMPEQD     Y5, Y4, Y4
+	XORQ         R10, R10
+	JMP          test24
+
+loop23:
+	XORQ R11, R11
+	LEAQ -24(R9), R12
+	CMPQ R11, R12
+	JGE  done26
+
+loop25:
+	VMOVUPS        (DX)(R11*4), Y4
+	VMOVUPS        (BX)(R11*4), Y5
+	VMOVUPS        (SI)(R11*4), Y6
+	VMOVUPS        (DI)(R11*4), Y7
+	PREFETCHT0     1024(AX)(R11*2)
+	VBROADCASTI128 (AX)(R11*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VFMSUB213PS    Y6, Y5, Y8
+	PREFETCHT0     1024(CX)(R11*2)
+	VBROADCASTI128 (CX)(R11*2), Y5
+	VPSHUFB        Y2, Y5, Y5
+	VSUBPS         Y4, Y5, Y5
+	VFNMADD231PS   Y7, Y5, Y8
+	PREFETCHT0     1024(R8)(R11*2)
+	VPSRLD         $0x10, Y8, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y8, Y8, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, (R8)(R11*2)
+	VMOVUPS        32(DX)(R11*4), Y4
+	VMOVUPS        32(BX)(R11*4), Y5
+	VMOVUPS        32(SI)(R11*4), Y6
+	VMOVUPS        32(DI)(R11*4), Y7
+	VBROADCASTI128 16(AX)(R11*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VFMSUB213PS    Y6, Y5, Y8
+	VBROADCASTI128 16(CX)(R11*2), Y5
+	VPSHUFB        Y2, Y5, Y5
+	VSUBPS         Y4, Y5, Y5
+	VFNMADD231PS   Y7, Y5, Y8
+	VPSRLD         $0x10, Y8, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y8, Y8, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, 16(R8)(R11*2)
+	VMOVUPS        64(DX)(R11*4), Y4
+	VMOVUPS        64(BX)(R11*4), Y5
+	VMOVUPS        64(SI)(R11*4), Y6
+	VMOVUPS        64(DI)(R11*4), Y7
+	VBROADCASTI128 32(AX)(R11*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VFMSUB213PS    Y6, Y5, Y8
+	VBROADCASTI128 32(CX)(R11*2), Y5
+	VPSHUFB        Y2, Y5, Y5
+	VSUBPS         Y4, Y5, Y5
+	VFNMADD231PS   Y7, Y5, Y8
+	VPSRLD         $0x10, Y8, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y8, Y8, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, 32(R8)(R11*2)
+	VMOVUPS        96(DX)(R11*4), Y4
+	VMOVUPS        96(BX)(R11*4), Y5
+	VMOVUPS        96(SI)(R11*4), Y6
+	VMOVUPS        96(DI)(R11*4), Y7
+	VBROADCASTI128 48(AX)(R11*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VFMSUB213PS    Y6, Y5, Y8
+	VBROADCASTI128 48(CX)(R11*2), Y5
+	VPSHUFB        Y2, Y5, Y5
+	VSUBPS         Y4, Y5, Y5
+	VFNMADD231PS   Y7, Y5, Y8
+	VPSRLD         $0x10, Y8, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y8, Y8, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, 48(R8)(R11*2)
+	ADDQ           $0x20, R11
+	CMPQ           R11, R12
+	JLT            loop25
+
+done26:
+	LEAQ (R9), R12
+	CMPQ R11, R12
+	JGE  done28
+
+loop27:
+	VMOVUPS        (DX)(R11*4), Y4
+	VMOVUPS        (BX)(R11*4), Y5
+	VMOVUPS        (SI)(R11*4), Y6
+	VMOVUPS        (DI)(R11*4), Y7
+	PREFETCHT0     1024(AX)(R11*2)
+	VBROADCASTI128 (AX)(R11*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VFMSUB213PS    Y6, Y5, Y8
+	PREFETCHT0     1024(CX)(R11*2)
+	VBROADCASTI128 (CX)(R11*2), Y5
+	VPSHUFB        Y2, Y5, Y5
+	VSUBPS         Y4, Y5, Y5
+	VFNMADD231PS   Y7, Y5, Y8
+	PREFETCHT0     1024(R8)(R11*2)
+	VPSRLD         $0x10, Y8, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y8, Y8, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, (R8)(R11*2)
+	ADDQ           $0x08, R11
+	CMPQ           R11, R12
+	JLT            loop27
+
+done28:
+	VMOVUPS        (DX)(R9*4), Y4
+	VMOVUPS        (BX)(R9*4), Y5
+	VMOVUPS        (SI)(R9*4), Y6
+	VMOVUPS        (DI)(R9*4), Y7
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VFMSUB213PS    Y6, Y5, Y8
+	PREFETCHT0     1024(CX)(R9*2)
+	VBROADCASTI128 (CX)(R9*2), Y5
+	VPSHUFB        Y2, Y5, Y5
+	VSUBPS         Y4, Y5, Y5
+	VFNMADD231PS   Y7, Y5, Y8
+	PREFETCHT0     1024(R8)(R9*2)
+	VPSRLD         $0x10, Y8, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y8, Y8, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, (R8)(R9*2)
+	LEAQ           16(R8)(R9*2), R8
+	LEAQ           16(AX)(R9*2), AX
+	LEAQ           16(CX)(R9*2), CX
+	ADDQ           $0x00000001, R10
+
+test24:
+	CMPQ R10, s_Rows+0(FP)
+	JLT  loop23
+	JMP  done22
+
+otherwise21:
+	MOVQ         s_Spatial+8(FP), R9
+	MOVQ         s_Spatial+8(FP), R10
+	SUBQ         $0x08, R9
+	NEGQ         R10
+	ANDQ         $0x07, R10
+	VMOVD        R10, X4
+	VBROADCASTSS X4, Y4
+	VPCMPGTD     laneNumbers<>+0(SB), Y4, Y4
+	VXORPS       Y5, Y5, Y5
+	VPCMPEQD     Y5, Y4, Y4
+	XORQ         R10, R10
+	JMP          test30
+
+loop29:
+	XORQ R11, R11
+	JMP  test32
+
+loop31:
+	VBROADCASTSS (DX)(R11*4), Y4
+	VBROADCASTSS (BX)(R11*4), Y5
+	VBROADCASTSS (SI)(R11*4), Y6
+	VBROADCASTSS (DI)(R11*4), Y7
+	XORQ         R12, R12
+	LEAQ         -8(R9), R13
+	CMPQ         R12, R13
+	JGE          done34
+
+loop33:
+	PREFETCHT0     1024(AX)(R12*2)
+	VBROADCASTI128 (AX)(R12*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VFMSUB213PS    Y6, Y5, Y8
+	PREFETCHT0     1024(CX)(R12*2)
+	VBROADCASTI128 (CX)(R12*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VSUBPS         Y4, Y9, Y9
+	VFNMADD231PS   Y7, Y9, Y8
+	PREFETCHT0     1024(R8)(R12*2)
+	VPSRLD         $0x10, Y8, Y9
+	VPAND          Y0, Y9, Y9
+	VPADDD         Y1, Y9, Y9
+	VCMPPS         $0x07, Y8, Y8, Y10
+	VPAND          Y10, Y9, Y9
+	VPADDD         Y9, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, (R8)(R12*2)
+	VBROADCASTI128 16(AX)(R12*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VFMSUB213PS    Y6, Y5, Y8
+	VBROADCASTI128 16(CX)(R12*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VSUBPS         Y4, Y9, Y9
+	VFNMADD231PS   Y7, Y9, Y8
+	VPSRLD         $0x10, Y8, Y9
+	VPAND          Y0, Y9, Y9
+	VPADDD         Y1, Y9, Y9
+	VCMPPS         $0x07, Y8, Y8, Y10
+	VPAND          Y10, Y9, Y9
+	VPADDD         Y9, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, 16(R8)(R12*2)
+	ADDQ           $0x10, R12
+	CMPQ           R12, R13
+	JLT            loop33
+
+done34:
+	LEAQ (R9), R13
+	CMPQ R12, R13
+	JGE  done36
+
+loop35:
+	PREFETCHT0     1024(AX)(R12*2)
+	VBROADCASTI128 (AX)(R12*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VFMSUB213PS    Y6, Y5, Y8
+	PREFETCHT0     1024(CX)(R12*2)
+	VBROADCASTI128 (CX)(R12*2), Y9
+	VPSHUFB        Y2, Y9, Y9
+	VSUBPS         Y4, Y9, Y9
+	VFNMADD231PS   Y7, Y9, Y8
+	PREFETCHT0     1024(R8)(R12*2)
+	VPSRLD         $0x10, Y8, Y9
+	VPAND          Y0, Y9, Y9
+	VPADDD         Y1, Y9, Y9
+	VCMPPS         $0x07, Y8, Y8, Y10
+	VPAND          Y10, Y9, Y9
+	VPADDD         Y9, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, (R8)(R12*2)
+	ADDQ           $0x08, R12
+	CMPQ           R12, R13
+	JLT            loop35
+
+done36:
+	PREFETCHT0     1024(AX)(R9*2)
+	VBROADCASTI128 (AX)(R9*2), Y8
+	VPSHUFB        Y2, Y8, Y8
+	VFMSUB213PS    Y6, Y5, Y8
+	PREFETCHT0     1024(CX)(R9*2)
+	VBROADCASTI128 (CX)(R9*2), Y5
+	VPSHUFB        Y2, Y5, Y5
+	VSUBPS         Y4, Y5, Y5
+	VFNMADD231PS   Y7, Y5, Y8
+	PREFETCHT0     1024(R8)(R9*2)
+	VPSRLD         $0x10, Y8, Y4
+	VPAND          Y0, Y4, Y4
+	VPADDD         Y1, Y4, Y4
+	VCMPPS         $0x07, Y8, Y8, Y5
+	VPAND          Y5, Y4, Y4
+	VPADDD         Y4, Y8, Y8
+	VPSHUFB        Y3, Y8, Y8
+	VPERMQ         $0x08, Y8, Y8
+	VMOVDQU        X8, (R8)(R9*2)
+	LEAQ           16(R8)(R9*2), R8
+	LEAQ           16(AX)(R9*2), AX
+	LEAQ           16(CX)(R9*2), CX
+	ADDQ           $0x00000001, R11
+
+test32:
+	CMPQ R11, s_Mean_len+24(FP)
+	JLT  loop31
+	ADDQ $0x00000001, R10
+
+test30:
+	CMPQ R10, s_Rows+0(FP)
+	JLT  loop29
+
+done22:
+	JMP done20
+
+otherwise19:
+	MOVQ         dy_Bytes_base+72(FP), AX
+	MOVQ         x_Bytes_base+104(FP), CX
+	MOVQ         s_Mean_base+16(FP), DX
+	MOVQ         scale_base+136(FP), BX
+	MOVQ         offset_base+160(FP), SI
+	MOVQ         slope_base+184(FP), DI
+	MOVQ         dx_Bytes_base+40(FP), R8
+	CMPQ         s_Spatial+8(FP), $0x01
+	JNE          otherwise37
+	MOVQ         s_Mean_len+24(FP), R9
+	MOVQ         s_Mean_len+24(FP), R10
+	SUBQ         $0x08, R9
+	NEGQ         R10
+	ANDQ         $0x07, R10
+	VMOVD        R10, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R10, R10
+	JMP          test40
+
+loop39:
+	XORQ R11, R11
+	LEAQ -24(R9), R12
+	CMPQ R11, R12
+	JGE  done42
+
+loop41:
+	VMOVUPS      (DX)(R11*4), Y0
+	VMOVUPS      (BX)(R11*4), Y1
+	VMOVUPS      (SI)(R11*4), Y2
+	VMOVUPS      (DI)(R11*4), Y3
+	PREFETCHT0   1024(AX)(R11*2)
+	VCVTPH2PS    (AX)(R11*2), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	PREFETCHT0   1024(CX)(R11*2)
+	VCVTPH2PS    (CX)(R11*2), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	PREFETCHT0   1024(R8)(R11*2)
+	VCVTPS2PH    $0x00, Y4, (R8)(R11*2)
+	VMOVUPS      32(DX)(R11*4), Y0
+	VMOVUPS      32(BX)(R11*4), Y1
+	VMOVUPS      32(SI)(R11*4), Y2
+	VMOVUPS      32(DI)(R11*4), Y3
+	VCVTPH2PS    16(AX)(R11*2), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VCVTPH2PS    16(CX)(R11*2), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	VCVTPS2PH    $0x00, Y4, 16(R8)(R11*2)
+	VMOVUPS      64(DX)(R11*4), Y0
+	VMOVUPS      64(BX)(R11*4), Y1
+	VMOVUPS      64(SI)(R11*4), Y2
+	VMOVUPS      64(DI)(R11*4), Y3
+	VCVTPH2PS    32(AX)(R11*2), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VCVTPH2PS    32(CX)(R11*2), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	VCVTPS2PH    $0x00, Y4, 32(R8)(R11*2)
+	VMOVUPS      96(DX)(R11*4), Y0
+	VMOVUPS      96(BX)(R11*4), Y1
+	VMOVUPS      96(SI)(R11*4), Y2
+	VMOVUPS      96(DI)(R11*4), Y3
+	VCVTPH2PS    48(AX)(R11*2), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VCVTPH2PS    48(CX)(R11*2), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	VCVTPS2PH    $0x00, Y4, 48(R8)(R11*2)
+	ADDQ         $0x20, R11
+	CMPQ         R11, R12
+	JLT          loop41
+
+done42:
+	LEAQ (R9), R12
+	CMPQ R11, R12
+	JGE  done44
+
+loop43:
+	VMOVUPS      (DX)(R11*4), Y0
+	VMOVUPS      (BX)(R11*4), Y1
+	VMOVUPS      (SI)(R11*4), Y2
+	VMOVUPS      (DI)(R11*4), Y3
+	PREFETCHT0   1024(AX)(R11*2)
+	VCVTPH2PS    (AX)(R11*2), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	PREFETCHT0   1024(CX)(R11*2)
+	VCVTPH2PS    (CX)(R11*2), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	PREFETCHT0   1024(R8)(R11*2)
+	VCVTPS2PH    $0x00, Y4, (R8)(R11*2)
+	ADDQ         $0x08, R11
+	CMPQ         R11, R12
+	JLT          loop43
+
+done44:
+	VMOVUPS      (DX)(R9*4), Y0
+	VMOVUPS      (BX)(R9*4), Y1
+	VMOVUPS      (SI)(R9*4), Y2
+	VMOVUPS      (DI)(R9*4), Y3
+	PREFETCHT0   1024(AX)(R9*2)
+	VCVTPH2PS    (AX)(R9*2), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	PREFETCHT0   1024(CX)(R9*2)
+	VCVTPH2PS    (CX)(R9*2), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	PREFETCHT0   1024(R8)(R9*2)
+	VCVTPS2PH    $0x00, Y4, (R8)(R9*2)
+	LEAQ         16(R8)(R9*2), R8
+	LEAQ         16(AX)(R9*2), AX
+	LEAQ         16(CX)(R9*2), CX
+	ADDQ         $0x00000001, R10
+
+test40:
+	CMPQ R10, s_Rows+0(FP)
+	JLT  loop39
+	JMP  done38
+
+otherwise37:
+	MOVQ         s_Spatial+8(FP), R9
+	MOVQ         s_Spatial+8(FP), R10
+	SUBQ         $0x08, R9
+	NEGQ         R10
+	ANDQ         $0x07, R10
+	VMOVD        R10, X0
+	VBROADCASTSS X0, Y0
+	VPCMPGTD     laneNumbers<>+0(SB), Y0, Y0
+	VXORPS       Y1, Y1, Y1
+	VPCMPEQD     Y1, Y0, Y0
+	XORQ         R10, R10
+	JMP          test46
+
+loop45:
+	XORQ R11, R11
+	JMP  test48
+
+loop47:
+	VBROADCASTSS (DX)(R11*4), Y0
+	VBROADCASTSS (BX)(R11*4), Y1
+	VBROADCASTSS (SI)(R11*4), Y2
+	VBROADCASTSS (DI)(R11*4), Y3
+	XORQ         R12, R12
+	LEAQ         -8(R9), R13
+	CMPQ         R12, R13
+	JGE          done50
+
+loop49:
+	PREFETCHT0   1024(AX)(R12*2)
+	VCVTPH2PS    (AX)(R12*2), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	PREFETCHT0   1024(CX)(R12*2)
+	VCVTPH2PS    (CX)(R12*2), Y5
+	VSUBPS       Y0, Y5, Y5
+	VFNMADD231PS Y3, Y5, Y4
+	PREFETCHT0   1024(R8)(R12*2)
+	VCVTPS2PH    $0x00, Y4, (R8)(R12*2)
+	VCVTPH2PS    16(AX)(R12*2), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	VCVTPH2PS    16(CX)(R12*2), Y5
+	VSUBPS       Y0, Y5, Y5
+	VFNMADD231PS Y3, Y5, Y4
+	VCVTPS2PH    $0x00, Y4, 16(R8)(R12*2)
+	ADDQ         $0x10, R12
+	CMPQ         R12, R13
+	JLT          loop49
+
+done50:
+	LEAQ (R9), R13
+	CMPQ R12, R13
+	JGE  done52
+
+loop51:
+	PREFETCHT0   1024(AX)(R12*2)
+	VCVTPH2PS    (AX)(R12*2), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	PREFETCHT0   1024(CX)(R12*2)
+	VCVTPH2PS    (CX)(R12*2), Y5
+	VSUBPS       Y0, Y5, Y5
+	VFNMADD231PS Y3, Y5, Y4
+	PREFETCHT0   1024(R8)(R12*2)
+	VCVTPS2PH    $0x00, Y4, (R8)(R12*2)
+	ADDQ         $0x08, R12
+	CMPQ         R12, R13
+	JLT          loop51
+
+done52:
+	PREFETCHT0   1024(AX)(R9*2)
+	VCVTPH2PS    (AX)(R9*2), Y4
+	VFMSUB213PS  Y2, Y1, Y4
+	PREFETCHT0   1024(CX)(R9*2)
+	VCVTPH2PS    (CX)(R9*2), Y1
+	VSUBPS       Y0, Y1, Y1
+	VFNMADD231PS Y3, Y1, Y4
+	PREFETCHT0   1024(R8)(R9*2)
+	VCVTPS2PH    $0x00, Y4, (R8)(R9*2)
+	LEAQ         16(R8)(R9*2), R8
+	LEAQ         16(AX)(R9*2), AX
+	LEAQ         16(CX)(R9*2), CX
+	ADDQ         $0x00000001, R11
+
+test48:
+	CMPQ R11, s_Mean_len+24(FP)
+	JLT  loop47
+	ADDQ $0x00000001, R10
+
+test46:
+	CMPQ R10, s_Rows+0(FP)
+	JLT  loop45
+
+done38:
+done20:
 done2:
 	VZEROUPPER
 	RET

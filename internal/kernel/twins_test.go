@@ -111,7 +111,7 @@ var (
 )
 
 func TestLengthsAreChecked(t *testing.T) {
-	long, short, group := make([]float32, 96), make([]float32, 95), Group{Spatial: 1}
+	long, short := make([]float32, 96), make([]float32, 95)
 	tile := Matrix{long, make([]int, TileRows), []int{0}}
 	multiply := func(dst, src Rows, a Matrix, scratch int) {
 		Multiply(Product{dst, src, a, long[:TileCols], long[:scratch], nil})
@@ -125,9 +125,6 @@ func TestLengthsAreChecked(t *testing.T) {
 		"Measure":         func() { Measure(nil, long) },
 		"Adam":            func() { Adam{}.Update(long, long, long, short) },
 		"SGD":             func() { SGD{}.Update(long, long, short) },
-		"Normalize":       func() { group.Normalize(short, long, long, long) },
-		"GradSums":        func() { group.GradSums(short, long, long, long, long) },
-		"InputGrad":       func() { group.InputGrad(short, long, long, long, 0, 0) },
 		"Mul":             func() { Mul(long, long, short) },
 		"Scale":           func() { Scale(long, short, 1) },
 		"Dot":             func() { Dot(long, short) },

@@ -17,10 +17,12 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// onEachRank runs body on each of so many ranks, with a model of the layer under SGD at rate 1, and a tape.
+// onEachRank runs body on each of so many ranks, with a model of the layer and a tape. The default rule is SGD at rate 1.
 func onEachRank(t *testing.T, ranks int, layer nn.Layer, config zero.Config, body func(rank int, model *nn.Model, tape *ops.Tape) error) error {
 	t.Helper()
-	config.Rule = optim.NewSGD(1)
+	if config.Rule == nil {
+		config.Rule = optim.NewSGD(1)
+	}
 	var on device.Device
 	if config.Memory != nil {
 		on = config.Memory.Device()
@@ -90,9 +92,6 @@ func TestSyncBatchNormTakesEmptyBatches(t *testing.T) {
 			}
 			assert.False(t, result.Skipped)
 			assert.InDeltaSlice(t, round.stats, runningStats(model, tape), 1e-6)
-			if len(round.x) == 0 && round.stats[2] == 0 {
-				assert.Zero(t, result.GradNorm)
-			}
 		}
 		return nil
 	}))

@@ -11,12 +11,14 @@ type GroupNormOptions struct {
 	Eps float32
 	// NoAffine leaves out the weight and the bias.
 	NoAffine bool
+	// Layout is the input's, and the output's.
+	Layout ops.Layout
 }
 
 // GroupNorm returns a layer with parameters name.weight and name.bias, both [channels], which start at 1 and 0.
 // See [ops.Tensor.GroupNorm].
 func GroupNorm(name string, groups, channels int, options GroupNormOptions) Layer {
-	weight, bias, norm := name+".weight", name+".bias", ops.GroupNormOptions{Eps: options.Eps}
+	weight, bias, norm := name+".weight", name+".bias", ops.GroupNormOptions{Eps: options.Eps, Layout: options.Layout}
 	if options.NoAffine {
 		return Func(func(x *ops.Tensor) *ops.Tensor { return x.GroupNorm(groups, nil, nil, norm) })
 	}

@@ -6,147 +6,105 @@ import (
 	. "github.com/mmcloughlin/avo/reg"
 )
 
-// A total is a sum kept in several vectors, so that one addition need not wait for the last.
-type total []VecVirtual
-
-func newTotal(vectors int) total {
-	t := make(total, vectors)
-	for i := range t {
-		t[i] = zero()
-	}
-	return t
+// A group is one turn of the loop over the argument of type Groups.
+type group struct {
+	pair         Register // where its two values are in Stats, and in slices like it
+	mean, invStd VecVirtual
+	// channels emits one of two loops. Where a channel is a single value, across walks the group. Elsewhere along walks each channel.
+	channels func(across func(w walk), along func(w walk, c Register))
 }
 
-func (t total) fold() Register {
-	for _, v := range t[1:] {
-		VADDPS(v, t[0], t[0])
-	}
-	return fold(t[0], VADDPS)
-}
-
-func moments() {
-	function("momentsAVX2", func() {
-		const unroll = 4
-		x, center := base("x"), broadcast(argument(Param("center")))
-		sum, squares := newTotal(unroll), newTotal(unroll)
-		sweep(length("x"), unroll, func(at cursor) {
-			at.prefetch(x)
-			d := at.load(x)
-			VSUBPS(center, d, d)
-			at.trim(d)
-			VADDPS(d, sum[at.vector], sum[at.vector])
-			VFMADD231PS(d, d, squares[at.vector])
+// overGroups emits body for each group, with the pointers in perChannel moved to its first channel.
+func overGroups(streams []stream, perChannel []Register, body func(g group)) {
+	s := Param("s")
+	width, spatial, stats := argument(s.Field("Width")), argument(s.Field("Spatial")), s.Field("Stats")
+	each := func(channels func(func(walk), func(walk, Register))) {
+		pair := counter()
+		repeat(pair, argument(stats.Len()), 2, func() {
+			at := element(Load(stats.Base(), GP64()), pair)
+			body(group{pair, broadcast(at), broadcast(at.Offset(floatSize)), channels})
+			advance(clone(width), perChannel...)
 		})
-		result("sum", sum.fold())
-		result("squares", squares.fold())
-	})
-}
-
-func statistic(name string) VecVirtual { return broadcast(argument(Param("group").Field(name))) }
-
-// overGroup emits one of two loops. Where each row is a single value, vectors run across the rows.
-// Elsewhere along gets each row in turn, with the pointers in values moved to its start.
-func overGroup(values []Register, across func(at cursor), along func(c, spatial Register)) {
-	spatial, rows := Load(Param("group").Field("Spatial"), GP64()), argument(Param("weight").Len())
-	branch(spatial, U8(1), func() { sweep(rows, 2, across) }, func() {
-		c := counter()
-		repeat(c, rows, 1, func() {
-			along(c, spatial)
-			advance(spatial, values...)
+	}
+	branch(spatial, U8(1), func() {
+		w := newWalk(width, streams...)
+		each(func(across func(walk), _ func(walk, Register)) { across(w) })
+	}, func() {
+		w := newWalk(spatial, streams...)
+		each(func(_ func(walk), along func(walk, Register)) {
+			c := counter()
+			repeat(c, width, 1, func() { along(w, c) })
 		})
 	})
+}
+
+// scaled multiplies v by the group's invStd, and returns it.
+func (g group) scaled(v VecVirtual) VecVirtual {
+	VMULPS(g.invStd, v, v)
+	return v
 }
 
 func normalize() {
-	function("normalizeAVX2", func() {
-		y, x, weight, bias := base("y"), base("x"), base("weight"), base("bias")
-		mean, invStd := statistic("Mean"), statistic("InvStd")
-		apply := func(at cursor, scale, shift VecVirtual) VecVirtual {
-			v := at.load(x)
-			VSUBPS(mean, v, v)
-			VFMADD213PS(shift, scale, v)
-			return v
-		}
-		overGroup([]Register{y, x}, func(at cursor) {
-			scale := at.load(weight)
-			VMULPS(invStd, scale, scale)
-			at.prefetch(y)
-			at.store(apply(at, scale, at.load(bias)), y)
-		}, func(c, spatial Register) {
-			scale, shift := broadcast(element(weight, c)), broadcast(element(bias, c))
-			VMULPS(invStd, scale, scale)
-			assign(y, spatial, func(at cursor) VecVirtual { return apply(at, scale, shift) })
+	normFunction("normalizeAVX2", func(f format) {
+		x, weight, bias := f.stream("x"), base("weight"), base("bias")
+		overGroups([]stream{f.stream("y"), x}, []Register{weight, bias}, func(g group) {
+			y := formula(func(read channelReader) func(spot) VecVirtual {
+				return normalized(x, g.mean, g.scaled(read(weight)), read(bias))
+			})
+			g.channels(y.across, y.along)
 		})
 	})
 }
 
 func gradSums() {
-	function("gradSumsAVX2", func() {
-		dweight, dbias, dy, x, weight := base("dweight"), base("dbias"), base("dy"), base("x"), base("weight")
-		mean, invStd := statistic("Mean"), statistic("InvStd")
-		dot, sum := zero(), zero()
-		terms := func(at cursor) (grad, centered VecVirtual) {
-			at.prefetch(dy, x)
-			grad, centered = at.load(dy), at.load(x)
-			VSUBPS(mean, centered, centered)
-			return grad, centered
-		}
-		overGroup([]Register{dy, x}, func(at cursor) {
-			rowSum, rowDot := terms(at)
-			VMULPS(rowSum, rowDot, rowDot)
-			VMULPS(invStd, rowDot, rowDot)
-			w := at.load(weight)
-			settle := func(rows VecVirtual, param Register, group VecVirtual) {
-				VFMADD231PS(rows, w, group)
-				VADDPS(at.load(param), rows, rows)
-				at.store(rows, param)
-			}
-			settle(rowDot, dweight, dot)
-			settle(rowSum, dbias, sum)
-		}, func(c, spatial Register) {
-			const unroll = 2
-			dots, sums := newTotal(unroll), newTotal(unroll)
-			sweep(spatial, unroll, func(at cursor) {
-				grad, centered := terms(at)
-				VFMADD231PS(grad, centered, dots[at.vector])
-				VADDPS(grad, sums[at.vector], sums[at.vector])
+	normFunction("gradSumsAVX2", func(f format) {
+		dy, x, dweight, dbias, weight := f.stream("dy"), f.stream("x"), base("dweight"), base("dbias"), base("weight")
+		overGroups([]stream{dy, x}, []Register{dweight, dbias, weight}, func(g group) {
+			groupDot, groupSum := zero(), zero()
+			g.channels(func(w walk) {
+				w.each(2, func(at spot) {
+					sum, dot, factor := dy.read(at), g.scaled(x.minus(at, g.mean)), at.load(weight)
+					VMULPS(sum, dot, dot)
+					at.unseen(sum, dot, factor)
+					VFMADD231PS(dot, factor, groupDot)
+					VFMADD231PS(sum, factor, groupSum)
+					unlessEmpty("dweight", func() { at.increase(dweight, dot) })
+					unlessEmpty("dbias", func() { at.increase(dbias, sum) })
+				})
+			}, func(w walk, c Register) {
+				sum, dot := w.sums(2, func(at spot) (_, _ VecVirtual) { return dy.read(at), x.minus(at, g.mean) })
+				VMULSS(g.invStd.AsX(), dot, dot)
+				VFMADD231SS(element(weight, c), dot, groupDot.AsX())
+				VFMADD231SS(element(weight, c), sum, groupSum.AsX())
+				unlessEmpty("dweight", func() { increaseOne(element(dweight, c), dot) })
+				unlessEmpty("dbias", func() { increaseOne(element(dbias, c), sum) })
 			})
-			rowDot, rowSum := dots.fold(), sums.fold()
-			VMULSS(invStd.AsX(), rowDot, rowDot)
-			settle := func(row, param Register, group VecVirtual) {
-				VFMADD231SS(element(weight, c), row, group.AsX())
-				VADDSS(element(param, c), row, row)
-				VMOVSS(row, element(param, c))
-			}
-			settle(rowDot, dweight, dot)
-			settle(rowSum, dbias, sum)
+			dot, sum := foldBoth(total{groupDot}, total{groupSum})
+			out := element(base("sums"), g.pair)
+			VMOVSS(dot, out)
+			VMOVSS(sum, out.Offset(floatSize))
 		})
-		result("dot", fold(dot, VADDPS))
-		result("sum", fold(sum, VADDPS))
 	})
 }
 
+func unlessEmpty(slice string, body func()) {
+	skip := label("skip")
+	CMPQ(argument(Param(slice).Len()), U8(0))
+	JEQ(skip)
+	body()
+	place(skip)
+}
+
 func inputGrad() {
-	function("inputGradAVX2", func() {
-		dx, dy, x, weight := base("dx"), base("dy"), base("x"), base("weight")
-		mean, invStd := statistic("Mean"), statistic("InvStd")
-		slope, offset := broadcast(argument(Param("slope"))), broadcast(argument(Param("offset")))
-		apply := func(at cursor, w VecVirtual) VecVirtual {
-			v, centered := at.load(dy), at.load(x)
-			VSUBPS(mean, centered, centered)
-			// This product is rounded as GradSums rounds it, so in a group of one value they cancel exactly.
-			VMULPS(w, v, v)
-			VSUBPS(offset, v, v)
-			VFNMADD231PS(slope, centered, v)
-			VMULPS(invStd, v, v)
-			return v
-		}
-		overGroup([]Register{dx, dy, x}, func(at cursor) {
-			at.prefetch(dx)
-			at.store(apply(at, at.load(weight)), dx)
-		}, func(c, spatial Register) {
-			w := broadcast(element(weight, c))
-			assign(dx, spatial, func(at cursor) VecVirtual { return apply(at, w) })
+	normFunction("inputGradAVX2", func(f format) {
+		dy, x, weight := f.stream("dy"), f.stream("x"), base("weight")
+		overGroups([]stream{f.stream("dx"), dy, x}, []Register{weight}, func(g group) {
+			means := element(base("means"), g.pair)
+			slope, offset := g.scaled(g.scaled(broadcast(means))), g.scaled(broadcast(means.Offset(floatSize)))
+			dx := formula(func(read channelReader) func(spot) VecVirtual {
+				return backwards(dy, x, g.mean, g.scaled(read(weight)), offset, slope)
+			})
+			g.channels(dx.across, dx.along)
 		})
 	})
 }

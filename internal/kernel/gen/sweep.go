@@ -36,22 +36,6 @@ func sweep(n Op, unroll int, body func(at cursor)) {
 	place(done)
 }
 
-// assign emits a sweep that stores value in each vector of dst, for rows so short that the cost of a masked
-// store would show. The last vector overlaps the one before. It is computed first, in case dst is an operand.
-func assign(dst Register, n Op, value func(at cursor) VecVirtual) {
-	store := func(at cursor) {
-		at.prefetch(dst)
-		at.store(value(at), dst)
-	}
-	choose(n, U8(lanes), JLE, func() {
-		i, end := counter(), cursor{index: clone(n)}
-		SUBQ(U32(lanes), end.index)
-		last := value(end)
-		doWhile(i, end.index, U32(lanes), func() { store(cursor{index: i}) })
-		end.store(last, dst)
-	}, func() { sweep(n, 1, store) })
-}
-
 // firstLanes returns a mask of the first n lanes: none if n is negative.
 func firstLanes(n GPVirtual) VecVirtual {
 	x := XMM()

@@ -1,0 +1,124 @@
+package compute
+
+import (
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/kernel"
+)
+
+// With the channels last a group is not consecutive values. So each sample goes through the passes of a BatchNorm,
+// with the statistics of a group repeated for each of its channels.
+
+// A sampleCut divides the samples of a batch among threads or, if they are few, each one's tiles.
+type sampleCut struct {
+	cut
+	tiling tiling
+}
+
+func (s GroupNormShape) samples() sampleCut {
+	const leastToShare = 8
+	c := sampleCut{uncut(s.Batch), ChannelShape{Rows: s.Spatial, Channels: s.Channels, Spatial: 1}.tiling()}
+	if s.Batch >= leastToShare || c.tiling.pieces.count() == 1 {
+		c.cut, c.tiling.serial = fewPieces(s.Batch, s.Channels*s.Spatial), true
+	}
+	return c
+}
+
+// sample returns one sample's part of a buffer, which may be absent.
+func (s GroupNormShape) sample(b device.Buffer, i int) device.Buffer {
+	size := b.Len() / s.Batch
+	return section(b, i*size, (i+1)*size)
+}
+
+// channels returns the channels of one of a sample's groups.
+func (s GroupNormShape) channels(group int) span {
+	return cut{s.Channels, s.Channels / s.Groups}.piece(group)
+}
+
+func (k GroupNorm) runLast() {
+	s, samples := k.Shape, k.Shape.samples()
+	inParallel(samples.n, samples.size, func(w *workspace, lo, hi int) {
+		weight, bias := w.parameter(k.Weight, s.Channels, 1), w.parameter(k.Bias, s.Channels, 0)
+		mean, scale := w.floats.take(s.Channels), w.floats.take(s.Channels)
+		for i := range w.pieces(cut{hi - lo, 1}) {
+			x, stats := s.sample(k.X, lo+i.lo), floats(s.sample(k.Stats, lo+i.lo))
+			k.sampleStatistics(w, samples.tiling, stats, mean, x)
+			for g := range s.Groups {
+				channels := s.channels(g)
+				for c := channels.lo; c < channels.hi; c++ {
+					scale[c] = stats[2*g+1] * weight[c]
+				}
+			}
+			samples.tiling.normalize(s.sample(k.Y, lo+i.lo), x, mean, scale, bias)
+		}
+	})
+}
+
+// sampleStatistics sets one sample's stats, and the mean of each channel's group. It takes moments about each group's
+// mean at the first pixel, and again if that is not near enough.
+func (k GroupNorm) sampleStatistics(w *workspace, t tiling, stats, mean []float32, x device.Buffer) {
+	s, perValue := k.Shape, 1/float64(k.Shape.groupSize())
+	pixel := w.input(x.Slice(0, s.Channels))
+	for g := range s.Groups {
+		values := s.channels(g).of(pixel)
+		setAll(s.channels(g).of(mean), float32(total(values)/float64(len(values))))
+	}
+	refine := func() (near bool) {
+		sum, squares := t.moments(w, x, mean)
+		near = true
+		for g := range s.Groups {
+			channels := s.channels(g)
+			shift := total(channels.of(sum)) * perValue
+			variance := total(channels.of(squares))*perValue - shift*shift
+			near = near && !tooFar(shift, variance)
+			stats[2*g], stats[2*g+1] = mean[channels.lo]+float32(shift), k.invStd(variance)
+			setAll(channels.of(mean), stats[2*g])
+		}
+		return near
+	}
+	if !refine() {
+		refine()
+	}
+}
+
+// samples does for samples lo to hi what groups does for groups.
+func (k GroupNormGrad) samples(w *workspace, lo, hi int, dweight, dbias []float32) {
+	s, t := k.Shape, k.Shape.samples().tiling
+	weight, size := w.parameter(k.Weight, s.Channels, 1), float32(s.groupSize())
+	mean, scale := w.floats.take(s.Channels), w.floats.take(s.Channels)
+	offset, slope := w.floats.take(s.Channels), w.floats.take(s.Channels)
+	for i := range w.pieces(cut{hi - lo, 1}) {
+		dy, x, stats := s.sample(k.DY, lo+i.lo), s.sample(k.X, lo+i.lo), floats(s.sample(k.Stats, lo+i.lo))
+		for g := range s.Groups {
+			setAll(s.channels(g).of(mean), stats[2*g])
+		}
+		sum, dot := t.gradSums(w, dy, x, mean)
+		for g := range s.Groups {
+			channels, invStd := s.channels(g), stats[2*g+1]
+			var groupSum, groupDot float32
+			for c := channels.lo; c < channels.hi; c++ {
+				dot[c], scale[c] = dot[c]*invStd, invStd*weight[c]
+				groupSum, groupDot = groupSum+sum[c]*scale[c], groupDot+dot[c]*scale[c]
+			}
+			setAll(channels.of(offset), groupSum/size)
+			setAll(channels.of(slope), groupDot/size*invStd)
+		}
+		kernel.Add(dweight, dweight, dot[:len(dweight)])
+		kernel.Add(dbias, dbias, sum[:len(dbias)])
+		if k.DX.Size() > 0 {
+			t.inputGrad(s.sample(k.DX, lo+i.lo), dy, x, mean, scale, offset, slope)
+		}
+	}
+}
+
+func total(values []float32) (sum float64) {
+	for _, v := range values {
+		sum += float64(v)
+	}
+	return sum
+}
+
+func setAll(values []float32, to float32) {
+	for i := range values {
+		values[i] = to
+	}
+}

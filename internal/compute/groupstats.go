@@ -1,0 +1,63 @@
+package compute
+
+import (
+	"math"
+
+	"github.com/zeroshard/zeroshard/internal/kernel"
+)
+
+// statistics sets the stats of the groups in x.
+//
+// Moments about a point far from the mean lose the variance to cancellation. The first value is usually near
+// enough, and is exact for a constant group; where it is not, they are taken again about the mean.
+func (k GroupNorm) statistics(w *workspace, stats []float32, x kernel.Values) {
+	groups := len(stats) / 2
+	size := x.Len() / groups
+	if size == 0 {
+		clear(stats)
+		return
+	}
+	scratch, perValue := w.zeros(3*groups), 1/float64(size)
+	centers, sums, squares := scratch[:groups], scratch[groups:2*groups], scratch[2*groups:]
+	if !k.Uncentered {
+		for g := range centers {
+			centers[g] = x.At(g * size)
+		}
+	}
+	groupMoments(sums, squares, centers, x, size)
+	for g := range groups {
+		shift, second := float64(sums[g])*perValue, float64(squares[g])*perValue
+		if k.Uncentered {
+			shift = 0
+		}
+		if tooFar(shift, second-shift*shift) {
+			centers[g], sums[g], squares[g] = centers[g]+float32(shift), 0, 0
+			groupMoments(sums[g:g+1], squares[g:g+1], centers[g:g+1], x.Slice(g*size, (g+1)*size), size)
+			shift, second = float64(sums[g])*perValue, float64(squares[g])*perValue
+		}
+		stats[2*g], stats[2*g+1] = centers[g]+float32(shift), k.invStd(second-shift*shift)
+	}
+}
+
+// groupMoments sets the zeros in sums and squares to each group's moments about its center. A long group, which is
+// alone in its run, is summed in blocks, and those in float64.
+func groupMoments(sums, squares, centers []float32, x kernel.Values, size int) {
+	const longest = 2 * shortRun
+	loops := kernel.Channels{Rows: 1, Spatial: size, Mean: centers}
+	if size <= longest {
+		loops.Moments(sums, squares, x)
+		return
+	}
+	var first, second float64
+	for i, blocks := 0, ceilDiv(size, longest); i < blocks; i++ {
+		block := span{i * size / blocks, (i + 1) * size / blocks} // so that none is short
+		loops.Spatial, sums[0], squares[0] = block.len(), 0, 0
+		loops.Moments(sums, squares, x.Slice(block.lo, block.hi))
+		first, second = first+float64(sums[0]), second+float64(squares[0])
+	}
+	sums[0], squares[0] = float32(first), float32(second)
+}
+
+func (k GroupNorm) invStd(variance float64) float32 {
+	return float32(1 / math.Sqrt(max(variance, 0)+float64(k.Eps)))
+}
