@@ -1,5 +1,7 @@
 package compute
 
+import "github.com/zeroshard/zeroshard/internal/kernel"
+
 // A box is a range of samples, channels, rows and columns. It may overhang the edges of a grid's planes.
 type box struct{ n, c, y, x span }
 
@@ -28,10 +30,11 @@ func (b bands) piece(i int) box {
 	return box{n.shift(b.whole.n.lo), b.whole.c, y.shift(b.whole.y.lo), x.shift(b.whole.x.lo)}
 }
 
-// each calls body, from several threads, on every piece of the channels of every band.
-func (b bands) each(channels cut, body func(w *workspace, block box)) {
+// each calls body, from several threads, on blocks of every band, of about limit channels at most.
+func (b bands) each(limit int, body func(w *workspace, block box)) {
+	channels := evenCut(b.whole.c.len(), limit, kernel.TileCols).balanced(b.count(), leastCols, kernel.TileCols)
 	eachBlock(uncut(1), cut{b.count(), 1}, channels, func(w *workspace, _, i, channels span) {
-		body(w, b.piece(i.lo).of(channels))
+		body(w, b.piece(i.lo).of(channels.shift(b.whole.c.lo)))
 	})
 }
 

@@ -116,6 +116,7 @@ func TestConvolutionMatchesFloat64(t *testing.T) {
 func TestConvolutionBitsDependOnNeitherThreadsNorOtherSamples(t *testing.T) {
 	for _, shape := range []ConvShape{
 		{13, 40, 13, 13, 70, 3, 3, 2, 1, false}, {13, 32, 7, 7, 32, 3, 3, 1, 1, true}, {13, 20, 23, 23, 20, 1, 1, 1, 0, true},
+		{13, 130, 2, 2, 260, 1, 1, 1, 0, true}, {13, 64, 6, 6, 128, 3, 3, 1, 1, false}, // cut finer for more threads
 	} {
 		c := newSource().convolution(single, shape)
 		requireSameOnAnyThreads(t, func() []byte {

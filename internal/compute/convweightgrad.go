@@ -46,8 +46,8 @@ func cutShares(outputs box, values int) bands {
 }
 
 func (f filterGrad) run(dw device.Buffer) {
-	ins, outs, block := f.method()
 	shares, n := cutShares(f.dy.bounds(), dw.Len()), dw.Len()
+	ins, outs, block := f.method(shares.count())
 	switch shares.count() {
 	case 0:
 		Fill{dw, 0}.Run()

@@ -1,6 +1,9 @@
 package compute
 
-import "iter"
+import (
+	"iter"
+	"runtime"
+)
 
 // A span is the indices from lo up to hi.
 type span struct{ lo, hi int }
@@ -24,6 +27,17 @@ func uncut(n int) cut { return cut{n, max(n, 1)} }
 func evenCut(n, limit, unit int) cut {
 	pieces := max(ceilDiv(n, max(limit, 1)), 1)
 	return cut{n, roundUp(max(ceilDiv(n, pieces), 1), unit)}
+}
+
+// balanced cuts c finer, into multiples of unit of about least or more, if that gives work to threads that would
+// be idle. Each piece makes so many blocks. It is for an axis whose cut has no bearing on the order of any sum.
+func (c cut) balanced(blocks, least, unit int) cut {
+	threads := runtime.GOMAXPROCS(0)
+	pieces := min(roundUp(c.count()*blocks, threads)/max(blocks, 1), c.n/least)
+	if pieces <= c.count() {
+		return c
+	}
+	return evenCut(c.n, ceilDiv(c.n, pieces), unit)
 }
 
 func (c cut) count() int       { return ceilDiv(c.n, c.size) }

@@ -13,15 +13,24 @@ type filterGrad struct {
 // whole samples, or whole rows of one.
 type filterBlock func(w *workspace, dw grid, share box, ins span)
 
-// method returns the quickest way to compute a block, and how that cuts the channels and the filters.
-func (f filterGrad) method() (ins, outs cut, block filterBlock) {
-	switch {
+// method returns the quickest way to compute a block, and how that cuts the channels and the filters of each of
+// so many shares.
+func (f filterGrad) method(shares int) (ins, outs cut, block filterBlock) {
+	cuts := func(rows cut, least, unit, n, limit int) (cut, cut) {
+		cols := evenCut(n, limit, kernel.TileCols)
+		rows = rows.balanced(shares*cols.count(), least, unit)
+		return rows, cols.balanced(shares*rows.count(), leastCols, kernel.TileCols)
+	}
+	switch taps := f.KernelH * f.KernelW; {
 	case f.pointwise():
-		return cutCols(f.InChannels, blockCols), evenCut(f.OutChannels, matMulRows, kernel.TileRows), f.byMatMul
+		outs, ins = cuts(evenCut(f.OutChannels, matMulRows, kernel.TileRows), leastRows, kernel.TileRows, f.InChannels, blockCols)
+		return ins, outs, f.byMatMul
 	case f.winograd():
-		return evenCut(f.InChannels, winogradDepth, kernel.TileCols), cutCols(f.OutChannels, winogradCols), f.bySquares
+		ins, outs = cuts(evenCut(f.InChannels, winogradDepth, kernel.TileCols), winogradDepth/2, kernel.TileCols, f.OutChannels, winogradCols)
+		return ins, outs, f.bySquares
 	default:
-		return evenCut(f.InChannels, f.patchRows()/(f.KernelH*f.KernelW), 1), cutCols(f.OutChannels, blockCols), f.byPatches
+		ins, outs = cuts(evenCut(f.InChannels, f.patchRows()/taps, 1), ceilDiv(2*leastRows, taps), 1, f.OutChannels, blockCols)
+		return ins, outs, f.byPatches
 	}
 }
 

@@ -31,6 +31,7 @@ func (k MatMul) Run() {
 	cols := cutCols(k.N, matMulCols)
 	pieces := ceilDiv(2*runtime.GOMAXPROCS(0), max(cols.count(), 1))
 	rows := evenCut(k.M, min(max(ceilDiv(k.M, pieces), 2*stripRows), matMulRows), kernel.TileRows)
+	rows = rows.balanced(cols.count(), leastRows, kernel.TileRows)
 	eachBlock(uncut(1), rows, cols, func(w *workspace, _, rows, cols span) { m.block(w, rows, cols) })
 }
 

@@ -9,7 +9,7 @@ import (
 // column for each tap of the filter. That matrix is never built: it is a view of the padded images.
 func (s ConvShape) byPatches(y, x, filters grid, bias device.Buffer) {
 	depth := evenCut(s.InChannels, blockDepth/(s.KernelH*s.KernelW), 1)
-	y.bounds().cutPixels(s.patchRows()).each(cutCols(s.OutChannels, blockCols), func(w *workspace, b box) {
+	y.bounds().cutPixels(s.patchRows()).each(blockCols, func(w *workspace, b box) {
 		p := w.newProduct(b.pixels(), b.c.len(), w.input(section(bias, b.c.lo, b.c.hi)))
 		for ins := range w.pieces(depth) {
 			next := ins.next(s.InChannels)

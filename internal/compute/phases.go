@@ -17,7 +17,7 @@ func (s ConvShape) byPhases(dx, dy, filters grid) {
 	blocks.y.size = roundUp(blocks.y.size, s.Stride)
 	depth := evenCut(s.OutChannels, blockDepth/(ceilDiv(s.KernelH, s.Stride)*ceilDiv(s.KernelW, s.Stride)), 1)
 
-	blocks.each(cutCols(s.InChannels, blockCols/s.Stride), func(w *workspace, b box) {
+	blocks.each(max(blockCols/s.Stride, 2*kernel.TileCols), func(w *workspace, b box) {
 		y, x := phases{b.y.shift(s.Padding), s.KernelH, s.Stride, merged}, phases{b.x.shift(s.Padding), s.KernelW, s.Stride, merged}
 		outputs := box{n: b.n, y: y.outputs(), x: x.outputs()}
 		taps := func(outs span) box { return box{outs, b.c, y.filter(), x.filter()} }

@@ -91,6 +91,12 @@ func (w *workspace) result(p product) kernel.Matrix {
 	return kernel.Matrix{Data: p.sums, Rows: w.offsets(0, axis{p.rows, p.pitch}), Cols: w.offsets(0, axis{p.cols, 1})}
 }
 
+// A block is not cut below about these sizes for the sake of threads: packing would cost too much.
+const (
+	leastRows = 128
+	leastCols = 4 * kernel.TileCols
+)
+
 // cutCols cuts the columns of a product into pieces of at most limit. They come in pairs, as processors do.
 func cutCols(n, limit int) cut {
 	limit = max(limit, 2*kernel.TileCols)

@@ -42,8 +42,8 @@ func (s PoolShape) over(in span, n int) span {
 
 // eachBand calls body, from several threads, on bands of g whose every pixel stands for some number of inputs.
 func eachBand(g grid, inputs int, body func(w *workspace, band box)) {
-	channels := evenCut(g.channels, bandChannels, lineFloats)
-	g.bounds().cutPixels(bandFloats/channels.size/inputs).each(channels, body)
+	channels := min(max(g.channels, 1), bandChannels)
+	g.bounds().cutPixels(bandFloats/channels/inputs).each(bandChannels, body)
 }
 
 // A window is one output pixel's channels, with its place in an interleaved output and the inputs that it covers.

@@ -25,7 +25,7 @@ type winogradConv struct {
 }
 
 func (k winogradConv) run() {
-	k.y.bounds().wholeSquares().cutSquares().each(cutCols(k.y.channels, winogradCols), func(w *workspace, b box) {
+	k.y.bounds().wholeSquares().cutSquares().each(winogradCols, func(w *workspace, b box) {
 		sums := w.newSquareSums(b.pixels()/4, b.c.len(), w.input(section(k.bias, b.c.lo, b.c.hi)))
 		for ins := range w.pieces(evenCut(k.x.channels, winogradDepth, kernel.TileCols)) {
 			right, left, next := k.stackTaps(w, ins, b.c), w.stackInputs(k.x, b.inputs(ins, k.padding)), ins.next(k.x.channels)
