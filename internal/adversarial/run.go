@@ -41,7 +41,7 @@ func Run(ctx context.Context, s Settings, data imageset.Folder, progress interfa
 		return Summary{}, err
 	}
 	defer func() {
-		j.inputs.close()
+		j.close()
 		err = cmp.Or(err, j.run.Close())
 	}()
 	if err := j.read(ctx, j.settings, data, progress); err != nil {
