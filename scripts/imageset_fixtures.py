@@ -91,6 +91,7 @@ def write_tables() -> None:
 
     for name, label in (("unlabelled", -1), ("null", None), ("beyond", 3)):
         write(name, plain | {"label": [*LABELS[:-1], label]}, named)
+    write("withheld", plain | {"label": [-1] * ROWS}, named)
     write("huge", plain | {"label": [*LABELS[:-1], 2**32]})
     write("path", plain | {"image": images(bytes=None)})
     write("broken", plain | {"image": images(bytes=b"junk")})

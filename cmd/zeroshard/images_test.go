@@ -18,6 +18,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+const imageFixtures = "../../internal/imageset/testdata"
+
 // shades writes a folder for each class as people have them: pictures of several sizes and kinds, among stray files.
 // A class's pictures are noise that is as bright as its name says.
 func shades(t *testing.T, each int, classes ...string) (dir string) {
@@ -53,16 +55,49 @@ func shades(t *testing.T, each int, classes ...string) (dir string) {
 func TestLearnsFromAFolderOfPictures(t *testing.T) {
 	t.Parallel()
 	data := shades(t, 6, "dark", "grey", "light")
+	writeFile(t, filepath.Join(data, "grey", "print.JPEG"), readFile(t, imageFixtures, "cmyk.jpg"))
 	r := trainOn(t, data, "--size 8 --epochs 12 --eps 2/255 --eval-samples 6")
 	assert.JSONEq(t, `{"architecture": "small-cnn", "channels": 3, "height": 8, "width": 8, "classes": 3, "label_names": ["dark", "grey", "light"]}`,
 		readFile(t, r.dir, "config.json"))
-	assert.Subset(t, r.summary, map[string]any{"clean_accuracy": 1.0, "train_images": 18.0, "test_images": 6.0, "scored_on": "training_data"})
+	assert.Subset(t, r.summary, map[string]any{"clean_accuracy": 1.0, "train_images": 19.0, "test_images": 6.0, "scored_on": "training_data"})
 	assert.Subset(t, r.summary["settings"], map[string]any{"lr": 5e-3, "classes": 3.0, "size": 8.0, "augment": []any{}, "eval_samples": 6.0})
 	assert.Regexp(t, `(?s)^Warning: the data has no test split.*\nscored on +6 training images\n`, r.printed)
 
 	// By its own order, this set's "light" would be class 1.
 	assert.Equal(t, []float64{100, 100}, scores(t, "--eps 0 --attack-steps 1 --model", r.dir, "--data", shades(t, 2, "dark", "light")))
 	assert.Contains(t, fail(t, statusFailed, with("evaluate --model", r.dir, "--data", shades(t, 1, "dark", "pale"))), `the class "pale" is not one of the model's 3`)
+}
+
+func TestLearnsFromParquetAndCIFAR(t *testing.T) {
+	t.Parallel()
+	hub, cifar := t.TempDir(), t.TempDir()
+	for _, split := range []string{"train", "test"} {
+		writeFile(t, filepath.Join(hub, split+"-00000-of-00001.parquet"), readFile(t, imageFixtures, "good-hub.parquet"))
+		writeFile(t, filepath.Join(cifar, split+".bin"), "\x00\x05"+strings.Repeat("\x10", 3*32*32)+"\x00\x63"+strings.Repeat("\xf0", 3*32*32))
+	}
+	const flags = "--size 4 --method none --ranks 1 --epochs 8"
+	r := trainUnscored(t, cifar, flags)
+	assert.Contains(t, readFile(t, r.dir, "config.json"), `"classes": 100`)
+	assert.Equal(t, []float64{100, 100}, scores(t, "--eps 0 --attack-steps 1 --model", r.dir, "--data", cifar))
+
+	r = trainUnscored(t, hub, flags)
+	assert.Regexp(t, `"zebra",\s+"ant",\s+"bee"`, readFile(t, r.dir, "config.json"))
+	evaluate := func(data string) []float64 {
+		return scores(t, "--eps 0 --attack-steps 1 --model", r.dir, "--data", data)
+	}
+	assert.Equal(t, evaluate(hub), evaluate(filepath.Join(imageFixtures, "words.parquet")), "the same images, with the classes in another order")
+}
+
+// Only its header says that the picture is large, so the budget that is named gets as far as finding it damaged.
+func TestTheLeastBudgetAllowsForALargePicture(t *testing.T) {
+	t.Parallel()
+	data := shades(t, 1, "dark", "light")
+	jpeg := []byte(readFile(t, data, "dark", "0.JPG"))
+	frame := bytes.Index(jpeg, []byte{0xff, 0xc0})
+	copy(jpeg[frame+5:], []byte{0x1c, 0, 0x1c, 0})
+	writeFile(t, filepath.Join(data, "dark", "huge.jpg"), string(jpeg))
+	args := training(data, t.TempDir(), "--size 8", nil)
+	assert.Contains(t, fail(t, statusFailed, append(args, fmt.Sprint("--memory=", leastKiB(t, args), "KiB"))), "huge.jpg: the picture is damaged")
 }
 
 func TestScoresHeldOutImagesOrNone(t *testing.T) {

@@ -41,7 +41,7 @@ func (r *reader) open(ctx context.Context, open opener) (*imageset.Set, error) {
 	r.Scratch, r.Memory, r.Note = r.resources.OffloadDir, max(budget-taken, leastReading), r.progress.Note
 	set, err := open(ctx, r.Options)
 	if large, ok := errors.AsType[*imageset.TooLarge](err); ok {
-		return nil, fmt.Errorf("%w; raise --memory to %dMiB", err, (taken+large.Needs)>>20+1)
+		return nil, fmt.Errorf("%w; reading it takes --memory %dMiB, and the model may take more", err, (taken+large.Needs)>>20+1)
 	}
 	if err != nil {
 		return nil, err

@@ -35,8 +35,7 @@ func (b *Batch) Load(s *Set, indices []int, view picture.View, augment Augment) 
 		place := s.place(indices[i])
 		b.Labels[i] = s.store.labels[place]
 		jitter := picture.Jitter{Crop: augment.Crop, Flip: augment.Flip, Draws: augment.Draws.Split(uint64(indices[i]))}
-		return s.store.with(place, view, func(_ picture.Header, m image.Image) {
-			view.Render(b.Images[i*size:][:size], m, jitter)
-		})
+		_, err := s.store.with(place, view, func(m image.Image) { view.Render(b.Images[i*size:][:size], m, jitter) })
+		return err
 	})
 }

@@ -12,9 +12,11 @@ import (
 )
 
 const (
-	maxImages    = 1 << 27
-	maxAllowance = 256 << 20 // for decoding side by side; and no more than a quarter of Options.Memory
-	entryBytes   = 12        // of the index, for each image
+	maxImages  = 1 << 27
+	entryBytes = 12 // of the index, for each image
+	// maxAllowance is for decoding side by side. Were it to grow with Options.Memory, so would Set.Heap, and a budget
+	// that was reckoned from that would be too small again.
+	maxAllowance = 64 << 20
 )
 
 // A builder fills a store from a Folder.
@@ -85,19 +87,35 @@ func (b *builder) finish() (*Set, error) {
 	}
 	b.ends, b.labels, b.names = slices.Clone(b.ends), slices.Clone(b.labels), b.roster.names()
 	b.classes = max(b.classes, len(b.names))
-	if b.names != nil && b.options.Names == nil && b.classes < b.options.Classes {
-		b.note("%s has %d classes, which are taken in order for the first of the model's %d.", b.Name, b.classes, b.options.Classes)
-	}
+	b.noteGuesses()
 	b.kept = entryBytes*int64(cap(b.ends)) + int64(cap(b.records.buffer)) + b.roster.heap()
 	if err := b.index.Resize(b.Name+": the list of images", b.kept); err != nil {
 		return nil, err
 	}
 	if memory := b.options.Memory; memory > 0 {
-		b.allowance = max(1, min(maxAllowance, memory/4, memory-b.kept))
+		b.allowance = max(1, min(maxAllowance, memory-b.kept))
 	}
 	b.decoding = semaphore.NewWeighted(b.allowance)
-	if err := b.check(); err != nil {
+	largest, err := b.check()
+	if err != nil {
 		return nil, err
 	}
+	if err := b.room.Check("the image", dot.Cost(b.most)); err != nil {
+		b.note("%s: %v.", b.where(largest), err)
+	}
 	return &Set{b.store, len(b.labels), func(i int) int { return i }}, nil
+}
+
+// noteGuesses says where only their order ties the data's classes to the model's. A wrong order would give a low score,
+// and no other sign.
+func (b *builder) noteGuesses() {
+	switch data, model := b.roster.data, b.roster.model; {
+	case data == nil && model != nil:
+		b.note("Warning: %s only numbers its classes, so 0, 1 and so on are taken for the model's %s.", b.Name, some(model))
+	case data == nil || model != nil:
+	case b.options.heldOut:
+		b.note("Warning: the model only numbers its classes, so 0, 1 and so on are taken for %s in %s.", some(data), b.Name)
+	case b.classes < b.options.Classes:
+		b.note("%s has %d classes, which are taken in order for the first of the model's %d.", b.Name, b.classes, b.options.Classes)
+	}
 }

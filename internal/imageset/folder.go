@@ -40,6 +40,8 @@ type Options struct {
 	Scratch string       // a folder for a nameless file, made only if one is needed; "" for the system's
 	Memory  int64        // the most heap that reading may take; 0 for any
 	Note    func(string) // for what the user should know, such as files that were passed over; may be nil
+
+	heldOut bool // the labels are for a model that has its classes already
 }
 
 // A Folder holds a data set.
@@ -53,7 +55,8 @@ func Dir(path string) Folder { return Folder{path, disk(path)} }
 
 // Open reads one split, which the caller must Close. Data with no named splits is all Train.
 // Every image is read once, so that a broken one or a bad label is reported, by file, before any is used.
-// The context also bounds the Set's Loads.
+// But a picture that is too large for Options.Memory is only measured and noted, so that [Set.Heap] can say what the whole
+// set takes. To Load it fails. The context also bounds the Set's Loads.
 func (f Folder) Open(ctx context.Context, split Split, options Options) (*Set, error) {
 	b := newBuilder(ctx, f, options)
 	var set *Set
@@ -69,6 +72,7 @@ func (f Folder) Open(ctx context.Context, split Split, options Options) (*Set, e
 
 // OpenHeldOut opens the Test split, or if there is none, all that the Folder has.
 func (f Folder) OpenHeldOut(ctx context.Context, options Options) (*Set, error) {
+	options.heldOut = true
 	set, err := f.Open(ctx, Test, options)
 	if !errors.Is(err, ErrNoSplit) {
 		return set, err

@@ -25,7 +25,12 @@ func (b *builder) readParquet(files []string, split Split) error {
 	b.medium = encoded{}
 	for _, name := range files {
 		b.begin(name, "row")
-		if err := b.withTable(name, b.readTable); err != nil {
+		err := b.withTable(name, b.readTable)
+		if split == Test && len(b.labels) == 0 && errors.Is(err, errUnlabelled) { // as the hub's test splits often are
+			b.note("%s: passed over the test split, which starts with an unlabelled image.", b.path(name))
+			return noSplit{err}
+		}
+		if err != nil {
 			return err
 		}
 	}
@@ -120,7 +125,7 @@ func (b *builder) readTable(t table) error {
 func takeLabel(labels *parquet.Column) ([]byte, error) {
 	label, _, err := labels.Take()
 	if err == nil && len(label) == 0 {
-		err = errors.New("the label is null or empty; use data that has labels")
+		err = fmt.Errorf("the label is null or empty, %w", errUnlabelled)
 	}
 	return label, err
 }

@@ -88,6 +88,17 @@ func TestSplitsOfParquetFiles(t *testing.T) {
 	}
 }
 
+func TestAnUnlabelledTestSplitIsNone(t *testing.T) {
+	good, withheld := fixture(t, "good-hub.parquet"), fixture(t, "withheld.parquet")
+	var notes []string
+	options := imageset.Options{Note: func(note string) { notes = append(notes, note) }}
+	require.ErrorIs(t, refusal(t, mapped(fstest.MapFS{"train.parquet": good, "test.parquet": withheld}), imageset.Test, options), imageset.ErrNoSplit)
+	assertNote(t, "test.parquet: passed over the test split", notes)
+
+	assert.NotErrorIs(t, refusal(t, mapped(fstest.MapFS{"test.parquet": fixture(t, "unlabelled.parquet")}), imageset.Test, options), imageset.ErrNoSplit)
+	assert.NotErrorIs(t, refusal(t, mapped(fstest.MapFS{"train.parquet": withheld}), imageset.Train, options), imageset.ErrNoSplit)
+}
+
 func TestRefusesBadParquet(t *testing.T) {
 	for name, want := range map[string]string{
 		"unlabelled": "row 7: the label is -1, which marks an image as unlabelled",

@@ -2,6 +2,7 @@ package imageset
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -13,6 +14,8 @@ const (
 	maxNameBytes = 4096
 	nameCost     = 64 // the heap that a class takes, beside the bytes of its name
 )
+
+var errUnlabelled = errors.New("which marks an image as unlabelled; use data that has labels")
 
 // A roster turns the labels of the data into the classes of the model.
 type roster struct {
@@ -59,7 +62,7 @@ func (r *roster) names() []string {
 func (r *roster) class(label int64) (_ int32, err error) {
 	switch {
 	case label < 0:
-		return 0, fmt.Errorf("the label is %d, which marks an image as unlabelled; use data that has labels", label)
+		return 0, fmt.Errorf("the label is %d, %w", label, errUnlabelled)
 	case r.data != nil && label >= int64(len(r.data)):
 		return 0, fmt.Errorf("the label is %d, but the data names only classes 0 to %d; correct the label or the names", label, len(r.data)-1)
 	case r.data != nil && r.model != nil:

@@ -57,7 +57,7 @@ func (s *Set) Heap(view picture.View, loaders int) int64 {
 		return s.store.kept
 	}
 	worst, threads := view.Cost(s.store.most), int64(loaders+runtime.GOMAXPROCS(0)-1)
-	return s.store.kept + min(threads*worst, max(worst, s.store.allowance))
+	return s.store.kept + min(threads*worst, max(worst, maxAllowance))
 }
 
 // Close frees the set's scratch file.

@@ -102,14 +102,22 @@ func TestLargeSetsStayOffTheHeap(t *testing.T) {
 }
 
 func TestMemoryIsACap(t *testing.T) {
-	data := mapped(fstest.MapFS{"a/small.png": flat(0, 1, 1), "b/large.png": flat(0, 1500, 1000)})
-	err := refusal(t, data, imageset.Train, imageset.Options{Memory: 1 << 20})
-	require.ErrorContains(t, err, "data/b/large.png: the image needs about")
-	large, ok := errors.AsType[*imageset.TooLarge](err)
+	data := mapped(fstest.MapFS{"a/small.png": flat(0, 1, 1), "b/large.png": flat(0, 1500, 1000), "b/less.png": flat(0, 1400, 1000)})
+	tight, notes := open(t, data, imageset.Train, imageset.Options{Memory: 1 << 20})
+	assertNote(t, "large.png: the image needs about", notes)
+	var batch imageset.Batch
+	large, ok := errors.AsType[*imageset.TooLarge](batch.Load(tight, []int{1}, dot, imageset.Augment{}))
 	require.True(t, ok)
-	set, _ := open(t, data, imageset.Train, imageset.Options{Memory: large.Needs})
-	assert.Greater(t, set.Heap(dot, 1), int64(1500*1000))
-	assert.LessOrEqual(t, set.Heap(dot, 64), large.Needs)
+	assert.Greater(t, tight.Heap(dot, 1), int64(1500*1000))
+
+	for _, memory := range []int64{large.Needs, 1 << 40} {
+		set, notes := open(t, data, imageset.Train, imageset.Options{Memory: memory})
+		assert.Empty(t, notes)
+		require.NoError(t, batch.Load(set, []int{1}, dot, imageset.Augment{}))
+		for _, loaders := range []int{1, 1000} {
+			assert.Equal(t, tight.Heap(dot, loaders), set.Heap(dot, loaders), "a budget is reckoned from it")
+		}
+	}
 }
 
 func TestSpreadIsEven(t *testing.T) {

@@ -2,6 +2,7 @@ package imageset
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"image"
 	"io"
@@ -44,30 +45,29 @@ func (s *store) record(i int) *io.SectionReader {
 }
 
 // with lends image i to use, which may render it in a view.
-func (s *store) with(i int, view picture.View, use func(picture.Header, image.Image)) (err error) {
+func (s *store) with(i int, view picture.View, use func(image.Image)) (header picture.Header, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("%s: %w", s.where(i), err)
 		}
 	}()
-	header, err := s.medium.measure(s.record(i))
-	if err != nil {
-		return err
+	if header, err = s.medium.measure(s.record(i)); err != nil {
+		return header, err
 	}
 	cost := view.Cost(header)
 	if err := s.room.Check("the image", cost); err != nil {
-		return err
+		return header, err
 	}
 	share := min(cost, s.allowance)
 	if err := s.decoding.Acquire(s.ctx, share); err != nil {
-		return err
+		return header, err
 	}
 	defer s.decoding.Release(share)
 	m, err := s.medium.decode(s.record(i))
 	if err == nil {
-		use(header, m)
+		use(m)
 	}
-	return err
+	return header, err
 }
 
 // each calls body for 0 to n-1 on the idle processors, and returns the error of the least that fails.
@@ -98,20 +98,30 @@ func (s *store) each(n int, body func(i int) error) error {
 	return fault
 }
 
-// check decodes every image, and learns their sizes.
-func (s *store) check() error {
+// dot is the cheapest view.
+var dot = picture.View{Channels: 3, Height: 1, Width: 1}
+
+// check learns the images' sizes, and decodes all that there is room for. It returns the one that takes the most.
+func (s *store) check() (largest int, err error) {
 	n := len(s.labels)
 	if _, raw := s.medium.(pixels); raw { // all have one size, and any bytes will do
 		n = 1
 	}
 	var mutex sync.Mutex
-	return s.each(n, func(i int) error {
-		return s.with(i, picture.View{Channels: 3, Height: 1, Width: 1}, func(h picture.Header, _ image.Image) {
-			mutex.Lock()
-			defer mutex.Unlock()
-			most := s.most
-			s.mixed = s.mixed || !most.Bounds.Empty() && most.Bounds != h.Bounds
-			s.most = picture.Header{Bounds: most.Bounds.Union(h.Bounds), Channels: max(most.Channels, h.Channels), Bytes: max(most.Bytes, h.Bytes)}
-		})
+	err = s.each(n, func(i int) error {
+		h, err := s.with(i, dot, func(image.Image) {})
+		if _, large := errors.AsType[*TooLarge](err); err != nil && !large {
+			return err
+		}
+		mutex.Lock()
+		defer mutex.Unlock()
+		most := s.most
+		if h.Bytes > most.Bytes || h.Bytes == most.Bytes && i < largest {
+			largest = i
+		}
+		s.mixed = s.mixed || !most.Bounds.Empty() && most.Bounds != h.Bounds
+		s.most = picture.Header{Bounds: most.Bounds.Union(h.Bounds), Channels: max(most.Channels, h.Channels), Bytes: max(most.Bytes, h.Bytes)}
+		return nil
 	})
+	return largest, err
 }

@@ -73,7 +73,27 @@ func TestHeldOutSaysWhenItIsTheTrainingSplit(t *testing.T) {
 	set, err := mapped(dots("train/a/0.png train/b/1.png")).OpenHeldOut(t.Context(), imageset.Options{Note: func(note string) { notes = append(notes, note) }})
 	require.NoError(t, err)
 	defer set.Close()
-	assert.Equal(t, []string{"data has no labelled test or validation images, so its training images are taken."}, notes)
+	assert.Contains(t, notes, "data has no labelled test or validation images, so its training images are taken.")
+}
+
+func TestHeldOutWarnsIfOnlyOneSideNamesItsClasses(t *testing.T) {
+	named, numbered := mapped(dots("2/0.png 10/1.png")), mapped(fstest.MapFS{"test.parquet": fixture(t, "numbers.parquet")})
+	for _, c := range []struct {
+		data  imageset.Folder
+		model []string
+		want  string
+	}{
+		{named, nil, `the model only numbers its classes, so 0, 1 and so on are taken for "10", "2" in data.`},
+		{numbered, []string{"c", "a", "b"}, `data only numbers its classes, so 0, 1 and so on are taken for the model's "c", "a", "b".`},
+		{named, []string{"2", "10"}, ""},
+		{numbered, nil, ""},
+	} {
+		var notes []string
+		set, err := c.data.OpenHeldOut(t.Context(), imageset.Options{Names: c.model, Note: func(note string) { notes = append(notes, note) }})
+		require.NoError(t, err)
+		require.NoError(t, set.Close())
+		assertNote(t, c.want, notes)
+	}
 }
 
 func TestClassesAreMatchedByName(t *testing.T) {
