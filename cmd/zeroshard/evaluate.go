@@ -2,21 +2,16 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
-	"slices"
-	"strings"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/zeroshard/zeroshard/internal/adversarial"
 	"github.com/zeroshard/zeroshard/internal/finetune"
-	"github.com/zeroshard/zeroshard/internal/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train"
-	"github.com/zeroshard/zeroshard/internal/vision"
 )
 
 type evaluateCommand struct {
@@ -40,42 +35,9 @@ type evaluateCommand struct {
 	Ranks     *int          `group:"Engine" placeholder:"N" help:"Ranks to share the data among. Default: 1 for a language model, otherwise one for each processor, as far as memory allows."`
 	Device    string        `group:"Engine" placeholder:"NAME" default:"cpu" help:"Only cpu is supported."`
 	Resources resourceFlags `embed:"" set:"offload=the system's temporary folder"`
-
-	language bool // Validate sets it
 }
 
-// meansLanguage reports whether the model is to be taken for a language model. If its files do not say, its name and the
-// other flags do, so that the error is about the kind of model that the user had in mind.
-func (c *evaluateCommand) meansLanguage(given []*kong.Flag) bool {
-	if classifier, err := vision.Open(string(c.Model)); err == nil {
-		classifier.Close()
-		return false
-	}
-	_, noModel := os.Stat(string(c.Model))
-	data, noData := os.Stat(string(c.Data))
-	gave := func(group string) bool {
-		return slices.ContainsFunc(given, func(flag *kong.Flag) bool { return flag.Group.Key == group })
-	}
-	switch {
-	case pretrained.Recognises(string(c.Model)) || gave("Text"):
-		return true
-	case strings.HasPrefix(string(c.Model), "timm/") || strings.Contains(string(c.Model), "resnet") || gave("Classifiers"):
-		return false
-	}
-	return noData == nil && !data.IsDir() || noModel != nil && c.Data != ""
-}
-
-// groupedFlags returns the flags that were given, of those that are in a group.
-func groupedFlags(parsed *kong.Context) (given []*kong.Flag) {
-	for _, part := range parsed.Path {
-		if part.Flag != nil && part.Flag.Group != nil {
-			given = append(given, part.Flag)
-		}
-	}
-	return given
-}
-
-func (c *evaluateCommand) Validate(parsed *kong.Context) error {
+func (c *evaluateCommand) Validate() error {
 	var f faults
 	f.That(len(c.Eps) > 0, "--eps", "empty", "one or more numbers")
 	f.count("--attack-steps", c.AttackSteps, maxCount)
@@ -86,31 +48,18 @@ func (c *evaluateCommand) Validate(parsed *kong.Context) error {
 	f.count("--batch", c.Batch, maxCount)
 	f.count("--max-tokens", c.MaxTokens, maxCount)
 	f.machine(valueOr(c.Ranks, 1), c.Device)
-
-	given, otherGroup, otherKind := groupedFlags(parsed), "Text", "a language model"
-	if c.language = c.meansLanguage(given); c.language {
-		otherGroup, otherKind = "Classifiers", "an image classifier"
-		f.That(c.Data != "" || c.Prompt != "", "--data", "absent", "given for a language model, or else --prompt")
-	}
-	for _, flag := range given {
-		switch {
-		case flag.Group.Key == otherGroup:
-			f.That(false, "--model", c.Model, fmt.Sprintf("%s for --%s to apply", otherKind, flag.Name))
-		case flag.Name == "seq", flag.Name == "text-field", flag.Name == "batch":
-			f.That(c.Data != "", "--data", "absent", fmt.Sprintf("given for --%s to apply", flag.Name))
-		case flag.Name == "chat", flag.Name == "max-tokens":
-			f.That(c.Prompt != "", "--prompt", "absent", fmt.Sprintf("given for --%s to apply", flag.Name))
-		}
-	}
 	return f.Err()
 }
 
-func (c *evaluateCommand) Run(ctx context.Context, stdout io.Writer) error {
-	evaluate := c.classifier
-	if c.language {
-		evaluate = c.languageModel
+func (c *evaluateCommand) Run(ctx context.Context, stdout io.Writer, parsed *kong.Context) error {
+	language, err := c.settleKind(ctx, groupedFlags(parsed))
+	if err == nil {
+		evaluate := c.classifier
+		if language {
+			evaluate = c.languageModel
+		}
+		err = evaluate(ctx, newProgress(stdout, ""), c.Resources.resources(os.TempDir()))
 	}
-	err := evaluate(ctx, newProgress(stdout, ""), c.Resources.resources(os.TempDir()))
 	if err != nil && ctx.Err() != nil {
 		return errInterrupted
 	}
@@ -135,9 +84,6 @@ func (c *evaluateCommand) languageModel(ctx context.Context, p *progress, resour
 }
 
 func (c *evaluateCommand) classifier(ctx context.Context, p *progress, resources train.Resources) error {
-	if _, err := os.Stat(string(c.Model)); errors.Is(err, os.ErrNotExist) && c.Data == "" {
-		return fmt.Errorf("there is no folder %s; give --model a finished run's, or for a model on the hub add --data or --prompt", c.Model)
-	}
 	e := adversarial.Evaluation{
 		Model: string(c.Model), Data: dataFolder(c.Data), Size: valueOr(c.Size, 0), Samples: valueOr(c.Samples, 0),
 		Ranks: valueOr(c.Ranks, 0), Resources: resources,

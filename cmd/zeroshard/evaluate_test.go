@@ -2,8 +2,11 @@ package main
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -52,4 +55,17 @@ func TestEvaluate(t *testing.T) {
 		}
 		assert.IsDecreasing(t, robust)
 	})
+}
+
+func TestAModelOnTheHubIsKnownByItsConfig(t *testing.T) {
+	cache, commit := t.TempDir(), strings.Repeat("a", 40)
+	t.Setenv("HF_HUB_OFFLINE", "1")
+	t.Setenv("HF_HUB_CACHE", cache)
+	cached := func(name, dir string) string {
+		require.NoError(t, os.CopyFS(filepath.Join(cache, "models--owner--"+name, "snapshots", commit), os.DirFS(dir)))
+		return "owner/" + name + "@" + commit
+	}
+	images := tiny.write(t)
+	assert.Contains(t, succeed(t, with("evaluate --model", cached("gpt", trainUnscored(t, images, "--steps 1").dir), "--data", images)), "clean accuracy")
+	assert.Contains(t, succeed(t, with("evaluate --model", cached("resnet", tinyModel(t, "gpt2")), "--data", saved(t, "a.txt", prose(1, 20)))), "perplexity")
 }

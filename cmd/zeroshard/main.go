@@ -63,19 +63,21 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		return 0
 	}
 	if err != nil {
-		complain(stderr, fmt.Errorf("%w (see --help)", err))
+		err = usageError{err}
+	} else if err = command.Run(); err == nil {
+		return 0
+	}
+	fmt.Fprintln(stderr, "zeroshard:", strings.ReplaceAll(err.Error(), "\n", " "))
+	if _, usage := errors.AsType[usageError](err); usage {
 		return statusUsage
 	}
-	if err := command.Run(); err != nil {
-		complain(stderr, err)
-		return statusFailed
-	}
-	return 0
+	return statusFailed
 }
 
-func complain(stderr io.Writer, err error) {
-	fmt.Fprintln(stderr, "zeroshard:", strings.ReplaceAll(err.Error(), "\n", " "))
-}
+// A usageError is a bad command or flag.
+type usageError struct{ error }
+
+func (e usageError) Error() string { return e.error.Error() + " (see --help)" }
 
 // helpWithDefault states a default that a placeholder hides.
 func helpWithDefault(value *kong.Value) string {

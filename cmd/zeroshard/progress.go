@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
@@ -52,7 +53,8 @@ func (p *progress) Start(plan train.Plan, sizes sizing.Sizes) {
 	if sizes.Disk > 0 {
 		p.Note(fmt.Sprintf("Keeping within %s of memory, with up to %s on disk.", train.Bytes(sizes.Budget), train.Bytes(sizes.Disk)))
 	}
-	p.Note(fmt.Sprintf("%s: %d samples, %d steps of %d.", p.heading, plan.Samples, plan.Steps, plan.StepSamples()))
+	steps := english.PluralWord(plan.Steps, "step", "")
+	p.Note(fmt.Sprintf("%s: %d samples, %d %s of %d.", p.heading, plan.Samples, plan.Steps, steps, plan.StepSamples()))
 	if file, ok := p.out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
 		p.bar = progressbar.NewOptions(plan.Steps,
 			progressbar.OptionSetWriter(p.out),

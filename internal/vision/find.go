@@ -42,6 +42,12 @@ func (r Request) notef(format string, args ...any) {
 	}
 }
 
+// Recognises reports whether a model is an architecture, or a folder whose configuration is meant for a classifier's.
+func Recognises(model string) bool {
+	config, _ := openConfig(filepath.Join(model, rundir.Config))
+	return architectures[model] != nil || config.Architecture != ""
+}
+
 // Open returns the classifier in a folder: a finished run's, or one of timm's.
 func Open(dir string) (*Model, error) {
 	config, err := configIn(dir)

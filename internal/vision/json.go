@@ -31,6 +31,7 @@ func openConfig(path string) (c Config, err error) {
 	return c, nil
 }
 
+// readConfig returns the Architecture even with an error, if the text names one.
 func readConfig(r io.Reader) (Config, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxConfigBytes+1))
 	if err != nil {
@@ -51,13 +52,12 @@ func readConfig(r io.Reader) (Config, error) {
 	case kind.Architecture == "" && kind.ModelType != "":
 		return Config{}, fmt.Errorf("it describes a %.40q model in the format of transformers, not of timm", kind.ModelType)
 	case !known:
-		return Config{}, fmt.Errorf("the architecture is %.80q, which is not known", kind.Architecture)
+		return Config{Architecture: kind.Architecture}, fmt.Errorf("the architecture is %.80q, which is not known", kind.Architecture)
 	}
 	c, err := family.parse(text)
-	if err != nil {
-		return Config{}, err
+	if c.Architecture = kind.Architecture; err != nil {
+		return c, err
 	}
-	c.Architecture = kind.Architecture
 	return c, c.validate()
 }
 
