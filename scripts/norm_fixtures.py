@@ -18,7 +18,7 @@ SHAPES = {
     "group": [[3, 18], [2, 4, 9], [2, 8, 2, 3]],
     "batch": [[4, 9], [4, 2, 9], [4, 8, 1, 2]],
 }
-MODES = {
+MODES: dict[str, list[dict[str, bool]]] = {
     "group": [{}],
     "batch": [
         {"evaluate": evaluate, "tracked": tracked}

@@ -18,7 +18,7 @@ func (n ChannelNorm) load(w *workspace) (mean, invStd []float32) {
 	checkLen(n.Shape.Channels, n.Variance)
 	invStd = w.floats.take(n.Shape.Channels)
 	for c, variance := range w.input(n.Variance) {
-		invStd[c] = float32(1 / math.Sqrt(float64(variance)+float64(n.Eps)))
+		invStd[c] = 1 / float32(math.Sqrt(float64(variance+n.Eps)))
 	}
 	return w.parameter(n.Mean, n.Shape.Channels, 0), invStd
 }

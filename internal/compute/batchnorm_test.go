@@ -41,7 +41,7 @@ func (n batchNormalization) Run() {
 func TestBatchNormMatchesFloat64(t *testing.T) {
 	s := newSource()
 	// Tiles are of rows, of channels and of parts of a channel, in one piece and in several.
-	shapes := []ChannelShape{{0, 4, 3}, {2, 1, 1}, {2100, 3, 1}, {3, 4100, 1}, {1100, 9, 1}, {2, 100, 49}, {2, 2, 4101}}
+	shapes := []ChannelShape{{0, 4, 3}, {2, 1, 1}, {2100, 3, 1}, {2, 33000, 1}, {1100, 9, 1}, {1, 700, 49}, {2, 2, 4101}}
 	for n := 1; n < 35; n++ {
 		shapes = append(shapes, ChannelShape{2 + s.IntN(3), 1 + s.IntN(5), n}, ChannelShape{2 + s.IntN(9), n, 1})
 	}

@@ -78,9 +78,9 @@ func (s ChannelShape) across(w *workspace, x device.Buffer, row, place int) []fl
 	if s.Spatial == 1 {
 		return w.input(x.Slice(lo, lo+s.Channels))
 	}
-	values := w.floats.take(s.Channels)
+	values, all := w.floats.take(s.Channels), valuesOf(x)
 	for c := range values {
-		widen(values[c:c+1], x.Slice(lo+c*s.Spatial, lo+c*s.Spatial+1))
+		values[c] = all.At(lo + c*s.Spatial)
 	}
 	return values
 }

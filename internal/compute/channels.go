@@ -33,15 +33,14 @@ type tiling struct {
 }
 
 func (s ChannelShape) tiling() tiling {
-	// A tile's rows are added one by one, so more of them would cost accuracy. There are few pieces, since each has sums of its own.
-	const mostRows, leastTiles, mostPieces = 64, 16, 64
-	t := tiling{
-		rows:     evenCut(s.Rows, min(streamTile/max(s.Channels*s.Spatial, 1), mostRows), 1),
-		channels: evenCut(s.Channels, streamTile/max(s.Spatial, 1), 1),
-		spatial:  evenCut(s.Spatial, streamTile, 1),
+	// A tile's sums are kept in float32, so more rows or a longer part of a channel would cost accuracy.
+	const mostValues, mostRows, longest = 32 << 10, 64, 4 << 10
+	t := tiling{rows: cut{s.Rows, 1}, channels: cut{s.Channels, 1}, spatial: evenCut(s.Spatial, longest, 1)}
+	if t.spatial.count() == 1 {
+		t.channels = evenCut(s.Channels, mostValues/s.Spatial, 1)
+		t.rows = evenCut(s.Rows, min(mostValues/max(s.Channels*s.Spatial, 1), mostRows), 1)
 	}
-	tiles := t.rows.count() * t.channels.count() * t.spatial.count()
-	t.pieces = evenCut(tiles, max(ceilDiv(tiles, mostPieces), leastTiles), 1)
+	t.pieces = fewPieces(t.rows.count()*t.channels.count()*t.spatial.count(), t.rows.size*t.channels.size*t.spatial.size)
 	return t
 }
 

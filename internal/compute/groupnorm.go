@@ -63,15 +63,14 @@ func (k GroupNorm) Run() {
 		k.runLast()
 		return
 	}
-	operands := stagingFor(s.loops().Run(), k.Y, k.X)
+	x, _, y := stage(s.loops().Run(), k.X, device.Buffer{}, k.Y)
 	inParallel(pieces.n, pieces.size, func(w *workspace, lo, hi int) {
 		loops, weight, bias := s.loops(), w.parameter(k.Weight, s.Channels, 1), w.parameter(k.Bias, s.Channels, 0)
 		s.eachRun(w, lo, hi, func(r groupRun) {
-			y, x := operands.output(w, k.Y, r.values), operands.input(w, k.X, r.values)
+			x := x.input(w, r.values)
 			loops.Stats = stats[2*r.groups.lo : 2*r.groups.hi]
 			k.statistics(w, loops.Stats, x)
-			loops.Normalize(y, x, r.channels.of(weight), r.channels.of(bias))
-			operands.commit(k.Y, r.values, y)
+			y.write(w, r.values, func(y kernel.Values) { loops.Normalize(y, x, r.channels.of(weight), r.channels.of(bias)) })
 		})
 	})
 }

@@ -1,6 +1,9 @@
 package compute
 
-import "github.com/zeroshard/zeroshard/device"
+import (
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/kernel"
+)
 
 // GroupNormGrad sets DX, DWeight and DBias, whichever are present, to the gradients of a GroupNorm.
 type GroupNormGrad struct {
@@ -40,21 +43,20 @@ func (k GroupNormGrad) Run() {
 func (k GroupNormGrad) groups(w *workspace, lo, hi int, dweight, dbias []float32) {
 	s, stats, loops := k.Shape, floats(k.Stats), k.Shape.loops()
 	weight, size := w.parameter(k.Weight, s.Channels, 1), float32(s.groupSize())
-	operands := stagingFor(loops.Run(), k.X, k.DY, k.DX)
+	x, dy, dx := stage(loops.Run(), k.X, k.DY, k.DX)
 	s.eachRun(w, lo, hi, func(r groupRun) {
 		loops.Stats = stats[2*r.groups.lo : 2*r.groups.hi]
-		dy, x, means := operands.input(w, k.DY, r.values), operands.input(w, k.X, r.values), w.floats.take(len(loops.Stats))
+		dy, x, means := dy.input(w, r.values), x.input(w, r.values), w.floats.take(len(loops.Stats))
 		loops.GradSums(means, r.channels.within(len(dweight)).of(dweight), r.channels.within(len(dbias)).of(dbias), dy, x, r.channels.of(weight))
 		if k.DX.Size() == 0 {
 			return
 		}
-		for i := range means {
-			if means[i] /= size; k.Uncentered && i%2 == 1 {
-				means[i] = 0 // what would flow through the mean
+		for i := 0; i < len(means); i += 2 {
+			means[i], means[i+1] = means[i]/size, means[i+1]/size
+			if k.Uncentered {
+				means[i+1] = 0 // what would flow through the mean
 			}
 		}
-		dx := operands.output(w, k.DX, r.values)
-		loops.InputGrad(dx, dy, x, r.channels.of(weight), means)
-		operands.commit(k.DX, r.values, dx)
+		dx.write(w, r.values, func(dx kernel.Values) { loops.InputGrad(dx, dy, x, r.channels.of(weight), means) })
 	})
 }

@@ -43,10 +43,7 @@ func (k GroupNorm) runLast() {
 			x, stats := s.sample(k.X, lo+i.lo), floats(s.sample(k.Stats, lo+i.lo))
 			k.sampleStatistics(w, samples.tiling, stats, mean, x)
 			for g := range s.Groups {
-				channels := s.channels(g)
-				for c := channels.lo; c < channels.hi; c++ {
-					scale[c] = stats[2*g+1] * weight[c]
-				}
+				kernel.Scale(s.channels(g).of(scale), s.channels(g).of(weight), stats[2*g+1])
 			}
 			samples.tiling.normalize(s.sample(k.Y, lo+i.lo), x, mean, scale, bias)
 		}
@@ -60,7 +57,8 @@ func (k GroupNorm) sampleStatistics(w *workspace, t tiling, stats, mean []float3
 	pixel := w.input(x.Slice(0, s.Channels))
 	for g := range s.Groups {
 		values := s.channels(g).of(pixel)
-		setAll(s.channels(g).of(mean), float32(total(values)/float64(len(values))))
+		shift, _ := kernel.Moments(values, values[0]) // which is exact for a constant group
+		setAll(s.channels(g).of(mean), values[0]+float32(shift)/float32(len(values)))
 	}
 	refine := func() (near bool) {
 		sum, squares := t.moments(w, x, mean)
@@ -70,7 +68,7 @@ func (k GroupNorm) sampleStatistics(w *workspace, t tiling, stats, mean []float3
 			shift := total(channels.of(sum)) * perValue
 			variance := total(channels.of(squares))*perValue - shift*shift
 			near = near && !tooFar(shift, variance)
-			stats[2*g], stats[2*g+1] = mean[channels.lo]+float32(shift), k.invStd(variance)
+			stats[2*g], stats[2*g+1] = mean[channels.lo]+float32(shift), invStdOf(float32(variance), k.Eps)
 			setAll(channels.of(mean), stats[2*g])
 		}
 		return near
@@ -90,30 +88,27 @@ func (k GroupNormGrad) samples(w *workspace, lo, hi int, dweight, dbias []float3
 		dy, x, stats := s.sample(k.DY, lo+i.lo), s.sample(k.X, lo+i.lo), floats(s.sample(k.Stats, lo+i.lo))
 		for g := range s.Groups {
 			setAll(s.channels(g).of(mean), stats[2*g])
+			setAll(s.channels(g).of(scale), stats[2*g+1])
 		}
 		sum, dot := t.gradSums(w, dy, x, mean)
-		for g := range s.Groups {
-			channels, invStd := s.channels(g), stats[2*g+1]
-			var groupSum, groupDot float32
-			for c := channels.lo; c < channels.hi; c++ {
-				dot[c], scale[c] = dot[c]*invStd, invStd*weight[c]
-				groupSum, groupDot = groupSum+sum[c]*scale[c], groupDot+dot[c]*scale[c]
-			}
-			setAll(channels.of(offset), groupSum/size)
-			setAll(channels.of(slope), groupDot/size*invStd)
-		}
+		kernel.Mul(dot, dot, scale)
 		kernel.Add(dweight, dweight, dot[:len(dweight)])
 		kernel.Add(dbias, dbias, sum[:len(dbias)])
-		if k.DX.Size() > 0 {
-			t.inputGrad(s.sample(k.DX, lo+i.lo), dy, x, mean, scale, offset, slope)
+		if k.DX.Size() == 0 {
+			continue
 		}
+		kernel.Mul(scale, scale, weight)
+		for g := range s.Groups {
+			c := s.channels(g)
+			setAll(c.of(offset), kernel.Dot(c.of(sum), c.of(scale))/size)
+			setAll(c.of(slope), kernel.Dot(c.of(dot), c.of(scale))/size*stats[2*g+1])
+		}
+		t.inputGrad(s.sample(k.DX, lo+i.lo), dy, x, mean, scale, offset, slope)
 	}
 }
 
-func total(values []float32) (sum float64) {
-	for _, v := range values {
-		sum += float64(v)
-	}
+func total(values []float32) float64 {
+	sum, _ := kernel.Moments(values, 0)
 	return sum
 }
 

@@ -10,7 +10,7 @@ import (
 //
 // Moments about a point far from the mean lose the variance to cancellation. The first value is usually near
 // enough, and is exact for a constant group; where it is not, they are taken again about the mean.
-func (k GroupNorm) statistics(w *workspace, stats []float32, x kernel.Values) {
+func (k *GroupNorm) statistics(w *workspace, stats []float32, x kernel.Values) {
 	groups := len(stats) / 2
 	size := x.Len() / groups
 	if size == 0 {
@@ -35,7 +35,7 @@ func (k GroupNorm) statistics(w *workspace, stats []float32, x kernel.Values) {
 			groupMoments(sums[g:g+1], squares[g:g+1], centers[g:g+1], x.Slice(g*size, (g+1)*size), size)
 			shift, second = float64(sums[g])*perValue, float64(squares[g])*perValue
 		}
-		stats[2*g], stats[2*g+1] = centers[g]+float32(shift), k.invStd(second-shift*shift)
+		stats[2*g], stats[2*g+1] = centers[g]+float32(shift), invStdOf(float32(second-shift*shift), k.Eps)
 	}
 }
 
@@ -58,6 +58,10 @@ func groupMoments(sums, squares, centers []float32, x kernel.Values, size int) {
 	sums[0], squares[0] = float32(first), float32(second)
 }
 
-func (k GroupNorm) invStd(variance float64) float32 {
-	return float32(1 / math.Sqrt(max(variance, 0)+float64(k.Eps)))
+// invStdOf returns the reciprocal of a standard deviation.
+func invStdOf(variance, eps float32) float32 {
+	if variance < 0 { // by rounding
+		variance = 0
+	}
+	return 1 / float32(math.Sqrt(float64(variance+eps)))
 }

@@ -5,22 +5,27 @@ import (
 	"github.com/zeroshard/zeroshard/internal/kernel"
 )
 
-// A staging hands buffers to the loops of a normalisation: where they lie if the loops take them so, and otherwise
-// as float32 in a workspace.
-type staging struct{ format int }
+// A staged buffer goes to the loops of a normalisation: where it lies if they take it so, and otherwise as float32
+// in a workspace.
+type staged struct {
+	buffer device.Buffer
+	values kernel.Values
+	direct bool
+}
 
-// stagingFor returns the staging for loops along runs of the given length, with operands of which any but the first may be absent.
-func stagingFor(run int, first device.Buffer, others ...device.Buffer) staging {
-	format := formatOf(first)
-	for _, b := range others {
-		if b.Size() > 0 && b.DType() != first.DType() {
-			format = kernel.Float32
-		}
-	}
-	if !kernel.Takes(format, run) {
+// stage prepares the operands of loops that go along runs of the given length. All but x may be absent.
+func stage(run int, x, dy, result device.Buffer) (_, _, _ staged) {
+	format := formatOf(x)
+	alike := func(b device.Buffer) bool { return b.Size() == 0 || b.DType() == x.DType() }
+	if !alike(dy) || !alike(result) || !kernel.Takes(format, run) {
 		format = kernel.Float32
 	}
-	return staging{format}
+	one := func(b device.Buffer) staged { return staged{b, valuesOf(b), formatOf(b) == format} }
+	return one(x), one(dy), one(result)
+}
+
+func valuesOf(b device.Buffer) kernel.Values {
+	return kernel.Values{Bytes: elements[byte](b), Format: formatOf(b)}
 }
 
 func formatOf(b device.Buffer) int {
@@ -34,24 +39,21 @@ func formatOf(b device.Buffer) int {
 	}
 }
 
-// output returns where to compute a part of b, which commit then makes b's.
-func (s staging) output(w *workspace, b device.Buffer, part span) kernel.Values {
-	if formatOf(b) != s.format {
-		return kernel.Floats(w.floats.take(part.len()))
+// input returns a part of the buffer, to be read only.
+func (s *staged) input(w *workspace, part span) kernel.Values {
+	if s.direct {
+		return s.values.Slice(part.lo, part.hi)
 	}
-	return kernel.Values{Bytes: elements[byte](b), Format: s.format}.Slice(part.lo, part.hi)
+	return kernel.Floats(w.input(s.buffer.Slice(part.lo, part.hi)))
 }
 
-// input returns a part of b, to be read only.
-func (s staging) input(w *workspace, b device.Buffer, part span) kernel.Values {
-	if formatOf(b) != s.format {
-		return kernel.Floats(w.input(b.Slice(part.lo, part.hi)))
+// write has compute overwrite a part of the buffer.
+func (s *staged) write(w *workspace, part span, compute func(kernel.Values)) {
+	if s.direct {
+		compute(s.values.Slice(part.lo, part.hi))
+		return
 	}
-	return s.output(w, b, part)
-}
-
-func (s staging) commit(b device.Buffer, part span, values kernel.Values) {
-	if formatOf(b) != s.format {
-		narrow(b.Slice(part.lo, part.hi), floats(device.Bytes(values.Bytes).As(device.Float32)))
-	}
+	wide := w.floats.take(part.len())
+	compute(kernel.Floats(wide))
+	narrow(s.buffer.Slice(part.lo, part.hi), wide)
 }
