@@ -1,0 +1,131 @@
+"""Time GroupNorm and BatchNorm, forward and backward, in turns with PyTorch.
+
+Each of our layouts is compared with the faster of PyTorch's two memory formats.
+Times drift between runs, so only figures from one run can be compared.
+The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import json
+import math
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+
+from compare import ENV, ROOT, numbers, run
+
+PEER = [sys.executable, str(ROOT / "bench" / "norms_peer.py")]
+LAYOUTS = ["channels first", "channels last"]
+WARM_UP = 2
+
+
+@dataclass(frozen=True)
+class Case:
+    """One normalisation, with a weight and a bias."""
+
+    shape: tuple[int, ...]
+    groups: int
+    """0 for BatchNorm."""
+    target: float
+    """The least ratio of PyTorch's time to ours with the channels first."""
+
+
+CASES = {
+    "group": [
+        Case((1024, 512, 14, 14), 8, target=1),
+        Case((1024, 512, 7, 7), 8, target=1),
+        Case((1024, 512), 8, target=3),
+    ],
+    # From the first and the last stage of ResNet-50.
+    "batch": [
+        Case((batch, *sample), 0, target=0)
+        for batch in (1, 16)
+        for sample in ((256, 56, 56), (2048, 7, 7))
+    ],
+}
+
+
+def start(command: list[str], job: dict[str, object]) -> subprocess.Popen[str]:
+    """Start a worker on a job."""
+    pipe = subprocess.PIPE
+    worker = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=ENV, text=True)
+    print(json.dumps(job), file=worker.stdin, flush=True)
+    return worker
+
+
+def turn(worker: subprocess.Popen[str]) -> list[float]:
+    """Return the seconds of one round, and the norm of the weight's gradient."""
+    time.sleep(0.05)  # for the others' threads to stop spinning
+    print(file=worker.stdin, flush=True)
+    assert worker.stdout is not None
+    return numbers(worker.stdout.readline())
+
+
+def measure(ours: str, case: Case, dtype: str, turns: int) -> list[list[float]]:
+    """Return the milliseconds of each turn: ours in each layout, then PyTorch's."""
+    draws = random.Random(0)
+    job: dict[str, object] = {
+        "shape": case.shape,
+        "groups": case.groups,
+        "dtype": dtype,
+        "rounds": math.ceil(2e7 / math.prod(case.shape)),
+        # Lengths that are prime give each group and channel values of its own.
+        "input": [draws.gauss() for _ in range(10007)],
+        "grad": [draws.gauss() for _ in range(10009)],
+    }
+    workers = [
+        start(command, {**job, "layout": layout})
+        for command in ([ours], PEER)
+        for layout in range(2 if len(case.shape) > 2 else 1)
+    ]
+    times: list[list[float]] = [[] for _ in workers]
+    for _ in range(WARM_UP + turns):
+        answers = [turn(worker) for worker in workers]
+        for (seconds, norm), own in zip(answers, times, strict=True):
+            if not math.isclose(norm, answers[0][1], rel_tol=0.02):
+                sys.exit(f"{case} gave different gradients: {answers}")
+            own.append(1000 * seconds)
+    for worker in workers:
+        worker.communicate()
+    return [own[WARM_UP:] for own in times]
+
+
+def report(case: Case, dtype: str, times: list[list[float]]) -> bool:
+    """Print one comparison, and return whether it meets its target."""
+    ours, peer = times[: len(times) // 2], times[len(times) // 2 :]
+    best = min(map(median, peer))
+    kind = f"GroupNorm({case.groups})" if case.groups else "BatchNorm"
+    print(f"{kind} on {case.shape}, {dtype}")
+    for name, side in (("zeroshard", ours), ("PyTorch", peer)):
+        for layout, own in zip(LAYOUTS, side, strict=False):
+            spread = f"({min(own):.2f} to {max(own):.2f})"
+            ratio = f"{best / median(own):.2f} times as fast" if side is ours else ""
+            line = f"  {name:9} {layout:14} {median(own):7.2f} ms  {spread:18} {ratio}"
+            print(line.rstrip(), flush=True)
+    return best / median(ours[0]) >= case.target
+
+
+def main() -> None:
+    """Run the comparisons that the arguments ask for."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=list(CASES))
+    parser.add_argument("--turns", type=int, default=9)
+    args = parser.parse_args()
+    met = True
+    with tempfile.TemporaryDirectory() as scratch:
+        ours = str(Path(scratch) / "norms")
+        run("go", "build", "-o", ours, "./bench/norms")
+        for kind in [args.only] if args.only else CASES:
+            for case in CASES[kind]:
+                for dtype in ("float32", "bfloat16"):
+                    met &= report(case, dtype, measure(ours, case, dtype, args.turns))
+    sys.exit(None if met else "A target was missed: see docs/performance.md.")
+
+
+if __name__ == "__main__":
+    main()
