@@ -98,7 +98,7 @@ func BenchmarkMatMul(b *testing.B) {
 	}
 }
 
-// BenchmarkConvolution has layers of ResNet-50.
+// BenchmarkConvolution has layers of ResNet-50, with their channels first.
 func BenchmarkConvolution(b *testing.B) {
 	for _, shape := range []ConvShape{
 		{4, 3, 224, 224, 64, 7, 7, 2, 3, false},

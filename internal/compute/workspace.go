@@ -60,7 +60,7 @@ func (a *arena[T]) take(n int) []T {
 	a.used += roundUp(n, lineFloats)
 	if a.used > len(a.memory) {
 		// Go aligns an allocation of this size to a page.
-		a.memory = make([]T, max(a.used+a.used/2, 16<<10))
+		a.memory = make([]T, max(a.used+a.used/4, 16<<10))
 	}
 	return a.memory[lo : lo+n : lo+n]
 }
