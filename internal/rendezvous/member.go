@@ -50,7 +50,7 @@ type Member struct {
 	services map[ServiceID]Service
 	failed   map[ServiceID]error // the same on every rank
 	lastID   ServiceID
-	errands  []*errand
+	trips    []*trip
 
 	noticeLock sync.Mutex
 	notices    []notice // failures of this rank that the others have yet to hear of

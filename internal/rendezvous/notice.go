@@ -17,8 +17,8 @@ type notice struct {
 // up usually leaves the group within this time, and can then tell the others why.
 const courierDelay = 200 * time.Millisecond
 
-// An errand is a round that the courier makes without the lock, so that calls which need no other rank go on meanwhile.
-type errand struct {
+// A trip is a round that the courier makes without the lock, so that calls which need no other rank go on meanwhile.
+type trip struct {
 	done     chan struct{}
 	messages []wire.Reader
 	err      error
@@ -44,8 +44,8 @@ func (m *Member) deliverNotices() {
 		m.Unlock()
 		return
 	}
-	earlier, e := m.errands, &errand{done: make(chan struct{})}
-	m.errands = append(m.errands, e)
+	earlier, e := m.trips, &trip{done: make(chan struct{})}
+	m.trips = append(m.trips, e)
 	m.Unlock()
 
 	defer close(e.done)
@@ -55,10 +55,10 @@ func (m *Member) deliverNotices() {
 	e.messages, e.err = m.AllGather(context.Background(), encode(Post{}, notices))
 }
 
-// finishErrands waits until the courier is done with the transport, and takes in the notices that it met.
-func (m *Member) finishErrands(ctx context.Context) error {
-	for ; len(m.errands) > 0; m.errands = m.errands[1:] {
-		e := m.errands[0]
+// finishTrips waits until the courier is done with the transport, and takes in the notices that it met.
+func (m *Member) finishTrips(ctx context.Context) error {
+	for ; len(m.trips) > 0; m.trips = m.trips[1:] {
+		e := m.trips[0]
 		select {
 		case <-e.done:
 		case <-ctx.Done():
