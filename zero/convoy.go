@@ -9,7 +9,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/compute"
 )
 
-// A convoy is one rank's part in one exchange of rows. At most a chunk's rows travel in it, and at most as many are
+// A convoy is one rank's part in one exchange of rows. At most a slab's rows travel in it, and at most as many are
 // any one rank's errand, so the memory that it takes is bounded.
 type convoy struct {
 	tensor *tensor

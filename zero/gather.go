@@ -26,23 +26,23 @@ const (
 	gradPlane
 )
 
-func (g gather) plane() *plane {
-	switch g.which {
+func (s *store) plane(which planeName) *plane {
+	switch which {
 	case masterPlane:
-		return g.store.master
+		return s.master
 	case gradPlane:
-		return &g.store.grad.plane
+		return &s.grad.plane
 	default:
-		return g.store.weights
+		return s.weights
 	}
 }
 
 // fetch fills dst, which is in the device's memory and has the plane's type.
 func (e *Engine) fetch(ctx context.Context, g gather, dst device.Buffer) error {
-	if g.plane().span == g.store.whole {
+	if g.store.plane(g.which).span == g.store.whole {
 		held := e.enter(ctx, g.store)
 		defer held.release()
-		source := held.read(g.plane())
+		source := held.read(g.store.plane(g.which))
 		if held.err == nil {
 			compute.Launch(e.on, compute.Convert{Dst: dst, Src: source.at(g.span)})
 		}
@@ -79,7 +79,7 @@ func (e *Engine) serveGather(ctx context.Context, g gather, wanted []gather) err
 	var source view
 	own := g.span.Intersect(g.store.shard)
 	if own.Len() > 0 {
-		source = held.read(g.plane())
+		source = held.read(g.store.plane(g.which))
 	}
 	landing := view{g.span, e.landing}
 	return e.exchange(ctx, held.err, func(peer int) (send, recv device.Buffer) {

@@ -72,6 +72,9 @@ type layout struct {
 // maxChunks bounds the bookkeeping, which lies outside the budget. At the default size they hold 8 trillion elements.
 const maxChunks = 1 << 20
 
+// worthMoving is a number of elements beside which the fixed cost of a transfer is small.
+const worthMoving = 64 << 10
+
 func newLayout(cfg Config, specs []Spec, rank, ranks int) (*layout, error) {
 	s, err := settle(cfg, specs)
 	if err != nil {
@@ -121,7 +124,7 @@ func (l *layout) chunkLimit() (int, error) {
 	limit := int(min(l.settings.ChunkBytes/4, maxElements))
 	if l.settings.ChunkBytes == 0 {
 		// Large enough to keep dense tensors whole and transfers efficient; small enough to leave most state offloadable.
-		limit = min(max(total/16, 2*largest, 64<<10), 8<<20)
+		limit = min(max(total/16, 2*largest, worthMoving), 8<<20)
 	}
 	if total/max(limit, l.ranks*chunk.Align) > maxChunks {
 		return 0, fmt.Errorf("%d elements would take more than %d chunks: raise ChunkBytes", total, maxChunks)

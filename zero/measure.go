@@ -101,6 +101,9 @@ func (f *fragment) tallies() []norm.Tally {
 
 // measureEdits measures the fragments of a chunk that were written in part.
 func (e *Engine) measureEdits(s *store) error {
+	if s.sheets != nil {
+		return s.sheets.measureEdits(e.on, e.work)
+	}
 	held := pins{account: e.work}
 	defer held.release()
 	for _, f := range s.fragments {

@@ -56,7 +56,8 @@ func (p *Param) Rows(lo, hi int) *Param {
 
 // Slabs cuts p between rows, where its chunks end; a row that straddles chunks is a slab by itself. Any budget that New
 // accepts has room to lease a slab, and one within a chunk is leased without a copy. A sparse parameter is cut
-// after as many rows as a chunk has. The cuts depend on the chunk size, so a result that is summed slab by slab may depend on it too.
+// into runs of at most a chunk's size. The cuts depend on the chunk size, so a result that is summed slab by slab may
+// depend on it too.
 func (p *Param) Slabs() []*Param {
 	var slabs []*Param
 	if step := p.tensor.perChunk; p.tensor.Kind == Sparse && p.Len() > 0 {

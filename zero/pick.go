@@ -8,7 +8,8 @@ import (
 )
 
 // Owned returns the rows of a [Sparse] parameter that this rank keeps, from lo up to hi. Ranks own runs of rows in rank
-// order, and the first ranks own one more if the rows do not divide evenly. In any other kind, no rank owns a row.
+// order, and the first ranks own one more if the rows do not divide evenly. They are counted in the whole parameter, even
+// if p is some rows of it. In any other kind, no rank owns a row.
 func (p *Param) Owned() (lo, hi int) {
 	if p.tensor.Kind != Sparse {
 		return 0, 0
@@ -18,8 +19,8 @@ func (p *Param) Owned() (lo, hi int) {
 }
 
 // Pick returns the given rows of a [Sparse] parameter, in that order, on which everything works as on a whole one. They
-// may repeat, and may be any rank's; this rank's own never travel. A lease of them is a copy, and gradients that are
-// added to one row are summed in rank order. Rows that do not exist give an error when they are used.
+// may repeat, and may be any rank's; this rank's own never travel. A lease of them is a copy. Gradients for one row are
+// summed in the order of the Adds, and then of the ranks. Rows that do not exist give an error when they are used.
 func (p *Param) Pick(rows []int) *Param {
 	picked := &Param{engine: p.engine, tensor: p.tensor, err: p.err}
 	if p.err != nil {
@@ -59,7 +60,7 @@ func (p *Param) rows() []int {
 	return rows
 }
 
-// eachSlab calls body on as many rows of a sparse parameter at a time as a chunk has, with their share of values.
+// eachSlab calls body on each slab of a sparse parameter, with its share of values.
 func (p *Param) eachSlab(values []float32, body func(slab *Param, values []float32) error) error {
 	for _, slab := range p.Slabs() {
 		if err := body(slab, values[:slab.Len()]); err != nil {

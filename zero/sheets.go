@@ -11,11 +11,12 @@ import (
 )
 
 // sheets are the ledger of a sparse chunk. Each row that has a gradient takes the next free slot, and the slots lie on
-// several small pages, so memory and disk are spent on those rows alone. Every write replaces the norm of its page.
+// several small pages, so memory and disk are spent on those rows alone.
 type sheets struct {
 	width, perSheet int
 	planes          []*plane
 	tallies         []norm.Tally // of those in use; the device writes them
+	edited          []int        // rows written to each since it was measured
 
 	rows  []int       // by slot
 	slots map[int]int // by row
@@ -27,12 +28,15 @@ func newSheets(rows, width int) *sheets {
 	for lo := 0; lo < rows; lo += s.perSheet {
 		s.planes = append(s.planes, &plane{span: chunk.Range{Hi: s.perSheet * width}, dtype: device.Float32})
 	}
-	s.tallies = make([]norm.Tally, len(s.planes))
+	s.tallies, s.edited = make([]norm.Tally, len(s.planes)), make([]int, len(s.planes))
 	return s
 }
 
 // inUse returns the number of sheets that so many slots take.
 func (s *sheets) inUse(slots int) int { return (slots + s.perSheet - 1) / s.perSheet }
+
+// filled returns the number of a sheet's slots that are taken.
+func (s *sheets) filled(i int) int { return min(len(s.rows)-i*s.perSheet, s.perSheet) }
 
 // write replaces or adds to the gradient of some rows.
 func (s *sheets) write(on device.Device, account *offload.Account, p pairing, src device.Buffer, add bool) error {
@@ -51,19 +55,36 @@ func (s *sheets) write(on device.Device, account *offload.Account, p pairing, sr
 	fresh.Hi = len(s.rows)
 	for i, within := range slotted.split(0, s.perSheet) {
 		if err := s.onSheet(account, i, offload.Write, func(values device.Buffer) {
-			first := i * s.perSheet
-			blank := fresh.Shift(-first).Intersect(chunk.Range{Hi: s.perSheet})
+			blank := fresh.Shift(-i * s.perSheet).Intersect(chunk.Range{Hi: s.perSheet})
 			fillAbsent(on, values.Slice(blank.Lo*s.width, blank.Hi*s.width))
 			move := within.in(values, src, s.width)
 			move.Add = add
 			compute.Launch(on, move)
-			filled := values.Slice(0, min(len(s.rows)-first, s.perSheet)*s.width)
-			compute.Launch(on, compute.MeasureRows{Src: filled, Width: s.width, Tally: &s.tallies[i]})
+			// Measuring now saves reading the sheet back from disk, but after every small write it would take quadratic time.
+			const share = 8
+			if s.edited[i] += len(within.rows); s.edited[i]*share >= s.filled(i) {
+				s.measure(on, i, values)
+			}
 		}); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (s *sheets) measure(on device.Device, i int, values device.Buffer) {
+	compute.Launch(on, compute.MeasureRows{Src: values.Slice(0, s.filled(i)*s.width), Width: s.width, Tally: &s.tallies[i]})
+	s.edited[i] = 0
+}
+
+// measureEdits brings the tallies up to date.
+func (s *sheets) measureEdits(on device.Device, account *offload.Account) (err error) {
+	for i := 0; i < s.inUse(len(s.rows)) && err == nil; i++ {
+		if s.edited[i] > 0 {
+			err = s.onSheet(account, i, offload.Read, func(values device.Buffer) { s.measure(on, i, values) })
+		}
+	}
+	return err
 }
 
 // read copies the gradient of some rows to dst: zeros for those that have none.

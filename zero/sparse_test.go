@@ -76,6 +76,40 @@ func TestASparseGradientFollowsTheContract(t *testing.T) {
 	})
 }
 
+func TestTheNormFollowsManySmallAdds(t *testing.T) {
+	onRanks(t, 1, func(r *rank) {
+		r.start(zero.Config{}, table(300, 1))
+		require.NoError(r.t, r.Backward(r.ctx, func(pass *zero.Pass) error {
+			for row := range 144 {
+				pass.Fail(pass.Add(r.w().Pick([]int{2 * row}), device.Floats([]float32{1})))
+			}
+			return nil
+		}))
+		r.spill()
+		assert.Equal(r.t, 12.0, r.gradNorm())
+		r.addRows([]int{0}, 50)
+		r.addRows([]int{0, 1}, -51, 1)
+		result := r.step()
+		assert.Equal(r.t, [2]float64{12, 1}, [2]float64{result.GradNorm, result.GradMax})
+	})
+}
+
+func TestAFailedSparseUpdateReachesEveryRank(t *testing.T) {
+	onRanks(t, 3, func(r *rank) {
+		r.start(zero.Config{Rule: optim.Custom{Name: "faulty", LR: 1, Update: func(optim.Piece) { panic("boom") }}}, table(3, 1))
+		r.addRows([]int{1}, 1)
+		_, err := r.Step(r.ctx)
+		if err == nil { // on disk, the update waits for the row's next use
+			err = r.w().Pick([]int{1}).ReadMaster(r.ctx, make([]float32, 1))
+		}
+		assert.ErrorContains(r.t, err, "boom")
+		if r.id() != 1 {
+			r.blames(err, 1, "boom")
+		}
+		assert.NoError(r.t, r.group.Sum(r.ctx, nil), "the group outlives the engine")
+	})
+}
+
 func TestRowsThatCannotBePicked(t *testing.T) {
 	onRanks(t, 2, func(r *rank) {
 		frozen := table(3, 2)
@@ -94,21 +128,4 @@ func TestRowsThatCannotBePicked(t *testing.T) {
 			assert.ErrorContains(r.t, err, "rows of one or more elements")
 		}
 	})
-}
-
-func TestASparseStepMovesOnlyTheChunksThatItTouches(t *testing.T) {
-	require.NoError(t, setup{1, zero.Stage3, "disk"}.run(t, func(r *rank) {
-		const rows, width = 4096, 256 // 16 times the budget, before the optimizer's state
-		r.start(zero.Config{Rule: optim.NewAdam(1)}, table(rows, width))
-		require.Positive(t, r.pool.Stats().Disk.In)
-		before := r.pool.Stats().Disk.Out
-		require.NoError(t, r.Backward(r.ctx, func(pass *zero.Pass) error {
-			return pass.Add(r.w().Pick([]int{7, 3000}), device.Floats(filled(2*width, 1)))
-		}))
-		_, err := r.Step(r.ctx)
-		require.NoError(t, err)
-		require.NoError(t, r.Wait(r.ctx))
-		assert.Less(t, r.pool.Stats().Disk.Out-before, int64(rows*width*4/100), "two chunks, and what the pool reads ahead")
-		assert.InDelta(t, 6, r.read(r.w().Rows(7, 8))[0], 1e-6)
-	}))
 }

@@ -14,7 +14,8 @@ import (
 // gathered and may lie on disk, and a pass takes only a sample of them. Its Specs go to [zero.New] after the backbone's.
 //
 // The centres are a [zero.Sparse] parameter. So a step changes only those that were sampled: unlike in a dense update,
-// neither weight decay nor momentum moves the others.
+// neither weight decay nor momentum moves the others. They are leased 1024 at a time, so add that much to the
+// engine's least budget.
 type PartialFC struct {
 	// Name is the head's. The centres are Name.weight [Classes, Width].
 	Name           string
