@@ -103,7 +103,7 @@ func (s *tableScript) play(t *testing.T, chunkBytes int64, tight, opaque bool) (
 	budget := offload.Budget{On: devicetest.CPU(t), Dir: t.TempDir()}
 	switch least := got(zero.Measure(specs, config, s.ranks)).Least * int64(s.ranks); {
 	case opaque:
-		budget.On = devicetest.Opaque(t)
+		budget.On, budget.Device = devicetest.Opaque(t), least
 	case tight:
 		budget.Host = least
 	}
