@@ -18,6 +18,7 @@ type evaluateCommand struct {
 	Model path `placeholder:"NAME|DIR" required:"" help:"A classifier, a language model or an adapter: a finished run's folder, another folder, or a name on the Hugging Face hub."`
 	Data  path `placeholder:"FILE|DIR" help:"For a classifier, images as adversarial takes them, of which the test split is read if there is one (default: a built-in slice of Fashion-MNIST). For a language model, data as finetune takes it."`
 
+	Weights     path       `group:"Classifiers" placeholder:"FILE" help:"A safetensors file of weights for --model, which may then be an architecture, such as resnet50."`
 	Eps         []fraction `group:"Classifiers" placeholder:"X" default:"0.1" help:"Bounds on the change to a pixel, each scored by itself, such as 0.05,0.1,8/255."`
 	AttackSteps int        `group:"Classifiers" placeholder:"N" default:"20" help:"Steps of PGD, each of eps/4."`
 	Restarts    int        `group:"Classifiers" placeholder:"N" default:"1" help:"Random starts. An image is robust only if it is right when clean and after every one."`
@@ -85,7 +86,7 @@ func (c *evaluateCommand) languageModel(ctx context.Context, p *progress, resour
 
 func (c *evaluateCommand) classifier(ctx context.Context, p *progress, resources train.Resources) error {
 	e := adversarial.Evaluation{
-		Model: string(c.Model), Data: dataFolder(c.Data), Size: valueOr(c.Size, 0), Samples: valueOr(c.Samples, 0),
+		Model: string(c.Model), Weights: string(c.Weights), Data: dataFolder(c.Data), Size: valueOr(c.Size, 0), Samples: valueOr(c.Samples, 0),
 		Ranks: valueOr(c.Ranks, 0), Resources: resources,
 	}
 	for _, eps := range c.Eps {

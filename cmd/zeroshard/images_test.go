@@ -65,6 +65,7 @@ func TestLearnsFromAFolderOfPictures(t *testing.T) {
 
 	// By its own order, this set's "light" would be class 1.
 	assert.Equal(t, []float64{100, 100}, scores(t, "--eps 0 --attack-steps 1 --model", r.dir, "--data", shades(t, 2, "dark", "light")))
+	assert.Equal(t, []float64{100, 100}, scores(t, "--eps 0 --attack-steps 1 --model small-cnn --size 8 --weights", filepath.Join(r.dir, "model.safetensors"), "--data", data))
 	assert.Contains(t, fail(t, statusFailed, with("evaluate --model", r.dir, "--data", shades(t, 1, "dark", "pale"))), `the class "pale" is not one of the model's 3`)
 }
 
@@ -144,6 +145,7 @@ func TestBadImagesAndWeightsAreNamedBeforeTheFirstStep(t *testing.T) {
 		{with("--classes 2"), filepath.Join(data, "light", "0.JPG") + `: the label is 2 ("light"), and the model has classes 0 to 1`},
 		{with("--eval-data", stripes{4, 6, 4, 4, 4}.write(t)), testLabels + ": image 4: the label is 3"},
 		{with("--data", broken, "--model", "resnet18", "--weights", pickle), `python -c "`},
+		{with("--weights", data), "is a folder, and a model's folder goes to --model"},
 		{with("--model", pickle), `python -c "`},
 		{with("--weights", filepath.Join(root, "model.safetensors")), "the run would replace --weights"},
 	} {

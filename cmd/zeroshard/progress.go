@@ -41,6 +41,13 @@ func (p *progress) Reading(file string, done, total int64) {
 	}
 }
 
+// Checking shows how far the first reading of a set's pictures has got, unless it is over quickly.
+func (p *progress) Checking(done, total int) {
+	if time.Since(p.printed) >= quietFor && done < total {
+		p.Note(fmt.Sprintf("checking pictures: %d of %d", done, total))
+	}
+}
+
 // Scoring shows how far a score has got, unless it is over quickly.
 func (p *progress) Scoring(share float64) {
 	if time.Since(p.printed) >= quietFor && share < 1 {

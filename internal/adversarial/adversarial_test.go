@@ -40,6 +40,7 @@ type listener struct{ shares []float64 }
 
 func (l *listener) Scoring(share float64)      { l.shares = append(l.shares, share) }
 func (*listener) Reading(string, int64, int64) {}
+func (*listener) Checking(int, int)            {}
 func (*listener) Note(string)                  {}
 
 func scoreOf(t *testing.T, model *vision.Model, set *imageset.Set, trial Trial, progress Progress) (score Score) {
@@ -84,6 +85,8 @@ func TestGalleryHasColoursAndNames(t *testing.T) {
 		got := rows[row].Pictures[0]
 		assert.Equal(t, []any{want.colour, want.caption, want.mistake}, []any{got.Image.At(1, 0), got.Caption, got.Mistake})
 	}
+	names := classNames{"猫", "собака"}
+	assert.Equal(t, []string{"class 0", "собака"}, []string{names.of(0), names.of(1)}, "the report's font has no Chinese")
 }
 
 func TestOverflowingModelIsNeverRight(t *testing.T) {

@@ -5,6 +5,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/zeroshard/zeroshard/internal/imageset"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/vision"
@@ -13,6 +15,7 @@ import (
 // An Evaluation is the flags of the same names that say how to score a classifier.
 type Evaluation struct {
 	Model   string
+	Weights string
 	Data    imageset.Folder
 	Size    int // 0 for the model's
 	Samples int // 0 for all
@@ -23,13 +26,13 @@ type Evaluation struct {
 
 // Evaluate scores a model on the data's test split, or else on all of it. It calls scored as each trial ends.
 func Evaluate(ctx context.Context, e Evaluation, progress Progress, scored func(Trial, Score)) error {
-	model, err := vision.Find(ctx, vision.Request{Model: e.Model, Size: e.Size, Note: progress.Note, Progress: progress.Reading})
+	model, err := vision.Find(ctx, vision.Request{Model: e.Model, Weights: e.Weights, Size: e.Size, Note: progress.Note, Progress: progress.Reading})
 	if err != nil {
 		return err
 	}
 	defer model.Close()
 	if !model.Pretrained {
-		return fmt.Errorf("%s is an architecture, and has no weights to score; give --model a run's folder, or a name on the hub", e.Model)
+		return fmt.Errorf("%s is an architecture, and has no weights to score; add --weights, or give --model a run's folder or a name on the hub", e.Model)
 	}
 	r := reader{Options: imageset.Options{Classes: model.Config.Classes, Names: model.Config.Names}, resources: e.Resources, progress: progress}
 	all, err := r.open(ctx, e.Data.OpenHeldOut)
@@ -41,6 +44,6 @@ func Evaluate(ctx context.Context, e Evaluation, progress Progress, scored func(
 		return err
 	}
 	set := all.Spread(cmp.Or(e.Samples, all.Len()))
-	progress.Note(fmt.Sprintf("Scoring %s on %d images of %s.\n", e.Model, set.Len(), e.Data.Name))
+	progress.Note(fmt.Sprintf("Scoring %s on %s of %s.\n", cmp.Or(e.Weights, e.Model), english.Plural(set.Len(), "image", ""), e.Data.Name))
 	return exam{model, set, all.Heap}.take(ctx, e.Trials, e.Ranks, e.Resources, progress, scored)
 }

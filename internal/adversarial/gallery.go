@@ -46,7 +46,7 @@ func (n classNames) of(class int32) string {
 	switch {
 	case class == noClass:
 		return "nothing"
-	case int(class) < len(n):
+	case int(class) < len(n) && report.Legible(n[class]):
 		return n[class]
 	}
 	return fmt.Sprint("class ", class)

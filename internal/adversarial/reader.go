@@ -38,10 +38,12 @@ func (r *reader) open(ctx context.Context, open opener) (*imageset.Set, error) {
 		return nil, err
 	}
 	taken := sizing.Idle + r.kept
-	r.Scratch, r.Memory, r.Note = r.resources.OffloadDir, max(budget-taken, leastReading), r.progress.Note
+	r.Scratch, r.Memory = r.resources.OffloadDir, max(budget-taken, leastReading)
+	r.Note, r.Checking = r.progress.Note, r.progress.Checking
 	set, err := open(ctx, r.Options)
 	if large, ok := errors.AsType[*imageset.TooLarge](err); ok {
-		return nil, fmt.Errorf("%w; reading it takes --memory %dMiB, and the model may take more", err, (taken+large.Needs)>>20+1)
+		// A quarter more, since the parts of a file differ in size.
+		return nil, fmt.Errorf("%w; raise --memory to %dMiB or more", err, (taken+large.Needs*5/4)>>20+1)
 	}
 	if err != nil {
 		return nil, err

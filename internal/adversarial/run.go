@@ -15,6 +15,8 @@ import (
 type Progress interface {
 	// Reading says how much of a file has been downloaded.
 	Reading(file string, done, total int64)
+	// Checking says how many of a set's pictures have been found sound.
+	Checking(done, total int)
 	// Scoring says what share of a score is done.
 	Scoring(share float64)
 	Note(text string)

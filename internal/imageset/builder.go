@@ -96,7 +96,7 @@ func (b *builder) finish() (*Set, error) {
 		b.allowance = max(1, min(maxAllowance, memory-b.kept))
 	}
 	b.decoding = semaphore.NewWeighted(b.allowance)
-	largest, err := b.check()
+	largest, err := b.check(b.options.Checking)
 	if err != nil {
 		return nil, err
 	}

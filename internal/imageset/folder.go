@@ -40,6 +40,8 @@ type Options struct {
 	Scratch string       // a folder for a nameless file, made only if one is needed; "" for the system's
 	Memory  int64        // the most heap that reading may take; 0 for any
 	Note    func(string) // for what the user should know, such as files that were passed over; may be nil
+	// Checking hears how many pictures have been decoded, from one goroutine at a time. It may be nil.
+	Checking func(done, total int)
 
 	heldOut bool // the labels are for a model that has its classes already
 }

@@ -11,6 +11,8 @@ import (
 	"image/png"
 	"os"
 	"path/filepath"
+	"runtime"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"testing"
@@ -118,6 +120,21 @@ func TestMemoryIsACap(t *testing.T) {
 			assert.Equal(t, tight.Heap(dot, loaders), set.Heap(dot, loaders), "a budget is reckoned from it")
 		}
 	}
+}
+
+func TestALargePictureDoesNotLieBesideTheGarbageOfTheLast(t *testing.T) {
+	defer debug.SetGCPercent(debug.SetGCPercent(-1))
+	const side = 3000
+	large := flat(0, side, side)
+	var heaps []uint64
+	open(t, mapped(fstest.MapFS{"a/0.png": large, "b/1.png": large}), imageset.Train, imageset.Options{Memory: 2 * side * side, Checking: func(done, total int) {
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		heaps = append(heaps, stats.HeapAlloc)
+		assert.Equal(t, []int{len(heaps), 2}, []int{done, total})
+	}})
+	require.Len(t, heaps, 2)
+	assert.Less(t, heaps[1], heaps[0]+side*side/2)
 }
 
 func TestSpreadIsEven(t *testing.T) {

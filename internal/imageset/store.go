@@ -63,6 +63,7 @@ func (s *store) with(i int, view picture.View, use func(image.Image)) (header pi
 		return header, err
 	}
 	defer s.decoding.Release(share)
+	room.Sweep(cost)
 	m, err := s.medium.decode(s.record(i))
 	if err == nil {
 		use(m)
@@ -102,12 +103,15 @@ func (s *store) each(n int, body func(i int) error) error {
 var dot = picture.View{Channels: 3, Height: 1, Width: 1}
 
 // check learns the images' sizes, and decodes all that there is room for. It returns the one that takes the most.
-func (s *store) check() (largest int, err error) {
+func (s *store) check(progress func(done, total int)) (largest int, err error) {
 	n := len(s.labels)
 	if _, raw := s.medium.(pixels); raw { // all have one size, and any bytes will do
 		n = 1
 	}
-	var mutex sync.Mutex
+	var (
+		mutex sync.Mutex
+		done  int
+	)
 	err = s.each(n, func(i int) error {
 		h, err := s.with(i, dot, func(image.Image) {})
 		if _, large := errors.AsType[*TooLarge](err); err != nil && !large {
@@ -115,6 +119,9 @@ func (s *store) check() (largest int, err error) {
 		}
 		mutex.Lock()
 		defer mutex.Unlock()
+		if done++; progress != nil {
+			progress(done, n)
+		}
 		most := s.most
 		if h.Bytes > most.Bytes || h.Bytes == most.Bytes && i < largest {
 			largest = i

@@ -8,6 +8,8 @@ import (
 
 	"github.com/apache/arrow/go/v15/parquet"
 	"github.com/apache/arrow/go/v15/parquet/compress"
+
+	"github.com/zeroshard/zeroshard/internal/corpus/room"
 )
 
 const (
@@ -76,9 +78,11 @@ func (c *Column) readPage() error {
 		}
 	}
 	kept += int64(entryCost * min(max(0, details.int(countField)), maxTable))
-	if err := claim.Resize("a page", kept-int64(size)+int64(storedSize)+decompressCost(c.codec, size)); err != nil {
+	cost := kept - int64(size) + int64(storedSize) + decompressCost(c.codec, size)
+	if err := claim.Resize("a page", cost); err != nil {
 		return err
 	}
+	room.Sweep(cost)
 	stored := make([]byte, storedSize)
 	if _, err := io.ReadFull(c.in, stored); err != nil {
 		return Damaged("reading a page: %w", err)

@@ -3,8 +3,10 @@ package report
 import (
 	"image"
 	"strings"
+	"unicode"
 
 	xdraw "golang.org/x/image/draw"
+	"gonum.org/v1/plot/font"
 	"gonum.org/v1/plot/text"
 	"gonum.org/v1/plot/vg"
 	"gonum.org/v1/plot/vg/draw"
@@ -42,6 +44,15 @@ func (p Picture) draw(c draw.Canvas, bitmap xdraw.Image, centre vg.Point) {
 	c.FillText(caption, vg.Point{X: centre.X, Y: centre.Y - pictureSide/2 - 2}, shorten(p.Caption, caption))
 	caption.Color = red
 	c.FillText(caption, vg.Point{X: centre.X, Y: centre.Y - pictureSide/2 - 12}, shorten(p.Mistake, caption))
+}
+
+// Legible reports whether the font has all the letters of a caption. It leaves a gap for any other.
+func Legible(caption string) bool {
+	face := font.DefaultCache.Lookup(sans(0), 0).Face
+	return !strings.ContainsFunc(caption, func(r rune) bool {
+		glyph, _ := face.GlyphIndex(nil, r)
+		return glyph == 0 && !unicode.IsSpace(r)
+	})
 }
 
 // shorten returns as much of a caption as fits on one line between its neighbours.

@@ -19,7 +19,7 @@ func (r Request) build(config Config, own func() (*safetensors.Folder, error)) (
 	m := &Model{Config: config, Pretrained: r.Weights != "" || own != nil}
 	switch {
 	case r.Weights != "":
-		m.stored, err = safetensors.OpenFile(r.Weights)
+		m.stored, err = openWeights(r.Weights)
 	case own != nil:
 		m.stored, err = own()
 	}

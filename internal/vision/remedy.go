@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"regexp"
 
@@ -49,6 +50,14 @@ func explainedWeights(err error) error {
 		return fmt.Errorf("%w; if they are in a .bin or .pth file, download that and give it to --weights, to be told how to convert it", err)
 	}
 	return err
+}
+
+// openWeights opens the file of a [Request].
+func openWeights(path string) (*safetensors.Folder, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		return nil, fmt.Errorf("%s is a folder, and a model's folder goes to --model", path)
+	}
+	return safetensors.OpenFile(path)
 }
 
 // refuseFile says why a file is no model.
