@@ -71,6 +71,16 @@ func TestProgressIsToldAtEveryStepOfTheAttack(t *testing.T) {
 	assert.Equal(t, []float64{0.25, 0.5, 0.75, 1}, heard.shares)
 }
 
+func TestTheLeastBudgetCoversOpeningTheData(t *testing.T) {
+	const count = 200_000
+	_, model := blanks(t, 0)
+	set := settest.Grey(t, 4, 4, make([]byte, count*16), make([]byte, count)).Spread(1)
+	require.Greater(t, set.Opening(), set.Heap(model.Config.View(), 1), "what grows is there twice")
+	sizes, err := exam{model, set, set.Heap}.fit(t.Context(), 1, 0)
+	require.NoError(t, err)
+	assert.GreaterOrEqual(t, sizes.Least, sizes.Runtime+set.Opening())
+}
+
 func TestGalleryHasColoursAndNames(t *testing.T) {
 	o := outcome{
 		batch:        imageset.Batch{Shape: imageset.Shape{Channels: 3, Height: 1, Width: 2}, Indices: []int{0}, Labels: []int32{1}},

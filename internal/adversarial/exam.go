@@ -93,6 +93,7 @@ func (e exam) job(ranks int) sizing.Job {
 	}
 	w := workload(config, frozen, scoringRehearsals(config, e.set.Len()))
 	w.Heap = e.heap(config.View(), ranks) + scoringHeap(config, e.set.Len(), ranks)
+	w.Prelude = e.set.Opening()
 	return sizing.Job{
 		Workload: w,
 		Config:   zero.Config{Stage: zero.Stage1}, // so that no rank waits for another

@@ -75,7 +75,7 @@ func (j *job) workload() sizing.Workload {
 		heap += scoringHeap(config, probed, s.Ranks)
 	}
 	w := workload(config, j.model.Specs, rehearsals)
-	w.Heap = heap
+	w.Heap, w.Prelude = heap, max(j.train.Opening(), j.held.Opening())
 	return w
 }
 

@@ -60,5 +60,8 @@ func (s *Set) Heap(view picture.View, loaders int) int64 {
 	return s.store.kept + min(threads*worst, max(worst, maxAllowance))
 }
 
+// Opening returns the most Go heap that it took to list the set, and to copy its images out of their files.
+func (s *Set) Opening() int64 { return s.store.room.Peak }
+
 // Close frees the set's scratch file.
 func (s *Set) Close() error { return s.store.records.close() }

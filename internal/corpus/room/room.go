@@ -18,6 +18,7 @@ const nextSteps = 4 << 20
 // A Room counts the bytes that are live against a limit. The zero value has none.
 type Room struct {
 	Limit int64
+	Peak  int64 // the most that its claims have held
 	held  int64
 }
 
@@ -44,6 +45,7 @@ func (c *Claim) Resize(what string, bytes int64) error {
 		return err
 	}
 	c.room.held, c.bytes = c.room.held+bytes-c.bytes, bytes
+	c.room.Peak = max(c.room.Peak, c.room.held)
 	return nil
 }
 
