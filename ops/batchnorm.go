@@ -21,7 +21,8 @@ type BatchNormOptions struct {
 	// this rank's batch, as PyTorch does. It never communicates.
 	Evaluate bool
 	// Group makes the batch that of all its ranks together, as PyTorch's SyncBatchNorm does. The call is then
-	// collective, and so is a backward that needs the input's gradient. A rank's own batch may be of any size, even 0.
+	// collective, and so is a backward that needs the input's gradient: all ranks must need it, or none. An error on any
+	// rank's tape is an error on all. A rank's own batch may be of any size, even 0.
 	// The gradients of the weight and the bias are from this rank's samples alone. Zero means no other ranks.
 	Group comm.Group
 }
@@ -37,11 +38,15 @@ func (x *Tensor) BatchNorm(weight, bias *Tensor, options BatchNormOptions) (y *T
 	const name = "batch norm"
 	t, running := x.tape, options.Running
 	options.Eps, options.Momentum = cmp.Or(options.Eps, 1e-5), cmp.Or(options.Momentum, 0.1)
+	if group := options.Group; options.Evaluate || group != (comm.Group{}) && group.Size() == 1 {
+		options.Group = comm.Group{}
+	}
 	shape, ok := x.checkBatchNorm(name, weight, bias, options)
+	b := batchNorm{tape: t, shape: shape, eps: options.Eps, ranks: t.party(name, options.Group)}
 	if !ok {
+		_, _ = b.ranks.meet(statsStep, nil, nil) // to tell the others why
 		return t.failed(), running.each(func(compute.Statistic, *Tensor) *Tensor { return t.failed() })
 	}
-	b := batchNorm{tape: t, shape: shape, eps: options.Eps}
 	op := Op{Name: name, Shape: x.shape, DType: x.dtype, Forward: launch(b.forward)}
 	if options.Evaluate && running.Mean != nil {
 		op.Inputs = []*Tensor{x, weight, bias, running.Mean, running.Variance}
@@ -51,10 +56,7 @@ func (x *Tensor) BatchNorm(weight, bias *Tensor, options BatchNormOptions) (y *T
 		}
 		return t.Apply(op), RunningStats{}
 	}
-	if !options.Evaluate {
-		b.group = options.Group
-	}
-	stats, count := x.batchStats(name, shape, b.group)
+	stats, count := b.batchStats(x)
 	defer stats.Free()
 	b.count = count
 	op.Inputs = []*Tensor{x, weight, bias, stats, stats}

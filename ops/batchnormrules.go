@@ -1,7 +1,6 @@
 package ops
 
 import (
-	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/compute"
 )
@@ -14,8 +13,8 @@ type batchNorm struct {
 	tape  *Tape
 	shape compute.ChannelShape
 	eps   float32
-	group comm.Group
-	count int // the values in each channel, on all ranks
+	ranks *party // with no Member if this rank is alone
+	count int    // the values in each channel, on all ranks
 }
 
 // norm finds the mean at the start of its input and the variance at the end of its own, so that a batch's
@@ -55,7 +54,7 @@ func (b batchNorm) grads(c Call) error {
 	defer sums.drop()
 	k.Sums = sums.buffer
 	compute.Launch(c.Device, k)
-	if err := sumOverRanks(c.Context, b.group, k.Sums); err != nil {
+	if err := b.joinSums(k.Sums); err != nil {
 		return err
 	}
 	compute.Launch(c.Device, compute.BatchNormInputGrad{

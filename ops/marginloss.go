@@ -6,7 +6,6 @@ import (
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/compute"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
 )
 
 // Centres gives one rank's share of a softmax, once it has seen the labels of all ranks' samples. It returns some classes
@@ -30,7 +29,7 @@ type Centres func(labels []int32) (classes []int, tiles []*Tensor)
 func (x *Tensor) MarginCrossEntropy(group comm.Group, labels []int32, centres Centres, margin Margin) *Tensor {
 	const name = "margin cross-entropy"
 	t := x.tape
-	p := &party{Member: rendezvous.Handle(group).Member(), tape: t, name: name}
+	p := t.party(name, group)
 	if p.Member == nil {
 		return t.failf(name, "the group is not set: take one from comm.Run or comm.Single")
 	}

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/wire"
@@ -12,13 +13,19 @@ type party struct {
 	*rendezvous.Member
 	tape *Tape
 	name string
+	held int   // meetings so far
 	err  error // why the series has ended
+}
+
+// party returns the group's ranks. The zero group gives a party with no Member, whose meetings do nothing.
+func (t *Tape) party(name string, group comm.Group) *party {
+	return &party{Member: rendezvous.Handle(group).Member(), tape: t, name: name}
 }
 
 // meet waits for all ranks to reach the same step, and returns each one's message. If there is an error, it is the same
 // on every rank. Unless data is nil, it then moves the buffers that data gives for each peer.
 func (p *party) meet(step string, mine wire.Writer, data func(peer int) (send, recv device.Buffer)) ([]wire.Reader, error) {
-	if p.err != nil {
+	if p.held++; p.err != nil || p.Member == nil {
 		return nil, p.err
 	}
 	var body wire.Writer
@@ -58,6 +65,18 @@ func (p *party) confer(step string, mine wire.Writer, judge func(statements []wi
 	return p.err == nil
 }
 
+// apply is [Tape.Apply] for an operator whose Forward meets the other ranks at a step. If it fails before that, this
+// rank goes there without it.
+func (p *party) apply(step string, op Op) *Tensor {
+	before := p.held
+	op.Name, op.Once = p.name, true
+	y := p.tape.Apply(op)
+	if p.held == before {
+		_, _ = p.meet(step, nil, nil) // the error is the tape's own
+	}
+	return y
+}
+
 // deal cuts x [rows, width] into a run of sends[r] rows for each rank r, and returns the runs that this rank is sent,
 // of receives[r] rows, in rank order. Gradients go back the same way.
 func (p *party) deal(what string, x *Tensor, width int, sends, receives []int) *Tensor {
@@ -66,24 +85,17 @@ func (p *party) deal(what string, x *Tensor, width int, sends, receives []int) *
 		_, err := p.meet(step, nil, func(peer int) (send, recv device.Buffer) { return from[peer], to[peer] })
 		return err
 	}
-	rows, met := 0, false
+	rows := 0
 	for _, n := range receives {
 		rows += n
 	}
-	y := p.tape.Apply(Op{
-		Name: p.name, Inputs: []*Tensor{x}, Shape: []int{rows, width}, DType: x.dtype, Once: true,
-		Forward: func(c Call) error {
-			met = true
-			return move(what, c.Out, c.In[0], receives, sends)
-		},
+	return p.apply(what, Op{
+		Inputs: []*Tensor{x}, Shape: []int{rows, width}, DType: x.dtype,
+		Forward: func(c Call) error { return move(what, c.Out, c.In[0], receives, sends) },
 		Rules: []Rule{{For: []int{0}, Run: func(c Call) error {
 			return move("the gradient of "+what, c.DIn[0], c.DOut, sends, receives)
 		}}},
 	})
-	if !met {
-		_, _ = p.meet(what, nil, nil) // the error is the tape's own
-	}
-	return y
 }
 
 // runsOf cuts b into runs of so many rows.

@@ -80,7 +80,7 @@ func TestFailedPassReachesRanksThatWaitInAnOperator(t *testing.T) {
 			if r.id() == 1 {
 				return errBoom
 			}
-			return r.group.Sum(r.ctx, []float64{1}) // as SyncBatchNorm's backward does
+			return r.group.Sum(r.ctx, []float64{1}) // as they would in SyncBatchNorm's backward
 		}), 1, "boom")
 		r.ZeroGrad()
 		r.carriesOn()
