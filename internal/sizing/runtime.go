@@ -10,7 +10,7 @@ const (
 	// Idle is what a process takes before it has any work.
 	Idle = Program + baseHeap
 
-	perThread = 3 * mebibyte // kernels' scratch memory
+	perThread = 4 * mebibyte // kernels' scratch memory
 	perTensor = 6 << 10      // its records in an engine and on a tape
 	perChunk  = 20 << 10     // its pages, and the pool's history of them
 )
