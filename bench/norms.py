@@ -60,7 +60,7 @@ def start(command: list[str], job: dict[str, object]) -> subprocess.Popen[str]:
 
 def turn(worker: subprocess.Popen[str]) -> list[float]:
     """Return the seconds of one round, and the norm of the weight's gradient."""
-    time.sleep(0.05)  # for the others' threads to stop spinning
+    time.sleep(0.3)  # PyTorch's threads spin for 0.2 s after their work
     print(file=worker.stdin, flush=True)
     assert worker.stdout is not None
     return numbers(worker.stdout.readline())
@@ -114,7 +114,7 @@ def main() -> None:
     """Run the comparisons that the arguments ask for."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=list(CASES))
-    parser.add_argument("--turns", type=int, default=9)
+    parser.add_argument("--turns", type=int, default=15)
     args = parser.parse_args()
     met = True
     with tempfile.TemporaryDirectory() as scratch:
