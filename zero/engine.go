@@ -18,8 +18,7 @@ import (
 type Engine struct {
 	// These do not change after New.
 	*layout
-	handle  comm.Group
-	group   *rendezvous.Member // the handle's
+	group   *rendezvous.Member
 	id      rendezvous.ServiceID
 	pool    *offload.Pool
 	on      device.Device
@@ -57,7 +56,7 @@ func (e *Engine) Param(name string) *Param {
 }
 
 // Group returns the ranks that the engine is shared among.
-func (e *Engine) Group() comm.Group { return e.handle }
+func (e *Engine) Group() comm.Group { return comm.Group(e.group.Handle()) }
 
 // Device returns the device whose memory leases and loans are in.
 func (e *Engine) Device() device.Device { return e.on }

@@ -13,13 +13,13 @@ import (
 // through it and replaces the fragment's norm, so a norm always describes the gradient that is there now.
 type ledger struct {
 	plane
-	entries []entry // by fragment
+	entries []entry      // by fragment
+	tallies []norm.Tally // likewise; the device writes them, so one is valid only when measured, and after the device's Wait
 }
 
 type entry struct {
 	state  entryState
-	edited int        // elements added to since it was measured
-	tally  norm.Tally // the device writes it, so it is valid only when measured, and after the device's Wait
+	edited int // elements added to since it was measured
 }
 
 type entryState int
@@ -31,7 +31,7 @@ const (
 )
 
 func newLedger(span chunk.Range, fragments int) *ledger {
-	return &ledger{plane{span: span, dtype: device.Float32}, make([]entry, fragments)}
+	return &ledger{plane{span: span, dtype: device.Float32}, make([]entry, fragments), make([]norm.Tally, fragments)}
 }
 
 func (l *ledger) state(f *fragment) entryState { return l.entries[f.index].state }
@@ -48,7 +48,7 @@ func (l *ledger) add(on device.Device, values view, f *fragment, r chunk.Range, 
 		}
 		return
 	}
-	compute.Launch(on, compute.Accumulate{Dst: values.at(r), Keep: entry.state != absent, Srcs: sources, Tally: &entry.tally})
+	compute.Launch(on, compute.Accumulate{Dst: values.at(r), Keep: entry.state != absent, Srcs: sources, Tally: &l.tallies[f.index]})
 	entry.state, entry.edited = measured, 0
 }
 
@@ -74,7 +74,7 @@ func fillAbsent(on device.Device, values device.Buffer) {
 // measure takes the values that are there as a fragment's gradient.
 func (l *ledger) measure(on device.Device, values view, f *fragment) {
 	entry := &l.entries[f.index]
-	compute.Launch(on, compute.Accumulate{Dst: values.at(f.Intersect(l.span)), Keep: true, Tally: &entry.tally})
+	compute.Launch(on, compute.Accumulate{Dst: values.at(f.Intersect(l.span)), Keep: true, Tally: &l.tallies[f.index]})
 	entry.state, entry.edited = measured, 0
 }
 

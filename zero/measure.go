@@ -94,7 +94,7 @@ func (f *fragment) tallies() []norm.Tally {
 	case s.sheets != nil:
 		return s.sheets.tallies[:s.sheets.inUse(len(s.sheets.rows))]
 	case s.grad != nil && s.grad.state(f) != absent:
-		return []norm.Tally{s.grad.entries[f.index].tally}
+		return s.grad.tallies[f.index:][:1]
 	}
 	return nil
 }

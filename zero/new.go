@@ -21,7 +21,7 @@ import (
 // New makes this rank's engine and initialises its shards. It is collective, and fails on all ranks or on none.
 // A budget that is too small gives an error that wraps an [*offload.BudgetError].
 func New(ctx context.Context, group comm.Group, specs []Spec, cfg Config) (*Engine, error) {
-	e := &Engine{handle: group, group: rendezvous.Handle(group).Member()}
+	e := &Engine{group: rendezvous.Handle(group).Member()}
 	if e.group == nil {
 		return nil, errors.New("the group is not set: take one from comm.Run or comm.Single")
 	}

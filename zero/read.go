@@ -17,7 +17,7 @@ func (p *Param) read(ctx context.Context, which planeName, dst []float32) error 
 	}
 	for _, part := range p.parts() {
 		fetch := func(landing device.Buffer) error { return e.fetch(ctx, gather{part.store, which, part.span}, landing) }
-		if err := e.failIf(e.catchUp(ctx, part.store)); err != nil {
+		if err := e.failIf(e.catchUp(ctx, part.store)); err != nil { // first: there may be no room for it beside the scratch memory
 			return err
 		}
 		if err := e.readThrough(dst[part.within.Lo:part.within.Hi], dtype, fetch); err != nil {

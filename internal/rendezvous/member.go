@@ -57,6 +57,9 @@ type Member struct {
 	courier    *time.Timer
 }
 
+// Handle returns the handle whose Member is m.
+func (m *Member) Handle() Handle { return Handle{m} }
+
 // Join returns a rank's place at the rendezvous over t.
 func Join(t Transport) Handle {
 	return Handle{&Member{Transport: t, services: map[ServiceID]Service{}, failed: map[ServiceID]error{}}}
