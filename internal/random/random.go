@@ -3,7 +3,10 @@
 // generator state to restore. It is not for secrets.
 package random
 
-import "hash/fnv"
+import (
+	"hash/fnv"
+	"math"
+)
 
 // A Stream is an endless list of random numbers, of which any can be read in constant time.
 type Stream struct{ key uint64 }
@@ -29,6 +32,15 @@ func (s Stream) Uniform(dst []float32, offset int, lo, hi float32) {
 	for i := range dst {
 		unit := float32(s.Bits(uint64(offset+i))>>40) / (1 << 24)
 		dst[i] = lo + float32(unit*(hi-lo)) // the conversion forbids fusing, which only some processors do
+	}
+}
+
+// Normal is [Stream.Uniform] for draws that are normally distributed around zero. It inverts the distribution
+// function, which takes exactly one place of the stream for each.
+func (s Stream) Normal(dst []float32, offset int, deviation float64) {
+	for i := range dst {
+		odd := int64(s.Bits(uint64(offset+i)))>>11 | 1 // so never at either end of (-2^52, 2^52)
+		dst[i] = float32(deviation * math.Sqrt2 * math.Erfinv(float64(odd)/(1<<52)))
 	}
 }
 

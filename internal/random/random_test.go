@@ -31,6 +31,23 @@ func TestUniformFillsItsRangeEvenly(t *testing.T) {
 	}
 }
 
+func TestNormalHasTheRightSharesAndAnyPartAlone(t *testing.T) {
+	const n, deviation = 1 << 16, 0.5
+	all, part := make([]float32, n), make([]float32, 30)
+	New(0, "").Normal(all, 0, deviation)
+	New(0, "").Normal(part, 41, deviation)
+	assert.Equal(t, all[41:71], part)
+	for z, want := range map[float32]float64{-3: 0.00135, -1: 0.15866, 0: 0.5, 2: 0.97725} {
+		below := 0.0
+		for _, v := range all {
+			if v < z*deviation {
+				below++
+			}
+		}
+		assert.InDelta(t, want, below/n, 4*math.Sqrt(want*(1-want)/n), "below %v deviations", z)
+	}
+}
+
 func TestNeighbouringStreamsAreUncorrelated(t *testing.T) {
 	const n = 1 << 14
 	base := New(1, "a")

@@ -38,10 +38,7 @@ func conv(name string, in, out, kernel, stride int) nn.Layer {
 	return respecified(layer, func(spec *zero.Spec, seed uint64) {
 		stream := random.New(seed, spec.Name)
 		spec.Init = func(dst []float32, offset int) error {
-			for i := range dst {
-				odd := int64(stream.Bits(uint64(offset+i)))>>11 | 1 // so never at either end of (-2^52, 2^52)
-				dst[i] = float32(std * math.Sqrt2 * math.Erfinv(float64(odd)/(1<<52)))
-			}
+			stream.Normal(dst, offset, std)
 			return nil
 		}
 	})

@@ -15,6 +15,15 @@ func Uniform(name string, seed uint64, bound float32, shape ...int) zero.Spec {
 	}}
 }
 
+// normal is [Uniform] for values that are normally distributed around zero.
+func normal(name string, seed uint64, deviation float64, shape ...int) zero.Spec {
+	stream := random.New(seed, name)
+	return zero.Spec{Name: name, Shape: shape, Init: func(dst []float32, offset int) error {
+		stream.Normal(dst, offset, deviation)
+		return nil
+	}}
+}
+
 // Constant describes a parameter whose values all start the same.
 func Constant(name string, value float32, shape ...int) zero.Spec {
 	return zero.Spec{Name: name, Shape: shape, Init: func(dst []float32, _ int) error {

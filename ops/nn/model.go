@@ -51,10 +51,11 @@ func (m *Model) Rows(tape *ops.Tape, name string, rows []int) *ops.Tensor {
 	return m.weight(tape, m.engine.Param(name).Pick(rows))
 }
 
-// tileRows is fixed, so that what is summed tile by tile does not depend on the chunk size.
-const tileRows = 1024
+// TileRows is the height of a tile, and so the rows that a budget must have room to lease. It is fixed, so that what is
+// summed tile by tile does not depend on the chunk size.
+const TileRows = 1024
 
-// Tiles returns a parameter cut into consecutive runs of 1024 rows, the last perhaps shorter, for an operator such as
+// Tiles returns a parameter cut into consecutive runs of [TileRows], the last perhaps shorter, for an operator such as
 // [ops.Tape.Embedding]. Each is like the result of [Model.Weight], but leases and adds to its own rows only.
 // There is always at least one: after an error, a placeholder.
 func (m *Model) Tiles(tape *ops.Tape, name string) []*ops.Tensor {
@@ -64,8 +65,8 @@ func (m *Model) Tiles(tape *ops.Tape, name string) []*ops.Tensor {
 		return []*ops.Tensor{m.weight(tape, param)}
 	}
 	var tiles []*ops.Tensor
-	for lo := 0; lo < shape[0]; lo += tileRows {
-		tiles = append(tiles, m.weight(tape, param.Rows(lo, min(lo+tileRows, shape[0]))))
+	for lo := 0; lo < shape[0]; lo += TileRows {
+		tiles = append(tiles, m.weight(tape, param.Rows(lo, min(lo+TileRows, shape[0]))))
 	}
 	return tiles
 }
