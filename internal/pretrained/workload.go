@@ -72,7 +72,8 @@ func (m *Model) Continue(ctx context.Context, engine *zero.Engine, memory ops.Op
 }
 
 func (m *Model) onTape(ctx context.Context, engine *zero.Engine, memory ops.Options, body func(*nn.Model, *ops.Tape) (float64, error)) (float64, error) {
-	model, err := nn.Bind(engine, m.Layer())
+	// The engine was made from the net's specs. Given them, Bind would list and check them all again for every token.
+	model, err := nn.Bind(engine, nn.Layer{Forward: m.Layer().Forward})
 	if err != nil {
 		return 0, err
 	}
