@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/safetensors"
+	"github.com/zeroshard/zeroshard/internal/shape"
 	"github.com/zeroshard/zeroshard/internal/weights"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -73,15 +74,15 @@ func (n *Net) initSome(specs []zero.Spec, adapters bool, folder *safetensors.Fol
 
 // checkTie refuses two copies of a tied weight that differ, since either the config or one of them is wrong.
 func (n *Net) checkTie(folder *safetensors.Folder, words string) error {
-	shape := []int{n.config.Vocab, n.config.width}
-	readWords, wordsErr := folder.Floats(words, shape)
-	readHead, headErr := folder.Floats(untiedHead, shape)
+	dims := []int{n.config.Vocab, n.config.width}
+	readWords, wordsErr := folder.Floats(words, dims)
+	readHead, headErr := folder.Floats(untiedHead, dims)
 	if err := cmp.Or(wordsErr, headErr); err != nil {
 		return err
 	}
 	const piece = 64 << 10
 	a, b := make([]float32, piece), make([]float32, piece)
-	for offset, total := 0, elements(shape); offset < total; offset += piece {
+	for offset, total := 0, shape.Len(dims); offset < total; offset += piece {
 		size := min(piece, total-offset)
 		if err := cmp.Or(readWords(a[:size], offset), readHead(b[:size], offset)); err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/shape"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
@@ -79,17 +80,9 @@ func New(config *Config, options Options) (*Net, error) {
 
 func (n *Net) count() (total int) {
 	for _, p := range n.params {
-		total += elements(p.shape)
+		total += shape.Len(p.shape)
 	}
 	return total
-}
-
-func elements(shape []int) int {
-	n := 1
-	for _, size := range shape {
-		n *= size
-	}
-	return n
 }
 
 // Specs returns the parameters in order of use. The model's own have no Init: see [Net.InitFrom].
@@ -110,18 +103,15 @@ func (n *Net) Specs(seed uint64) []zero.Spec {
 	return specs
 }
 
-// tileRows is the height of what [nn.Model.Tiles] gives.
-const tileRows = 1024
-
 // LargestLease returns the number of elements in the largest parameter, or tile of one, that is leased at once.
 // It may be float32 at any precision: see [Net.Specs].
 func (n *Net) LargestLease() (largest int) {
 	for _, p := range n.params {
 		rows := p.shape[0]
 		if p.tiled {
-			rows = min(rows, tileRows)
+			rows = min(rows, nn.TileRows)
 		}
-		largest = max(largest, rows*elements(p.shape[1:]))
+		largest = max(largest, rows*shape.Len(p.shape[1:]))
 	}
 	return largest
 }

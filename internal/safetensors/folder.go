@@ -37,9 +37,9 @@ func OpenFolder(dir, stem string) (*Folder, error) {
 	f := &Folder{path: base + Suffix, holders: map[string]holder{}}
 	var err error
 	switch pickle := pickleIn(dir, stem); {
-	case exists(f.path):
+	case mayExist(f.path):
 		err = f.add(f.path)
-	case exists(base + IndexSuffix):
+	case mayExist(base + IndexSuffix):
 		f.path = base + IndexSuffix
 		err = f.addIndexed()
 	case pickle != "":
@@ -64,7 +64,8 @@ func OpenFile(path string) (*Folder, error) {
 	return f, nil
 }
 
-func exists(path string) bool {
+// mayExist is true of a broken link too, and of a path that cannot be looked at, so that opening it says what is wrong.
+func mayExist(path string) bool {
 	_, err := os.Lstat(path)
 	return !errors.Is(err, fs.ErrNotExist)
 }

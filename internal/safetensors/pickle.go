@@ -26,7 +26,7 @@ var checkpointName = regexp.MustCompile(`(?i)^[^.].*\.(pth|pth\.tar|pt|ckpt)$`)
 // pickleIn returns the file in dir that is likeliest to hold pickled weights, if any is named as those are.
 func pickleIn(dir, stem string) string {
 	for _, name := range []string{stem + ".bin", "pytorch_" + stem + ".bin", "pytorch_" + stem + ".bin.index.json"} {
-		if path := filepath.Join(dir, name); exists(path) {
+		if path := filepath.Join(dir, name); mayExist(path) {
 			return path
 		}
 	}

@@ -25,7 +25,7 @@ func open(content string) (*Reader, error) {
 
 // counting is a tensor whose elements are their own offsets.
 func counting(name string, rows, rowLen int) Tensor {
-	return Tensor{name, []int{rows, rowLen}, func(dst []float32, lo, _ int) error {
+	return Tensor{Name: name, Shape: []int{rows, rowLen}, ReadRows: func(dst []float32, lo, _ int) error {
 		for i := range dst {
 			dst[i] = float32(lo*rowLen + i)
 		}

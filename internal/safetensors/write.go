@@ -1,23 +1,29 @@
 package safetensors
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"fmt"
 	"io"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/shape"
 )
 
 // pieceLen is how many elements Write holds at once, unless one row is longer.
 const pieceLen = 256 << 10
 
-// A Tensor is a source of float32 values, with at least one dimension and no empty one.
+// A Tensor is a source of float32 values.
 type Tensor struct {
 	Name  string
 	Shape []int
-	// ReadRows fills dst with indices lo up to hi of the first dimension.
+	// ReadRows fills dst with rows lo up to hi. It is asked for each row once, in order.
 	ReadRows func(dst []float32, lo, hi int) error
+	// Flat makes each element a row, for a source that can stop anywhere. Otherwise the first dimension counts rows.
+	Flat bool
+	// DType is the floating type that it is stored in. Zero means float32.
+	DType device.DType
 }
 
 // A Count is a scalar that is stored as I64.
@@ -26,7 +32,8 @@ type Count struct {
 	Value int64
 }
 
-// Write writes tensors as F32, in order, marked as laid out for PyTorch. Counts go before them, where they are aligned.
+// Write writes counts and then tensors, in order, marked as laid out for PyTorch. All are aligned if the wider types
+// come first.
 func Write(w io.Writer, tensors []Tensor, counts ...Count) error {
 	if err := writeHeader(w, tensors, counts); err != nil {
 		return err
@@ -40,9 +47,9 @@ func Write(w io.Writer, tensors []Tensor, counts ...Count) error {
 	for _, t := range tensors {
 		longest = max(longest, t.rowLen())
 	}
-	buf := make([]float32, longest)
+	buf, narrow := make([]float32, longest), new(narrower)
 	for _, t := range tensors {
-		if err := t.writeData(w, buf); err != nil {
+		if err := t.writeData(w, buf, narrow); err != nil {
 			return err
 		}
 	}
@@ -53,19 +60,19 @@ func writeHeader(w io.Writer, tensors []Tensor, counts []Count) error {
 	fields := map[string]any{metadataKey: map[string]string{"format": "pt"}}
 	var end int64
 	var taken error
-	add := func(name, dtype string, shape []int, elements int64) {
+	add := func(name, dtype string, dims []int) {
 		if fields[name] != nil {
 			taken = fmt.Errorf("the name %q is taken", name)
 		}
 		begin := end
-		end += elementBytes[dtype] * elements
-		fields[name] = entry{dtype, widened(shape), []int64{begin, end}}
+		end += elementBytes[dtype] * int64(shape.Len(dims))
+		fields[name] = entry{dtype, widened(dims), []int64{begin, end}}
 	}
 	for _, c := range counts {
-		add(c.Name, "I64", nil, 1)
+		add(c.Name, "I64", nil)
 	}
 	for _, t := range tensors {
-		add(t.Name, "F32", t.Shape, int64(t.Shape[0])*int64(t.rowLen()))
+		add(t.Name, typeNames[t.dtype()], t.Shape)
 	}
 	if taken != nil {
 		return taken
@@ -81,33 +88,38 @@ func writeHeader(w io.Writer, tensors []Tensor, counts []Count) error {
 	return err
 }
 
-func (t Tensor) writeData(w io.Writer, buf []float32) error {
-	rows, rowLen := t.Shape[0], t.rowLen()
-	stride := max(1, pieceLen/rowLen)
+func (t Tensor) writeData(w io.Writer, buf []float32, narrow *narrower) error {
+	rowLen := t.rowLen()
+	rows, stride := shape.Len(t.Shape)/rowLen, max(1, pieceLen/rowLen)
 	for lo := 0; lo < rows; lo += stride {
 		hi := min(lo+stride, rows)
 		piece := buf[:(hi-lo)*rowLen]
 		if err := t.ReadRows(piece, lo, hi); err != nil {
 			return err
 		}
-		if _, err := w.Write(bytesOf(device.Floats(piece))); err != nil {
+		stored, err := narrow.to(t.dtype(), piece)
+		if err != nil {
+			return fmt.Errorf("tensor %q %w", t.Name, err)
+		}
+		if _, err := w.Write(bytesOf(stored)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+func (t Tensor) dtype() device.DType { return cmp.Or(t.DType, device.Float32) }
+
 func (t Tensor) rowLen() int {
-	n := 1
-	for _, dim := range t.Shape[1:] {
-		n *= dim
+	if t.Flat || len(t.Shape) == 0 {
+		return 1
 	}
-	return n
+	return max(1, shape.Len(t.Shape[1:]))
 }
 
-func widened(shape []int) []int64 {
-	wide := make([]int64, len(shape))
-	for i, n := range shape {
+func widened(dims []int) []int64 {
+	wide := make([]int64, len(dims))
+	for i, n := range dims {
 		wide[i] = int64(n)
 	}
 	return wide
