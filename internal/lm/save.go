@@ -22,24 +22,25 @@ func (n *Net) Files() (weights, config string) {
 	return "model.safetensors", "config.json"
 }
 
-// WriteWeights writes float32 master weights as a safetensors file: the adapters of a net with LoRA, and otherwise
-// the whole model. One rank calls it, while the others wait in any call of the engine.
-func (n *Net) WriteWeights(ctx context.Context, w io.Writer, engine *zero.Engine) error {
+// Layout describes the file of weights: the adapters of a net with LoRA, and otherwise the whole model.
+func (n *Net) Layout() weights.Layout {
 	var naming weights.Naming
 	if n.lora != nil {
 		naming = adapterNaming
 	}
-	var params []*zero.Param
+	var params []string
 	for _, p := range n.params {
-		param := engine.Param(p.name)
-		if err := param.Err(); err != nil {
-			return err
-		}
 		if p.adapter || n.lora == nil {
-			params = append(params, param)
+			params = append(params, p.name)
 		}
 	}
-	return weights.Write(ctx, w, params, naming)
+	file, _ := n.Files()
+	return naming.Layout(file, params)
+}
+
+// WriteWeights is [weights.Layout.WriteMasters] of the net's layout.
+func (n *Net) WriteWeights(ctx context.Context, w io.Writer, engine *zero.Engine) error {
+	return n.Layout().WriteMasters(ctx, w, engine)
 }
 
 // WriteConfig writes the config that goes with [Net.WriteWeights]. That of an adapter holds base, the name or the

@@ -71,8 +71,17 @@ func (m *Model) load(withHead bool) error {
 
 func countsBatches(param string) bool { return strings.HasSuffix(param, ".num_batches_tracked") }
 
-// Write writes a classifier's model.safetensors: its state_dict in float32, with the counts of batches in int64.
-// One rank calls it, while the others wait in any call of the engine.
+// Layout describes the model.safetensors of the classifier in an engine: its state_dict, with the counts of batches
+// in int64.
+func Layout(engine *zero.Engine) weights.Layout {
+	var params []string
+	for _, param := range engine.Params() {
+		params = append(params, param.Name())
+	}
+	return weights.Naming{Counter: countsBatches}.Layout("model"+safetensors.Suffix, params)
+}
+
+// Write is [weights.Layout.WriteMasters] of the classifier's layout.
 func Write(ctx context.Context, w io.Writer, engine *zero.Engine) error {
-	return weights.Write(ctx, w, engine.Params(), weights.Naming{Counter: countsBatches})
+	return Layout(engine).WriteMasters(ctx, w, engine)
 }

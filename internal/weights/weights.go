@@ -2,9 +2,7 @@
 package weights
 
 import (
-	"context"
 	"fmt"
-	"io"
 	"math"
 
 	"github.com/zeroshard/zeroshard/internal/safetensors"
@@ -86,25 +84,4 @@ func finite(values []float32) bool {
 		}
 	}
 	return true
-}
-
-// Write writes the master weights of some or all of an engine's parameters, as one file. One rank calls it, while the
-// others wait in any call of the engine.
-func Write(ctx context.Context, w io.Writer, params []*zero.Param, naming Naming) error {
-	var tensors []safetensors.Tensor
-	var counts []safetensors.Count
-	for _, param := range params {
-		name := naming.stored(param.Name())
-		if naming.counts(param.Name()) {
-			var n [1]float32
-			if err := param.ReadMaster(ctx, n[:]); err != nil {
-				return err
-			}
-			counts = append(counts, safetensors.Count{Name: name, Value: int64(n[0])})
-			continue
-		}
-		readRows := func(dst []float32, lo, hi int) error { return param.Rows(lo, hi).ReadMaster(ctx, dst) }
-		tensors = append(tensors, safetensors.Tensor{Name: name, Shape: param.Shape(), ReadRows: readRows})
-	}
-	return safetensors.Write(w, tensors, counts...)
 }

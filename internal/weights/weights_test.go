@@ -1,6 +1,7 @@
 package weights
 
 import (
+	"encoding/json"
 	"math"
 	"os"
 	"path/filepath"
@@ -26,7 +27,11 @@ func save(t *testing.T, specs []zero.Spec, n int, naming Naming) *safetensors.Fo
 	dir := t.TempDir()
 	file, err := os.Create(filepath.Join(dir, "model.safetensors"))
 	require.NoError(t, err)
-	require.NoError(t, Write(t.Context(), file, engine.Params()[:n], naming))
+	var params []string
+	for _, spec := range specs[:n] {
+		params = append(params, spec.Name)
+	}
+	require.NoError(t, naming.Layout("model.safetensors", params).WriteMasters(t.Context(), file, engine))
 	require.NoError(t, file.Close())
 	folder, err := safetensors.OpenFolder(dir, "model")
 	require.NoError(t, err)
@@ -75,4 +80,12 @@ func TestFinite(t *testing.T) {
 	for _, v := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
 		assert.False(t, finite([]float32{1, float32(v)}))
 	}
+}
+
+// Checkpoints hold this text.
+func TestALayoutKeepsItsJSON(t *testing.T) {
+	naming := Naming{Stored: func(param string) string { return "base." + param }, Counter: func(param string) bool { return param == "n" }}
+	text, err := json.Marshal(naming.Layout("model.safetensors", []string{"w", "n"}))
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"file": "model.safetensors", "tensors": [{"name": "base.w", "param": "w"}, {"name": "base.n", "param": "n", "counter": true}]}`, string(text))
 }
