@@ -18,11 +18,17 @@ type Transport interface {
 	Rank() int
 	// Size returns the number of ranks.
 	Size() int
-	// AllToAll sends send[r] to rank r and fills recv[r] from it, for every rank r, this one included. All ranks
-	// call it together, one call at a time, with buffers that match in type and length; some may be empty.
-	// It comes after the work queued on the buffers' devices, and is done with them when it returns, even if it
-	// fails. It fails if ctx ends or any rank has closed.
-	AllToAll(ctx context.Context, send, recv []device.Buffer) error
+	// AllToAll starts sending send[r] to rank r and filling recv[r] from it, for every rank r, this one included.
+	// It does not block, and comes after the work queued on the buffers' devices. All ranks start the same exchanges
+	// in the same order, one call at a time, with buffers that match in type and length; some may be empty.
+	//
+	// Several exchanges may be under way, and ranks may wait for them in any order. So one rank's wait must need
+	// nothing more of the others than that they have started, and a small exchange should overtake a large one.
+	//
+	// wait is called once. When it returns the transport is done with the buffers, even if it failed. It fails if ctx
+	// ends first, or if a rank has closed without starting the exchange. If it tires of waiting, its error is
+	// a [*RankError] that names a silent rank and wraps [os.ErrDeadlineExceeded].
+	AllToAll(send, recv []device.Buffer) (wait func(ctx context.Context) error)
 	// Close makes every AllToAll that needs this rank fail, with the cause if that can be carried. It does not
 	// block, and may be called more than once and from any goroutine.
 	Close(cause error)
@@ -48,6 +54,9 @@ func (g Group) Rank() int { return g.member().Rank() }
 
 // Size returns the number of ranks.
 func (g Group) Size() int { return g.member().Size() }
+
+// Sent returns the number of bytes that this rank has sent to the others so far.
+func (g Group) Sent() int64 { return g.member().Sent() }
 
 // Sum replaces each of values with its sum over the ranks, added in rank order. It is collective, and meant for
 // a few numbers, such as a step's metrics. With none, it is a barrier.
@@ -77,7 +86,7 @@ func (g Group) Sum(ctx context.Context, values []float64) error {
 // Close takes this rank out of the group without blocking. Ranks that need it later get an error with the cause,
 // which may be nil. [Run] closes the groups that it makes.
 func (g Group) Close(cause error) {
-	g.member().Leave(blame(g.Rank(), cmp.Or(cause, errLeft)))
+	g.member().Leave(blame(g.Rank(), cmp.Or(cause, g.member().Untold(), errLeft)))
 }
 
 var errLeft = errors.New("it has finished, and left the group")

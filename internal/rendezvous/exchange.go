@@ -3,6 +3,9 @@ package rendezvous
 import (
 	"context"
 	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/wire"
@@ -10,14 +13,49 @@ import (
 
 // The methods here move data at once, so all ranks must be at the same place: in a Serve, or just after a meeting.
 
-// Exchange is the transport's AllToAll. Once it has failed, ranks may disagree about what was done, so this one
-// leaves the group.
-func (m *Member) Exchange(ctx context.Context, send, recv []device.Buffer) error {
-	if err := m.AllToAll(ctx, send, recv); err != nil {
+// Start is the transport's AllToAll. Once that has failed, ranks may disagree about what was done, so this one leaves
+// the group. The function that it returns needs no lock.
+func (m *Member) Start(send, recv []device.Buffer) (wait func(context.Context) error) {
+	for rank, buffer := range send {
+		if rank != m.Rank() {
+			m.sent.Add(int64(buffer.Size()))
+		}
+	}
+	done := m.AllToAll(send, recv)
+	return func(ctx context.Context) error {
+		err := done(ctx)
+		if err == nil {
+			return nil
+		}
+		if silent, ok := errors.AsType[*RankError](err); ok && errors.Is(silent, os.ErrDeadlineExceeded) && !errors.As(err, new(awaited)) {
+			err = &RankError{silent.Rank, awaited{silent.Err, m.Rank(), m.call.Load()}}
+		}
 		return m.leave(err)
 	}
-	return nil
 }
+
+// awaited adds to a timeout what it interrupted.
+type awaited struct {
+	error
+	rank int
+	call any
+}
+
+func (a awaited) Error() string {
+	return fmt.Sprintf("%v, while rank %d waited in %v", a.error, a.rank, a.call)
+}
+func (a awaited) Unwrap() error { return a.error }
+
+// Exchange starts an exchange, and waits for it.
+func (m *Member) Exchange(ctx context.Context, send, recv []device.Buffer) error {
+	if err := m.Alive(ctx); err != nil {
+		return err
+	}
+	return m.Start(send, recv)(ctx)
+}
+
+// Sent returns the bytes that this rank has sent to others. It needs no lock.
+func (m *Member) Sent() int64 { return m.sent.Load() }
 
 // AllGather returns every rank's message. Messages may differ in length; short ones take a single exchange.
 func (m *Member) AllGather(ctx context.Context, mine wire.Writer) ([]wire.Reader, error) {

@@ -12,6 +12,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/zeroshard/zeroshard/device"
@@ -21,7 +22,7 @@ import (
 type Transport interface {
 	Rank() int
 	Size() int
-	AllToAll(ctx context.Context, send, recv []device.Buffer) error
+	AllToAll(send, recv []device.Buffer) (wait func(context.Context) error)
 	Close(cause error)
 }
 
@@ -51,6 +52,8 @@ type Member struct {
 	failed   map[ServiceID]error // the same on every rank
 	lastID   ServiceID
 	trips    []*trip
+	call     atomic.Value // the name of the one that last waited
+	sent     atomic.Int64
 
 	noticeLock sync.Mutex
 	notices    []notice // failures of this rank that the others have yet to hear of
@@ -89,6 +92,9 @@ func (m *Member) Register(s Service) ServiceID {
 
 // Unregister removes a service that all ranks have closed, or whose failure has been announced.
 func (m *Member) Unregister(id ServiceID) { delete(m.services, id) }
+
+// Revive forgets that a service has failed. All ranks must call it after the same meeting.
+func (m *Member) Revive(id ServiceID) { delete(m.failed, id) }
 
 // Blame marks err as this rank's.
 func (m *Member) Blame(err error) error { return &RankError{m.Rank(), err} }

@@ -83,6 +83,16 @@ func (m *Member) takeNotices() []notice {
 	return notices
 }
 
+// Untold returns the first failure of this rank that the others have yet to hear of, if there is one.
+func (m *Member) Untold() error {
+	m.noticeLock.Lock()
+	defer m.noticeLock.Unlock()
+	if len(m.notices) == 0 {
+		return nil
+	}
+	return m.notices[0].cause
+}
+
 // hear takes in a notice from any rank.
 func (m *Member) hear(rank int, n notice) {
 	if m.failed[n.service] != nil {

@@ -46,6 +46,7 @@ type Post struct {
 //
 // After a meeting, all ranks are at the same place in the same call, and may go on to exchange data.
 func (m *Member) Wait(ctx context.Context, request Request, body func() []byte) ([]Post, error) {
+	m.call.Store(request.Call)
 	if err := m.finishTrips(ctx); err != nil {
 		return nil, err
 	}

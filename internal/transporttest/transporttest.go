@@ -46,14 +46,16 @@ func Run(t *testing.T, connect func(ranks int) []rendezvous.Transport) {
 		cancelled, cancel := context.WithCancel(t.Context())
 		cancel()
 		onRanks(2, func(transport rendezvous.Transport) {
-			assert.Error(t, exchangeNothing([]context.Context{t.Context(), cancelled}[transport.Rank()], transport))
+			if transport.Rank() == 1 { // and the other rank never starts
+				assert.Error(t, exchangeNothing(cancelled, transport))
+			}
 		})
 	})
 }
 
 func exchangeNothing(ctx context.Context, transport rendezvous.Transport) error {
 	nothing := make([]device.Buffer, transport.Size())
-	return transport.AllToAll(ctx, nothing, nothing)
+	return transport.AllToAll(nothing, nothing)(ctx)
 }
 
 // exchangeUnevenly sends messages of several lengths, some empty, that are made just before and overwritten just after.
@@ -72,7 +74,7 @@ func exchangeUnevenly(t *testing.T, transport rendezvous.Transport, on device.De
 		send[peer], recv[peer] = alloc(length(me, peer)), alloc(length(peer, me))
 		compute.Launch(on, compute.Fill{Dst: send[peer], Value: value(me, peer)})
 	}
-	assert.NoError(t, transport.AllToAll(t.Context(), send, recv))
+	assert.NoError(t, transport.AllToAll(send, recv)(t.Context()))
 	for peer := range ranks {
 		compute.Launch(on, compute.Fill{Dst: send[peer], Value: -1})
 		got := make([]float32, length(peer, me))
