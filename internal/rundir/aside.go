@@ -16,6 +16,10 @@ func setAside(dir string) error {
 	if len(names) == 0 {
 		return nil
 	}
+	// If it is there, the run that is now replaced had got no further than a checkpoint in replacing another.
+	if err := os.RemoveAll(whole); err != nil {
+		return err
+	}
 	if err := os.Mkdir(whole+partial, 0o777); err != nil {
 		return err
 	}
@@ -25,7 +29,8 @@ func setAside(dir string) error {
 	return os.Rename(whole+partial, whole)
 }
 
-// settle leaves a folder with the results of one run: the new one if it wrote weights, or else the one set aside.
+// settle leaves a folder with the results of one run: the new one if it wrote weights, or else the one set aside. If the
+// new one has only a checkpoint, both stay as they are.
 func settle(dir string) error {
 	for _, name := range results {
 		_ = os.Remove(filepath.Join(dir, name+partial)) // One that stays is never read.
@@ -36,8 +41,11 @@ func settle(dir string) error {
 		if slices.Contains(names, Weights) || slices.Contains(names, AdapterWeights) {
 			return os.RemoveAll(whole)
 		}
+		if HasCheckpoint(dir) {
+			return nil
+		}
 		for _, name := range names {
-			if err := os.Remove(filepath.Join(dir, name)); err != nil {
+			if err := os.RemoveAll(filepath.Join(dir, name)); err != nil {
 				return err
 			}
 		}
@@ -51,10 +59,6 @@ func settle(dir string) error {
 		return err
 	}
 	return os.RemoveAll(whole + partial)
-}
-
-func resultsIn(dir string) []string {
-	return slices.DeleteFunc(slices.Clone(results), func(name string) bool { return missing(filepath.Join(dir, name)) })
 }
 
 func move(names []string, from, to string) error {

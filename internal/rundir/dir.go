@@ -21,13 +21,13 @@ import (
 // partial ends the name of a file or folder that is not whole yet.
 const partial = ".partial"
 
-// A Dir is a folder that one run has to itself. Until the run has written weights, closing it leaves any earlier
-// results as they were found.
+// A Dir is a folder that one run has to itself. Until the run has written weights or a checkpoint, closing it
+// leaves any earlier results as they were found.
 type Dir struct {
 	path    string
 	made    []string // the folders that Claim made, innermost first
 	lock    *flock.Flock
-	metrics *os.File // nil until Start
+	metrics *os.File // nil until Start or Continue
 }
 
 // NewPath returns a path under runs/ for a run of a command. Processes that start together get different ones.
@@ -37,18 +37,32 @@ func NewPath(command string) string {
 
 // Claim locks a folder, making it if need be. It refuses one with results, unless they may be overwritten.
 func Claim(path string, overwrite bool) (*Dir, error) {
+	return claimIf(path, func() error {
+		found := resultsIn(path)
+		switch {
+		case len(found) == 0 || overwrite:
+			return nil
+		case HasCheckpoint(path):
+			return fmt.Errorf("%s already has an earlier run's %s; pass --resume to continue that run, choose another --out, or pass --overwrite", path, found[0])
+		}
+		return fmt.Errorf("%s already has an earlier run's %s; choose another --out, or pass --overwrite", path, found[0])
+	})
+}
+
+// claimIf asks accept once the folder is locked and settled.
+func claimIf(path string, accept func() error) (*Dir, error) {
 	d := &Dir{path: path, lock: flock.New(filepath.Join(path, ".lock"))}
 	for p := filepath.Clean(path); missing(p) && p != filepath.Dir(p); p = filepath.Dir(p) {
 		d.made = append(d.made, p)
 	}
-	if err := d.claim(overwrite); err != nil {
+	if err := d.claim(accept); err != nil {
 		_ = d.Close()
 		return nil, err
 	}
 	return d, nil
 }
 
-func (d *Dir) claim(overwrite bool) error {
+func (d *Dir) claim(accept func() error) error {
 	if err := os.MkdirAll(d.path, 0o777); err != nil {
 		return d.unwritable(err)
 	}
@@ -61,10 +75,7 @@ func (d *Dir) claim(overwrite bool) error {
 	if err := settle(d.path); err != nil { // after a run that was killed
 		return d.unwritable(err)
 	}
-	if found := resultsIn(d.path); len(found) > 0 && !overwrite {
-		return fmt.Errorf("%s already has an earlier run's %s; choose another --out, or pass --overwrite", d.path, found[0])
-	}
-	return nil
+	return accept()
 }
 
 // Start sets any earlier results aside, so that two runs' files are never mixed, and opens metrics.jsonl.

@@ -1,6 +1,11 @@
 package rundir
 
-import "github.com/zeroshard/zeroshard/internal/safetensors"
+import (
+	"path/filepath"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/safetensors"
+)
 
 // The results of any run.
 const (
@@ -9,6 +14,16 @@ const (
 	Report  = "report.png"
 	Summary = "summary.json"
 	Weights = "model.safetensors"
+)
+
+// The results of a run that can be continued.
+const (
+	// Checkpoint is a folder.
+	Checkpoint = "checkpoint"
+	// Shelved holds the weights that provisional ones have taken the place of: see [Dir.Shelve].
+	Shelved = "last-epoch.safetensors"
+	// DamagedMetrics is a copy of Metrics from when it was found to lack steps.
+	DamagedMetrics = Metrics + ".damaged"
 )
 
 // The further results of a run on a language model. An adapter's files stand in for Config and Weights.
@@ -25,7 +40,21 @@ const (
 
 // results is in the order of leaving a folder, so that a summary never marks one that lacks the rest. No run writes
 // an index, but one that stayed would lead a loader to an earlier model's files.
-var results = []string{
-	Summary, Report, Weights, AdapterWeights, "model" + safetensors.IndexSuffix, "adapter_model" + safetensors.IndexSuffix,
-	Config, AdapterConfig, GenerationConfig, Tokenizer, TokenizerConfig, SpecialTokens, ChatTemplate, Metrics,
+var results = slices.Concat(outcome, []string{Checkpoint}, preliminaries)
+
+var (
+	// outcome is what only a run that has trained writes.
+	outcome = []string{Summary, Report, Weights, AdapterWeights, Shelved, "model" + safetensors.IndexSuffix, "adapter_model" + safetensors.IndexSuffix}
+
+	preliminaries = []string{Config, AdapterConfig, GenerationConfig, Tokenizer, TokenizerConfig, SpecialTokens, ChatTemplate, DamagedMetrics, Metrics}
+)
+
+// HasCheckpoint reports whether a run's folder holds a checkpoint, and not just the start of a first save.
+func HasCheckpoint(dir string) bool { return !missing(filepath.Join(dir, Checkpoint, "manifest.json")) }
+
+func resultsIn(dir string) []string { return among(results, dir) }
+
+// among returns those of some names that a folder has.
+func among(names []string, dir string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return missing(filepath.Join(dir, name)) })
 }

@@ -1,0 +1,59 @@
+package rundir
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+
+	"github.com/natefinch/atomic"
+)
+
+// ClaimToResume is [Claim] for a run that continues the folder's checkpoint, if it has one. Without one, the folder
+// may hold what a run left that ended before it had saved anything.
+func ClaimToResume(path string, overwrite bool) (*Dir, error) {
+	return claimIf(path, func() error {
+		found := among(outcome, path)
+		if missing(filepath.Join(path, Metrics)) { // A run makes that first, so the others are not a run's.
+			found = resultsIn(path)
+		}
+		if len(found) == 0 || overwrite || HasCheckpoint(path) {
+			return nil
+		}
+		return fmt.Errorf("%s has no checkpoint to resume, and starting afresh would replace its %s; choose another --out, or pass --overwrite", path, found[0])
+	})
+}
+
+// Continue stands in for Start when a run goes on from its checkpoint, which was saved after so many steps. The folder
+// no longer looks finished, and metrics.jsonl ends at that step. Continue returns how many of the steps the file lacks.
+func (d *Dir) Continue(steps int) (lacking int, err error) {
+	for _, err := range []error{os.Remove(d.file(Summary)), os.Remove(d.file(Report)), atomic.ReplaceFile(d.file(Shelved), d.file(Weights))} {
+		if !errors.Is(err, fs.ErrNotExist) && err != nil {
+			return 0, d.unwritable(err)
+		}
+	}
+	return d.rewriteMetrics(steps, nil)
+}
+
+// Shelve moves the weights out of the way of provisional ones. Continue puts them back.
+func (d *Dir) Shelve() error {
+	return d.unwritable(atomic.ReplaceFile(d.file(Weights), d.file(Shelved)))
+}
+
+// Has reports whether the folder has a file.
+func (d *Dir) Has(name string) bool { return !missing(d.file(name)) }
+
+// Sync makes all that the run has written so far survive a power cut, so that a checkpoint may count on it.
+func (d *Dir) Sync() error {
+	if err := d.metrics.Sync(); err != nil || runtime.GOOS == "windows" { // which cannot sync a folder
+		return d.unwritable(err)
+	}
+	folder, err := os.Open(d.path)
+	if err != nil {
+		return d.unwritable(err)
+	}
+	return d.unwritable(cmp.Or(folder.Sync(), folder.Close()))
+}
