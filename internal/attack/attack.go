@@ -37,6 +37,13 @@ type Perturbation struct {
 // Zero makes the next Run start at the clean images.
 func (p *Perturbation) Zero() { clear(p.delta) }
 
+// Delta returns the changes that the next Run starts with, one place of the batch after another. It is shorter than the
+// batch where places start at the clean images.
+func (p *Perturbation) Delta() []float32 { return p.delta }
+
+// StartWith makes delta, which it keeps, the changes that the next Run starts with.
+func (p *Perturbation) StartWith(delta []float32) { p.delta = delta }
+
 // Randomize makes the next Run on batch start anywhere within eps. An image's start depends on the stream and on
 // its index in its set, and not on the batch it is in.
 func (p *Perturbation) Randomize(batch *imageset.Batch, eps float32, noise random.Stream) {

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/zeroshard/zeroshard/internal/chat/jinja"
 	"github.com/zeroshard/zeroshard/internal/tokenizer"
@@ -24,6 +25,9 @@ type Template struct {
 	tok     *tokenizer.Tokenizer
 	program *jinja.Template
 }
+
+// At returns the template as it would be if it had been loaded at another time. Some, as Llama 3.2's, write the date.
+func (t *Template) At(now time.Time) *Template { return &Template{t.tok, t.program.At(now)} }
 
 // Encode returns the ids of a conversation, and marks those of the assistant's replies.
 //

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -175,4 +176,12 @@ func TestAReplyWithNoWeightIsNotLearned(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []bool{false, false, false, true}, learn)
 	}
+}
+
+func TestTheDateIsTheOneGiven(t *testing.T) {
+	template, err := open(t, "bytelevel", map[string]string{"chat_template.jinja": "{{ strftime_now('%d %b %Y %H') }}"})
+	require.NoError(t, err)
+	ids, err := template.At(time.Date(2001, 2, 3, 23, 0, 0, 0, time.FixedZone("", -5*3600))).Prompt(conversation{{"role": "user", "content": ""}})
+	require.NoError(t, err)
+	assert.Equal(t, "03 Feb 2001 23", template.tok.Decode(ids))
 }

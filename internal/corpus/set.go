@@ -16,6 +16,8 @@ type Set struct {
 	seq     int
 	samples int
 	stats   Stats
+
+	fingerprint uint64
 }
 
 // A Kind is what a Set was made of.
@@ -44,6 +46,10 @@ func (s *Set) Len() int { return s.samples }
 
 // Stats describes the set.
 func (s *Set) Stats() Stats { return s.stats }
+
+// Fingerprint tells apart sets whose tokens differ, or where their examples end, or which tokens are learned. The names
+// and formats of the files do not enter. Checkpoints hold it, so it must never change.
+func (s *Set) Fingerprint() uint64 { return s.fingerprint }
 
 // Close frees the set's disk space.
 func (s *Set) Close() error { return errors.Join(s.tokens.Close(), s.ends.Close()) }

@@ -6,6 +6,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash"
+	"hash/crc32"
+	"io"
 	"os"
 
 	"github.com/zeroshard/zeroshard/internal/vanishing"
@@ -18,7 +21,8 @@ type writer struct {
 	set          *Set
 	vocab        int
 	tokens, ends *bufio.Writer
-	written      int64 // tokens
+	written      int64          // tokens
+	sums         [2]hash.Hash32 // of the two files
 }
 
 func newWriter(o Options) (*writer, error) {
@@ -33,11 +37,13 @@ func newWriter(o Options) (*writer, error) {
 	if err != nil {
 		return nil, errors.Join(unwritable(err), tokens.Close())
 	}
+	sums := [2]hash.Hash32{crc32.NewIEEE(), crc32.NewIEEE()}
 	return &writer{
 		set:    &Set{tokens: tokens, ends: ends, seq: o.Seq},
 		vocab:  o.Vocab,
-		tokens: bufio.NewWriterSize(tokens, bufferSize),
-		ends:   bufio.NewWriterSize(ends, bufferSize),
+		tokens: bufio.NewWriterSize(io.MultiWriter(tokens, sums[0]), bufferSize),
+		ends:   bufio.NewWriterSize(io.MultiWriter(ends, sums[1]), bufferSize),
+		sums:   sums,
 	}, nil
 }
 
@@ -118,7 +124,9 @@ func (w *writer) finish() error {
 	}
 	switch {
 	case s.samples > 0:
-		return unwritable(cmp.Or(w.tokens.Flush(), w.ends.Flush()))
+		err := cmp.Or(w.tokens.Flush(), w.ends.Flush())
+		s.fingerprint = uint64(w.sums[0].Sum32())<<32 | uint64(w.sums[1].Sum32())
+		return unwritable(err)
 	case stats.Rows == 0:
 		return errors.New("there are no rows")
 	case stats.Kind == Documents:

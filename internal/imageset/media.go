@@ -1,6 +1,7 @@
 package imageset
 
 import (
+	"hash/crc32"
 	"image"
 	"io"
 	"io/fs"
@@ -12,6 +13,14 @@ import (
 type medium interface {
 	measure(record io.Reader) (picture.Header, error)
 	decode(record io.Reader) (image.Image, error)
+	// checksum is that of the image's own bytes.
+	checksum(record io.Reader) (uint32, error)
+}
+
+func checksum(r io.Reader) (uint32, error) {
+	sum := crc32.NewIEEE()
+	_, err := io.Copy(sum, r)
+	return sum.Sum32(), err
 }
 
 // pixels are records of one byte a value: a grey plane, or a red, a green and a blue one.
@@ -39,11 +48,14 @@ func (p pixels) decode(record io.Reader) (image.Image, error) {
 	return m, nil
 }
 
+func (pixels) checksum(record io.Reader) (uint32, error) { return checksum(record) }
+
 // encoded records are the content of picture files.
 type encoded struct{}
 
 func (encoded) measure(record io.Reader) (picture.Header, error) { return picture.Measure(record) }
 func (encoded) decode(record io.Reader) (image.Image, error)     { return picture.Decode(record) }
+func (encoded) checksum(record io.Reader) (uint32, error)        { return checksum(record) }
 
 // paths are records that name picture files.
 type paths struct{ fs.FS }
@@ -55,6 +67,8 @@ func (p paths) measure(record io.Reader) (picture.Header, error) {
 func (p paths) decode(record io.Reader) (image.Image, error) {
 	return readNamed(p.FS, record, picture.Decode)
 }
+
+func (p paths) checksum(record io.Reader) (uint32, error) { return readNamed(p.FS, record, checksum) }
 
 func readNamed[T any](fsys fs.FS, record io.Reader, read func(io.Reader) (T, error)) (none T, _ error) {
 	name, err := io.ReadAll(record)

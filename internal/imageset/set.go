@@ -44,8 +44,12 @@ func (s *Set) Shape() (shape Shape, uniform bool) {
 	return Shape{most.Channels, most.Bounds.Dy(), most.Bounds.Dx()}, true
 }
 
+// Fingerprint tells apart sets whose images, labels or order differ, wherever their files lie. Checkpoints hold it, so
+// it must never change.
+func (s *Set) Fingerprint() uint64 { return s.store.fingerprint.Load() }
+
 // Spread returns n images, or all if there are fewer, at even intervals: data is often sorted by class. The result
-// shares s's files, so to Close either closes both, and its Classes and Shape are still those of s.
+// shares s's files, so to Close either closes both, and its Classes, Shape and Fingerprint are still those of s.
 func (s *Set) Spread(n int) *Set {
 	n = min(n, s.count)
 	return &Set{s.store, n, func(i int) int { return s.place(int(int64(i) * int64(s.count) / int64(n))) }}

@@ -7,12 +7,14 @@ import (
 	"image"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
 	"github.com/zeroshard/zeroshard/internal/corpus/room"
 	"github.com/zeroshard/zeroshard/internal/parallel"
 	"github.com/zeroshard/zeroshard/internal/picture"
+	"github.com/zeroshard/zeroshard/internal/random"
 )
 
 // A store holds the images of a Set, and of those that are spread from it. It does not change once it is built.
@@ -29,6 +31,8 @@ type store struct {
 	most    picture.Header // the most that any image has of each
 	mixed   bool           // the images differ in size
 	kept    int64          // bytes of heap
+
+	fingerprint atomic.Uint64
 
 	// Images are decoded side by side while their heap is within the allowance. A larger one is decoded alone.
 	allowance int64
@@ -102,7 +106,19 @@ func (s *store) each(n int, body func(i int) error) error {
 // dot is the cheapest view.
 var dot = picture.View{Channels: 3, Height: 1, Width: 1}
 
-// check learns the images' sizes, and decodes all that there is room for. It returns the one that takes the most.
+// imprint adds image i to the fingerprint. That is a sum, so that images may come in any order.
+func (s *store) imprint(i int) error {
+	record := s.record(i)
+	sum, err := s.medium.checksum(io.LimitReader(record, record.Size())) // The limit keeps the buffer of a copy small.
+	if err != nil {
+		return fmt.Errorf("%s: %w", s.where(i), err)
+	}
+	s.fingerprint.Add(random.New(uint64(i), "image").Split(uint64(s.labels[i])).Bits(uint64(sum)))
+	return nil
+}
+
+// check learns the images' sizes and their fingerprint, and decodes all that there is room for. It returns the one
+// that takes the most.
 func (s *store) check(progress func(done, total int)) (largest int, err error) {
 	n := len(s.labels)
 	if _, raw := s.medium.(pixels); raw { // all have one size, and any bytes will do
@@ -112,7 +128,10 @@ func (s *store) check(progress func(done, total int)) (largest int, err error) {
 		mutex sync.Mutex
 		done  int
 	)
-	err = s.each(n, func(i int) error {
+	err = s.each(len(s.labels), func(i int) error {
+		if err := s.imprint(i); err != nil || i >= n {
+			return err
+		}
 		h, err := s.with(i, dot, func(image.Image) {})
 		if _, large := errors.AsType[*TooLarge](err); err != nil && !large {
 			return err

@@ -56,6 +56,12 @@ func Compile(source string) (*Template, error) {
 	return t, nil
 }
 
+// At returns the template with now as the time of strftime_now, in place of the time when it was compiled.
+func (t Template) At(now time.Time) *Template {
+	t.now = now
+	return &t
+}
+
 // MarksReplies reports whether the template has generation tags.
 func (t *Template) MarksReplies() bool { return t.marksReplies }
 
