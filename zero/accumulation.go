@@ -46,6 +46,7 @@ func (e *Engine) ZeroGrad() {
 
 func (e *Engine) dropGradient() {
 	e.gradient = accumulation{}
+	e.abandon(&e.reducing)
 	for _, s := range e.stores {
 		switch {
 		case s.sheets != nil:
@@ -67,6 +68,7 @@ func (e *Engine) divisor() float64 {
 
 // endPasses takes in the passes that ranks have ended. Ranks in other calls made no pass, but learn of these.
 func (e *Engine) endPasses(ctx context.Context, statuses []status) error {
+	e.itinerary.restart()
 	if e.settings.Stage == Stage1 {
 		e.gradient.unsent = true
 	} else if err := e.reduceAll(ctx); err != nil {

@@ -6,6 +6,7 @@ import "github.com/zeroshard/zeroshard/offload"
 // have separate accounts, so a caller who holds too much gets an error itself, and never makes a step fail halfway.
 func (l *layout) needs() (work, callers offload.Need) {
 	var weights, floats int64 // the largest chunk, as weights and as float32
+	var reduction int64
 	for _, s := range l.stores {
 		asWeights, asFloats := offload.PageSize(s.whole.Len()*s.precision.Size()), offload.PageSize(s.whole.Len()*4)
 		weights, floats = max(weights, asWeights), max(floats, asFloats)
@@ -16,8 +17,10 @@ func (l *layout) needs() (work, callers offload.Need) {
 		if s.sheets != nil {
 			busiest += offload.PageSize(s.sums()[0].bytes()) // an update keeps its first sheet
 		}
-		if s.grad != s.local {
-			busiest = max(busiest, 2*asFloats+offload.PageSize(s.grad.bytes())) // a reduction: outbox, inbox, shard
+		if s.outbox != nil {
+			reduction = max(reduction, 2*asFloats) // an outbox and an inbox, in flight beside any other work
+		} else if s.grad != s.local {
+			busiest = max(busiest, 2*asFloats+offload.PageSize(s.grad.bytes())) // a reduction at Step: sums, inbox, shard
 		}
 		work.Pinned = max(work.Pinned, busiest)
 	}
@@ -32,9 +35,9 @@ func (l *layout) needs() (work, callers offload.Need) {
 	floats = max(floats, convoy)
 	work.Pinned += 2 * convoy // the rows that travel, and a copy of the caller's, beside any update that they wait for
 	if l.ranks > 1 {
-		work.Pinned += floats // a rank holds a chunk for what it has asked for, while it serves the others
+		work.Pinned += reduction + floats // a rank holds a chunk for what it has asked for, while it serves the others
 		if l.settings.Stage == Stage3 {
-			work.Pinned += int64(l.window()) * weights
+			work.Pinned += int64(l.window())*weights + offload.PageSize(int(weights)/l.ranks) // and a shard in flight
 		}
 	}
 	work.Total += work.Pinned

@@ -35,10 +35,13 @@ type Engine struct {
 	told     bool  // a call has returned that error
 	pass     *Pass // the open one
 	gradient accumulation
-	gathered []gathered    // the least recently used first
 	landing  device.Buffer // of the gather or the errand that this rank is waiting for
 	steps    int
 	skips    int // in a row
+
+	gathered            []gathered // the least recently used first
+	itinerary           itinerary
+	gathering, reducing flight
 }
 
 // ErrClosed is the error of using an engine after Close or Abort.
@@ -107,20 +110,25 @@ func (e *Engine) Abort() {
 		defer e.group.Unlock()
 		e.release()
 	}
-	if e.group.TryLock() {
+	switch {
+	case !e.group.TryLock(): // another goroutine is in a call, and may be using the memory
+		go func() {
+			e.group.Lock()
+			finish()
+		}()
+	case e.gathering.wait != nil || e.reducing.wait != nil: // or the transport may
+		go finish()
+	default:
 		finish()
-		return
 	}
-	go func() { // another goroutine is in a call, and may be using the memory
-		e.group.Lock()
-		finish()
-	}()
 }
 
 // release gives up all memory but that of the caller's leases and loans.
 func (e *Engine) release() {
 	e.broken = ErrClosed
 	e.group.Unregister(e.id)
+	e.abandon(&e.gathering)
+	e.abandon(&e.reducing)
 	for len(e.gathered) > 0 {
 		e.forgetGathered(e.gathered[0].store)
 	}

@@ -79,10 +79,10 @@ func (l *layout) passing() (bytes int64) {
 	}
 	bytes = gradient // an inbox, or a copy on its way in or out
 	if l.ranks > 1 && l.settings.Stage > Stage1 {
-		bytes += 3 * gradient // outboxes: two that a layer straddles, and one that waits for a tied weight
+		bytes += 4 * gradient // outboxes: two that a layer straddles, one in flight, and one that waits for a tied weight
 	}
 	if l.ranks > 1 && l.settings.Stage == Stage3 && len(weights) > 0 { // see window
-		bytes += slices.Max(weights)
+		bytes += 2 * slices.Max(weights)
 		for _, class := range weights {
 			bytes += class
 		}

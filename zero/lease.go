@@ -63,7 +63,7 @@ func (e *Engine) lease(ctx context.Context, p *Param, held *pins) (device.Buffer
 		return joined, e.fetchRows(ctx, p, weightsPlane, joined)
 	}
 	for _, part := range parts {
-		if err := e.fetch(ctx, gather{part.store, weightsPlane, part.span}, part.of(joined)); err != nil {
+		if err := e.fetch(ctx, gather{store: part.store, which: weightsPlane, span: part.span}, part.of(joined)); err != nil {
 			return device.Buffer{}, err
 		}
 	}

@@ -71,6 +71,11 @@ func (e *Engine) makeRoom(ctx context.Context, p part, dtype device.DType) error
 			return err
 		}
 	}
+	if e.reducing.store == p.store {
+		if err := e.failIf(e.land(ctx, &e.reducing)); err != nil {
+			return err
+		}
+	}
 	if box.filled == 0 && box.loans == 0 {
 		box.dtype = dtype
 	}

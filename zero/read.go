@@ -16,7 +16,9 @@ func (p *Param) read(ctx context.Context, which planeName, dst []float32) error 
 		})
 	}
 	for _, part := range p.parts() {
-		fetch := func(landing device.Buffer) error { return e.fetch(ctx, gather{part.store, which, part.span}, landing) }
+		fetch := func(landing device.Buffer) error {
+			return e.fetch(ctx, gather{store: part.store, which: which, span: part.span}, landing)
+		}
 		if err := e.failIf(e.catchUp(ctx, part.store)); err != nil { // first: there may be no room for it beside the scratch memory
 			return err
 		}

@@ -1,6 +1,7 @@
 package zero
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -72,10 +73,11 @@ func (e *Engine) reduceAll(ctx context.Context) error {
 			}
 		}
 	}
-	return nil
+	return e.agree(ctx, e.land(ctx, &e.reducing))
 }
 
-// reduce sends each rank's gradients for a chunk to the shards' owners, who add them up, if all ranks are ready.
+// reduce starts to send each rank's gradients for a chunk to the shards' owners, if all ranks are ready. They add them
+// up when the next reduction starts, when the outbox is needed again, or at the end of the pass.
 // Bytes travel as they are and our own kernel sums them, so every transport gives the same result.
 func (e *Engine) reduce(ctx context.Context, s *store, ready bool) error {
 	mine, unsent := s.manifest()
@@ -83,15 +85,13 @@ func (e *Engine) reduce(ctx context.Context, s *store, ready bool) error {
 	if manifests == nil {
 		return err
 	}
-	defer s.dropUnsent()
-	held := e.enter(ctx, s)
-	defer held.release()
+	held := pins{account: e.work, err: cmp.Or(e.land(ctx, &e.reducing), e.catchUp(ctx, s))}
 	me, received := e.group.Rank(), make([]view, len(manifests))
 	if len(mine.parcels) > 0 {
 		received[me] = held.read(unsent)
 	}
-	inbox, sums := held.scratch(s.whole, device.Float32), held.write(&s.grad.plane)
-	err = e.exchange(ctx, held.err, func(peer int) (send, recv device.Buffer) {
+	inbox := held.scratch(s.whole, device.Float32)
+	e.reducing, err = e.launch(ctx, s, held, func(peer int) (send, recv device.Buffer) {
 		if peer == me {
 			return send, recv
 		}
@@ -99,8 +99,15 @@ func (e *Engine) reduce(ctx context.Context, s *store, ready bool) error {
 		received[peer] = view{s.shard, inbox.at(s.shardOf(peer)).As(manifests[peer].dtype)}
 		return received[me].at(mine.hull().Intersect(s.shardOf(peer))), received[peer].at(manifests[peer].hull().Intersect(s.shard))
 	})
-	if err == nil {
-		e.sumParcels(s, sums, manifests, received)
+	s.dropUnsent()
+	e.reducing.arrived = func(held *pins) {
+		if sums := held.write(&s.grad.plane); held.err == nil {
+			e.sumParcels(s, sums, manifests, received)
+		}
+		held.release()
+		if left, _ := s.manifest(); len(left.parcels) == 0 { // a loan may have been committed meanwhile
+			unsent.page.Discard()
+		}
 	}
 	return err
 }

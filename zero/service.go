@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/trace"
 	"github.com/zeroshard/zeroshard/internal/wire"
@@ -105,18 +104,4 @@ func (e *Engine) meet(ctx context.Context, call, terms string, refusal error) er
 		}
 	}
 	return e.compareClearing(statuses)
-}
-
-// exchange moves data between all ranks, unless one of them could not prepare for it. Once it has begun, a failure
-// leaves the ranks' state in doubt, and so breaks the engine.
-func (e *Engine) exchange(ctx context.Context, unprepared error, with func(peer int) (send, recv device.Buffer)) error {
-	if err := e.agree(ctx, unprepared); err != nil {
-		return err
-	}
-	send, recv := make([]device.Buffer, e.group.Size()), make([]device.Buffer, e.group.Size())
-	for peer := range send {
-		send[peer], recv[peer] = with(peer)
-	}
-	defer trace.From(ctx).Begin(trace.Transfer, "exchange").End()
-	return e.breakIf(e.group.Exchange(ctx, send, recv))
 }

@@ -11,7 +11,7 @@ type chunking struct {
 // chunkings returns the choices, from the engine's own down to chunks so small or so many that a step would be mostly
 // bookkeeping, or a lease mostly gathering.
 func (j Job) chunkings() ([]chunking, error) {
-	const fewestBytes, mostChunks, mostInLease = 16 << 10, 512, 4
+	const fewestBytes, mostChunks, mostInLease = 16 << 10, 512, 6
 	var total int64
 	for _, spec := range j.Specs {
 		total += 4 * Elements(spec)

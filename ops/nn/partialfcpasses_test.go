@@ -86,7 +86,7 @@ func TestPartialFCUnderTwoBackwards(t *testing.T) {
 }
 
 func TestPartialFCHasTheSameBitsInAnyMemory(t *testing.T) {
-	j := newFaceJob(3000, 0.7) // three tiles on one rank, and two on each of two
+	j := newFaceJob(4000, 0.7) // several tiles on each of one or two ranks
 	j.config.Clip, j.config.ChunkBytes = clip.ByNorm(1), 8<<10
 	train := func(t *testing.T, j faceJob) (outcome [][]float32, written int64) {
 		written = j.run(t, func(r faceRank) {
