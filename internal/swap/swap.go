@@ -8,6 +8,9 @@ import (
 	"os"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/zeroshard/zeroshard/internal/directio"
+	"github.com/zeroshard/zeroshard/internal/vanishing"
 )
 
 // A File stores blocks whose sizes and addresses are multiples of hostmem.Align. Read and Write may run at any
@@ -33,6 +36,8 @@ type Disk interface {
 
 type osFile struct{ *os.File }
 
+func (f osFile) Grow(offset, n int64) error { return directio.Grow(f.File, offset, n) }
+
 // An Error is a failure of a swap file in use, which another disk might not have had.
 type Error struct{ error }
 
@@ -49,10 +54,11 @@ func Create(dir string) (*File, error) {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return nil, err
 	}
-	f, err := createVanishing(dir)
+	f, err := vanishing.Create(dir, ".swap", directio.Flag)
 	if err != nil {
 		return nil, err
 	}
+	directio.Bypass(f) // In the page cache, spilled pages would take the memory that spilling saved.
 	return &File{Disk: osFile{f}, free: map[int64][]*Slot{}}, nil
 }
 
