@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/adversarial"
+	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/fashion"
 	"github.com/zeroshard/zeroshard/internal/imageset"
 )
@@ -55,9 +56,9 @@ func (c *adversarialCommand) Validate() error {
 	return f.Err()
 }
 
-func (c *adversarialCommand) settings() adversarial.Settings {
+func (c *adversarialCommand) settings(processes crew.Crew) adversarial.Settings {
 	s := adversarial.Settings{
-		Settings: c.Train.settings("adversarial", c.Model, c.Data, 0),
+		Settings: c.Train.settings(processes, "adversarial", c.Model, c.Data, 0),
 		Weights:  string(c.Weights), Classes: valueOr(c.Classes, 0), Size: valueOr(c.Size, 0),
 		Augment:  slices.DeleteFunc(c.Augment, func(name string) bool { return name == "none" }),
 		EvalData: string(c.EvalData), EvalSamples: c.EvalSamples,
@@ -75,13 +76,13 @@ func (c *adversarialCommand) settings() adversarial.Settings {
 	return s
 }
 
-func (c *adversarialCommand) Run(ctx context.Context, stdout io.Writer) error {
-	settings, data := c.settings(), dataFolder(c.Data)
+func (c *adversarialCommand) Run(ctx context.Context, processes crew.Crew, stdout io.Writer) error {
+	settings, data := c.settings(processes), dataFolder(c.Data)
 	progress := newProgress(stdout, fmt.Sprintf("Training %s on %s", c.Model, data.Name))
 	defer progress.hide()
 	summary, err := adversarial.Run(ctx, settings, data, progress)
 	if err != nil {
-		return progress.explain(ctx, err, settings.Out)
+		return progress.explain(ctx, err)
 	}
 	fmt.Fprintln(stdout)
 	if score := summary.Accuracies; score != nil {
@@ -89,7 +90,7 @@ func (c *adversarialCommand) Run(ctx context.Context, stdout io.Writer) error {
 		fmt.Fprintf(stdout, "PGD-%d accuracy  %s at eps %.4g\n", adversarial.ScoreSteps, percent(score.PGD), settings.Eps)
 		fmt.Fprintf(stdout, "scored on        %s\n", score.Source.Count(score.Images))
 	}
-	printSummary(stdout, summary.Summary, settings.Out)
+	printSummary(stdout, summary.Summary, summary.Settings.Out)
 	return nil
 }
 

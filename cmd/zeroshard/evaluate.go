@@ -10,6 +10,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/zeroshard/zeroshard/internal/adversarial"
+	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/finetune"
 	"github.com/zeroshard/zeroshard/internal/train"
 )
@@ -33,7 +34,7 @@ type evaluateCommand struct {
 	Chat      bool      `group:"Text" help:"Put --prompt to the model as a user's message, through its chat template."`
 	MaxTokens int       `group:"Text" placeholder:"N" default:"40" help:"The most tokens in the completion."`
 
-	Ranks     *int          `group:"Engine" placeholder:"N" help:"Ranks to share the data among. Default: 1 for a language model, otherwise one for each processor, as far as memory allows."`
+	Ranks     *int          `group:"Engine" placeholder:"N" help:"Ranks to share the data among. Default: those of mpirun or srun; without them, 1 for a language model, otherwise one for each processor, as far as memory allows."`
 	Device    string        `group:"Engine" placeholder:"NAME" default:"cpu" help:"Only cpu is supported."`
 	Resources resourceFlags `embed:"" set:"offload=the system's temporary folder"`
 }
@@ -49,19 +50,24 @@ func (c *evaluateCommand) Validate() error {
 	f.count("--batch", c.Batch, maxCount)
 	f.count("--max-tokens", c.MaxTokens, maxCount)
 	f.machine(valueOr(c.Ranks, 1), c.Device)
+	c.Resources.Launch.check(&f)
 	return f.Err()
 }
 
-func (c *evaluateCommand) Run(ctx context.Context, stdout io.Writer, parsed *kong.Context) error {
-	language, err := c.settleKind(ctx, groupedFlags(parsed))
+func (c *evaluateCommand) Run(ctx context.Context, processes crew.Crew, stdout io.Writer, parsed *kong.Context) error {
+	var language bool
+	err := processes.LeadThenFollow(ctx, "the finding of the model", func() (err error) {
+		language, err = c.settleKind(ctx, groupedFlags(parsed))
+		return err
+	})
 	if err == nil {
 		evaluate := c.classifier
 		if language {
 			evaluate = c.languageModel
 		}
-		err = evaluate(ctx, newProgress(stdout, ""), c.Resources.resources(os.TempDir()))
+		err = evaluate(ctx, newProgress(stdout, ""), c.Resources.resources(processes, os.TempDir()))
 	}
-	if err != nil && ctx.Err() != nil {
+	if err != nil && crew.Interrupted(ctx) {
 		return errInterrupted
 	}
 	return err

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/finetune"
 	"github.com/zeroshard/zeroshard/internal/lm"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
@@ -69,10 +70,10 @@ func (c *finetuneCommand) Validate() error {
 	return f.Err()
 }
 
-func (c *finetuneCommand) Run(ctx context.Context, stdout io.Writer) error {
+func (c *finetuneCommand) Run(ctx context.Context, processes crew.Crew, stdout io.Writer) error {
 	rank := valueOr(c.Tuning.LoRARank, 0)
 	settings := finetune.Settings{
-		Settings: c.Train.settings("finetune", c.Model, c.Data, finetuneLR), Reading: c.Text.reading(),
+		Settings: c.Train.settings(processes, "finetune", c.Model, c.Data, finetuneLR), Reading: c.Text.reading(),
 		EvalData: string(c.EvalData), EvalEvery: valueOr(c.EvalEvery, 0),
 		LoRARank: rank, LoRAAlpha: valueOr(c.LoRAAlpha, float64(rank)), LoRATargets: c.Tuning.LoRATargets,
 		Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout,
@@ -81,12 +82,12 @@ func (c *finetuneCommand) Run(ctx context.Context, stdout io.Writer) error {
 	defer progress.hide()
 	summary, err := finetune.Run(ctx, settings, progress)
 	if err != nil {
-		return progress.explain(ctx, err, settings.Out)
+		return progress.explain(ctx, err)
 	}
 	fmt.Fprintln(stdout)
 	if summary.EvalLoss != nil {
 		fmt.Fprintf(stdout, "eval_loss        %.4f, from %.4f\n", *summary.EvalLoss, summary.Evaluations[0].Loss)
 	}
-	printSummary(stdout, summary.Summary, settings.Out)
+	printSummary(stdout, summary.Summary, summary.Settings.Out)
 	return nil
 }

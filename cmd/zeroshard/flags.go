@@ -8,7 +8,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/check"
-	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
 )
@@ -36,7 +36,7 @@ type trainFlags struct {
 	Precision   string     `group:"Optimizer" placeholder:"TYPE" default:"float32" enum:"float32,bfloat16,float16" help:"What the model computes in: float32, bfloat16 or float16."`
 	LossScale   *lossScale `group:"Optimizer" placeholder:"X" help:"A number, or dynamic. Default: dynamic for float16, otherwise 1."`
 
-	Ranks     int           `group:"Engine" placeholder:"N" default:"${ranks}" help:"Data-parallel ranks, all in this process."`
+	Ranks     int           `group:"Engine" placeholder:"N" default:"${ranks}" help:"Data-parallel ranks, all in this process. Under mpirun or srun, each of its processes is a rank instead."`
 	Stage     int           `group:"Engine" placeholder:"N" default:"3" help:"What is sharded: 1, optimizer state; 2, gradients too; 3, weights too."`
 	Device    string        `group:"Engine" placeholder:"NAME" default:"cpu" help:"Only cpu is supported."`
 	Resources resourceFlags `embed:""`
@@ -44,17 +44,19 @@ type trainFlags struct {
 
 // resourceFlags say what a command may use.
 type resourceFlags struct {
-	Memory     size `group:"Engine" placeholder:"SIZE" help:"Cap on the whole process's resident size, such as 512MiB; the rest goes to --offload-dir. Default: nine tenths of the memory that is available."`
+	Memory     size `group:"Engine" placeholder:"SIZE" help:"Cap on each process's resident size, such as 512MiB; the rest goes to --offload-dir. Default: nine tenths of the memory that is available, shared among a machine's processes."`
 	OffloadDir path `group:"Engine" placeholder:"DIR" help:"Folder for what exceeds --memory, and for data in the form that it is read from. Nothing is left there. Default: ${offload}."`
 	Trace      path `group:"Engine" placeholder:"FILE" help:"Write a trace of compute, transfers and waits, for Perfetto or chrome://tracing."`
+
+	Launch launchFlags `embed:""`
 }
 
 // resources also holds the Go heap to the budget, until a job has been sized and gives it less.
-func (r resourceFlags) resources(offloadDir string) train.Resources {
+func (r resourceFlags) resources(c crew.Crew, offloadDir string) train.Resources {
 	if r.Memory > 0 {
-		confine(max(int64(r.Memory)-sizing.Program, sizing.Program), runtime.GOMAXPROCS(0))
+		confine(max(int64(r.Memory)-sizing.Program-c.Share.Library, sizing.Program), runtime.GOMAXPROCS(0))
 	}
-	return train.Resources{Memory: int64(r.Memory), OffloadDir: cmp.Or(string(r.OffloadDir), offloadDir), Trace: string(r.Trace), Confine: confine}
+	return train.Resources{Memory: int64(r.Memory), OffloadDir: cmp.Or(string(r.OffloadDir), offloadDir), Trace: string(r.Trace), Crew: c, Confine: confine}
 }
 
 // maxCount is far beyond any real use, and keeps the product of any three counts within an int.
@@ -99,10 +101,11 @@ func (t *trainFlags) check(f *faults, defaultLR float64) {
 
 	f.machine(t.Ranks, t.Device)
 	f.count("--stage", t.Stage, 3)
+	t.Resources.Launch.check(f)
 }
 
 // settings fills in the defaults that depend on other flags.
-func (t *trainFlags) settings(command string, model, data path, defaultLR float64) train.Settings {
+func (t *trainFlags) settings(c crew.Crew, command string, model, data path, defaultLR float64) train.Settings {
 	warmup, weightDecay, scale := 0.0, 0.0, lossScale{initial: 1}
 	if t.Schedule == "cyclic" {
 		warmup = 0.4
@@ -114,13 +117,13 @@ func (t *trainFlags) settings(command string, model, data path, defaultLR float6
 		scale = dynamicScale
 	}
 	scale = valueOr(t.LossScale, scale)
-	out := cmp.Or(string(t.Out), rundir.NewPath(command))
+	ranks, _ := c.Ranks(t.Ranks)
 	return train.Settings{
-		Model: string(model), Data: string(data), Out: out, Overwrite: t.Overwrite,
+		Command: command, Model: string(model), Data: string(data), Out: string(t.Out), Overwrite: t.Overwrite,
 		Epochs: t.Epochs, Steps: valueOr(t.Steps, 0), Batch: t.Batch, Accumulate: t.Accumulate, InOrder: t.InOrder, Seed: t.Seed,
 		Optimizer: t.Optimizer, LR: valueOr(t.LR, defaultLR), LRMin: t.LRMin, Schedule: t.Schedule, Warmup: valueOr(t.Warmup, warmup),
 		WeightDecay: valueOr(t.WeightDecay, weightDecay), Momentum: t.Momentum, Clip: t.Clip,
 		Precision: t.Precision, LossScale: scale.initial, Dynamic: scale.dynamic,
-		Ranks: t.Ranks, Stage: t.Stage, Device: t.Device, Resources: t.Resources.resources(out),
+		Ranks: ranks, Stage: t.Stage, Device: t.Device, Resources: t.Resources.resources(c, ""),
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"io"
 	"io/fs"
 	"math/rand/v2"
 	"os"
@@ -97,6 +98,11 @@ func snapshot(t *testing.T, dir string) map[string]string {
 
 // with splits flags at spaces, and adds arguments that may have spaces of their own, as paths do.
 func with(flags string, args ...string) []string { return append(strings.Fields(flags), args...) }
+
+// run returns the exit status of a process by itself.
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	return runUnder(ctx, nil, args, stdout, stderr)
+}
 
 // succeed returns what the command printed.
 func succeed(t *testing.T, args []string) string {

@@ -15,6 +15,8 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+
+	"github.com/zeroshard/zeroshard/internal/crew"
 )
 
 type commands struct {
@@ -41,19 +43,20 @@ func main() {
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // A second Ctrl-C kills at once.
-	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+	os.Exit(runUnder(ctx, crew.Detect(), os.Args[1:], os.Stdout, os.Stderr))
 }
 
-// run returns the exit status.
-func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+// runUnder returns the exit status. The launcher is nil for a process by itself.
+func runUnder(ctx context.Context, launcher *crew.Launcher, args []string, stdout, stderr io.Writer) int {
+	if launcher != nil && launcher.Rank > 0 {
+		stdout = io.Discard
+	}
 	helped := false
 	parser := kong.Must(new(commands),
 		kong.Name("zeroshard"),
 		kong.Description("Train with a sharded, offloaded optimizer."),
 		kong.Writers(stdout, stderr),
 		kong.Exit(func(int) { helped = true }),
-		kong.BindFor(ctx),
-		kong.BindFor(stdout),
 		kong.ValueFormatter(helpWithDefault),
 		decimal(strconv.Atoi),
 		decimal(func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 64) }),
@@ -62,22 +65,49 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if helped {
 		return 0
 	}
+	complain := func(err error) { fmt.Fprintln(stderr, "zeroshard:", strings.ReplaceAll(err.Error(), "\n", " ")) }
 	if err != nil {
 		err = usageError{err}
-	} else if err = command.Run(); err == nil {
-		return 0
 	}
-	fmt.Fprintln(stderr, "zeroshard:", strings.ReplaceAll(err.Error(), "\n", " "))
-	if _, usage := errors.AsType[usageError](err); usage {
+	switch {
+	case launcher != nil:
+		err = launched(ctx, launcher, command, err, stdout, complain)
+	case err != nil:
+		complain(err)
+	default:
+		err = alone(ctx, command, stdout, complain)
+	}
+	switch {
+	case err == nil:
+		return 0
+	case strings.HasSuffix(err.Error(), seeHelp): // Of another process's error there is only the text.
 		return statusUsage
 	}
 	return statusFailed
 }
 
+// alone runs a command in this process only.
+func alone(ctx context.Context, command *kong.Context, stdout io.Writer, complain func(error)) error {
+	err := execute(ctx, crew.Crew{}, command, stdout)
+	if err != nil {
+		complain(err)
+	}
+	return err
+}
+
+// execute calls a command's Run, which may take any of these arguments.
+func execute(ctx context.Context, processes crew.Crew, command *kong.Context, stdout io.Writer) error {
+	command.BindTo(ctx, (*context.Context)(nil))
+	command.BindTo(stdout, (*io.Writer)(nil))
+	return command.Run(processes)
+}
+
 // A usageError is a bad command or flag.
 type usageError struct{ error }
 
-func (e usageError) Error() string { return e.error.Error() + " (see --help)" }
+const seeHelp = " (see --help)"
+
+func (e usageError) Error() string { return e.error.Error() + seeHelp }
 
 // helpWithDefault states a default that a placeholder hides.
 func helpWithDefault(value *kong.Value) string {

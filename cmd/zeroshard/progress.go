@@ -11,6 +11,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
+	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
@@ -25,7 +26,7 @@ type progress struct {
 	heading string
 	plan    train.Plan
 	steps   int                      // taken
-	saved   bool                     // the run has written weights
+	saved   string                   // the folder, once the run has written weights
 	bar     *progressbar.ProgressBar // nil off a terminal
 	printed time.Time
 }
@@ -96,7 +97,7 @@ func (p *progress) Epoch(epoch train.Epoch) {
 	p.Note(line)
 }
 
-func (p *progress) Saved() { p.saved = true }
+func (p *progress) Saved(out string) { p.saved = out }
 
 func (p *progress) Note(text string) {
 	p.hide()
@@ -112,16 +113,16 @@ func (p *progress) hide() {
 }
 
 // explain says how far a run had got, if it was interrupted.
-func (p *progress) explain(ctx context.Context, err error, out string) error {
+func (p *progress) explain(ctx context.Context, err error) error {
 	switch {
-	case ctx.Err() == nil:
+	case !crew.Interrupted(ctx):
 		return err
 	case p.steps == 0:
 		return errInterrupted
-	case !p.saved:
+	case p.saved == "":
 		return fmt.Errorf("%w after step %d of %d, before any weights were written", errInterrupted, p.steps, p.plan.Steps)
 	default:
-		return fmt.Errorf("%w after step %d of %d; %s has the weights that were last saved", errInterrupted, p.steps, p.plan.Steps, out)
+		return fmt.Errorf("%w after step %d of %d; %s has the weights that were last saved", errInterrupted, p.steps, p.plan.Steps, p.saved)
 	}
 }
 
@@ -130,6 +131,9 @@ func printSummary(w io.Writer, s train.Summary, out string) {
 	fmt.Fprintf(w, "peak memory      %s, and %s on disk\n", train.Bytes(s.ResidentBytes), train.Bytes(s.PeakBytes.Disk))
 	if s.ResidentBytes > s.Budget {
 		fmt.Fprintf(w, "                 Warning: that is over the budget of %s.\n", train.Bytes(s.Budget))
+	}
+	if s.LargestResident > s.ResidentBytes {
+		fmt.Fprintf(w, "                 That is rank 0's. Another's was %s.\n", train.Bytes(s.LargestResident))
 	}
 	fmt.Fprintf(w, "results          %s\n", out)
 }

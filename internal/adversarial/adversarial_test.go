@@ -45,7 +45,7 @@ func (*listener) Note(string)                  {}
 
 func scoreOf(t *testing.T, model *vision.Model, set *imageset.Set, trial Trial, progress Progress) (score Score) {
 	t.Helper()
-	require.NoError(t, exam{model, set, set.Heap}.take(t.Context(), []Trial{trial}, 1, train.Resources{}, progress, func(_ Trial, s Score) { score = s }))
+	require.NoError(t, exam{model, set, set.Heap, train.Resources{}}.take(t.Context(), []Trial{trial}, 1, progress, func(_ Trial, s Score) { score = s }))
 	return score
 }
 
@@ -76,7 +76,7 @@ func TestTheLeastBudgetCoversOpeningTheData(t *testing.T) {
 	_, model := blanks(t, 0)
 	set := settest.Grey(t, 4, 4, make([]byte, count*16), make([]byte, count)).Spread(1)
 	require.Greater(t, set.Opening(), set.Heap(model.Config.View(), 1), "what grows is there twice")
-	sizes, err := exam{model, set, set.Heap}.fit(t.Context(), 1, 0)
+	sizes, err := exam{model, set, set.Heap, train.Resources{}}.fit(t.Context(), 1, 0)
 	require.NoError(t, err)
 	assert.GreaterOrEqual(t, sizes.Least, sizes.Runtime+set.Opening())
 }

@@ -24,18 +24,28 @@ type Evaluation struct {
 	train.Resources
 }
 
-// Evaluate scores a model on the data's test split, or else on all of it. It calls scored as each trial ends.
+// Evaluate scores a model on the data's test split, or else on all of it. The leading process calls scored as
+// each trial ends.
 func Evaluate(ctx context.Context, e Evaluation, progress Progress, scored func(Trial, Score)) error {
-	model, err := vision.Find(ctx, vision.Request{Model: e.Model, Weights: e.Weights, Size: e.Size, Note: progress.Note, Progress: progress.Reading})
+	var model *vision.Model
+	err := e.Crew.LeadThenFollow(ctx, "the opening of the model", func() (err error) {
+		model, err = vision.Find(ctx, vision.Request{Model: e.Model, Weights: e.Weights, Size: e.Size, Note: progress.Note, Progress: progress.Reading})
+		return err
+	})
+	if model != nil {
+		defer model.Close()
+	}
 	if err != nil {
 		return err
 	}
-	defer model.Close()
+	if err := agreeOnModel(ctx, e.Resources, model.Config); err != nil {
+		return err
+	}
 	if !model.Pretrained {
 		return fmt.Errorf("%s is an architecture, and has no weights to score; add --weights, or give --model a run's folder or a name on the hub", e.Model)
 	}
 	r := reader{Options: imageset.Options{Classes: model.Config.Classes, Names: model.Config.Names}, resources: e.Resources, progress: progress}
-	all, err := r.open(ctx, e.Data.OpenHeldOut)
+	all, err := r.open(ctx, "--data", e.Data.OpenHeldOut)
 	if err != nil {
 		return err
 	}
@@ -45,5 +55,5 @@ func Evaluate(ctx context.Context, e Evaluation, progress Progress, scored func(
 	}
 	set := all.Spread(cmp.Or(e.Samples, all.Len()))
 	progress.Note(fmt.Sprintf("Scoring %s on %s of %s.\n", cmp.Or(e.Weights, e.Model), english.Plural(set.Len(), "image", ""), e.Data.Name))
-	return exam{model, set, all.Heap}.take(ctx, e.Trials, e.Ranks, e.Resources, progress, scored)
+	return exam{model, set, all.Heap, e.Resources}.take(ctx, e.Trials, e.Ranks, progress, scored)
 }

@@ -21,16 +21,18 @@ type exam struct {
 	model *vision.Model
 	set   *imageset.Set
 	heap  func(view picture.View, ranks int) int64 // of all the sets that are open meanwhile
+	train.Resources
 }
 
-// take calls scored as each trial ends. With 0 ranks, it takes as many as there are processors and memory for.
-func (e exam) take(ctx context.Context, trials []Trial, ranks int, resources train.Resources, progress Progress, scored func(Trial, Score)) (err error) {
-	if ranks == 0 {
-		if ranks, err = e.ranksWithin(ctx, resources); err != nil {
+// take calls scored as each trial ends. With 0 ranks, it takes as many as there are processors and memory for. Under
+// a launcher it takes the launcher's.
+func (e exam) take(ctx context.Context, trials []Trial, ranks int, progress Progress, scored func(Trial, Score)) (err error) {
+	if ranks == 0 && !e.Crew.Launched() {
+		if ranks, err = e.ranksWithin(ctx); err != nil {
 			return err
 		}
 	}
-	machine, err := train.NewMachine(ctx, e.job(ranks), resources, progress.Note)
+	machine, err := train.NewMachine(ctx, e.job(ranks), e.Resources, progress.Note)
 	if err != nil {
 		return err
 	}
@@ -54,8 +56,8 @@ func (e exam) take(ctx context.Context, trials []Trial, ranks int, resources tra
 }
 
 // ranksWithin halves the ranks until they need no disk. Fewer still use every processor, only less well.
-func (e exam) ranksWithin(ctx context.Context, resources train.Resources) (int, error) {
-	budget, err := resources.Budget()
+func (e exam) ranksWithin(ctx context.Context) (int, error) {
+	budget, err := e.Budget()
 	if err != nil {
 		return 0, err
 	}
@@ -86,17 +88,14 @@ func (e exam) fit(ctx context.Context, ranks int, budget int64) (sizing.Sizes, e
 func (e exam) batches() int { return 1 + (e.set.Len()-1)/scoreBatch(e.model.Config) }
 
 func (e exam) job(ranks int) sizing.Job {
-	ranks = min(ranks, e.batches())
+	job := e.Spread(sizing.Job{Passes: 1}, min(ranks, e.batches()))
+	job.Config.Stage = zero.Stage1 // so that no rank waits for another
 	config, frozen := e.model.Config, slices.Clone(e.model.Specs)
 	for i := range frozen {
 		frozen[i].Frozen = true
 	}
-	w := workload(config, frozen, scoringRehearsals(config, e.set.Len()))
-	w.Heap = e.heap(config.View(), ranks) + scoringHeap(config, e.set.Len(), ranks)
-	w.Prelude = e.set.Opening()
-	return sizing.Job{
-		Workload: w,
-		Config:   zero.Config{Stage: zero.Stage1}, // so that no rank waits for another
-		Ranks:    ranks, Local: ranks, Passes: 1,
-	}
+	job.Workload = workload(config, frozen, scoringRehearsals(config, e.set.Len()))
+	job.Heap = e.heap(config.View(), job.Local) + scoringHeap(config, e.set.Len(), job.Local)
+	job.Prelude = e.set.Opening()
+	return job
 }

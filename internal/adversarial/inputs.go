@@ -40,7 +40,7 @@ type inputs struct {
 // read fills in the inputs. The caller must close them, even after an error.
 func (in *inputs) read(ctx context.Context, s Settings, data imageset.Folder, progress Progress) (err error) {
 	request := vision.Request{Model: s.Model, Weights: s.Weights, Size: s.Size, Seed: s.Seed, Progress: progress.Reading}
-	if err := checkModel(ctx, s, request); err != nil {
+	if err := s.Crew.LeadThenFollow(ctx, "the opening of the model", func() error { return checkModel(ctx, s, request) }); err != nil {
 		return err
 	}
 	if err := in.readSets(ctx, s, data, progress); err != nil {
@@ -51,7 +51,10 @@ func (in *inputs) read(ctx context.Context, s Settings, data imageset.Folder, pr
 		request.Data = shape
 	}
 	request.Note = progress.Note
-	if in.model, err = vision.Find(ctx, request); err != nil || s.Size != 0 {
+	if in.model, err = vision.Find(ctx, request); err != nil {
+		return err
+	}
+	if err := agreeOnModel(ctx, s.Resources, in.model.Config); err != nil || s.Size != 0 {
 		return err
 	}
 	return cmp.Or(checkShape(in.model.Config, in.train, data.Name), checkShape(in.model.Config, in.held, cmp.Or(s.EvalData, data.Name)))
@@ -79,17 +82,17 @@ func checkModel(ctx context.Context, s Settings, request vision.Request) error {
 
 func (in *inputs) readSets(ctx context.Context, s Settings, data imageset.Folder, progress Progress) (err error) {
 	r := reader{Options: imageset.Options{Classes: s.Classes}, resources: s.Resources, progress: progress}
-	if in.train, err = r.open(ctx, split(data, imageset.Train)); err != nil {
+	if in.train, err = r.open(ctx, "--data", split(data, imageset.Train)); err != nil {
 		return err
 	}
 	r.Names = in.train.Names()
 	if s.EvalData != "" {
 		in.source, r.Classes = EvalData, cmp.Or(s.Classes, in.train.Classes())
-		in.held, err = r.open(ctx, imageset.Dir(s.EvalData).OpenHeldOut)
+		in.held, err = r.open(ctx, "--eval-data", imageset.Dir(s.EvalData).OpenHeldOut)
 		return err
 	}
 	in.source = TestSplit
-	if in.held, err = r.open(ctx, split(data, imageset.Test)); errors.Is(err, imageset.ErrNoSplit) {
+	if in.held, err = r.open(ctx, "test split", split(data, imageset.Test)); errors.Is(err, imageset.ErrNoSplit) {
 		in.source, in.held, err = TrainingData, in.train, nil
 	}
 	return err

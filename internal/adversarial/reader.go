@@ -7,7 +7,6 @@ import (
 
 	"github.com/zeroshard/zeroshard/internal/imageset"
 	"github.com/zeroshard/zeroshard/internal/picture"
-	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/vision"
 )
@@ -32,12 +31,13 @@ func split(data imageset.Folder, s imageset.Split) opener {
 	}
 }
 
-func (r *reader) open(ctx context.Context, open opener) (*imageset.Set, error) {
+// open reads a flag's data. It is collective among the processes, and checks that all have the same.
+func (r *reader) open(ctx context.Context, flag string, open opener) (*imageset.Set, error) {
 	budget, err := r.resources.Budget()
 	if err != nil {
 		return nil, err
 	}
-	taken := sizing.Idle + r.kept
+	taken := r.resources.Idle() + r.kept
 	r.Scratch, r.Memory = r.resources.OffloadDir, max(budget-taken, leastReading)
 	r.Note, r.Checking = r.progress.Note, r.progress.Checking
 	set, err := open(ctx, r.Options)
@@ -48,8 +48,21 @@ func (r *reader) open(ctx context.Context, open opener) (*imageset.Set, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := r.resources.AgreeOn(ctx, flag, set); err != nil {
+		return nil, errors.Join(err, set.Close())
+	}
 	r.kept += set.Heap(picture.View{}, 0)
 	return set, nil
+}
+
+// agreeOnModel checks that every process has the same configuration.
+func agreeOnModel(ctx context.Context, resources train.Resources, config vision.Config) error {
+	return resources.AgreeOnModel(ctx, func() ([]string, error) {
+		return []string{
+			fmt.Sprintf("%s with %d classes, for images of %v", config.Architecture, config.Classes, config.Shape),
+			fmt.Sprintf("the mean %v, std %v, crop %v and filter %q", config.Mean, config.Std, config.CropPct, config.Filter),
+		}, nil
+	})
 }
 
 // checkShape refuses to resize a set like MNIST for small-cnn unasked: it is then most likely the wrong set.

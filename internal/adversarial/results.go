@@ -26,7 +26,7 @@ type Accuracies struct {
 }
 
 // finish completes the summary, and writes it and the report.
-func (j *job) finish(summary Summary, score Score) (_ Summary, err error) {
+func (j *job) finish(dir *rundir.Dir, summary Summary, score Score) (_ Summary, err error) {
 	if summary.Summary, err = j.run.Summary(); err != nil {
 		return Summary{}, err
 	}
@@ -35,14 +35,14 @@ func (j *job) finish(summary Summary, score Score) (_ Summary, err error) {
 		return Summary{}, err
 	}
 	page.Title, page.Subtitle, page.Gallery = summary.title(), summary.subtitle(), score.gallery
-	if err := j.run.Dir.Write(rundir.Report, page.WritePNG); err != nil {
+	if err := dir.Write(rundir.Report, page.WritePNG); err != nil {
 		return Summary{}, err
 	}
 	if summary.Summary, err = j.run.Summary(); err != nil { // again, for the memory that drawing took
 		return Summary{}, err
 	}
 	summary.PlannedBytes = max(summary.PlannedBytes, score.planned)
-	return summary, j.run.Dir.WriteJSON(rundir.Summary, summary) // last, so that it marks a finished run
+	return summary, dir.WriteJSON(rundir.Summary, summary) // last, so that it marks a finished run
 }
 
 func (s Summary) title() string {

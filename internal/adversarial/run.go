@@ -32,20 +32,27 @@ type job struct {
 	fall *collapse // rank 0 alone writes it
 }
 
-// Run trains a classifier on data, scores the weights that it saved, and writes the results.
+// Run trains a classifier on data, scores the weights that it saved, and writes the results. Only the leading
+// process gets a summary.
 func Run(ctx context.Context, s Settings, data imageset.Folder, progress interface {
 	Progress
 	train.Progress
 },
-) (_ Summary, err error) {
+) (summary Summary, err error) {
 	j := &job{settings: s, progress: progress}
-	if j.run, err = train.NewRun(s.Settings, progress); err != nil {
+	if j.run, err = train.NewRun(ctx, s.Settings, progress); err != nil {
 		return Summary{}, err
 	}
 	defer func() {
 		j.close()
 		err = cmp.Or(err, j.run.Close())
 	}()
+	j.settings.Settings = j.run.Settings
+	if s.EvalSamples == nil || *s.EvalSamples > 0 {
+		if err := j.run.CheckShared("to score the weights"); err != nil {
+			return Summary{}, err
+		}
+	}
 	if err := j.read(ctx, j.settings, data, progress); err != nil {
 		return Summary{}, err
 	}
@@ -56,23 +63,26 @@ func Run(ctx context.Context, s Settings, data imageset.Folder, progress interfa
 	if err := j.learn(ctx); err != nil {
 		return Summary{}, err
 	}
-	summary := Summary{TrainImages: j.train.Len(), StoppedEarly: j.fall != nil, Settings: j.settings}
-	if *j.settings.EvalSamples == 0 {
-		return j.finish(summary, Score{})
+	summary = Summary{TrainImages: j.train.Len(), StoppedEarly: j.fall != nil, Settings: j.settings}
+	var score Score
+	if *j.settings.EvalSamples > 0 {
+		if score, err = j.scoreSaved(ctx); err != nil {
+			return Summary{}, err
+		}
+		summary.Accuracies = &Accuracies{score.Clean, score.Robust, *j.settings.EvalSamples, j.source}
 	}
-	score, err := j.scoreSaved(ctx)
-	if err != nil {
-		return Summary{}, err
-	}
-	summary.Accuracies = &Accuracies{score.Clean, score.Robust, *j.settings.EvalSamples, j.source}
-	return j.finish(summary, score)
+	err = j.run.Finish(ctx, func(dir *rundir.Dir) (err error) {
+		summary, err = j.finish(dir, summary, score)
+		return err
+	})
+	return summary, err
 }
 
 func (j *job) learn(ctx context.Context) (err error) {
 	work := train.Work{
 		Workload: j.workload(),
 		Samples:  j.train.Len(),
-		Start:    func() error { return j.run.Dir.WriteJSON(rundir.Config, j.model.Config) },
+		Start:    func(dir *rundir.Dir) error { return dir.WriteJSON(rundir.Config, j.model.Config) },
 	}
 	for _, spec := range j.model.Specs {
 		work.Results += 4 * sizing.Elements(spec)
@@ -109,7 +119,9 @@ func (j *job) warn() {
 
 // exam returns the final score's.
 func (j *job) exam(model *vision.Model) exam {
-	return exam{model: model, set: j.held.Spread(*j.settings.EvalSamples), heap: j.heap}
+	e := exam{model, j.held.Spread(*j.settings.EvalSamples), j.heap, j.settings.Resources}
+	e.Trace = "" // that is of the training
+	return e
 }
 
 // scoreSaved reads the weights back, so that the score is the one that anyone gets from the file.
@@ -121,8 +133,7 @@ func (j *job) scoreSaved(ctx context.Context) (score Score, err error) {
 		return Score{}, err
 	}
 	defer model.Close()
-	trial, resources := Trial{Eps: s.Eps, Steps: ScoreSteps, Restarts: 1, Seed: s.Seed}, s.Resources
-	resources.Trace = "" // that is of the training
-	err = j.exam(model).take(ctx, []Trial{trial}, 0, resources, j.progress, func(_ Trial, s Score) { score = s })
+	trial := Trial{Eps: s.Eps, Steps: ScoreSteps, Restarts: 1, Seed: s.Seed}
+	err = j.exam(model).take(ctx, []Trial{trial}, 0, j.progress, func(_ Trial, s Score) { score = s })
 	return score, err
 }

@@ -69,10 +69,11 @@ func (j *job) workload() sizing.Workload {
 			rehearsal{images: images, mode: attack, weightsToo: s.AttackBackward == "full"},
 			rehearsal{images: images, mode: learn, learns: true})
 	}
-	heap := j.heap(config.View(), s.Ranks) + attackHeap(config, s.Plan(samples).StepSamples())
+	_, local := s.Crew.Ranks(s.Ranks)
+	heap := j.heap(config.View(), local) + attackHeap(config, min(local*s.Batch*s.Accumulate, samples))
 	if probed := min(probeImages, samples); s.EarlyStop {
 		rehearsals = append(rehearsals, scoringRehearsals(config, probed)...)
-		heap += scoringHeap(config, probed, s.Ranks)
+		heap += scoringHeap(config, probed, local)
 	}
 	w := workload(config, j.model.Specs, rehearsals)
 	w.Heap, w.Prelude = heap, max(j.train.Opening(), j.held.Opening())
@@ -97,7 +98,7 @@ func attackHeap(config vision.Config, images int) int64 {
 	return copies * 4 * int64(config.Len()) * int64(images)
 }
 
-// scoringHeap is for the attacks of all ranks, and the gallery.
+// scoringHeap is for the attacks of a process's ranks, and the gallery.
 func scoringHeap(config vision.Config, samples, ranks int) int64 {
 	batch := scoreBatch(config)
 	gallery := galleryRows * 4 * config.Height * config.Width * min(batch, samples, report.RowLen)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/corpus"
-	"github.com/zeroshard/zeroshard/internal/hub"
+	"github.com/zeroshard/zeroshard/internal/lm"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
 	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
@@ -37,12 +37,12 @@ type Outcome struct {
 	Completion string
 }
 
-// Evaluate scores a model or an adapter on data, and completes a prompt greedily.
+// Evaluate scores a model or an adapter on data, and completes a prompt greedily. Only the leading process gets an outcome.
 func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome, err error) {
 	if err := checkData(t.Data); err != nil {
 		return outcome, err
 	}
-	model, err := pretrained.Open(ctx, pretrained.Request{Name: t.Model, Want: hub.Whole, Progress: progress.Reading})
+	model, err := openModel(ctx, t.Model, lm.Options{}, t.Resources, progress)
 	if err != nil {
 		return outcome, err
 	}
@@ -58,7 +58,7 @@ func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome,
 		if e.Seq, err = model.Seq(t.Seq); err != nil {
 			return outcome, lowerSeq(err)
 		}
-		if e.set, err = e.reader.read(ctx, t.Data, e.Reading, t.Resources, progress); err != nil {
+		if e.set, err = e.reader.read(ctx, "--data", t.Data, e.Reading, t.Resources, progress); err != nil {
 			return outcome, err
 		}
 		defer e.set.Close()
@@ -132,7 +132,7 @@ func (e *evaluator) job() (sizing.Job, error) {
 	}
 	work, err := e.model.Scoring(specs, rows, length, e.longest())
 	work.Heap += e.model.TokenizerBytes() // The tokenizer stays, to decode the completion.
-	return sizing.Job{Workload: work, Config: zero.Config{Precision: e.Precision}, Ranks: e.Ranks, Local: e.Ranks, Passes: 1}, lowerSeq(err)
+	return e.Spread(sizing.Job{Workload: work, Config: zero.Config{Precision: e.Precision}, Passes: 1}, e.Ranks), lowerSeq(err)
 }
 
 // try runs on every rank, and the first fills in the outcome.

@@ -34,21 +34,21 @@ type Evaluation struct {
 var companions = []string{rundir.Tokenizer, rundir.TokenizerConfig, rundir.SpecialTokens, rundir.ChatTemplate, rundir.GenerationConfig}
 
 // start writes the model's config and companions to the run's folder.
-func (j *job) start() error {
+func (j *job) start(dir *rundir.Dir) error {
 	_, config := j.model.Files()
 	base, revision := j.model.Base()
-	if err := j.run.Dir.Write(config, func(w io.Writer) error { return j.model.WriteConfig(w, base, revision) }); err != nil {
+	if err := dir.Write(config, func(w io.Writer) error { return j.model.WriteConfig(w, base, revision) }); err != nil {
 		return err
 	}
 	for _, name := range companions {
-		if err := j.copyCompanion(name); err != nil {
+		if err := j.copyCompanion(dir, name); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (j *job) copyCompanion(name string) error {
+func (j *job) copyCompanion(dir *rundir.Dir, name string) error {
 	file, err := os.Open(filepath.Join(j.model.TextDir(), name))
 	if errors.Is(err, os.ErrNotExist) {
 		return nil
@@ -57,7 +57,7 @@ func (j *job) copyCompanion(name string) error {
 		return err
 	}
 	defer file.Close()
-	return j.run.Dir.Write(name, func(w io.Writer) error {
+	return dir.Write(name, func(w io.Writer) error {
 		_, err := io.Copy(w, file)
 		return err
 	})
@@ -77,7 +77,7 @@ func (j *job) resultBytes(specs []zero.Spec) int64 {
 }
 
 // finish writes the report and then the summary, which marks a finished run.
-func (j *job) finish() (summary Summary, err error) {
+func (j *job) finish(dir *rundir.Dir) (summary Summary, err error) {
 	summary = Summary{Evaluations: j.evaluations, Data: j.data.Stats(), Settings: j.settings}
 	page, err := j.run.Report()
 	if err != nil {
@@ -93,13 +93,13 @@ func (j *job) finish() (summary Summary, err error) {
 		page.FirstEvalLoss = &first
 		page.Steps[len(page.Steps)-1].EvalLoss = &last
 	}
-	if err := j.run.Dir.Write(rundir.Report, page.WritePNG); err != nil {
+	if err := dir.Write(rundir.Report, page.WritePNG); err != nil {
 		return summary, err
 	}
 	if summary.Summary, err = j.run.Summary(); err != nil {
 		return summary, err
 	}
-	return summary, j.run.Dir.WriteJSON(rundir.Summary, summary)
+	return summary, dir.WriteJSON(rundir.Summary, summary)
 }
 
 // lowerSeq gives the remedy for a pass that is too large.

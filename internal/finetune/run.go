@@ -6,9 +6,9 @@ import (
 	"context"
 
 	"github.com/zeroshard/zeroshard/internal/corpus"
-	"github.com/zeroshard/zeroshard/internal/hub"
 	"github.com/zeroshard/zeroshard/internal/lm"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
+	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/train"
 )
 
@@ -44,17 +44,18 @@ type job struct {
 	evaluations []Evaluation // rank 0 alone writes them
 }
 
-// Run trains a model, and writes the results.
+// Run trains a model, and writes the results. Only the leading process gets a summary.
 func Run(ctx context.Context, s Settings, progress interface {
 	Progress
 	train.Progress
 },
-) (_ Summary, err error) {
+) (summary Summary, err error) {
 	j := &job{settings: s, progress: progress}
-	if j.run, err = train.NewRun(s.Settings, progress); err != nil {
+	if j.run, err = train.NewRun(ctx, s.Settings, progress); err != nil {
 		return Summary{}, err
 	}
 	defer func() { err = cmp.Or(err, j.close()) }()
+	j.settings.Settings = j.run.Settings
 	work, err := j.prepare(ctx)
 	if err != nil {
 		return Summary{}, err
@@ -62,7 +63,11 @@ func Run(ctx context.Context, s Settings, progress interface {
 	if err := j.run.Train(ctx, work, func(ctx context.Context, rank *train.Rank) error { return trainer{j, rank}.train(ctx) }); err != nil {
 		return Summary{}, err
 	}
-	return j.finish()
+	err = j.run.Finish(ctx, func(dir *rundir.Dir) (err error) {
+		summary, err = j.finish(dir)
+		return err
+	})
+	return summary, err
 }
 
 // prepare opens the model, and reads the data.
@@ -75,7 +80,7 @@ func (j *job) prepare(ctx context.Context) (work train.Work, err error) {
 	if s.LoRARank > 0 {
 		options.LoRA = &lm.LoRA{Rank: s.LoRARank, Alpha: s.LoRAAlpha, Targets: s.LoRATargets}
 	}
-	j.model, err = pretrained.Open(ctx, pretrained.Request{Name: s.Model, Want: hub.Whole, Options: options, Progress: j.progress.Reading})
+	j.model, err = openModel(ctx, s.Model, options, s.Resources, j.progress)
 	if err != nil {
 		return work, err
 	}
@@ -108,14 +113,14 @@ func (j *job) readData(ctx context.Context) (samples, length int, err error) {
 	if err != nil {
 		return 0, 0, err
 	}
-	if j.data, err = r.read(ctx, s.Data, s.Reading, s.Resources, j.progress); err != nil {
+	if j.data, err = r.read(ctx, "--data", s.Data, s.Reading, s.Resources, j.progress); err != nil {
 		return 0, 0, err
 	}
 	samples, length = j.data.Len(), j.data.Stats().Longest
 	if s.EvalData == "" {
 		return samples, length, nil
 	}
-	if j.held, err = r.read(ctx, s.EvalData, s.Reading, s.Resources, j.progress); err != nil {
+	if j.held, err = r.read(ctx, "--eval-data", s.EvalData, s.Reading, s.Resources, j.progress); err != nil {
 		return 0, 0, err
 	}
 	return max(samples, j.held.Len()), max(length, j.held.Stats().Longest), nil

@@ -9,7 +9,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/chat"
 	"github.com/zeroshard/zeroshard/internal/corpus"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
-	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/tokenizer"
 	"github.com/zeroshard/zeroshard/internal/train"
 )
@@ -54,13 +53,13 @@ func checkData(paths ...string) error {
 	return nil
 }
 
-// read tokenises a data set into scratch files. The caller must Close it.
-func (r *reader) read(ctx context.Context, path string, how Reading, resources train.Resources, progress Progress) (*corpus.Set, error) {
+// read tokenises a flag's data into scratch files. It is collective among the processes. The caller must Close it.
+func (r *reader) read(ctx context.Context, flag, path string, how Reading, resources train.Resources, progress Progress) (*corpus.Set, error) {
 	budget, err := resources.Budget()
 	if err != nil {
 		return nil, err
 	}
-	taken := sizing.Idle + r.model.TokenizerBytes()
+	taken := resources.Idle() + r.model.TokenizerBytes()
 	set, err := corpus.Build(ctx, path, corpus.Options{
 		Seq: how.Seq, TextField: how.TextField, End: r.end, Vocab: r.model.Config.Vocab, Tokenizer: r.Tokenizer,
 		Scratch: resources.OffloadDir, Room: max(budget-taken, pretrained.ReadingBytes),
@@ -72,6 +71,9 @@ func (r *reader) read(ctx context.Context, path string, how Reading, resources t
 	}
 	if err != nil {
 		return nil, err
+	}
+	if err := resources.AgreeOn(ctx, flag, set); err != nil {
+		return nil, errors.Join(err, set.Close())
 	}
 	progress.Note(describe(path, set, how.Seq))
 	return set, nil

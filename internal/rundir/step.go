@@ -22,6 +22,7 @@ type Step struct {
 	Seconds   float64 `json:"seconds"` // that this step took
 	HostBytes int64   `json:"host_bytes"`
 	DiskBytes int64   `json:"disk_bytes"`
+	SentBytes int64   `json:"sent_bytes"` // by rank 0 to the others, in this step
 }
 
 // A Float is written as null when it is not finite, since JSON has no other way to say so.

@@ -15,5 +15,8 @@ func OrAvailable(budget int64) (int64, error) {
 	if err != nil {
 		return 0, fmt.Errorf("cannot tell how much memory is available (%w); give a budget", err)
 	}
-	return available / 10 * 9 / mebibyte * mebibyte, nil // the rest is for the page cache and other programs
+	return MostOf(available), nil
 }
+
+// MostOf returns the default budget of a process that could have so much. The rest is for the page cache and other programs.
+func MostOf(available int64) int64 { return available / 10 * 9 / mebibyte * mebibyte }

@@ -19,5 +19,5 @@ const (
 func (j Job) runtime(finest chunking, threads int) int64 {
 	records := int64(len(j.Specs))*perTensor + finest.count*perChunk
 	kept := j.Heap + j.Heap/4 // so that the collector does not run all the time
-	return Idle + int64(max(threads, j.Local))*perThread + int64(j.Local)*records + kept
+	return Idle + j.Library + int64(max(threads, j.Local))*perThread + int64(j.Local)*records + kept
 }

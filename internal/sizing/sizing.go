@@ -40,6 +40,9 @@ type Job struct {
 	Ranks  int
 	Local  int // ranks in one process
 	Passes int // in a step
+
+	Library int64   // resident in each process for MPI, which the Go runtime does not count
+	Choice  *Choice // nil for whatever suits the budget
 }
 
 // Sizes are one process's, in bytes, but for those that say they are a rank's.
@@ -51,8 +54,7 @@ type Sizes struct {
 	Pool          int64 // the pool's cap
 	Disk          int64 // set aside for what the pool spills; 0 if all fits
 
-	ChunkBytes int64
-	Thrift     int
+	Choice
 	// A rank's.
 	Activations nn.ActivationSize
 	Engine      zero.Footprint
@@ -83,8 +85,7 @@ func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
 	outside := job.runtime(finest, threads)
 	sized := func(c chunking, thrift int) Sizes {
 		return Sizes{
-			ChunkBytes: c.bytes, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease),
-			Thrift: thrift, Activations: activations[thrift],
+			Choice: Choice{c.bytes, thrift}, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease), Activations: activations[thrift],
 		}
 	}
 	local := int64(job.Local)
@@ -99,6 +100,11 @@ func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
 	outside = job.runtime(finest, threads)
 
 	s := choose(chunkings, job.Thrifts, (budget-outside)/local, sized)
+	for _, c := range chunkings {
+		if job.Choice != nil && job.Choice.ChunkBytes == c.bytes {
+			s = sized(c, job.Choice.Thrift)
+		}
+	}
 	s.Budget, s.Least, s.Threads, s.Runtime, s.Pool = budget, least, threads, outside, budget-outside
 	if local*(s.pinned()+s.stored()) > s.Pool {
 		s.Disk = local * s.stored()

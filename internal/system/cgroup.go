@@ -28,18 +28,6 @@ var hierarchies = []hierarchy{
 	{"cgroup2", "", []string{"memory.max", "memory.high"}, "memory.current", []string{"active_file", "inactive_file"}},
 }
 
-// cgroupRoom returns the least room under the memory limits of this process's cgroups and their ancestors.
-// A system without their files has no limit.
-func cgroupRoom(root fs.FS) (int64, error) {
-	t, room := tree{root: root}, int64(unlimited)
-	for _, h := range hierarchies {
-		for _, dir := range h.groups(t.text("proc/self/cgroup"), t.text("proc/self/mountinfo")) {
-			room = min(room, h.room(&t, dir))
-		}
-	}
-	return room, t.err
-}
-
 func (h hierarchy) room(t *tree, dir string) int64 {
 	stat := t.text(path.Join(dir, "memory.stat"))
 	// Version 1 also tells of the limits of ancestors that a container cannot see.
@@ -120,7 +108,7 @@ func (t *tree) number(text string, otherwise int64) int64 {
 	}
 	n, err := strconv.ParseUint(text, 10, 64)
 	if t.err == nil && err != nil {
-		t.err = fmt.Errorf("%.40q is not a number of bytes", text)
+		t.err = fmt.Errorf("%.40q is not a number", text)
 	}
 	return int64(min(n, unlimited))
 }

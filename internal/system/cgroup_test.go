@@ -50,10 +50,10 @@ func TestCgroupRoom(t *testing.T) {
 			"memory/memory.stat": "hierarchical_memory_limit 700",
 		}), 600},
 	} {
-		room, err := cgroupRoom(c.root)
+		rooms, err := cgroupLimits(c.root, hierarchies, hierarchy.room)
 		require.NoError(t, err, name)
-		assert.Equal(t, c.want, room, name)
+		assert.Equal(t, c.want, rooms.Least(), name)
 	}
-	_, err := cgroupRoom(fakeRoot("0::/\n", v2, files{"memory.max": "lots"}))
+	_, err := cgroupLimits(fakeRoot("0::/\n", v2, files{"memory.max": "lots"}), hierarchies, hierarchy.room)
 	assert.ErrorContains(t, err, `"lots" is not a number`)
 }

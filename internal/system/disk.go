@@ -21,7 +21,14 @@ func InMemory(dir string) (bool, error) {
 	return v.inMemory, err
 }
 
+// Volume names the file system of a folder, which need not exist yet, among those of this machine.
+func Volume(dir string) (string, error) {
+	v, err := volumeFor(dir)
+	return v.name, err
+}
+
 type volume struct {
+	name     string
 	free     int64
 	inMemory bool
 }

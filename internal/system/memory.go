@@ -1,25 +1,13 @@
 // Package system asks the operating system about memory and disks, and writes large files without burdening memory.
 package system
 
-import (
-	"fmt"
-	"os"
-
-	"github.com/shirou/gopsutil/v4/mem"
-)
+import "fmt"
 
 // AvailableMemory returns how many more bytes this process can take without swapping or being killed: the least of
 // the machine's available memory and, on Linux, the room under each cgroup limit above the process.
 func AvailableMemory() (int64, error) {
-	machine, err := mem.VirtualMemory()
-	if err != nil {
-		return 0, fmt.Errorf("finding the available memory: %w", err)
-	}
-	room, err := cgroupRoom(os.DirFS("/"))
-	if err != nil {
-		return 0, fmt.Errorf("finding the cgroup's memory limit: %w", err)
-	}
-	return min(int64(machine.Available), room), nil
+	limits, err := MemoryLimits()
+	return limits.Least(), err
 }
 
 // PeakResident returns the most bytes that this process has had in memory at once.

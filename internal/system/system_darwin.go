@@ -15,7 +15,7 @@ func peakResident() (int64, error) {
 func volumeOf(dir string) (volume, error) {
 	var stat unix.Statfs_t
 	err := unix.Statfs(dir, &stat)
-	return volume{free: int64(stat.Bavail) * int64(stat.Bsize)}, err
+	return volume{name: unix.ByteSliceToString(stat.Mntonname[:]), free: int64(stat.Bavail) * int64(stat.Bsize)}, err
 }
 
 func dropPages(*os.File) error { return nil }

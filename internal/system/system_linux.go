@@ -20,9 +20,13 @@ func peakResident() (int64, error) {
 
 func volumeOf(dir string) (volume, error) {
 	var stat unix.Statfs_t
-	err := unix.Statfs(dir, &stat)
+	var folder unix.Stat_t
+	err := cmp.Or(unix.Statfs(dir, &stat), unix.Stat(dir, &folder))
 	kind := uint32(stat.Type)
-	return volume{int64(stat.Bavail * uint64(cmp.Or(stat.Frsize, stat.Bsize))), kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC}, err
+	return volume{
+		name: strconv.FormatUint(folder.Dev, 10), free: int64(stat.Bavail * uint64(cmp.Or(stat.Frsize, stat.Bsize))),
+		inMemory: kind == unix.TMPFS_MAGIC || kind == unix.RAMFS_MAGIC,
+	}, err
 }
 
 func dropPages(file *os.File) error {

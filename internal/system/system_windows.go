@@ -32,7 +32,8 @@ func volumeOf(dir string) (volume, error) {
 	}
 	var free uint64
 	err = windows.GetDiskFreeSpaceEx(name, &free, nil, nil)
-	return volume{free: int64(free)}, err
+	whole, _ := filepath.Abs(dir)
+	return volume{name: filepath.VolumeName(whole), free: int64(free)}, err
 }
 
 func dropPages(*os.File) error { return nil }

@@ -7,6 +7,7 @@ import (
 	"runtime/debug"
 
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/trace"
 	"github.com/zeroshard/zeroshard/offload"
@@ -15,12 +16,13 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// A Machine is the memory and the disk that a job's ranks share, under the budget of the whole process.
+// A Machine is the memory and the disk that this process's ranks share, under its budget.
 type Machine struct {
 	Sizes sizing.Sizes
 	Pool  *offload.Pool
 
 	job     sizing.Job
+	crew    crew.Crew
 	trace   *timeline
 	confine func(heap int64, threads int)
 }
@@ -31,17 +33,31 @@ type Resources struct {
 	OffloadDir string `json:"offload_dir"`
 	Trace      string `json:"-"` // empty for none
 
+	Crew crew.Crew `json:"-"` // the processes, each of which has resources of its own
 	// Confine, unless it is nil, holds the Go runtime to so many bytes and threads. That is for a program's main to allow.
 	Confine func(heap int64, threads int) `json:"-"`
 }
 
 // Budget returns Memory, or its default.
 func (r Resources) Budget() (int64, error) {
+	if r.Memory == 0 && r.Crew.Launched() {
+		return sizing.MostOf(r.Crew.Share.Memory), nil
+	}
 	budget, err := sizing.OrAvailable(r.Memory)
 	if err != nil {
 		return 0, fmt.Errorf("%w with --memory", err)
 	}
 	return budget, nil
+}
+
+// Idle returns what the process takes before it has any work.
+func (r Resources) Idle() int64 { return sizing.Idle + r.Crew.Share.Library }
+
+// Spread completes a job that would like so many ranks, with those that it has and where they run.
+func (r Resources) Spread(job sizing.Job, ranks int) sizing.Job {
+	job.Ranks, job.Local = r.Crew.Ranks(ranks)
+	job.Library = r.Crew.Share.Library
+	return job
 }
 
 // A Worker is what one rank computes with.
@@ -52,25 +68,21 @@ type Worker struct {
 	Thrift int         // see sizing.Workload
 }
 
-// NewMachine sizes a job whose ranks all run in this process. It tells warn of what the user should know and may
-// accept. The caller must Close it.
-func NewMachine(ctx context.Context, job sizing.Job, r Resources, warn func(string)) (*Machine, error) {
-	budget, err := r.Budget()
-	if err != nil {
+// NewMachine sizes a job that has been [Resources.Spread]. It tells warn of what the user should know and may accept.
+// It is collective among the processes. The caller must Close it.
+func NewMachine(ctx context.Context, job sizing.Job, r Resources, warn func(string)) (_ *Machine, err error) {
+	m := &Machine{job: job, crew: r.Crew, confine: r.Confine}
+	if m.Sizes, err = r.fit(ctx, job); err != nil {
 		return nil, err
 	}
-	m := &Machine{job: job, confine: r.Confine}
-	m.Sizes, err = sizing.Fit(ctx, job, budget)
-	if small, ok := errors.AsType[*sizing.TooSmall](err); ok {
-		return nil, budgetError{small, r.Memory > 0}
-	}
-	if err != nil {
+	if err := r.checkOffloadDir(ctx, m.Sizes, warn); err != nil {
 		return nil, err
 	}
-	if err := checkOffloadDir(r.OffloadDir, m.Sizes, warn); err != nil {
+	// This is a barrier too: no process takes its space on a disk before all have seen what was free.
+	if err := r.AgreeOnModel(ctx, func() ([]string, error) { return firstWeights(job) }); err != nil {
 		return nil, err
 	}
-	if m.trace, err = newTimeline(r.Trace); err != nil {
+	if m.trace, err = newTimeline(tracePath(r.Trace, r.Crew.Rank())); err != nil {
 		return nil, err
 	}
 	m.Pool, err = offload.NewPool(offload.Budget{Host: m.Sizes.Pool, Dir: r.OffloadDir, Observe: m.trace.observer()})
@@ -80,13 +92,14 @@ func NewMachine(ctx context.Context, job sizing.Job, r Resources, warn func(stri
 	return m, nil
 }
 
-// Run makes an engine on each rank, calls body on each, and closes the engines.
+// Run makes an engine on each of this process's ranks, calls body on each, and closes the engines.
 func (m *Machine) Run(ctx context.Context, body func(context.Context, Worker) error) error {
 	m.confineTo(m.Sizes.Runtime)
 	debug.FreeOSMemory() // What reading the inputs took is the pool's from here on.
 	config := m.job.Config
 	config.Memory, config.ChunkBytes = m.Pool, m.Sizes.ChunkBytes
-	return explain(comm.Run(ctx, m.job.Ranks, func(ctx context.Context, group comm.Group) error {
+	return m.crew.Run(ctx, m.job.Ranks, func(ctx context.Context, group comm.Group) (err error) {
+		defer func() { err = explain(err) }()
 		ctx = trace.With(ctx, m.trace.rank(group.Rank()))
 		activations := nn.NewActivations(m.Pool, m.Sizes.Activations)
 		defer activations.Close()
@@ -99,7 +112,7 @@ func (m *Machine) Run(ctx context.Context, body func(context.Context, Worker) er
 			return err
 		}
 		return engine.Close(ctx)
-	}))
+	})
 }
 
 // Close gives the memory and the disk back, and completes the trace.
@@ -111,6 +124,6 @@ func (m *Machine) Close() error {
 // confineTo keeps all but the pool within so many bytes.
 func (m *Machine) confineTo(bytes int64) {
 	if m.confine != nil {
-		m.confine(bytes-sizing.Program, m.Sizes.Threads)
+		m.confine(bytes-sizing.Program-m.job.Library, m.Sizes.Threads)
 	}
 }

@@ -60,17 +60,18 @@ func (r *Rank) Commit(ctx context.Context, step Step, tally Tally, evaluate func
 		}
 	}
 	if r.Leads() {
-		err = cmp.Or(err, r.run.record(step, line, count))
+		err = cmp.Or(err, r.run.record(step, line, count, r.Group.Sent()))
 	}
 	return err
 }
 
-// Untimed calls evaluate, and leaves the time that it takes out of every step's.
+// Untimed calls evaluate, and leaves the time that it takes, and the bytes that it sends, out of every step's.
 func (r *Rank) Untimed(evaluate func() (float64, error)) (float64, error) {
-	start := time.Now()
+	start, sent := time.Now(), r.Group.Sent()
 	loss, err := evaluate()
 	if r.Leads() {
 		r.run.stepped = r.run.stepped.Add(time.Since(start))
+		r.run.sent += r.Group.Sent() - sent
 	}
 	return loss, err
 }
@@ -78,10 +79,10 @@ func (r *Rank) Untimed(evaluate func() (float64, error)) (float64, error) {
 // SaveWeights replaces a file of the run with what write produces, on the leading rank. It is collective.
 func (r *Rank) SaveWeights(ctx context.Context, name string, write func(io.Writer) error) error {
 	if r.Leads() {
-		if err := r.run.Dir.Write(name, write); err != nil {
+		if err := r.run.dir.Write(name, write); err != nil {
 			return err
 		}
-		r.run.progress.Saved()
+		r.run.progress.Saved(r.run.Settings.Out)
 	}
 	return r.Group.Sum(ctx, nil) // The other ranks serve their shards while they wait here.
 }

@@ -1,21 +1,27 @@
 package train
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/report"
 	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/system"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// record completes and writes a step's line, whose loss is a mean over count samples or tokens.
-func (r *Run) record(step Step, line rundir.Step, count float64) error {
+// record completes and writes a step's line, whose loss is a mean over count samples or tokens. Rank 0 has sent
+// so many bytes in all.
+func (r *Run) record(step Step, line rundir.Step, count float64, sent int64) error {
 	now, memory := time.Now(), r.machine.Pool.Stats()
 	line.Step, line.Epoch, line.Seconds = step.Number, step.Epoch, now.Sub(r.stepped).Seconds()
 	line.HostBytes, line.DiskBytes = memory.Host.Held, memory.Disk.Held
-	r.stepped = now
+	line.SentBytes = sent - r.sent
+	r.stepped, r.sent = now, sent
+	r.totals.SentBytes += line.SentBytes
 	r.totals.Steps++
 	r.totals.TrainSeconds += line.Seconds
 	if line.Skipped {
@@ -29,7 +35,7 @@ func (r *Run) record(step Step, line rundir.Step, count float64) error {
 	if step.EndsEpoch {
 		r.progress.Epoch(r.epoch.end())
 	}
-	if err := r.Dir.Log(line); err != nil || step.Number < r.Plan.Steps {
+	if err := r.dir.Log(line); err != nil || step.Number < r.Plan.Steps {
 		return err
 	}
 	return checkEnd(step.Number, r.skips, r.Plan.StepsPerEpoch)
@@ -49,6 +55,9 @@ type Summary struct {
 	Steps        int     `json:"steps"`
 	SkippedSteps int     `json:"skipped_steps"`
 	TrainSeconds float64 `json:"train_seconds"`
+	SentBytes    int64   `json:"sent_bytes"` // by rank 0, in the steps
+	// LargestResident is the peak of the process that took most. The rest are the leading process's.
+	LargestResident int64 `json:"largest_resident_bytes"`
 	// Budget is --memory or what stood in for it. The process was to peak at PlannedBytes, and did at ResidentBytes.
 	Budget        int64 `json:"memory_budget_bytes"`
 	PlannedBytes  int64 `json:"planned_resident_bytes"`
@@ -64,19 +73,37 @@ type Tiers struct {
 	Disk int64 `json:"disk"`
 }
 
-// Summary sums up the steps that Train took, and the memory that the process has taken so far.
+// Finish has the leading process write the last results. The others wait, since a launcher may end a job when one of
+// its processes exits. It is collective among them.
+func (r *Run) Finish(ctx context.Context, write func(*rundir.Dir) error) error {
+	ctx = context.WithoutCancel(ctx) // Little is left to do, and much would be lost.
+	resident, err := system.PeakResident()
+	if err != nil {
+		return err
+	}
+	peaks, err := crew.Gather(ctx, r.Settings.Crew, "the end of the run", resident)
+	if err != nil {
+		return err
+	}
+	r.totals.LargestResident = slices.Max(peaks)
+	return r.Settings.Crew.Lead(ctx, "the writing of the report", func() error { return write(r.dir) })
+}
+
+// Summary sums up the steps that Train took, and the memory that the process has taken so far. It and Report are
+// for the function that Finish calls.
 func (r *Run) Summary() (Summary, error) {
 	memory, sizes := r.machine.Pool.Stats(), r.machine.Sizes
 	resident, err := system.PeakResident()
 	s := r.totals
 	s.Budget, s.PlannedBytes, s.ResidentBytes = sizes.Budget, sizes.Peak, resident
+	s.LargestResident = max(s.LargestResident, resident)
 	s.PeakBytes, s.DiskWritten, s.DiskRead = Tiers{memory.Host.Peak, memory.Disk.Peak}, memory.Disk.In, memory.Disk.Out
 	return s, err
 }
 
 // Report returns the charts of the steps that Train took, for a trainer to title and add to.
 func (r *Run) Report() (report.Report, error) {
-	steps, err := r.Dir.Steps()
+	steps, err := r.dir.Steps()
 	if err == nil && len(steps) != r.totals.Steps {
 		err = fmt.Errorf("%s was changed during the run, so there is no report; the weights are whole", rundir.Metrics)
 	}

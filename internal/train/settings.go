@@ -11,8 +11,9 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// Settings are the flags of the same names, checked and with their defaults filled in.
+// Settings are the flags of the same names, checked and with their defaults filled in. NewRun fills in Out and OffloadDir.
 type Settings struct {
+	Command   string `json:"-"` // names a new folder, if Out is empty
 	Model     string `json:"model"`
 	Data      string `json:"data"`
 	Out       string `json:"out"`

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -19,6 +21,19 @@ type timeline struct {
 
 	mu   sync.Mutex
 	busy map[offload.EventKind][]time.Time // until when, for each row of each kind of event
+}
+
+// tracePath returns the file of the process with a rank: for rank 2, trace.rank2.json beside trace.json. Only rank 0
+// writes to a pipe or a device.
+func tracePath(path string, rank int) string {
+	if rank == 0 || path == "" {
+		return path
+	}
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return ""
+	}
+	suffix := filepath.Ext(path)
+	return fmt.Sprintf("%s.rank%d%s", strings.TrimSuffix(path, suffix), rank, suffix)
 }
 
 func newTimeline(path string) (*timeline, error) {

@@ -1,0 +1,118 @@
+package crew
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/internal/system"
+)
+
+// A World is the processes that a launcher started, as comm/mpi has them.
+type World interface {
+	Rank() int
+	Host() []int
+	Run(ctx context.Context, body func(context.Context, comm.Group) error) error
+	Close() error
+}
+
+// A Launcher is what started this process as one of several.
+type Launcher struct {
+	// Rank and HostRank are the process's numbers in the job and on its machine, which are known before it joins.
+	Rank, HostRank int
+	Join           func(library string, timeout time.Duration) (World, error)
+}
+
+// Options are the flags that concern a launched job.
+type Options struct {
+	Library string
+	Timeout time.Duration
+}
+
+// grace is how long a process that leaves an error to another stays alive, since a launcher ends the job when one fails.
+const grace = 2 * time.Second
+
+// Run joins the other processes, and calls body on each. If one fails, the others' context ends, and all return its
+// error. One of them gives that to complain first.
+func (l Launcher) Run(ctx context.Context, o Options, body func(context.Context, Crew) error, complain func(error)) error {
+	before, _ := system.PeakResident() // Where this fails, so does the run's summary.
+	world, err := l.Join(o.Library, o.Timeout)
+	if err != nil {
+		// There is no asking the others. A library is a matter of the machine, so each machine speaks once.
+		if l.HostRank == 0 {
+			complain(err)
+		} else {
+			outlives(ctx, grace)
+		}
+		return err
+	}
+	after, _ := system.PeakResident()
+
+	var own error
+	err = world.Run(ctx, func(ctx context.Context, group comm.Group) error {
+		c := Crew{group: &group, host: world.Host()}
+		if c.Share, own = c.share(ctx); own == nil {
+			c.Share.Library = libraryBytes(after-before, len(c.host))
+			own = body(ctx, c)
+		}
+		return own
+	})
+	if err != nil {
+		if speaks(ctx, world.Rank(), err) {
+			complain(plainest(err, own))
+		}
+		_ = world.Close() // It can only tell of the same trouble.
+		return err
+	}
+	if err = world.Close(); err != nil && speaks(ctx, world.Rank(), err) {
+		complain(err)
+	}
+	return err
+}
+
+// libraryBytes allows for an MPI that took so much to start, and goes on to touch the memory that it shares with each
+// rank of its machine. The figure is coarse, so that one run's least budget holds for the next.
+func libraryBytes(started int64, neighbours int) int64 {
+	const perNeighbour, unit = 4 << 20, 32 << 20
+	return (started/unit+1)*unit + int64(neighbours)*perNeighbour
+}
+
+// speaks reports whether a rank is the one to tell of an error. That is rank 0, unless a rank went silent: then
+// others may have too, so the survivors take turns, and the launcher ends the rest when the first has spoken and gone.
+func speaks(ctx context.Context, rank int, err error) bool {
+	silent, ok := errors.AsType[*comm.RankError](err)
+	if !ok || !errors.Is(silent, os.ErrDeadlineExceeded) {
+		return rank == 0
+	}
+	turn := rank
+	if silent.Rank < rank {
+		turn--
+	}
+	return turn == 0 && rank != silent.Rank || outlives(ctx, time.Duration(turn+1)*grace)
+}
+
+// outlives waits, and reports whether the process was left alone meanwhile.
+func outlives(ctx context.Context, wait time.Duration) bool {
+	select {
+	case <-time.After(wait):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// plainest leaves out the rank where an error began, if this one met the same by itself.
+func plainest(err, own error) error {
+	if origin, ok := errors.AsType[*comm.RankError](err); ok && own != nil && origin.Err.Error() == own.Error() {
+		return own
+	}
+	return err
+}
+
+// Interrupted reports whether a context has ended for a reason of this process's own, and not for another's failure.
+func Interrupted(ctx context.Context) bool {
+	_, heard := errors.AsType[*comm.RankError](context.Cause(ctx))
+	return ctx.Err() != nil && !heard
+}

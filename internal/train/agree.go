@@ -1,0 +1,70 @@
+package train
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+
+	"github.com/zeroshard/zeroshard/internal/crew"
+	"github.com/zeroshard/zeroshard/internal/sizing"
+)
+
+// A Dataset is one that processes can compare.
+type Dataset interface {
+	Len() int
+	Fingerprint() uint64
+}
+
+// AgreeOn checks that every process has read the same data for a flag. It is collective.
+func (r Resources) AgreeOn(ctx context.Context, flag string, data Dataset) error {
+	return r.Crew.Agree(ctx, "their "+flag, "give every machine the same files", func() ([]string, error) {
+		return []string{fmt.Sprintf("%d samples with the checksum %016x", data.Len(), data.Fingerprint())}, nil
+	})
+}
+
+// AgreeOnModel checks that every process has the same facts about its model. It is collective.
+func (r Resources) AgreeOnModel(ctx context.Context, facts func() ([]string, error)) error {
+	return r.Crew.Agree(ctx, "their --model", "give every machine the same files", facts)
+}
+
+// firstWeights describes a model by the start of each tensor. A rank reads its shards from its own machine's files,
+// so two versions of them would otherwise be mixed unnoticed.
+func firstWeights(job sizing.Job) ([]string, error) {
+	sum := crc32.NewIEEE()
+	for _, spec := range job.Specs {
+		values := make([]float32, min(sizing.Elements(spec), 64))
+		if spec.Init != nil {
+			if err := spec.Init(values, 0); err != nil {
+				return nil, fmt.Errorf("initialising %q: %w", spec.Name, err)
+			}
+		}
+		_ = binary.Write(sum, binary.LittleEndian, values) // A hash takes anything.
+	}
+	return []string{fmt.Sprintf("%d tensors whose first weights have the checksum %08x", len(job.Specs), sum.Sum32())}, nil
+}
+
+// fit sizes a job for this process's budget. Ranks must have the same chunks and make the same passes, so all take the
+// choice of the process with the least room. It is collective.
+func (r Resources) fit(ctx context.Context, job sizing.Job) (sizing.Sizes, error) {
+	budget, err := r.Budget()
+	if err != nil {
+		return sizing.Sizes{}, err
+	}
+	sizes, err := sizing.Fit(ctx, job, budget)
+	if small, ok := errors.AsType[*sizing.TooSmall](err); ok {
+		return sizes, budgetError{small, r.Memory > 0}
+	}
+	if err != nil {
+		return sizes, err
+	}
+	choices, err := crew.Gather(ctx, r.Crew, "the choice of chunks", sizes.Choice)
+	if err != nil {
+		return sizes, err
+	}
+	if job.Choice = new(sizing.Leanest(choices)); *job.Choice == sizes.Choice {
+		return sizes, nil
+	}
+	return sizing.Fit(ctx, job, budget)
+}
