@@ -1,0 +1,43 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+
+	"github.com/zeroshard/zeroshard/internal/safetensors"
+	"github.com/zeroshard/zeroshard/internal/stored"
+	"github.com/zeroshard/zeroshard/internal/train"
+)
+
+type exportCommand struct {
+	Dir       path   `arg:"" help:"A checkpoint's folder, or a run's that has one."`
+	Out       path   `placeholder:"FILE|DIR" help:"The file to write, or a folder for it. Default: model.safetensors in the current folder, or adapter_model.safetensors for a LoRA run."`
+	Precision string `placeholder:"TYPE" default:"float32" enum:"float32,bfloat16,float16" help:"What the weights are stored in: float32, bfloat16 or float16. Running statistics stay float32."`
+	Overwrite bool   `help:"Replace the file if it is there."`
+}
+
+func (c *exportCommand) Run(ctx context.Context, stdout io.Writer) error {
+	saved, err := stored.Open(string(c.Dir))
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	export, err := saved.Export(train.Precisions[c.Precision])
+	if err != nil {
+		return err
+	}
+	out := export.Path(string(cmp.Or(c.Out, ".")))
+	size, err := export.WriteFile(ctx, out, c.Overwrite)
+	switch _, overflow := errors.AsType[*safetensors.OverflowError](err); {
+	case err == nil:
+		fmt.Fprintf(stdout, "Wrote %s: %s, %s.\n", out, counted(export.Count()), train.Bytes(size))
+	case ctx.Err() != nil:
+		return errInterrupted
+	case overflow:
+		return fmt.Errorf("%w; choose a --precision with more range", err)
+	}
+	return err
+}

@@ -1,0 +1,70 @@
+// Package stored describes checkpoints and exports their weights, with no engine and no model.
+package stored
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/weights"
+)
+
+// A Checkpoint is an open one, and the folder that it was found in. The caller must Close it.
+type Checkpoint struct {
+	*checkpoint.Checkpoint
+	Dir string
+}
+
+// Open opens the checkpoint in a folder, or that of the run whose folder it is.
+func Open(dir string) (*Checkpoint, error) {
+	switch info, err := os.Stat(dir); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no folder %s", dir)
+	case err != nil:
+		return nil, err
+	case !info.IsDir():
+		return nil, fmt.Errorf("%s is a file; name the folder of a checkpoint or of a run", dir)
+	}
+	if rundir.HasCheckpoint(dir) {
+		dir = filepath.Join(dir, rundir.Checkpoint)
+	}
+	c, err := checkpoint.Folder{Path: dir}.Open()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("there is no checkpoint in %s: neither it nor a folder %q in it has a manifest.json", dir, rundir.Checkpoint)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Checkpoint{c, dir}, nil
+}
+
+// A Run is what a trainer records of itself in a checkpoint's shared state.
+type Run struct {
+	Trainer string         `json:"trainer"`
+	Step    int            `json:"step"`
+	Weights weights.Layout `json:"weights"`
+}
+
+// maxRunBytes is far more than a trainer records. Another program's state may be too large to read.
+const maxRunBytes = 16 << 20
+
+// Run returns nil if no trainer wrote the checkpoint.
+func (c *Checkpoint) Run() (*Run, error) {
+	if c.Files[0].SharedBytes > maxRunBytes {
+		return nil, nil
+	}
+	shared, err := c.Shared()
+	if err != nil {
+		return nil, err
+	}
+	var run Run
+	if json.Unmarshal(shared, &run) == nil && run.Trainer != "" && run.Weights.File != "" {
+		return &run, nil
+	}
+	return nil, nil
+}
