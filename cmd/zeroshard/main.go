@@ -24,6 +24,8 @@ type commands struct {
 	Finetune    finetuneCommand    `cmd:"" help:"Fine-tune a language model on text, within a memory budget."`
 	Evaluate    evaluateCommand    `cmd:"" help:"Score a classifier, clean and under attack; or score a language model, and complete a prompt."`
 	Plan        planCommand        `cmd:"" help:"Say what memory, disk and network fine-tuning would take, without loading a weight."`
+	Inspect     inspectCommand     `cmd:"" help:"Describe a checkpoint, and verify every byte of it."`
+	Export      exportCommand      `cmd:"" help:"Write a checkpoint's weights as a safetensors file."`
 }
 
 const (
