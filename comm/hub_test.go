@@ -1,18 +1,19 @@
-package comm
+package comm_test
 
 import (
+	"context"
+	"fmt"
 	"testing"
 
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
+	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/transporttest"
 )
 
 func TestHub(t *testing.T) {
-	transporttest.Run(t, func(ranks int) (seats []rendezvous.Transport) {
-		hub := newHub(ranks)
-		for rank := range ranks {
-			seats = append(seats, hub.seat(rank))
+	for _, ranks := range []int{2, 3} {
+		run := func(ctx context.Context, body func(context.Context, comm.Group) error) error {
+			return comm.Run(ctx, ranks, body)
 		}
-		return seats
-	})
+		t.Run(fmt.Sprint(ranks), transporttest.World{Ranks: ranks, Run: run, Dir: t.TempDir()}.Test)
+	}
 }

@@ -1,84 +1,80 @@
-// Package transporttest is the suite that every comm.Transport passes.
+// Package transporttest is the suite that every way of joining ranks passes, be they goroutines or processes.
 package transporttest
 
 import (
 	"context"
-	"errors"
-	"slices"
-	"sync"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
 	"github.com/zeroshard/zeroshard/internal/devicetest"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 )
 
-// Run tests the transports that connect returns, one for each rank.
-func Run(t *testing.T, connect func(ranks int) []rendezvous.Transport) {
-	onRanks := func(ranks int, body func(rendezvous.Transport)) {
-		var running sync.WaitGroup
-		for _, transport := range connect(ranks) {
-			running.Go(func() { body(transport) })
-		}
-		running.Wait()
-	}
-	t.Run("AllToAll", func(t *testing.T) {
-		devicetest.Each(t, func(t *testing.T, on device.Device) {
-			for ranks := 1; ranks <= 4; ranks++ {
-				onRanks(ranks, func(transport rendezvous.Transport) { exchangeUnevenly(t, transport, on) })
-			}
-		})
-	})
-	t.Run("Close", func(t *testing.T) {
-		onRanks(3, func(transport rendezvous.Transport) {
-			if transport.Rank() == 1 {
-				transport.Close(errors.New("gone"))
-			}
-			for range 2 {
-				assert.Error(t, exchangeNothing(t.Context(), transport))
-			}
-		})
-	})
-	t.Run("Cancel", func(t *testing.T) {
-		cancelled, cancel := context.WithCancel(t.Context())
-		cancel()
-		onRanks(2, func(transport rendezvous.Transport) {
-			if transport.Rank() == 1 { // and the other rank never starts
-				assert.Error(t, exchangeNothing(cancelled, transport))
-			}
-		})
-	})
+// A World is two or more ranks. Where they are processes, each runs the suite.
+type World struct {
+	Ranks int
+	// Run is as comm.Run.
+	Run func(ctx context.Context, body func(context.Context, comm.Group) error) error
+	// Dir is an empty folder that all ranks share.
+	Dir string
 }
 
-func exchangeNothing(ctx context.Context, transport rendezvous.Transport) error {
-	nothing := make([]device.Buffer, transport.Size())
-	return transport.AllToAll(nothing, nothing)(ctx)
+// Test runs the suite. A check that fails on one rank does not end the test, which would leave the others waiting.
+func (w World) Test(t *testing.T) {
+	onDevices := func(test func(*testing.T, device.Device)) func(*testing.T) {
+		return func(t *testing.T) { devicetest.Each(t, test) }
+	}
+	t.Run("Uneven", onDevices(w.testUneven))
+	t.Run("AnyOrder", onDevices(w.testAnyOrder))
+	t.Run("NoWaiter", onDevices(w.testNoWaiter))
+	t.Run("Close", onDevices(w.testClose))
+	t.Run("Cancel", onDevices(w.testCancel))
+	t.Run("Failure", w.testFailure)
+	t.Run("Departure", w.testDeparture)
+	t.Run("Interruption", w.testInterruption)
+	t.Run("Engine", onDevices(w.testEngine))
 }
 
-// exchangeUnevenly sends messages of several lengths, some empty, that are made just before and overwritten just after.
-func exchangeUnevenly(t *testing.T, transport rendezvous.Transport, on device.Device) {
-	me, ranks := transport.Rank(), transport.Size()
-	length := func(from, to int) int { return (from + 2*to + 1) % 3 * 1000 }
-	value := func(from, to int) float32 { return float32(10*from + to) }
-	alloc := func(n int) device.Buffer {
-		b, err := on.Alloc(device.BFloat16, n)
-		assert.NoError(t, err)
-		t.Cleanup(func() { on.Free(b) })
-		return b
+// OnTransports runs body on each rank's bare transport.
+func (w World) OnTransports(t *testing.T, body func(ctx context.Context, transport comm.Transport)) {
+	t.Helper()
+	assert.NoError(t, w.Run(t.Context(), func(ctx context.Context, group comm.Group) error {
+		body(ctx, rendezvous.Handle(group).Member().Transport)
+		return nil
+	}))
+}
+
+// Mark says that a rank has reached a point of the test, without touching the transport.
+func (w World) Mark(t *testing.T, point string, rank int) {
+	assert.NoError(t, os.WriteFile(w.Flag(t, point, rank), nil, 0o600))
+}
+
+// Await waits for a rank's Mark.
+func (w World) Await(t *testing.T, point string, rank int) {
+	marked := func() bool {
+		_, err := os.Stat(w.Flag(t, point, rank))
+		return err == nil
 	}
-	send, recv := make([]device.Buffer, ranks), make([]device.Buffer, ranks)
-	for peer := range ranks {
-		send[peer], recv[peer] = alloc(length(me, peer)), alloc(length(peer, me))
-		compute.Launch(on, compute.Fill{Dst: send[peer], Value: value(me, peer)})
+	assert.Eventually(t, marked, time.Minute, 2*time.Millisecond, "rank %d never reached %q", rank, point)
+}
+
+// Meet is a barrier made of marks.
+func (w World) Meet(t *testing.T, point string, rank int) {
+	w.Mark(t, point, rank)
+	for other := range w.Ranks {
+		w.Await(t, point, other)
 	}
-	assert.NoError(t, transport.AllToAll(send, recv)(t.Context()))
-	for peer := range ranks {
-		compute.Launch(on, compute.Fill{Dst: send[peer], Value: -1})
-		got := make([]float32, length(peer, me))
-		assert.NoError(t, recv[peer].ReadFloats(got))
-		assert.Equal(t, slices.Repeat([]float32{value(peer, me)}, len(got)), got)
-	}
+}
+
+// Flag returns the file that Mark makes.
+func (w World) Flag(t *testing.T, point string, rank int) string {
+	return filepath.Join(w.Dir, fmt.Sprint(strings.ReplaceAll(t.Name(), "/", "-"), "-", point, "-", rank))
 }

@@ -1,0 +1,16 @@
+// Package mpi joins ranks that are processes, on one machine or many, through the system's MPI.
+//
+// A launcher (mpirun or srun) starts the processes. Each calls [Join], then [World.Run] as it would [comm.Run], and at
+// last [World.Close]. The library is loaded at run time, so building needs neither MPI nor a C compiler. It may be
+// Open MPI or of MPICH's family, which includes Intel MPI, MVAPICH and Cray MPICH. Windows is not supported.
+//
+// A rank is silent once another has waited for it for longer than [Options.Timeout]. MPI cannot carry on without
+// a rank, so that ends the world: every call fails with an error that wraps [os.ErrDeadlineExceeded], and the process
+// should report it and exit, at which the launcher ends the others.
+//
+// Ranks trust one another and the network: nothing is authenticated or encrypted.
+package mpi
+
+// Inside, one thread, the pump, makes every call of MPI and owns all the state; other goroutines hand it functions.
+// A session is one Run, and the Transport of its group. An exchange is one AllToAll, made of a stream to and from each
+// other rank, which travels in pieces. Ranks tell each other how a session is ending in notices.

@@ -1,0 +1,83 @@
+package mpi_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/comm/mpi"
+)
+
+// Under mpirun -np 4, this program counts 4 ranks.
+func Example() {
+	world, err := mpi.Join(mpi.Options{})
+	if err != nil {
+		panic(err)
+	}
+	defer world.Close()
+	err = world.Run(context.Background(), func(ctx context.Context, group comm.Group) error {
+		count := []float64{1}
+		if err := group.Sum(ctx, count); err != nil {
+			return err
+		}
+		if group.Rank() == 0 {
+			fmt.Println("ranks:", count[0])
+		}
+		return nil
+	})
+	if err != nil {
+		panic(err)
+	}
+	// Output: ranks: 1
+}
+
+// Ranks run this too, in a child.
+func TestAlone(t *testing.T) {
+	assert.False(t, mpi.Launched())
+	world, err := mpi.Join(mpi.Options{})
+	require.NoError(t, err)
+	assert.Equal(t, []any{0, 1, []int{0}}, []any{world.Rank(), world.Size(), world.Host()})
+	assert.NoError(t, world.Close())
+
+	_, err = mpi.Join(mpi.Options{Timeout: -time.Second})
+	assert.EqualError(t, err, "the timeout is -1s: it must not be negative")
+}
+
+func TestLaunched(t *testing.T) {
+	const job = "SLURM_JOB_ID=7 SLURM_NTASKS=4 SLURM_NPROCS=4 "
+	const step = job + "SLURM_PROCID=0 SLURM_STEP_ID=0 "
+	for _, c := range []struct {
+		name, env string
+		launched  bool
+	}{
+		{"Open MPI", "OMPI_COMM_WORLD_SIZE=2", true},
+		{"Open MPI, one rank", "OMPI_COMM_WORLD_SIZE=1 PMIX_RANK=0", false},
+		{"Hydra, one rank a machine", "MPI_LOCALNRANKS=1 PMI_SIZE=2", true},
+		{"Hydra, one rank", "MPI_LOCALNRANKS=1 PMI_SIZE=1", false},
+		{"Hydra with -pmi-port", "MPI_LOCALNRANKS=2 PMI_PORT=127.0.0.1:1", true},
+		{"another with PMI", "PMI_SIZE=2", true},
+		{"srun", step + "SLURM_STEP_NUM_TASKS=4", true},
+		{"srun -n1", step + "SLURM_STEP_NUM_TASKS=1", false},
+		{"srun --pty", step + "SLURM_STEP_NUM_TASKS=4 PMI_SIZE=4 SLURM_PTY_PORT=1", false},
+		{"sbatch", job + "SLURM_PROCID=0", false},
+		{"salloc", job, false},
+		{"salloc's interactive step", job + "SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=4", false},
+		{"mpirun -np 1 in a job of four machines", step + "SLURM_STEP_NUM_TASKS=4 OMPI_COMM_WORLD_SIZE=1", false},
+		{"mpirun in a shell from srun", step + "SLURM_STEP_NUM_TASKS=1 SLURM_PTY_PORT=1 MPI_LOCALNRANKS=2 PMI_SIZE=2", true},
+		{"no numbers", "OMPI_COMM_WORLD_SIZE= PMI_SIZE=many", false},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			for setting := range strings.FieldsSeq(c.env) {
+				name, value, _ := strings.Cut(setting, "=")
+				t.Setenv(name, value)
+			}
+			assert.Equal(t, c.launched, mpi.Launched())
+		})
+	}
+}

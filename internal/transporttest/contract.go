@@ -1,0 +1,97 @@
+package transporttest
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/device"
+)
+
+func (w World) testUneven(t *testing.T, on device.Device) {
+	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
+		for label, unit := range []int{0, 1, 1024, Large} {
+			length := func(from, to int) int { return (from + 2*to + label) % 3 * unit }
+			assert.NoError(t, post(t, transport, on, label, length).Collect(ctx))
+		}
+	})
+}
+
+// Rank 0 waits for all its exchanges at once, and each other rank in an order of its own.
+func (w World) testAnyOrder(t *testing.T, on device.Device) {
+	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
+		var parcels []*Parcel
+		for label, n := range []int{Large, 64, 0, 5000, 64, 20_000, 1} {
+			parcels = append(parcels, Post(t, transport, on, label, n))
+		}
+		var waiting sync.WaitGroup
+		for i := range parcels {
+			if rank := transport.Rank(); rank == 0 {
+				waiting.Go(func() { assert.NoError(t, parcels[i].Collect(ctx)) })
+			} else {
+				assert.NoError(t, parcels[len(parcels)-1-i*rank%len(parcels)].Collect(ctx))
+			}
+		}
+		waiting.Wait()
+	})
+}
+
+func (w World) testNoWaiter(t *testing.T, on device.Device) {
+	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
+		parcel := Post(t, transport, on, 0, Large)
+		if transport.Rank() != 1 {
+			w.Await(t, "collected", 1)
+		}
+		assert.NoError(t, parcel.Collect(ctx))
+		w.Mark(t, "collected", transport.Rank())
+	})
+}
+
+// Rank 1 closes with one exchange under way, which completes, and never starts the two that the others have.
+func (w World) testClose(t *testing.T, on device.Device) {
+	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
+		rank := transport.Rank()
+		first := Post(t, transport, on, 0, Large)
+		var doomed []*Parcel
+		if rank != 1 {
+			doomed = append(doomed, Post(t, transport, on, 1, Large), Post(t, transport, on, 2, 1))
+		}
+		if w.Meet(t, "started", rank); rank == 1 {
+			transport.Close(&comm.RankError{Rank: 1, Err: errors.New("gone")})
+			transport.Close(&comm.RankError{Rank: 1, Err: errors.New("gone again")})
+		}
+		assert.NoError(t, first.Collect(ctx))
+		for _, parcel := range append(doomed, Post(t, transport, on, 3, 0)) {
+			AssertBlames(t, parcel.Collect(ctx), 1, "gone")
+		}
+		w.Meet(t, "failed", rank) // so it was Close that ended the waits
+	})
+}
+
+// Rank 1 gives up on an exchange that the others start only afterwards.
+func (w World) testCancel(t *testing.T, on device.Device) {
+	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
+		if transport.Rank() == 1 {
+			cancelled, cancel := context.WithCancel(ctx)
+			cancel()
+			assert.ErrorIs(t, Post(t, transport, on, 0, Large).Collect(cancelled), context.Canceled)
+			w.Mark(t, "gave up", 1)
+			return
+		}
+		w.Await(t, "gave up", 1)
+		AssertBlames(t, Post(t, transport, on, 0, Large).Collect(ctx), 1, "context canceled")
+	})
+}
+
+// AssertBlames checks that err wraps a RankError with this rank and cause.
+func AssertBlames(t *testing.T, err error, rank int, cause string) {
+	t.Helper()
+	if origin := new(comm.RankError); assert.ErrorAs(t, err, &origin) {
+		assert.Equal(t, rank, origin.Rank, "%v", err)
+		assert.ErrorContains(t, origin.Err, cause)
+	}
+}
