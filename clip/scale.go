@@ -32,15 +32,21 @@ func Dynamic() LossScale { return LossScale{Initial: 65536, GrowthInterval: 2000
 
 // A Scaler follows a LossScale from step to step.
 type Scaler struct {
-	rule      LossScale
-	scale     float64
-	good      int // steps since the last overflow or growth
-	overflows int // since the last growth
+	rule  LossScale
+	state ScalerState
 }
+
+// A ScalerState is all that a Scaler has learnt.
+type ScalerState struct {
+	Scale     float64
+	GoodSteps int // since the last overflow or growth
+	Overflows int // since the last growth
+}
+
+const leastNormal = 0x1p-126
 
 // NewScaler returns a Scaler at the initial scale, or an error that names each bad field of s.
 func NewScaler(s LossScale) (*Scaler, error) {
-	const leastNormal = 0x1p-126
 	var faults check.Faults
 	if s.GrowthInterval == 0 {
 		faults.That(s == Static(s.Initial), "GrowthInterval", 0, "positive for Growth, Backoff, Hysteresis or Min to apply")
@@ -59,28 +65,44 @@ func NewScaler(s LossScale) (*Scaler, error) {
 	if err := faults.Err(); err != nil {
 		return nil, err
 	}
-	return &Scaler{rule: s, scale: s.Initial}, nil
+	return &Scaler{rule: s, state: ScalerState{Scale: s.Initial}}, nil
 }
 
 // Scale returns the factor for the next loss.
-func (s *Scaler) Scale() float64 { return s.scale }
+func (s *Scaler) Scale() float64 { return s.state.Scale }
+
+// State returns what Restore needs.
+func (s *Scaler) State() ScalerState { return s.state }
+
+// Restore carries on from another Scaler's state, as far as this one's LossScale allows: a static scale stays as it is.
+func (s *Scaler) Restore(state ScalerState) error {
+	var faults check.Faults
+	faults.That(state.Scale >= leastNormal && state.Scale <= math.MaxFloat32, "the loss scale", state.Scale, "a positive float32")
+	faults.That(state.GoodSteps >= 0, "the count of good steps", state.GoodSteps, "0 or more")
+	faults.That(state.Overflows >= 0, "the count of overflows", state.Overflows, "0 or more")
+	if len(faults) == 0 && s.rule.GrowthInterval > 0 {
+		s.state = ScalerState{max(state.Scale, s.rule.Min), min(state.GoodSteps, s.rule.GrowthInterval-1), state.Overflows}
+	}
+	return faults.Err()
+}
 
 // Update takes in whether a step's gradient overflowed.
 func (s *Scaler) Update(overflowed bool) {
-	if s.rule.GrowthInterval == 0 {
+	rule, state := s.rule, &s.state
+	if rule.GrowthInterval == 0 {
 		return
 	}
 	if overflowed {
-		s.good = 0
-		if s.overflows++; s.overflows >= s.rule.Hysteresis {
-			s.scale = max(s.scale*s.rule.Backoff, s.rule.Min)
+		state.GoodSteps = 0
+		if state.Overflows++; state.Overflows >= rule.Hysteresis {
+			state.Scale = max(state.Scale*rule.Backoff, rule.Min)
 		}
 		return
 	}
-	if s.good++; s.good == s.rule.GrowthInterval {
-		s.good, s.overflows = 0, 0
-		if grown := s.scale * s.rule.Growth; grown <= math.MaxFloat32 {
-			s.scale = grown
+	if state.GoodSteps++; state.GoodSteps == rule.GrowthInterval {
+		state.GoodSteps, state.Overflows = 0, 0
+		if grown := state.Scale * rule.Growth; grown <= math.MaxFloat32 {
+			state.Scale = grown
 		}
 	}
 }

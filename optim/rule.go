@@ -47,7 +47,7 @@ func NewSGD(lr float64) SGD { return SGD{LR: lr} }
 // Custom is a rule of your own. It must treat each element by itself, because it sees a parameter in pieces
 // whose edges depend on the ranks and the chunk size.
 type Custom struct {
-	// Name identifies the rule. Ranks check that they agree on it.
+	// Name identifies the rule. Ranks check that they agree on it, and a checkpoint's state loads only under the same one.
 	Name string
 	LR   float64
 	// States is the number of float32 values kept for each weight, at most 16. They start at zero.

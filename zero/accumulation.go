@@ -30,6 +30,14 @@ func (a *accumulation) refusal() error {
 	return fmt.Errorf("the gradient is incomplete, so call ZeroGrad first: %w", a.spoiled)
 }
 
+// pending returns an error if there is a gradient, which a checkpoint would lose.
+func (a *accumulation) pending() error {
+	if a.means || a.counted || a.spoiled != nil {
+		return errors.New("a gradient is being accumulated, which a checkpoint does not hold: call Step or ZeroGrad first")
+	}
+	return nil
+}
+
 // ZeroGrad drops the gradient, and with it any failed pass. It touches no memory and does not communicate, but every
 // rank must call it between the same passes. Step leaves no gradient, so none is needed after that.
 func (e *Engine) ZeroGrad() {

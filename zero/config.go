@@ -60,6 +60,7 @@ type settings struct {
 	Config
 	specs  []Spec
 	rules  map[string]*update.Rule // by group; "" is Config.Rule
+	rates  map[string]float64      // of the groups for which SetLR has replaced the rule's
 	scaler *clip.Scaler
 }
 
@@ -70,7 +71,7 @@ func settle(cfg Config, specs []Spec) (*settings, error) {
 	if cfg.Schedule == nil {
 		cfg.Schedule = optim.Constant()
 	}
-	s := &settings{Config: cfg, rules: map[string]*update.Rule{}}
+	s := &settings{Config: cfg, rules: map[string]*update.Rule{}, rates: map[string]float64{}}
 
 	var faults check.Faults
 	faults.That(cfg.Stage >= Stage1 && cfg.Stage <= Stage3, "Stage", cfg.Stage, "1, 2 or 3")
@@ -98,6 +99,14 @@ func (s *settings) addRule(group string, rule optim.Rule) error {
 	compiled, err := update.Compile(rule)
 	s.rules[group] = &compiled
 	return err
+}
+
+// rate returns a group's learning rate, before the schedule; 0 if it has no rule.
+func (s *settings) rate(group string) float64 {
+	if rate, set := s.rates[group]; set || s.rules[group] == nil {
+		return rate
+	}
+	return s.rules[group].LR
 }
 
 // groups returns the names of the parameter groups, in the order that every rank uses.

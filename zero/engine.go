@@ -10,6 +10,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/offload"
 )
@@ -26,12 +27,13 @@ type Engine struct {
 	callers *offload.Account // pins them for leases and loans
 	params  []*Param
 	byName  map[string]*Param
+	files   checkpoint.FS // nil, but in tests
 
 	leases atomic.Int64
 	ended  atomic.Bool // by Close or Abort
 
 	// The group's lock guards the rest.
-	broken   error // why nothing works any more
+	broken   error // why nothing but Load works any more
 	told     bool  // a call has returned that error
 	pass     *Pass // the open one
 	gradient accumulation

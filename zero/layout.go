@@ -33,7 +33,7 @@ func (t *tensor) dtype(which planeName) device.DType {
 func (t *tensor) class() class {
 	c := class{kind: t.Kind, precision: t.Precision, frozen: t.Frozen}
 	if !t.Frozen {
-		c.states = t.rule.States
+		c.states = len(t.rule.State)
 	}
 	return c
 }

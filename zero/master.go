@@ -1,6 +1,7 @@
 package zero
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/zeroshard/zeroshard/chunk"
@@ -25,6 +26,24 @@ func (e *Engine) changeMaster(ctx context.Context, s *store, span chunk.Range, c
 		}
 		return weights.at(span.Intersect(s.shard)), weights.at(span.Intersect(s.shardOf(peer)))
 	})
+}
+
+// fillShards is changeMaster for all of every chunk. All ranks must call it together.
+func (e *Engine) fillShards(ctx context.Context, fill func(s *store, master, weights view) error) error {
+	var own error // in chunks that the other ranks know nothing of, which come last
+	for _, s := range e.stores {
+		change := func(master, weights view) error { return fill(s, master, weights) }
+		if s.kind != Sparse {
+			if err := e.changeMaster(ctx, s, s.whole, change); err != nil {
+				return err
+			}
+		} else if own = cmp.Or(own, context.Cause(ctx)); own == nil {
+			held := e.enter(ctx, s)
+			_, own = held.change(s, change)
+			held.release()
+		}
+	}
+	return e.agree(ctx, own)
 }
 
 // change pins a chunk's master and weights for writing, calls change on them, and returns the weights.

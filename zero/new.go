@@ -1,7 +1,6 @@
 package zero
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -114,20 +113,7 @@ func (e *Engine) checkBudget() error {
 
 func (e *Engine) initialise(ctx context.Context) error {
 	staging := make([]float32, 64<<10)
-	var own error // in chunks that the other ranks know nothing of, which come last
-	for _, s := range e.stores {
-		fill := func(master, weights view) error { return e.initialiseShard(s, master, weights, staging) }
-		if s.kind != Sparse {
-			if err := e.changeMaster(ctx, s, s.whole, fill); err != nil {
-				return err
-			}
-		} else if own = cmp.Or(own, context.Cause(ctx)); own == nil {
-			held := e.enter(ctx, s)
-			_, own = held.change(s, fill)
-			held.release()
-		}
-	}
-	return e.agree(ctx, own)
+	return e.fillShards(ctx, func(s *store, master, weights view) error { return e.initialiseShard(s, master, weights, staging) })
 }
 
 func (e *Engine) initialiseShard(s *store, master, weights view, staging []float32) error {

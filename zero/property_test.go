@@ -15,6 +15,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/internal/checkpoint/checkpointtest"
 	"github.com/zeroshard/zeroshard/internal/devicetest"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/optim"
@@ -26,6 +27,7 @@ type memory struct {
 	ChunkBytes int64
 	Threads    int
 	Opaque     bool
+	Restarts   bool   // whenever there is no gradient, the engine is saved and then loaded, or replaced by one that is
 	Tight      []bool // by rank: its pool has the least budget that it accepts
 }
 
@@ -45,6 +47,7 @@ func TestRandomScripts(t *testing.T) {
 			ChunkBytes: rapid.SampledFrom([]int64{1, 5000, 20_000, 0}).Draw(t, "chunk bytes"),
 			Threads:    rapid.IntRange(1, 4).Draw(t, "threads"),
 			Opaque:     rapid.Bool().Draw(t, "opaque"),
+			Restarts:   rapid.Bool().Draw(t, "restarts"),
 			Tight:      rapid.SliceOfN(rapid.SampledFrom([]bool{true, true, false}), s.Ranks, s.Ranks).Draw(t, "tight"),
 		}
 		plainest := memory{Threads: 2, Tight: make([]bool, s.Ranks)}
@@ -79,12 +82,23 @@ func play(t *rapid.T, s *script, m memory, dir string) (trace []float64, spilled
 	for rank := range pools {
 		pools[rank] = got(offload.NewPool(s.budget(t, m, rank, dir)))
 	}
+	files := checkpointtest.New()
 	err := comm.Run(t.Context(), s.Ranks, func(ctx context.Context, group comm.Group) error {
 		p := player{script: s, ctx: ctx, rank: group.Rank()}
-		p.engine = got(zero.New(ctx, group, s.specs(), s.config(m, pools[p.rank])))
-		defer p.engine.Abort()
-		for _, o := range s.Ops {
-			p.apply(o)
+		start := func() {
+			p.engine = got(zero.New(ctx, group, s.specs(), s.config(m, pools[p.rank])))
+			p.engine.KeepCheckpointsIn(files)
+		}
+		start()
+		defer func() { p.engine.Abort() }()
+		for i, o := range s.Ops {
+			if p.apply(o); m.Restarts && (o.Kind == "step" || o.Kind == "zero grad") {
+				if must(p.engine.Save(ctx, "/checkpoint")); i%2 == 0 {
+					must(p.engine.Close(ctx))
+					start()
+				}
+				must(p.engine.Load(ctx, "/checkpoint"))
+			}
 		}
 		for i, shape := range s.Params {
 			p.record(p.read(region{Param: i, Hi: shape.Rows})...)

@@ -55,10 +55,7 @@ func (e *Engine) step(ctx context.Context, factor float64) (Result, error) {
 		return Result{}, err
 	}
 	cfg, divisor := e.settings, e.divisor()
-	result := Result{GradNorm: m.L2() / divisor, GradMax: float64(m.Max) / divisor, ClipFactor: 1}
-	if rule := cfg.rules[""]; rule != nil {
-		result.LR = rule.LR * factor
-	}
+	result := Result{GradNorm: m.L2() / divisor, GradMax: float64(m.Max) / divisor, ClipFactor: 1, LR: cfg.rate("") * factor}
 	cfg.scaler.Update(m.NonFinite)
 	if m.NonFinite {
 		result.Skipped, result.NonFinite, result.GradMax = true, e.tensors[m.nonFinite].Name, math.NaN()
@@ -106,7 +103,7 @@ func (e *Engine) scheduled() (factor float64, err error) {
 func (e *Engine) describeRates(factor float64) string {
 	var rates []float64
 	for _, group := range e.settings.groups() {
-		rates = append(rates, e.settings.rules[group].LR*factor)
+		rates = append(rates, e.settings.rate(group)*factor)
 	}
 	return fmt.Sprint("learning rates ", rates)
 }
@@ -130,12 +127,11 @@ func (e *Engine) LossScale() float64 {
 func (e *Engine) SetLR(group string, lr float64) error {
 	e.group.Lock()
 	defer e.group.Unlock()
-	rule := e.settings.rules[group]
 	var faults check.Faults
-	faults.That(rule != nil, "the group", fmt.Sprintf("%q", group), fmt.Sprintf("one of %q", e.settings.groups()))
+	faults.That(e.settings.rules[group] != nil, "the group", fmt.Sprintf("%q", group), fmt.Sprintf("one of %q", e.settings.groups()))
 	faults.NonNegative("the learning rate", lr)
 	if len(faults) == 0 {
-		rule.LR = lr
+		e.settings.rates[group] = lr
 	}
 	return faults.Err()
 }

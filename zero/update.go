@@ -36,7 +36,7 @@ func (e *Engine) commit(ctx context.Context, m *measurement, shared update.Args)
 	}
 	for _, s := range changed {
 		e.forgetGathered(s)
-		s.decide(m, shared)
+		s.decide(m, shared, e.settings.rate)
 	}
 	for _, s := range changed {
 		if s.weights.span == s.shard {
@@ -68,7 +68,7 @@ func (s *store) changes(m *measurement) bool {
 }
 
 // decide records a step's changes to the chunk. Its gradient then belongs to them.
-func (s *store) decide(m *measurement, shared update.Args) {
+func (s *store) decide(m *measurement, shared update.Args, rate func(group string) float64) {
 	whole := true
 	for _, f := range s.fragments {
 		t, own := f.tensor, f.Intersect(s.shard)
@@ -80,7 +80,7 @@ func (s *store) decide(m *measurement, shared update.Args) {
 			continue
 		}
 		c := change{fragment: f, args: shared}
-		c.args.Param, c.args.Step, c.args.LR = t.Name, t.updates, t.rule.LR*shared.LR
+		c.args.Param, c.args.Step, c.args.LR = t.Name, t.updates, rate(t.Group)*shared.LR
 		if s.sheets != nil {
 			c.rows, whole = s.sheets.rows, false
 		} else {

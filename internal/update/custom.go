@@ -20,8 +20,12 @@ func custom(r optim.Custom, faults *check.Faults) Rule {
 	faults.That(r.Name != "", "Name", `""`, "set")
 	faults.That(r.States >= 0 && r.States <= maxStates, "States", r.States, fmt.Sprint("from 0 to ", maxStates))
 	faults.That(r.Update != nil, "Update", nil, "set")
+	var state []string
+	for i := range min(r.States, maxStates) {
+		state = append(state, fmt.Sprint(r.Name, ".", i))
+	}
 	var staging []float32
-	return Rule{LR: r.LR, States: r.States, Apply: func(a Args) error {
+	return Rule{LR: r.LR, State: state, Apply: func(a Args) error {
 		if staging == nil {
 			staging = make([]float32, (2+r.States)*pieceLen)
 		}

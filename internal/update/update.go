@@ -16,9 +16,9 @@ type Rule struct {
 	// Description is equal for rules that compute the same thing.
 	Description string
 	LR          float64
-	// States is the number of float32 values that the rule keeps for each weight.
-	States int
-	Apply  func(Args) error
+	// State names the float32 values that the rule keeps for each weight. Checkpoints know them by these names.
+	State []string
+	Apply func(Args) error
 }
 
 // Args are the buffers and numbers for updating consecutive elements of one parameter.
@@ -63,7 +63,7 @@ func adam(r optim.Adam, decoupled bool, faults *check.Faults) Rule {
 	faults.That(r.Beta2 >= 0 && r.Beta2 < 1, "Beta2", r.Beta2, "in [0, 1)")
 	faults.That(float32(r.Eps) > 0 && r.Eps <= math.MaxFloat32, "Eps", r.Eps, "a positive float32 (NewAdam and NewAdamW set it)")
 	faults.NonNegative("WeightDecay", r.WeightDecay)
-	return Rule{LR: r.LR, States: 2, Apply: func(a Args) error {
+	return Rule{LR: r.LR, State: []string{"exp_avg", "exp_avg_sq"}, Apply: func(a Args) error {
 		k := compute.Adam{Master: a.Master, Grad: a.Grad, Mean: a.State[0], Variance: a.State[1], Weights: a.Weights}
 		k.Scale, k.Limit = a.Scale, a.Limit
 		k.L2, k.Shrink = float32(r.WeightDecay), 1
@@ -95,7 +95,7 @@ func sgd(r optim.SGD, faults *check.Faults) Rule {
 		return nil
 	}}
 	if r.Momentum != 0 {
-		rule.States = 1
+		rule.State = []string{"momentum_buffer"}
 	}
 	return rule
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/clip"
+	"github.com/zeroshard/zeroshard/internal/devicetest"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 )
@@ -82,6 +83,33 @@ func TestPartialFCUnderTwoBackwards(t *testing.T) {
 			backward(t, r.model, loss, nn.BackwardOptions{})
 			assert.Equal(t, once, r.step().GradNorm)
 		})
+	})
+}
+
+func TestPartialFCResumesOnOtherRanks(t *testing.T) {
+	j, dir := newFaceJob(11, 1), t.TempDir()
+	j.on = devicetest.CPU(t)
+	// With no gradient, a step moves each centre by its momentum and its decay, and so shows both.
+	centresAndMomenta := func(r faceRank) [][]float32 {
+		centres := r.master(centresName)
+		require.NoError(t, r.engine.Param(centresName).WriteGrad(r.ctx, make([]float32, len(centres))))
+		r.step()
+		return [][]float32{centres, r.master(centresName)}
+	}
+	var want [][]float32
+	j.ranks = 4
+	j.run(t, func(r faceRank) {
+		r.pass(facesOf(uint64(r.group.Rank()), 0, 10), 0)
+		r.step()
+		require.NoError(t, r.engine.Save(r.ctx, dir))
+		if state := centresAndMomenta(r); r.group.Rank() == 0 {
+			want = state
+		}
+	})
+	j.ranks = 3
+	j.run(t, func(r faceRank) {
+		require.NoError(t, r.engine.Load(r.ctx, dir))
+		assert.Equal(t, want, centresAndMomenta(r))
 	})
 }
 

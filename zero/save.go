@@ -1,0 +1,151 @@
+package zero
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/trace"
+	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/offload"
+)
+
+// Extra is the caller's own state in a checkpoint. Each part may have up to 1 GiB.
+type Extra struct {
+	// Shared, such as the position in the data, is saved from rank 0 and loaded on every rank.
+	Shared []byte
+	// Own, such as the state of a random stream, is each rank's.
+	Own []byte
+}
+
+// Save replaces the checkpoint in a folder, which it makes if need be, and which all ranks must share. It is collective.
+// Whenever it is cut short, even by a power cut, the folder holds the whole of the old checkpoint or of the new one.
+//
+// A checkpoint holds no gradient, so Save refuses between a backward pass and its Step. Its buffers are rank 0's.
+// A failure to write it does the engine no harm.
+func (e *Engine) Save(ctx context.Context, dir string) error { return e.SaveWith(ctx, dir, Extra{}) }
+
+// SaveWith is [Engine.Save], with state of the caller's.
+func (e *Engine) SaveWith(ctx context.Context, dir string, extra Extra) error {
+	if e.group.Rank() > 0 {
+		extra.Shared = nil
+	}
+	return e.call(ctx, func() error {
+		refusal := e.gradient.pending()
+		if size := max(len(extra.Shared), len(extra.Own)); size > checkpoint.MaxExtra {
+			refusal = fmt.Errorf("the caller's state has %d bytes, and may have %d", size, checkpoint.MaxExtra)
+		}
+		if err := e.meet(ctx, "Save", e.describeRates(1), refusal); err != nil {
+			return err
+		}
+		defer trace.From(ctx).Begin(trace.Transfer, "save").End()
+		if err := e.save(ctx, checkpoint.Folder{Path: dir, FS: e.files}, extra); err != nil {
+			return fmt.Errorf("saving a checkpoint: %w", err)
+		}
+		return nil
+	})
+}
+
+// save has rank 0 begin a save, every rank write its file, and rank 0 commit them.
+func (e *Engine) save(ctx context.Context, folder checkpoint.Folder, extra Extra) (err error) {
+	manifest, leads := e.manifest(), e.group.Rank() == 0
+	if leads {
+		manifest.Save, err = folder.Begin()
+	}
+	numbers, err := collect(ctx, e, manifest.Save, err)
+	if err != nil {
+		return err
+	}
+	file, err := e.writeShards(ctx, folder, numbers[0], manifest.Params, extra)
+	if manifest.Files, err = collect(ctx, e, file, err); err == nil {
+		if leads {
+			err = folder.Commit(manifest)
+		}
+		err = e.group.Agree(ctx, err)
+	}
+	if err != nil && leads {
+		_ = folder.Tidy() // or else the next save does
+	}
+	return err
+}
+
+// collect returns every rank's value, or the error of the lowest rank that has one. All must call it together.
+func collect[T any](ctx context.Context, e *Engine, mine T, failure error) ([]T, error) {
+	text, err := json.Marshal(mine)
+	if err := e.group.Agree(ctx, cmp.Or(failure, err)); err != nil {
+		return nil, err
+	}
+	texts, err := e.group.AllGather(ctx, wire.Writer(text))
+	values := make([]T, len(texts))
+	for rank := range texts {
+		err = cmp.Or(err, json.Unmarshal(texts[rank], &values[rank]))
+	}
+	return values, err
+}
+
+func (e *Engine) writeShards(ctx context.Context, folder checkpoint.Folder, save int, params []checkpoint.Param, extra Extra) (checkpoint.File, error) {
+	w, err := folder.Create(save, e.group.Rank(), params)
+	if err != nil {
+		return checkpoint.File{}, err
+	}
+	defer w.Abandon()
+	places := make([]place, len(params))
+	for i, p := range params {
+		if e.tensors[i].Kind != Buffer || e.group.Rank() == 0 {
+			places[i] = place{i, 1 + len(p.State)}
+		}
+	}
+	defer e.work.Expect()
+	for _, s := range e.stores {
+		// An update that is due runs just now, so that the chunk is read from the swap file once for both.
+		if err := cmp.Or(e.failIf(e.catchUp(ctx, s)), context.Cause(ctx)); err != nil {
+			return checkpoint.File{}, err
+		}
+		e.expectSaving(s.id)
+		for i, p := range s.lasting() {
+			if err := e.writePlane(w, p, s.stretches(i, places)); err != nil {
+				return checkpoint.File{}, err
+			}
+		}
+	}
+	return w.Finish(extra.Shared, extra.Own)
+}
+
+func (e *Engine) writePlane(w *checkpoint.Writer, p *plane, stretches []stretch) error {
+	held := pins{account: e.work}
+	defer held.release()
+	for _, s := range stretches {
+		var values view
+		if s.Plane == 0 || s.fragment.started {
+			values = held.read(p)
+		} else if values = held.scratch(s.in, device.Float32); held.err == nil { // no row of this sparse chunk has had a gradient
+			compute.Launch(e.on, compute.Fill{Dst: values.buffer})
+		}
+		if held.err != nil {
+			return e.failIf(held.err)
+		}
+		if err := w.Write(s.Span, values.at(s.in)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// expectSaving tells the pool of the pages that are saved next, from a chunk on.
+func (e *Engine) expectSaving(from int) {
+	var pages []*offload.Page
+	for _, s := range e.stores[from:min(from+2, len(e.stores))] {
+		planes := s.lasting()
+		if len(s.due) > 0 {
+			planes = s.updated()
+		}
+		for _, p := range planes {
+			pages = append(pages, p.page)
+		}
+	}
+	e.work.Expect(pages...)
+}
