@@ -80,6 +80,7 @@ type simulatedProcess struct {
 }
 
 func (p simulatedProcess) Rank() int    { return p.rank }
+func (p simulatedProcess) Size() int    { return len(p.bodies) }
 func (p simulatedProcess) Close() error { return nil }
 
 func (p simulatedProcess) Host() (ranks []int) {

@@ -13,6 +13,7 @@ import (
 // A World is the processes that a launcher started, as comm/mpi has them.
 type World interface {
 	Rank() int
+	Size() int
 	Host() []int
 	Run(ctx context.Context, body func(context.Context, comm.Group) error) error
 	Close() error
@@ -60,13 +61,13 @@ func (l Launcher) Run(ctx context.Context, o Options, body func(context.Context,
 		return own
 	})
 	if err != nil {
-		if speaks(ctx, world.Rank(), err) {
+		if speaks(ctx, world.Rank(), world.Size(), err) {
 			complain(plainest(err, own))
 		}
 		_ = world.Close() // It can only tell of the same trouble.
 		return err
 	}
-	if err = world.Close(); err != nil && speaks(ctx, world.Rank(), err) {
+	if err = world.Close(); err != nil && speaks(ctx, world.Rank(), world.Size(), err) {
 		complain(err)
 	}
 	return err
@@ -81,16 +82,29 @@ func libraryBytes(started int64, neighbours int) int64 {
 
 // speaks reports whether a rank is the one to tell of an error. That is rank 0, unless a rank went silent: then
 // others may have too, so the survivors take turns, and the launcher ends the rest when the first has spoken and gone.
-func speaks(ctx context.Context, rank int, err error) bool {
-	silent, ok := errors.AsType[*comm.RankError](err)
-	if !ok || !errors.Is(silent, os.ErrDeadlineExceeded) {
+func speaks(ctx context.Context, rank, size int, err error) bool {
+	silent, found := silentRank(err)
+	if !found {
 		return rank == 0
 	}
 	turn := rank
-	if silent.Rank < rank {
+	if rank == silent {
+		turn = size - 1
+	} else if rank > silent {
 		turn--
 	}
-	return turn == 0 && rank != silent.Rank || outlives(ctx, time.Duration(turn+1)*grace)
+	return turn == 0 || outlives(ctx, time.Duration(turn)*grace)
+}
+
+// silentRank finds the rank that was waited for in vain, even where another failure came first.
+func silentRank(err error) (rank int, found bool) {
+	if several, ok := err.(interface{ Unwrap() []error }); ok {
+		err = several.Unwrap()[len(several.Unwrap())-1]
+	}
+	if blamed, ok := errors.AsType[*comm.RankError](err); ok && errors.Is(blamed, os.ErrDeadlineExceeded) {
+		return blamed.Rank, true
+	}
+	return 0, false
 }
 
 // outlives waits, and reports whether the process was left alone meanwhile.
