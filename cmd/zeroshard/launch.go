@@ -11,6 +11,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/zeroshard/zeroshard/comm/mpi"
 	"github.com/zeroshard/zeroshard/internal/crew"
 )
 
@@ -28,7 +29,7 @@ func (l launchFlags) check(f *faults) {
 // parsing found wrong. That is reported like any failure, since the other processes may have other arguments.
 func launched(ctx context.Context, l *crew.Launcher, command *kong.Context, misuse error, stdout io.Writer, complain func(error)) error {
 	if misuse != nil {
-		_ = l.Run(ctx, crew.Options{}, func(context.Context, crew.Crew) error { return misuse }, func(error) { complain(misuse) })
+		_ = l.Run(ctx, mpi.Options{}, func(context.Context, crew.Crew) error { return misuse }, func(error) { complain(misuse) })
 		return misuse
 	}
 	timeout, spreads := flagValue(command, "timeout").(time.Duration)
@@ -39,7 +40,7 @@ func launched(ctx context.Context, l *crew.Launcher, command *kong.Context, misu
 		return alone(ctx, command, stdout, complain)
 	}
 	library, _ := flagValue(command, "mpi-library").(path)
-	return l.Run(ctx, crew.Options{Library: string(library), Timeout: timeout}, func(ctx context.Context, c crew.Crew) error {
+	return l.Run(ctx, mpi.Options{Library: string(library), Timeout: timeout}, func(ctx context.Context, c crew.Crew) error {
 		if err := checkLaunch(ctx, c, command); err != nil {
 			return err
 		}

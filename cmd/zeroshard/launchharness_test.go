@@ -8,12 +8,12 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/comm/mpi"
 	"github.com/zeroshard/zeroshard/internal/crew"
 )
 
@@ -54,7 +54,7 @@ func simulated(t *testing.T, commands ...[]string) (e ending) {
 	var mutex sync.Mutex
 	for rank, args := range commands {
 		running.Go(func() {
-			join := func(string, time.Duration) (crew.World, error) { return simulatedProcess{w, rank}, nil }
+			join := func(mpi.Options) (crew.World, error) { return simulatedProcess{w, rank}, nil }
 			var stdout, stderr strings.Builder
 			status := runUnder(t.Context(), &crew.Launcher{Rank: rank, HostRank: rank, Join: join}, args, &stdout, &stderr)
 			mutex.Lock()

@@ -1,24 +1,22 @@
 package crew
 
 import (
-	"errors"
 	"os"
 	"strconv"
-	"time"
+
+	"github.com/zeroshard/zeroshard/comm/mpi"
 )
 
 // Detect returns the launcher that started this process as one of several, or nil if none did.
 func Detect() *Launcher {
-	if number("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS") < 2 {
+	if !mpi.Launched() {
 		return nil
 	}
 	return &Launcher{
 		// Slurm's come last: under an mpirun within its job, they are those of mpirun's daemon.
 		Rank:     number("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"),
 		HostRank: number("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"),
-		Join: func(string, time.Duration) (World, error) {
-			return nil, errors.New("this build has no MPI; run it without a launcher, and give --ranks")
-		},
+		Join:     func(o mpi.Options) (World, error) { return mpi.Join(o) },
 	}
 }
 

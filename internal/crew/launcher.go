@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/comm/mpi"
 	"github.com/zeroshard/zeroshard/internal/system"
 )
 
@@ -23,13 +24,7 @@ type World interface {
 type Launcher struct {
 	// Rank and HostRank are the process's numbers in the job and on its machine, which are known before it joins.
 	Rank, HostRank int
-	Join           func(library string, timeout time.Duration) (World, error)
-}
-
-// Options are the flags that concern a launched job.
-type Options struct {
-	Library string
-	Timeout time.Duration
+	Join           func(mpi.Options) (World, error)
 }
 
 // grace is how long a process that leaves an error to another stays alive, since a launcher ends the job when one fails.
@@ -37,9 +32,9 @@ const grace = 2 * time.Second
 
 // Run joins the other processes, and calls body on each. If one fails, the others' context ends, and all return its
 // error. One of them gives that to complain first.
-func (l Launcher) Run(ctx context.Context, o Options, body func(context.Context, Crew) error, complain func(error)) error {
+func (l Launcher) Run(ctx context.Context, o mpi.Options, body func(context.Context, Crew) error, complain func(error)) error {
 	before, _ := system.PeakResident() // Where this fails, so does the run's summary.
-	world, err := l.Join(o.Library, o.Timeout)
+	world, err := l.Join(o)
 	if err != nil {
 		// There is no asking the others. A library is a matter of the machine, so each machine speaks once.
 		if l.HostRank == 0 {
