@@ -26,7 +26,7 @@ type Job struct {
 	// Batch is the sequences in each of a rank's passes (8), Seq the tokens in each (256, or fewer if the model takes
 	// fewer), and Accumulate the passes in a step (1).
 	Batch, Seq, Accumulate int
-	// Ranks (1) are spread evenly over Processes (1).
+	// Ranks (1) are spread evenly over Processes (1). If there are several, each has room for MPI.
 	Ranks, Processes int
 	// Stage, Precision and Rule (AdamW) are as in [zero.Config].
 	Stage     zero.Stage
@@ -52,14 +52,19 @@ type Plan struct {
 	// Budget is the job's Memory, and Least the least that would do. If Budget is less, the rest is the plan for Least.
 	Budget int64 `json:"budget"`
 	Least  int64 `json:"least"`
-	// Host is a process's peak resident size, of which Runtime is for the program and the Go heap. Disk is the space that
-	// it sets aside for offloading.
+	// Host is a process's peak resident size, of which Runtime is for the program, the Go heap, MPI and the buffers of
+	// a save. Disk is the space that it sets aside for offloading.
 	Host    int64 `json:"host"`
 	Runtime int64 `json:"runtime"`
 	Disk    int64 `json:"disk"`
 	// DiskRead and DiskWritten estimate a process's traffic in a step.
 	DiskRead    int64 `json:"disk_read"`
 	DiskWritten int64 `json:"disk_written"`
+
+	// Checkpoint is the size of one, of all the ranks together, or a little more. CheckpointDisk is the space that saving
+	// needs besides Disk, since the old checkpoint stays until the new one is whole.
+	Checkpoint     int64 `json:"checkpoint"`
+	CheckpointDisk int64 `json:"checkpoint_disk"`
 
 	// Each rank holds Weights, Gradients, Optimizer (state and master weights) and SavedActivations, in whichever tier has
 	// room. Its WorkingActivations stay in memory.
@@ -92,11 +97,12 @@ func For(ctx context.Context, job Job) (Plan, error) {
 		return Plan{}, err
 	}
 	p := Plan{
-		Budget: budget, Least: s.Least, Host: s.Peak, Runtime: s.Runtime, Disk: s.Disk,
+		Budget: budget, Least: s.Least, Host: s.Peak, Runtime: s.Runtime + s.Saving, Disk: s.Disk,
 		Weights: s.Engine.Weights, Gradients: s.Engine.Gradients, Optimizer: s.Engine.Masters + s.Engine.State,
 		SavedActivations: s.Activations.Saved, WorkingActivations: s.Activations.Working, Recomputes: s.Thrift > 0,
-		Network: sized.NetworkTraffic(),
+		Network: sized.NetworkTraffic(), Checkpoint: sized.CheckpointBytes(),
 	}
+	p.CheckpointDisk = 2 * p.Checkpoint
 	p.DiskRead, p.DiskWritten = sized.DiskTraffic(s)
 	for _, spec := range sized.Specs {
 		if p.Parameters += sizing.Elements(spec); !spec.Frozen {
@@ -123,10 +129,18 @@ func (j Job) sized(ctx context.Context) (job sizing.Job, err error) {
 	}
 	job = sizing.Job{
 		Config: zero.Config{Rule: j.Rule, Stage: j.Stage, Precision: j.Precision},
-		Ranks:  j.Ranks, Local: j.Ranks / j.Processes, Passes: j.Accumulate,
+		Ranks:  j.Ranks, Local: j.Ranks / j.Processes, Passes: j.Accumulate, Library: j.library(),
 	}
 	job.Workload, err = model.Training(model.Specs(0), j.Batch, j.Seq)
 	return job, err
+}
+
+// library allows a process what a run allows for Open MPI or MPICH, with up to 8 processes on a machine.
+func (j Job) library() int64 {
+	if j.Processes == 1 {
+		return 0
+	}
+	return 32<<20 + int64(min(j.Processes, 8))*(4<<20)
 }
 
 // settle fills in the defaults, and checks what nothing else will.

@@ -53,6 +53,10 @@ func TestStateAndTrafficAreThoseOfArithmetic(t *testing.T) {
 			assert.InEpsilon(t, want, got, 0.03, "%s, but for padding", name)
 		}
 		assert.InEpsilon(t, parameters*c.network*others, p.Network, 1e-6, name)
+		saved := parameters * max(c.optimizer/shard, 8) // the masters and their state
+		assert.GreaterOrEqual(t, float64(p.Checkpoint), saved, name)
+		assert.InEpsilon(t, saved, p.Checkpoint, 0.015, name)
+		assert.Equal(t, 2*p.Checkpoint, p.CheckpointDisk, name)
 	}
 }
 
@@ -66,6 +70,7 @@ func TestOnlyWhatIsTrainedHasState(t *testing.T) {
 	assert.Equal(t, parameters+lora.Trained, lora.Parameters)
 	assert.InEpsilon(t, 4*lora.Trained, lora.Gradients, 0.03)
 	assert.Zero(t, lora.Network)
+	assert.InEpsilon(t, 2*parameters+12*lora.Trained, lora.Checkpoint, 0.015, "frozen weights are saved, in their own type")
 
 	frozen, err := planWith(t, func(j *plan.Job) { j.Freeze = []string{"mlp"} })
 	require.NoError(t, err)

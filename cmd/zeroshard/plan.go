@@ -28,7 +28,7 @@ type planCommand struct {
 	Precision string  `group:"Optimizer" placeholder:"TYPE" default:"float32" enum:"float32,bfloat16,float16" help:"What the model computes in: float32, bfloat16 or float16."`
 
 	Ranks     int  `group:"Engine" placeholder:"N" default:"1" help:"Data-parallel ranks."`
-	Processes int  `group:"Engine" placeholder:"N" default:"1" help:"Processes that the ranks are spread over. finetune runs them all in one."`
+	Processes int  `group:"Engine" placeholder:"N" default:"1" help:"Processes that the ranks are spread over. Under mpirun or srun, each rank has its own."`
 	Stage     int  `group:"Engine" placeholder:"N" default:"3" help:"What is sharded: 1, optimizer state; 2, gradients too; 3, weights too."`
 	Memory    size `group:"Engine" placeholder:"SIZE" help:"Cap on each process's resident size, such as 512MiB. Default: nine tenths of the memory that is available."`
 }
@@ -90,4 +90,8 @@ func (c *planCommand) print(w io.Writer, p plan.Plan) {
 	row("disk reads, a step", p.DiskRead, "  about")
 	row("disk writes, a step", p.DiskWritten, "  about")
 	row("least budget", p.Least, fmt.Sprintf("  --memory %dMiB", (p.Least+1<<20-1)>>20))
+
+	fmt.Fprintln(w, "\nThe whole job, if it saves")
+	row("a checkpoint", p.Checkpoint, "")
+	row("disk space to save", p.CheckpointDisk, "  for the old and the new")
 }

@@ -29,6 +29,7 @@ func TestPlanPrints(t *testing.T) {
 		"weights": p.Weights, "gradients": p.Gradients, "optimizer": p.Optimizer, "activations": p.SavedActivations + p.WorkingActivations,
 		"network, a step": p.Network, "peak memory": p.Host, "disk space": p.Disk,
 		"disk reads, a step": p.DiskRead, "disk writes, a step": p.DiskWritten, "least budget": p.Least,
+		"a checkpoint": p.Checkpoint, "disk space to save": p.CheckpointDisk,
 	} {
 		assert.Positive(t, bytes, row)
 		assert.Regexp(t, row+" +"+train.Bytes(bytes), text)

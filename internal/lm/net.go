@@ -116,12 +116,12 @@ func (n *Net) LargestLease() (largest int) {
 	return largest
 }
 
-// Tied returns the number of elements that serve as both the embedding and the head.
-func (n *Net) Tied() int {
+// Tied returns the name of the weight that is both the embedding and the head, or "" if they are two.
+func (n *Net) Tied() string {
 	if n.words != n.head {
-		return 0
+		return ""
 	}
-	return n.config.Vocab * n.config.width
+	return n.words
 }
 
 // Layer returns the net for [nn.Bind]. Its Forward takes int32 tokens [rows, len] to the head's input [rows, len, width].

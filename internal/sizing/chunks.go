@@ -1,6 +1,9 @@
 package sizing
 
-import "github.com/zeroshard/zeroshard/zero"
+import (
+	"github.com/zeroshard/zeroshard/internal/shape"
+	"github.com/zeroshard/zeroshard/zero"
+)
 
 // A chunking is one choice of zero.Config.ChunkBytes, and what comes of it on a rank.
 type chunking struct {
@@ -33,10 +36,4 @@ func (j Job) chunkings() ([]chunking, error) {
 }
 
 // Elements counts a parameter's.
-func Elements(spec zero.Spec) int64 {
-	n := int64(1)
-	for _, size := range spec.Shape {
-		n *= int64(size)
-	}
-	return n
-}
+func Elements(spec zero.Spec) int64 { return int64(shape.Len(spec.Shape)) }

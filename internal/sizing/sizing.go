@@ -18,9 +18,10 @@ import (
 // A Workload is a model, and the largest pass that a rank makes through it.
 type Workload struct {
 	Specs []zero.Spec
-	// Lease is the number of elements in the largest weight that is leased at once, and Tied that in weights that a
-	// forward pass uses twice.
-	Lease, Tied int
+	// Lease is the number of elements in the largest weight that is leased at once.
+	Lease int
+	// Tied names a weight that is both the embedding and the head, if there is one.
+	Tied string
 	// Heap is what the caller keeps on the Go heap while the engines exist. Before then, it may have Prelude.
 	Heap, Prelude int64
 	// Sequel is the least budget of what the process goes on to do once the engines are gone.
@@ -49,7 +50,8 @@ type Job struct {
 type Sizes struct {
 	Budget, Least int64
 	Peak          int64 // resident
-	Runtime       int64 // the part of Peak that lies outside the pool
+	Runtime       int64 // the part of Peak that is the program, the Go heap and MPI
+	Saving        int64 // the part that a checkpoint passes through, which is in neither that heap nor the pool
 	Threads       int   // that the process may run at once, each with scratch memory on the Go heap
 	Pool          int64 // the pool's cap
 	Disk          int64 // set aside for what the pool spills; 0 if all fits
@@ -82,7 +84,7 @@ func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
 	}
 	thriftiest, finest := job.Thrifts-1, chunkings[len(chunkings)-1]
 	threads := min(runtime.GOMAXPROCS(0), 2)
-	outside := job.runtime(finest, threads)
+	outside := job.runtime(finest, threads) + job.saving()
 	sized := func(c chunking, thrift int) Sizes {
 		return Sizes{
 			Choice: Choice{c.bytes, thrift}, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease), Activations: activations[thrift],
@@ -97,7 +99,7 @@ func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
 
 	// More threads may have a quarter of what is to spare.
 	threads = int(min(int64(runtime.GOMAXPROCS(0)), int64(threads)+(budget-least)/4/perThread))
-	outside = job.runtime(finest, threads)
+	outside = job.runtime(finest, threads) + job.saving()
 
 	s := choose(chunkings, job.Thrifts, (budget-outside)/local, sized)
 	for _, c := range chunkings {
@@ -105,7 +107,8 @@ func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
 			s = sized(c, job.Choice.Thrift)
 		}
 	}
-	s.Budget, s.Least, s.Threads, s.Runtime, s.Pool = budget, least, threads, outside, budget-outside
+	s.Budget, s.Least, s.Threads, s.Pool = budget, least, threads, budget-outside
+	s.Runtime, s.Saving = job.runtime(finest, threads), job.saving()
 	if local*(s.pinned()+s.stored()) > s.Pool {
 		s.Disk = local * s.stored()
 	}

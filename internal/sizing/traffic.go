@@ -20,25 +20,24 @@ func (j Job) DiskTraffic(s Sizes) (read, written int64) {
 
 // NetworkTraffic estimates the bytes that a rank receives from the others in a step. It sends as many.
 func (j Job) NetworkTraffic() int64 {
-	var weights, trained, gradients int64
+	var whole int64
 	for _, spec := range j.Specs {
-		precision := spec.Precision
-		if precision == 0 {
-			precision = j.Config.Precision
+		passes, uses := int64(j.Passes), int64(1)
+		if spec.Name == j.Tied {
+			uses = 2
 		}
-		bytes := Elements(spec) * int64(precision.Size())
-		if weights += bytes; !spec.Frozen {
-			trained, gradients = trained+bytes, gradients+4*Elements(spec)
+		weights, gradient := Elements(spec)*int64(j.precision(spec).Size()), 4*Elements(spec)
+		switch {
+		case j.Config.Stage == zero.Stage3 && spec.Frozen:
+			whole += passes * (uses + 1) * weights
+		case j.Config.Stage == zero.Stage3:
+			whole += passes * ((uses+1)*weights + uses*gradient)
+		case spec.Frozen:
+		case j.Config.Stage == zero.Stage2:
+			whole += passes*uses*gradient + weights
+		default:
+			whole += gradient + weights
 		}
 	}
-	passes, tiedWeights, tiedGradients := int64(j.Passes), int64(j.Tied*j.Config.Precision.Size()), int64(0)
-	if gradients > 4*int64(j.Tied) && !j.Specs[0].Frozen {
-		tiedGradients = 4 * int64(j.Tied)
-	}
-	whole := map[zero.Stage]int64{
-		zero.Stage1: gradients + trained,
-		zero.Stage2: passes*(gradients+tiedGradients) + trained,
-		zero.Stage3: passes * (gradients + tiedGradients + 2*weights + tiedWeights),
-	}[j.Config.Stage]
 	return whole / int64(j.Ranks) * int64(j.Ranks-1)
 }
