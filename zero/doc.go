@@ -11,6 +11,8 @@
 // A [Lease] is a read-only view of a parameter's weights. A [Pass] is one backward pass, in which gradients are added.
 // Passes add up until [Engine.Step] consumes the gradient or [Engine.ZeroGrad] drops it.
 //
+// [Engine.Save] writes a checkpoint, which [Engine.Load] reads on any number of ranks and under any memory settings.
+//
 // # Ranks
 //
 // Each rank has its own Engine, made from the same specs and config. A method marked collective must be called by

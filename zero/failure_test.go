@@ -232,6 +232,15 @@ func TestRankThatGivesUpEndsTheOthersWaits(t *testing.T) {
 	}
 }
 
+func TestRankThatLeavesAfterAFailureGivesItsCause(t *testing.T) {
+	require.NoError(t, setup{2, zero.Stage3, "memory"}.run(t, func(r *rank) {
+		if r.start(zero.Config{}); r.id() == 0 {
+			r.blames(r.stepError(), 1, "aborted")
+		}
+		r.Abort()
+	}))
+}
+
 func TestAbortReachesOtherRanksAndSparesOtherEngines(t *testing.T) {
 	heard := make(chan struct{})
 	require.NoError(t, setup{2, zero.Stage3, "memory"}.run(t, func(r *rank) {
