@@ -39,8 +39,10 @@ type row struct {
 // batch views the row's data without copying it. All else is on the Go heap, so nothing needs releasing.
 func (r row) batch(schema *arrow.Schema) arrow.Record {
 	text := arrow.BinaryTypes.String
-	parameter := array.MakeArrayOfNull(memory.DefaultAllocator, text, 1)
-	if r.parameter != nil {
+	var parameter arrow.Array
+	if r.parameter == nil {
+		parameter = array.MakeArrayOfNull(memory.NewGoAllocator(), text, 1)
+	} else {
 		parameter = bytesCell(text, []byte(*r.parameter))
 	}
 	return array.NewRecord(schema, []arrow.Array{

@@ -17,7 +17,7 @@ func (f Folder) Begin() (save int, err error) {
 		err = f.make()
 	}
 	if err != nil && !damaged {
-		return 0, fmt.Errorf("cannot save to %s: %w", f.Path, err)
+		return 0, fmt.Errorf("cannot save to %s (choose another folder): %w", f.Path, err)
 	}
 	if !damaged { // A damaged checkpoint may yet be rescued, so all stays until a whole one replaces it.
 		_ = f.keepOnly(m.Save) // What will not go must not stand in the way of saving.

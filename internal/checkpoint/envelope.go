@@ -71,7 +71,7 @@ func decode(text []byte) (Manifest, error) {
 	case l.Format != formatName || l.Version < 1:
 		return Manifest{}, fmt.Errorf("is not a zeroshard checkpoint's manifest: its format is %.40q, version %d", l.Format, l.Version)
 	case l.Version > version:
-		return Manifest{}, fmt.Errorf("has format version %d, and this zeroshard reads up to version %d: use a newer one", l.Version, version)
+		return Manifest{}, fmt.Errorf("has format version %d, and this zeroshard reads up to version %d: upgrade it", l.Version, version)
 	}
 	m, err := decodeBody(text)
 	if err != nil {
@@ -87,7 +87,7 @@ func decodeBody(text []byte) (m Manifest, err error) {
 	}
 	var body bytes.Buffer
 	if json.Compact(&body, e.Body) != nil || crc32.Checksum(body.Bytes(), castagnoli) != e.Checksum {
-		return m, errors.New("its body does not have the checksum that it was saved with")
+		return m, errors.New("its body is not the text that was saved (only white space may change): restore the original")
 	}
 	tokens := json.NewDecoder(bytes.NewReader(body.Bytes()))
 	if err := checkLengths(tokens, maxListed, maxEntries, maxListed, maxListed); err != nil {

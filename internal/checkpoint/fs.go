@@ -62,8 +62,8 @@ func (systemFS) SyncDir(dir string) error {
 		return err
 	}
 	defer f.Close()
-	if err = f.Sync(); errors.Is(err, syscall.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
-		return nil // nor can some network file systems
+	if err = f.Sync(); errors.Is(err, syscall.EINVAL) || errors.Is(err, syscall.EROFS) || errors.Is(err, errors.ErrUnsupported) {
+		return nil // Nor can read-only file systems, and some network ones.
 	}
 	return err
 }

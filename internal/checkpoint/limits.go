@@ -16,7 +16,7 @@ const (
 	maxEntries       = 1 << 17 // parameters, ranks or groups
 	maxListed        = 32      // dimensions or state planes of one parameter
 	maxNameBytes     = 4096
-	maxElements      = 1 << 40 // of one plane
+	maxElements      = 1 << 44 // of one plane
 	maxCount         = 1 << 53 // any other number: JSON's readers hold it exactly
 	maxPieces        = 1 << 21 // in one file
 	maxPieceBytes    = 1 << 20 // of values
@@ -99,7 +99,7 @@ func (p Param) check() error {
 	room := maxElements
 	for _, d := range p.Shape {
 		if d < 0 || d > room {
-			return fmt.Errorf("its shape %v is negative, or has more than 2^40 elements", p.Shape)
+			return fmt.Errorf("its shape %v is negative, or has more than 2^44 elements", p.Shape)
 		}
 		room /= max(d, 1)
 	}

@@ -63,7 +63,9 @@ func requireNext(t require.TestingT, stream *checkpoint.Stream, on device.Device
 	require.NoError(t, stream.Next(dst))
 	rounded := hostBuffer(dtype, len(want))
 	require.NoError(t, rounded.WriteFloats(want))
-	same := func(a, b float32) bool { return math.Float32bits(a) == math.Float32bits(b) || a != a && b != b } //nolint:gocritic,staticcheck // NaN
+	same := func(a, b float32) bool {
+		return math.Float32bits(a) == math.Float32bits(b) || math.IsNaN(float64(a)) && math.IsNaN(float64(b))
+	}
 	require.True(t, slices.EqualFunc(floatsOf(t, rounded), floatsOf(t, dst), same))
 }
 
