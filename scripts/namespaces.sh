@@ -61,7 +61,7 @@ make_inputs() {
 	go build -o "$scratch/zeroshard" ./cmd/zeroshard
 	mkdir "$scratch/model"
 	cp internal/lm/testdata/gpt2/* internal/tokenizer/testdata/bytelevel/* "$scratch/model"
-	finetune=("$scratch/zeroshard" finetune --model "$scratch/model" --data "$PWD/LICENSE" --seq 32 --epochs 10 --dropout 0.1)
+	finetune=("$scratch/zeroshard" finetune --model "$scratch/model" --data "$PWD/LICENSE" --seq 32 --epochs 5 --dropout 0.1)
 }
 
 # launch RANKS FLAG... runs on so many machines, with 6 samples a step, and leaves what is printed in the log.

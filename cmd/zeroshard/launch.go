@@ -39,6 +39,7 @@ func launched(ctx context.Context, l *crew.Launcher, command *kong.Context, misu
 		}
 		return alone(ctx, command, stdout, complain)
 	}
+	stdout = struct{ io.Writer }{stdout} // Open MPI shows a rank a terminal even when the job prints to a file.
 	library, _ := flagValue(command, "mpi-library").(path)
 	return l.Run(ctx, mpi.Options{Library: string(library), Timeout: timeout}, func(ctx context.Context, c crew.Crew) error {
 		if err := checkLaunch(ctx, c, command); err != nil {

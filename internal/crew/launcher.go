@@ -8,6 +8,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/comm/mpi"
+	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/system"
 )
 
@@ -28,7 +29,8 @@ type Launcher struct {
 }
 
 // grace is how long a process that leaves an error to another stays alive, since a launcher ends the job when one fails.
-const grace = 2 * time.Second
+// Open MPI takes two seconds over that.
+const grace = 3 * time.Second
 
 // Run joins the other processes, and calls body on each. If one fails, the others' context ends, and all return its
 // error. One of them gives that to complain first.
@@ -50,7 +52,7 @@ func (l Launcher) Run(ctx context.Context, o mpi.Options, body func(context.Cont
 	err = world.Run(ctx, func(ctx context.Context, group comm.Group) error {
 		c := Crew{group: &group, host: world.Host()}
 		if c.Share, own = c.share(ctx); own == nil {
-			c.Share.Library = libraryBytes(after-before, len(c.host))
+			c.Share.Library = sizing.LibraryBytes(after-before, len(c.host))
 			own = body(ctx, c)
 		}
 		return own
@@ -66,13 +68,6 @@ func (l Launcher) Run(ctx context.Context, o mpi.Options, body func(context.Cont
 		complain(err)
 	}
 	return err
-}
-
-// libraryBytes allows for an MPI that took so much to start, and goes on to touch the memory that it shares with each
-// rank of its machine. The figure is coarse, so that one run's least budget holds for the next.
-func libraryBytes(started int64, neighbours int) int64 {
-	const perNeighbour, unit = 4 << 20, 32 << 20
-	return (started/unit+1)*unit + int64(neighbours)*perNeighbour
 }
 
 // speaks reports whether a rank is the one to tell of an error. That is rank 0, unless a rank went silent: then
