@@ -5,6 +5,7 @@ package mpi_test
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -30,7 +31,6 @@ func launch(t *testing.T, launcher mpitest.Launcher, ranks int, env ...string) (
 	cmd := launcher.Command(t, ranks, self, "-test.run=^"+test+"$")
 	cmd.Env = append(append(cmd.Env, dirVariable+"="+t.TempDir()), env...)
 	output, err := cmd.CombinedOutput()
-	require.NoError(t, t.Context().Err())
 	return string(output), err
 }
 
@@ -49,12 +49,10 @@ func join(t *testing.T, options mpi.Options) (*mpi.World, transporttest.World) {
 	return world, transporttest.World{Ranks: world.Size(), Run: world.Run, Dir: os.Getenv(dirVariable)}
 }
 
-// quit ends a rank as a program would after a failure, once the others have had their say.
-func quit(t *testing.T, suite transporttest.World, rank int, others []int, err error) {
-	fmt.Printf("[%v; checks failed: %v]\n", err, t.Failed())
-	suite.Mark(t, "printed", rank)
-	for _, other := range others {
-		suite.Await(t, "printed", other)
-	}
-	os.Exit(1)
+// report prints a line for the test that launched this rank, which matches nothing if a check has failed here.
+func report(t *testing.T, what any) { fmt.Printf("failed: %v, and reports: %v\n", t.Failed(), what) }
+
+// reported returns the reports that match a pattern, and their submatches.
+func reported(output, pattern string) [][]string {
+	return regexp.MustCompile(`failed: false, and reports: `+pattern+`\r?\n`).FindAllStringSubmatch(output, -1)
 }

@@ -43,11 +43,14 @@ func (w World) Test(t *testing.T) {
 	t.Run("Engine", onDevices(w.testEngine))
 }
 
+// TransportOf returns what lies under a group.
+func TransportOf(group comm.Group) comm.Transport { return rendezvous.Handle(group).Member().Transport }
+
 // OnTransports runs body on each rank's bare transport.
 func (w World) OnTransports(t *testing.T, body func(ctx context.Context, transport comm.Transport)) {
 	t.Helper()
 	assert.NoError(t, w.Run(t.Context(), func(ctx context.Context, group comm.Group) error {
-		body(ctx, rendezvous.Handle(group).Member().Transport)
+		body(ctx, TransportOf(group))
 		return nil
 	}))
 }
