@@ -45,7 +45,7 @@ func findLaunch() launch {
 	case number(pmiRanks) > 0:
 		return launch{"the launcher", int(number(pmiRanks)), either}
 	}
-	return launch{ranks: 1}
+	return launch{"the launcher", 1, either}
 }
 
 // number returns 0 for a variable that does not hold one.

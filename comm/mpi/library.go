@@ -24,7 +24,7 @@ func (l launch) start(name string) (lib *libmpi.Library, rank, size int, err err
 		return nil, 0, 0, err
 	}
 	loaded = lib
-	if l.families != nil && !slices.Contains(l.families, lib.Family) {
+	if !slices.Contains(l.families, lib.Family) {
 		return nil, 0, 0, fmt.Errorf("%s started this process, but the MPI library is of %s's family: use a launcher and a library from one installation", l.launcher, lib.Family)
 	}
 	// The library would write to whatever file has that number here.

@@ -1,6 +1,7 @@
 package mpi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -59,7 +60,7 @@ func (s *session) AllToAll(send, recv []device.Buffer) func(context.Context) err
 		s.pump.do(func() { x.awaited = true })
 		withdraw := func() { x.withdraw(rendezvous.Cancelled(ctx, s.rank)) }
 		if !s.await(ctx, x.ended, withdraw, x.timeOut) {
-			return s.pump.failure
+			return cmp.Or(s.pump.failure, errClosed)
 		}
 		return x.err
 	}

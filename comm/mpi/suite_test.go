@@ -122,7 +122,13 @@ func testSignals(t *testing.T, early chan os.Signal) {
 
 // Rank 1 closes while the others still mean to run, and waits for them.
 func testClose(t *testing.T, world *mpi.World, suite transporttest.World) {
-	sum := func(ctx context.Context, group comm.Group) error { return group.Sum(ctx, nil) }
+	var kept comm.Group
+	sum := func(ctx context.Context, group comm.Group) error {
+		kept = group
+		return group.Sum(ctx, nil)
+	}
+	assert.NoError(t, world.Run(t.Context(), sum))
+	assert.ErrorContains(t, kept.Sum(t.Context(), nil), "left the group")
 	if world.Rank() != 1 {
 		for range 2 {
 			transporttest.AssertBlames(t, world.Run(t.Context(), sum), 1, "left the group")
@@ -133,4 +139,5 @@ func testClose(t *testing.T, world *mpi.World, suite transporttest.World) {
 	assert.FileExists(t, suite.Flag(t, "closing", 0))
 	assert.NoError(t, world.Close())
 	assert.EqualError(t, world.Run(t.Context(), sum), "the world is closed")
+	assert.ErrorContains(t, kept.Sum(t.Context(), nil), "the world is closed")
 }

@@ -105,7 +105,7 @@ func (w *World) Run(ctx context.Context, body func(ctx context.Context, group co
 	defer w.mu.Unlock()
 	switch {
 	case w.closed:
-		return errors.New("the world is closed")
+		return errClosed
 	case w.pump == nil:
 		return comm.Run(ctx, 1, body)
 	case w.pump.hasStopped():
@@ -132,14 +132,24 @@ func (w *World) Close() error {
 		}
 		everyone = !slices.ContainsFunc(s.heard, func(n notice) bool { return !n.leaving })
 	}
+	return w.finalize()
+}
+
+// finalize ends MPI, once every rank has closed.
+func (w *World) finalize() error {
+	// MPICH 4.0 on UCX hangs if one rank is still polling when another begins to finalize, so let all stop first.
+	time.Sleep(2 * longestRest)
 	w.pump.do(w.pump.finalize)
+	patience := min(w.timeout, time.Minute) // no rank has any work left
 	select {
 	case <-w.pump.stopped:
 		return w.pump.failure
-	case <-time.After(w.timeout):
-		return silence(fmt.Sprintf("not every rank ended MPI within %v", w.timeout))
+	case <-time.After(patience):
+		return silence(fmt.Sprintf("every rank has finished, but MPI did not end within %v", patience))
 	}
 }
+
+var errClosed = errors.New("the world is closed")
 
 // A silence is a wait that timed out.
 type silence string
