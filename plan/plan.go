@@ -100,7 +100,7 @@ func For(ctx context.Context, job Job) (Plan, error) {
 		Budget: budget, Least: s.Least, Host: s.Peak, Runtime: s.Runtime + s.Saving, Disk: s.Disk,
 		Weights: s.Engine.Weights, Gradients: s.Engine.Gradients, Optimizer: s.Engine.Masters + s.Engine.State,
 		SavedActivations: s.Activations.Saved, WorkingActivations: s.Activations.Working, Recomputes: s.Thrift > 0,
-		Network: sized.NetworkTraffic(), Checkpoint: sized.CheckpointBytes(),
+		Network: sized.NetworkTraffic(s), Checkpoint: sized.CheckpointBytes(),
 	}
 	p.CheckpointDisk = 2 * p.Checkpoint
 	p.DiskRead, p.DiskWritten = sized.DiskTraffic(s)

@@ -88,6 +88,7 @@ func TestSmallerBudgetsRecomputeAndThenSpill(t *testing.T) {
 	ample, tight, spilling, none := within(1<<40), within(200<<30), within(32<<30), within(1)
 	assert.False(t, ample.Recomputes)
 	assert.True(t, tight.Recomputes)
+	assert.InEpsilon(t, 2*parameters*(ranks-1.0)/ranks, tight.Network-ample.Network, 1e-6, "the weights are gathered once more")
 	assert.Zero(t, ample.Disk+tight.Disk+tight.DiskRead+tight.DiskWritten)
 
 	// Each of a process's 8 ranks keeps its state, and at least the input of each half of a block.

@@ -19,19 +19,20 @@ func (j Job) DiskTraffic(s Sizes) (read, written int64) {
 }
 
 // NetworkTraffic estimates the bytes that a rank receives from the others in a step. It sends as many.
-func (j Job) NetworkTraffic() int64 {
+func (j Job) NetworkTraffic(s Sizes) int64 {
 	var whole int64
 	for _, spec := range j.Specs {
 		passes, uses := int64(j.Passes), int64(1)
 		if spec.Name == j.Tied {
 			uses = 2
 		}
+		gathers := uses + 1 + int64(min(s.Thrift, 1)) // forward, backward, and to compute activations again
 		weights, gradient := Elements(spec)*int64(j.precision(spec).Size()), 4*Elements(spec)
 		switch {
 		case j.Config.Stage == zero.Stage3 && spec.Frozen:
-			whole += passes * (uses + 1) * weights
+			whole += passes * gathers * weights
 		case j.Config.Stage == zero.Stage3:
-			whole += passes * ((uses+1)*weights + uses*gradient)
+			whole += passes * (gathers*weights + uses*gradient)
 		case spec.Frozen:
 		case j.Config.Stage == zero.Stage2:
 			whole += passes*uses*gradient + weights
