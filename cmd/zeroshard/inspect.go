@@ -51,7 +51,7 @@ func describe(w io.Writer, c *stored.Checkpoint, run *stored.Run) {
 	row("checkpoint", "%s", c.Dir)
 	row("format", "version %d", c.Version)
 	if run != nil {
-		row("trainer", "%s, after step %d", shown(run.Trainer), run.Step)
+		row("trainer", "%s, after step %d", run.Trainer, run.Step)
 	}
 	row("steps taken", "%d", c.Steps)
 	if c.Skips > 0 {

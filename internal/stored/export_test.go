@@ -57,6 +57,7 @@ func TestATrainersLayoutIsFollowed(t *testing.T) {
 func TestALayoutThatDoesNotFitIsRefused(t *testing.T) {
 	for want, tensors := range map[string]string{
 		`no parameter "\x1b"`:   `{"name": "a", "param": "\u001b"}`,
+		`no sound record`:       `7`,
 		`"w" is listed twice`:   `{"name": "a", "param": "w"}, {"name": "b", "param": "w"}`,
 		`"w" is not one number`: `{"name": "a", "param": "w", "counter": true}`,
 	} {

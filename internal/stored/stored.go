@@ -50,10 +50,10 @@ type Run struct {
 	Weights weights.Layout `json:"weights"`
 }
 
-// maxRunBytes is far more than a trainer records. Another program's state may be too large to read.
-const maxRunBytes = 16 << 20
+// maxRunBytes is the most that a trainer records. Another program's state may be too large to read.
+const maxRunBytes = 64 << 20
 
-// Run returns nil if no trainer wrote the checkpoint.
+// Run returns nil if neither of the trainers wrote the checkpoint.
 func (c *Checkpoint) Run() (*Run, error) {
 	if c.Files[0].SharedBytes > maxRunBytes {
 		return nil, nil
@@ -63,8 +63,12 @@ func (c *Checkpoint) Run() (*Run, error) {
 		return nil, err
 	}
 	var run Run
-	if json.Unmarshal(shared, &run) == nil && run.Trainer != "" && run.Weights.File != "" {
-		return &run, nil
+	err = json.Unmarshal(shared, &run) // which fills in what it can
+	switch {
+	case run.Trainer != "finetune" && run.Trainer != "adversarial":
+		return nil, nil
+	case err != nil || len(run.Weights.Tensors) == 0:
+		return nil, fmt.Errorf("the checkpoint in %s says that %s saved it, but has no sound record of the run", c.Dir, run.Trainer)
 	}
-	return nil, nil
+	return &run, nil
 }

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"cmp"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/zeroshard/zeroshard/internal/directio"
+	"github.com/zeroshard/zeroshard/internal/hostmem"
+)
+
+// The disk alone is given so many blocks at once, which take no more memory than a save may.
+const (
+	blockBytes = 1 << 20
+	depth      = 8
+)
+
+// diskTimes are the seconds that direct I/O takes to write a new file durably, to read it, and to copy it.
+type diskTimes struct{ write, read, copy float64 }
+
+func timeDisk(dir string, size int64) (t diskTimes, err error) {
+	var files [2]*os.File
+	for i, name := range []string{"original", "copy"} {
+		path := filepath.Join(dir, name)
+		if files[i], err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL|directio.Flag, 0o600); err != nil {
+			return t, err
+		}
+		defer os.Remove(path)
+		defer files[i].Close()
+		directio.Bypass(files[i])
+	}
+	if t.write, err = pump(nil, files[0], size); err != nil {
+		return t, err
+	}
+	if t.read, err = pump(files[0], nil, size); err != nil {
+		return t, err
+	}
+	t.copy, err = pump(files[0], files[1], size)
+	return t, err
+}
+
+// pump times the moving of some bytes, in whole blocks. With no source they are random, and with no sink they are dropped.
+func pump(source, sink *os.File, size int64) (seconds float64, err error) {
+	blocks := hostmem.Allocator{}.Allocate(depth * blockBytes)
+	defer hostmem.Allocator{}.Free(blocks)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(blocks) // It never fails.
+
+	start := time.Now()
+	if sink != nil {
+		if err := directio.Grow(sink, 0, size+blockBytes); err != nil {
+			return 0, err
+		}
+	}
+	var workers errgroup.Group
+	var taken atomic.Int64
+	next := func() int64 { return taken.Add(blockBytes) - blockBytes }
+	for i := range depth {
+		block := blocks[i*blockBytes:][:blockBytes]
+		workers.Go(func() (err error) {
+			for at := next(); at < size && err == nil; at = next() {
+				if source != nil {
+					_, err = source.ReadAt(block, at)
+				}
+				if sink != nil && err == nil {
+					_, err = sink.WriteAt(block, at)
+				}
+			}
+			return err
+		})
+	}
+	if err = workers.Wait(); sink != nil {
+		err = cmp.Or(err, sink.Sync())
+	}
+	return time.Since(start).Seconds(), err
+}
