@@ -192,17 +192,13 @@ func TestInterrupt(t *testing.T) {
 		files []string
 	}{
 		{"built-in slice of Fashion-MNIST: 5000 samples, 500 steps of 100", nil, "interrupted\n", []string{"config.json", "metrics.jsonl"}},
-		{"epoch  1/10", with("--data", data), "interrupted after step 1 of 10, before any weights were written\n", []string{"config.json", "metrics.jsonl"}},
+		{"epoch  1/10", with("--data", data), "interrupted after step 2 of 10, which is saved;", []string{"checkpoint", "config.json", "metrics.jsonl"}},
 		{"Scoring", with("--data", data), "interrupted after step 10 of 10;", []string{"config.json", "metrics.jsonl", "model.safetensors"}},
 	} {
-		ctx, cancel := context.WithCancel(t.Context())
 		out := t.TempDir()
-		var stderr strings.Builder
-		assert.Equal(t, statusFailed, run(ctx, append(with("adversarial --out", out), c.args...), onPrint{c.when, cancel}, &stderr))
-		cancel()
-		assert.Contains(t, stderr.String(), "zeroshard: "+c.want)
-		assert.Equal(t, 1, strings.Count(stderr.String(), "\n"))
-		assert.Equal(t, c.files, slices.Sorted(maps.Keys(snapshot(t, out))))
+		assert.Contains(t, interrupt(t, c.when, append(with("adversarial --out", out), c.args...)), "zeroshard: "+c.want)
+		files := slices.DeleteFunc(slices.Sorted(maps.Keys(snapshot(t, out))), func(path string) bool { return strings.Contains(path, "/") })
+		assert.Equal(t, c.files, files)
 	}
 }
 

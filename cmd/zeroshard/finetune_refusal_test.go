@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -130,14 +129,9 @@ func TestInterruptedTuningHarmsNoOutput(t *testing.T) {
 	}{
 		{finetune, "8 samples with", "interrupted"},
 		{finetune, "after 0 steps", "interrupted"},
-		{finetune, "epoch 1/2", "interrupted after step 2 of 4, before any weights were written"},
 		{with("evaluate --prompt rain --model", earlier, "--data", data), "8 samples with", "interrupted"},
 	} {
-		ctx, cancel := context.WithCancel(t.Context())
-		var stderr strings.Builder
-		assert.Equal(t, statusFailed, run(ctx, c.args, onPrint{c.when, cancel}, &stderr))
-		cancel()
-		assert.Equal(t, "zeroshard: "+c.want+"\n", stderr.String(), c.when)
+		assert.Equal(t, "zeroshard: "+c.want+"\n", interrupt(t, c.when, c.args), c.when)
 		assert.Equal(t, before, snapshot(t, earlier), c.when)
 	}
 }

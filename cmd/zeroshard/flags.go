@@ -17,6 +17,8 @@ import (
 type trainFlags struct {
 	Out       path `placeholder:"DIR" help:"Folder for the results. Default: a new one under runs/."`
 	Overwrite bool `help:"Replace an earlier run's results in --out, once this run has weights."`
+	SaveEvery *int `placeholder:"N" help:"Save a checkpoint in --out every N steps, and after the last. Ctrl-C, SIGTERM and SIGUSR1 save one in any case."`
+	Resume    bool `help:"Continue from the checkpoint in --out, or start afresh if there is none. The last step is saved."`
 
 	Epochs     int    `group:"Steps" placeholder:"N" default:"${epochs}" help:"Times through the training set."`
 	Steps      *int   `group:"Steps" placeholder:"N" help:"Stop after this many steps. The schedule still spans all the epochs."`
@@ -83,6 +85,8 @@ func (f *faults) machine(ranks int, device string) {
 
 // check takes the highest rate that --lr may default to.
 func (t *trainFlags) check(f *faults, defaultLR float64) {
+	f.count("--save-every", valueOr(t.SaveEvery, 1), math.MaxInt32)
+	f.That(!t.Resume || t.Out != "", "--out", "absent", "given for --resume to apply")
 	f.count("--epochs", t.Epochs, maxCount)
 	f.count("--steps", valueOr(t.Steps, 1), math.MaxInt32)
 	f.count("--batch", t.Batch, maxCount)
@@ -120,6 +124,7 @@ func (t *trainFlags) settings(c crew.Crew, command string, model, data path, def
 	ranks, _ := c.Ranks(t.Ranks)
 	return train.Settings{
 		Command: command, Model: string(model), Data: string(data), Out: string(t.Out), Overwrite: t.Overwrite,
+		Resume: t.Resume, SaveEvery: valueOr(t.SaveEvery, 0),
 		Epochs: t.Epochs, Steps: valueOr(t.Steps, 0), Batch: t.Batch, Accumulate: t.Accumulate, InOrder: t.InOrder, Seed: t.Seed,
 		Optimizer: t.Optimizer, LR: valueOr(t.LR, defaultLR), LRMin: t.LRMin, Schedule: t.Schedule, Warmup: valueOr(t.Warmup, warmup),
 		WeightDecay: valueOr(t.WeightDecay, weightDecay), Momentum: t.Momentum, Clip: t.Clip,

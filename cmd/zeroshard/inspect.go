@@ -47,7 +47,9 @@ func (c *inspectCommand) Run(ctx context.Context, stdout io.Writer) error {
 }
 
 func describe(w io.Writer, c *stored.Checkpoint, run *stored.Run) {
-	row := func(name, format string, args ...any) { fmt.Fprintf(w, "%-17s%s\n", name, fmt.Sprintf(format, args...)) }
+	row := func(name, format string, args ...any) {
+		fmt.Fprintf(w, "%-17s%s\n", name, fmt.Sprintf(format, args...))
+	}
 	row("checkpoint", "%s", c.Dir)
 	row("format", "version %d", c.Version)
 	if run != nil {

@@ -7,16 +7,15 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"runtime"
 	"runtime/debug"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/zeroshard/zeroshard/internal/crew"
+	"github.com/zeroshard/zeroshard/internal/train"
 )
 
 type commands struct {
@@ -43,8 +42,8 @@ func main() {
 		debug.SetMemoryLimit(heap)
 		runtime.GOMAXPROCS(threads)
 	}
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop) // A second Ctrl-C kills at once.
+	ctx, stop := train.WithStop(context.Background())
+	stopOnSignal(stop)
 	os.Exit(runUnder(ctx, crew.Detect(), os.Args[1:], os.Stdout, os.Stderr))
 }
 

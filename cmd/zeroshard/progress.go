@@ -26,7 +26,7 @@ type progress struct {
 	heading string
 	plan    train.Plan
 	steps   int                      // taken
-	saved   string                   // the folder, once the run has written weights
+	saved   string                   // the folder, once the steps are over and it has the weights
 	bar     *progressbar.ProgressBar // nil off a terminal
 	printed time.Time
 }
@@ -57,14 +57,17 @@ func (p *progress) Scoring(share float64) {
 }
 
 func (p *progress) Start(plan train.Plan, sizes sizing.Sizes) {
-	p.plan = plan
+	p.plan, p.steps = plan, plan.From.Step
 	if sizes.Disk > 0 {
 		p.Note(fmt.Sprintf("Keeping within %s of memory, with up to %s on disk.", train.Bytes(sizes.Budget), train.Bytes(sizes.Disk)))
 	}
-	steps := english.PluralWord(plan.Steps, "step", "")
-	p.Note(fmt.Sprintf("%s: %d samples, %d %s of %d.", p.heading, plan.Samples, plan.Steps, steps, plan.StepSamples()))
-	if file, ok := p.out.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
-		p.bar = progressbar.NewOptions(plan.Steps,
+	left, more := plan.Steps-plan.From.Step, ""
+	if plan.From.Step > 0 {
+		more = "more "
+	}
+	p.Note(fmt.Sprintf("%s: %d samples, %d %s%s of %d.", p.heading, plan.Samples, left, more, english.PluralWord(left, "step", ""), plan.StepSamples()))
+	if file, ok := p.out.(*os.File); ok && left > 0 && term.IsTerminal(int(file.Fd())) {
+		p.bar = progressbar.NewOptions(left,
 			progressbar.OptionSetWriter(p.out),
 			progressbar.OptionSetWidth(30),
 			progressbar.OptionShowCount(),
@@ -97,7 +100,7 @@ func (p *progress) Epoch(epoch train.Epoch) {
 	p.Note(line)
 }
 
-func (p *progress) Saved(out string) { p.saved = out }
+func (p *progress) Trained(out string) { p.saved = out }
 
 func (p *progress) Note(text string) {
 	p.hide()
@@ -112,15 +115,13 @@ func (p *progress) hide() {
 	}
 }
 
-// explain says how far a run had got, if it was interrupted.
+// explain says how far a run had got, if it was interrupted outside its steps.
 func (p *progress) explain(ctx context.Context, err error) error {
 	switch {
 	case !crew.Interrupted(ctx):
 		return err
-	case p.steps == 0:
-		return errInterrupted
 	case p.saved == "":
-		return fmt.Errorf("%w after step %d of %d, before any weights were written", errInterrupted, p.steps, p.plan.Steps)
+		return errInterrupted
 	default:
 		return fmt.Errorf("%w after step %d of %d; %s has the weights that were last saved", errInterrupted, p.steps, p.plan.Steps, p.saved)
 	}

@@ -27,7 +27,7 @@ func TestBadFlagsAreNamed(t *testing.T) {
 			--seed=-1 --optimizer=lion --lr=0 --lr=NaN --lr=Inf --lr-min=1 --lr-min=NaN --warmup=2.5 --warmup=-1 --warmup=NaN
 			--schedule=step --weight-decay=-1 --momentum=1 --momentum=NaN --clip=-1 --clip=NaN --precision=float64
 			--loss-scale=0 --loss-scale=NaN --loss-scale=auto --ranks=0 --ranks=100000 --stage=4 --device=cuda
-			--memory=0 --memory=-1MiB --memory=lots --memory=1,5GiB --memory=99EiB --resume
+			--memory=0 --memory=-1MiB --memory=lots --memory=1,5GiB --memory=99EiB --restart
 			--model= --data= --out= --offload-dir= --steps=0x10 --seed=0b1 --epochs=1_0
 			--method=cw --eps=8 --eps=-0.1 --eps=NaN --eps=1/0 --eps=0/0 --eps=0,1 --alpha=2 --attack-steps=3 --delta-init=last --attack-backward=no
 			--weights= --classes=1 --size=0 --augment=rotate --augment=crop,none --augment= --eval-data= --eval-samples=-1 --attack-mode=probe`,

@@ -111,10 +111,12 @@ func TestOverflowingModelIsNeverRight(t *testing.T) {
 
 func TestCollapseIsAFallOfTwentyPointsInOneEpoch(t *testing.T) {
 	var watch collapseWatch
-	for epoch, accuracy := range []float64{0, 0.9, 0.705, 0.6} {
-		assert.Nil(t, watch.observe(epoch+1, accuracy))
+	for _, accuracy := range []float64{0, 0.9, 0.705, 0.6} {
+		watch.observe(accuracy)
+		assert.False(t, watch.collapsed())
 	}
-	assert.Equal(t, &collapse{5, 0.6, 0.4}, watch.observe(5, 0.4))
+	watch.observe(0.4)
+	assert.Equal(t, collapseWatch{4, 0.6, new(0.4)}, watch)
 }
 
 func TestClassifierComputesOnItsEnginesDevice(t *testing.T) {

@@ -29,7 +29,7 @@ type job struct {
 	progress Progress
 	run      *train.Run
 
-	fall *collapse // rank 0 alone writes it
+	state watchState // rank 0 alone writes it
 }
 
 // Run trains a classifier on data, scores the weights that it saved, and writes the results. Only the leading
@@ -63,7 +63,7 @@ func Run(ctx context.Context, s Settings, data imageset.Folder, progress interfa
 	if err := j.learn(ctx); err != nil {
 		return Summary{}, err
 	}
-	summary = Summary{TrainImages: j.train.Len(), StoppedEarly: j.fall != nil, Settings: j.settings}
+	summary = Summary{TrainImages: j.train.Len(), StoppedEarly: j.state.collapsed(), Settings: j.settings}
 	var score Score
 	if *j.settings.EvalSamples > 0 {
 		if score, err = j.scoreSaved(ctx); err != nil {
@@ -83,6 +83,11 @@ func (j *job) learn(ctx context.Context) (err error) {
 		Workload: j.workload(),
 		Samples:  j.train.Len(),
 		Start:    func(dir *rundir.Dir) error { return dir.WriteJSON(rundir.Config, j.model.Config) },
+		State:    &j.state, Weights: vision.Layout, PlaceBytes: j.placeBytes(),
+	}
+	j.state.run = j.run
+	if work.Identity, err = j.identity(); err != nil {
+		return err
 	}
 	for _, spec := range j.model.Specs {
 		work.Results += 4 * sizing.Elements(spec)
@@ -98,10 +103,10 @@ func (j *job) learn(ctx context.Context) (err error) {
 		if err != nil {
 			return err
 		}
-		return (&trainer{job: j, classifier: c, rank: rank}).loop(ctx)
+		return (&trainer{job: j, classifier: c, rank: rank, watch: j.state.collapseWatch}).takePart(ctx)
 	})
-	if err == nil && j.fall != nil {
-		j.progress.Note(j.fall.String())
+	if err == nil && j.state.collapsed() {
+		j.progress.Note(j.state.String())
 	}
 	return err
 }
@@ -112,7 +117,7 @@ func (j *job) warn() {
 	if j.source == TrainingData && *s.EvalSamples > 0 {
 		j.progress.Note("Warning: the data has no test split, so the final score will be on training images. Give --eval-data for a held-out score.")
 	}
-	if lone(j.model.Config, s.Plan(j.train.Len()).LastPass()) {
+	if lone(j.model.Config, j.run.PlanFor(j.train.Len()).LastPass()) {
 		j.progress.Note("At this size one image is too few for BatchNorm, so a pass that has no more uses the running statistics.")
 	}
 }

@@ -44,22 +44,39 @@ func (s *Settings) modes(config vision.Config, images int) (attack, learn nn.Mod
 	return attackModes[s.AttackMode], nn.Training
 }
 
-// loop takes the run's steps and saves the weights. With EarlyStop it saves them after every good epoch instead.
+// takePart takes the steps that are left, and saves the weights.
+func (t *trainer) takePart(ctx context.Context) error {
+	if t.placeBytes() > 0 {
+		t.rank.Places = t.deltas
+	}
+	if err := t.rank.Inherit(t.inherit); err != nil {
+		return err
+	}
+	loop := t.loop
+	if t.settings.EarlyStop {
+		loop = t.watchedLoop
+	}
+	err := loop(ctx)
+	if err == nil {
+		t.rank.Trained()
+	}
+	return err
+}
+
 func (t *trainer) loop(ctx context.Context) error {
 	for step := range t.rank.Steps() {
 		if err := t.step(ctx, step); err != nil {
 			return err
 		}
-		if t.settings.EarlyStop && step.EndsEpoch {
-			if collapsed, err := t.checkEpoch(ctx, step.Epoch); collapsed || err != nil {
-				return err
-			}
-		}
-	}
-	if t.settings.EarlyStop {
-		return nil
 	}
 	return t.save(ctx)
+}
+
+// extend makes sure of so many passes.
+func (t *trainer) extend(passes int) {
+	for len(t.passes) < passes {
+		t.passes = append(t.passes, pass{})
+	}
 }
 
 func (t *trainer) save(ctx context.Context) error {
@@ -70,9 +87,7 @@ func (t *trainer) save(ctx context.Context) error {
 // An empty batch goes through the model like any other, since the ranks' BatchNorms wait for one another.
 func (t *trainer) step(ctx context.Context, step train.Step) error {
 	s, config := &t.settings, t.model.Config
-	for len(t.passes) < len(step.Passes) {
-		t.passes = append(t.passes, pass{})
-	}
+	t.extend(len(step.Passes))
 	for i, indices := range step.Passes {
 		p := &t.passes[i]
 		attack, learn := s.modes(config, t.run.Plan.PassSamples(step, i))
@@ -110,24 +125,4 @@ func (p *pass) learn(ctx context.Context, tally *train.Tally) error {
 	tape, x := p.learner.input(ctx, p.perturbation.Images, false)
 	defer tape.Close()
 	return p.learner.learn(x, p.batch.Labels, tally)
-}
-
-// checkEpoch saves the weights, unless they have collapsed.
-func (t *trainer) checkEpoch(ctx context.Context, epoch int) (collapsed bool, err error) {
-	robust, err := t.rank.Untimed(func() (float64, error) {
-		probe := Trial{Eps: t.settings.Eps, Steps: probeSteps, Restarts: 1, Seed: t.settings.Seed}
-		score, err := t.classifier.score(ctx, t.rank.Group, t.train.Spread(probeImages), probe, t.progress)
-		return score.Robust, err
-	})
-	if err != nil {
-		return false, err
-	}
-	fall := t.watch.observe(epoch, robust)
-	if fall == nil {
-		return false, t.save(ctx)
-	}
-	if t.rank.Leads() {
-		t.fall = fall
-	}
-	return true, nil
 }

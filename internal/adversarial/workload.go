@@ -59,6 +59,9 @@ func workload(config vision.Config, specs []zero.Spec, rehearsals []rehearsal) s
 func (j *job) workload() sizing.Workload {
 	s, config, samples := &j.settings, j.model.Config, j.train.Len()
 	sizes := batchSizes(samples, s.Batch)
+	if last := 1 + (j.run.PlanFor(samples).Rest()-1)%s.Batch; !slices.Contains(sizes, last) { // of an epoch that was begun with other steps
+		sizes = append(sizes, last)
+	}
 	if lone(config, sizes[0]) { // Other ranks may bring more, but a rehearsal has none.
 		sizes = append(sizes, 2)
 	}

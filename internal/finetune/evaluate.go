@@ -7,9 +7,11 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/corpus"
+	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/lm"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
 	"github.com/zeroshard/zeroshard/internal/sizing"
@@ -48,7 +50,11 @@ func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome,
 	}
 	defer model.Close()
 	e := evaluator{Trial: t, model: model}
-	if e.reader, err = newReader(model); err != nil {
+	clocks, err := crew.Gather(ctx, t.Crew, "the date", time.Now())
+	if err != nil {
+		return outcome, err
+	}
+	if e.reader, err = newReader(model, clocks[0]); err != nil {
 		return outcome, err
 	}
 	if e.prompt, err = e.encodePrompt(); err != nil {

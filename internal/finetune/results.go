@@ -78,20 +78,25 @@ func (j *job) resultBytes(specs []zero.Spec) int64 {
 
 // finish writes the report and then the summary, which marks a finished run.
 func (j *job) finish(dir *rundir.Dir) (summary Summary, err error) {
-	summary = Summary{Evaluations: j.evaluations, Data: j.data.Stats(), Settings: j.settings}
+	evaluations, steps := j.history.Evaluations, j.run.Plan.Steps
+	summary = Summary{Evaluations: evaluations, Data: j.data.Stats(), Settings: j.settings}
 	page, err := j.run.Report()
 	if err != nil {
 		return summary, err
 	}
 	s := j.settings
 	page.Title = fmt.Sprintf("%s on %s", s.Model, filepath.Base(s.Data))
-	page.Subtitle = fmt.Sprintf("%d steps of %d × %d tokens, %s, %s", len(page.Steps), j.run.Plan.StepSamples(), s.Seq, s.Optimizer, s.Precision)
+	page.Subtitle = fmt.Sprintf("%d steps of %d × %d tokens, %s, %s", steps, j.run.Plan.StepSamples(), s.Seq, s.Optimizer, s.Precision)
 	if j.held != nil {
-		first, last := j.evaluations[0].Loss, j.evaluations[len(j.evaluations)-1].Loss
+		first, last := evaluations[0].Loss, evaluations[len(evaluations)-1].Loss
 		summary.EvalLoss, summary.EvalData = &last, j.held.Stats()
 		page.Subtitle += fmt.Sprintf("; eval_loss from %.4f to %.4f", first, last)
-		page.FirstEvalLoss = &first
-		page.Steps[len(page.Steps)-1].EvalLoss = &last
+		if evaluations[0].Step == 0 {
+			page.FirstEvalLoss = &first
+		}
+		if n := len(page.Steps); n > 0 && page.Steps[n-1].Step == steps {
+			page.Steps[n-1].EvalLoss = &last
+		}
 	}
 	if err := dir.Write(rundir.Report, page.WritePNG); err != nil {
 		return summary, err

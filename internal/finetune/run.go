@@ -10,6 +10,8 @@ import (
 	"github.com/zeroshard/zeroshard/internal/pretrained"
 	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/weights"
+	"github.com/zeroshard/zeroshard/zero"
 )
 
 // Settings are the flags of the same names, checked and with their defaults filled in.
@@ -41,7 +43,7 @@ type job struct {
 	model      *pretrained.Model
 	data, held *corpus.Set // the second is nil if there is no evaluation
 
-	evaluations []Evaluation // rank 0 alone writes them
+	history history // rank 0 alone writes it
 }
 
 // Run trains a model, and writes the results. Only the leading process gets a summary.
@@ -101,7 +103,13 @@ func (j *job) prepare(ctx context.Context) (work train.Work, err error) {
 	if err != nil {
 		return work, err
 	}
-	work = train.Work{Samples: j.data.Len(), Start: j.start, Results: j.resultBytes(specs)}
+	work = train.Work{
+		Samples: j.data.Len(), Start: j.start, Results: j.resultBytes(specs),
+		State: &j.history, Weights: func(*zero.Engine) weights.Layout { return j.model.Layout() },
+	}
+	if work.Identity, err = j.identity(specs, options.LoRA != nil); err != nil {
+		return work, err
+	}
 	work.Workload, err = j.model.Training(specs, min(s.Batch, rows), length)
 	return work, lowerSeq(err)
 }
@@ -109,7 +117,7 @@ func (j *job) prepare(ctx context.Context) (work train.Work, err error) {
 // readData returns the most samples that either set has, and the length of the longest. The tokenizer does not outlive it.
 func (j *job) readData(ctx context.Context) (samples, length int, err error) {
 	s := &j.settings
-	r, err := newReader(j.model)
+	r, err := newReader(j.model, j.run.Started())
 	if err != nil {
 		return 0, 0, err
 	}

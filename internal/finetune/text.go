@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/zeroshard/zeroshard/internal/chat"
 	"github.com/zeroshard/zeroshard/internal/corpus"
@@ -24,9 +25,10 @@ type reader struct {
 	*tokenizer.Tokenizer
 	model *pretrained.Model
 	end   int32
+	now   time.Time // for a chat template that writes the date
 }
 
-func newReader(model *pretrained.Model) (*reader, error) {
+func newReader(model *pretrained.Model, now time.Time) (*reader, error) {
 	t, err := tokenizer.Load(model.TextDir())
 	if err != nil {
 		return nil, err
@@ -38,10 +40,16 @@ func newReader(model *pretrained.Model) (*reader, error) {
 		}
 		end = model.Config.EndTokens[0]
 	}
-	return &reader{t, model, end}, nil
+	return &reader{t, model, end, now}, nil
 }
 
-func (r *reader) template() (*chat.Template, error) { return chat.Load(r.model.TextDir(), r.Tokenizer) }
+func (r *reader) template() (*chat.Template, error) {
+	template, err := chat.Load(r.model.TextDir(), r.Tokenizer)
+	if err != nil {
+		return nil, err
+	}
+	return template.At(r.now), nil
+}
 
 // checkData finds a mistyped path before a model is downloaded for nothing.
 func checkData(paths ...string) error {

@@ -19,10 +19,8 @@ type trainer struct {
 }
 
 func (t trainer) train(ctx context.Context) error {
-	if t.held != nil {
-		if _, err := t.rank.Untimed(t.evaluation(ctx, 0)); err != nil {
-			return err
-		}
+	if err := t.rank.Untimed(func() error { return t.evaluateFirst(ctx) }); err != nil {
+		return err
 	}
 	for step := range t.rank.Steps() {
 		tally, err := t.learn(ctx, step)
@@ -30,7 +28,7 @@ func (t trainer) train(ctx context.Context) error {
 			return err
 		}
 		var evaluate func() (float64, error)
-		if every := t.settings.EvalEvery; every > 0 && step.Number%every == 0 && step.Number < t.run.Plan.Steps {
+		if t.due(step.Number) {
 			evaluate = t.evaluation(ctx, step.Number)
 		}
 		if err := t.rank.Commit(ctx, step, tally, evaluate); err != nil {
@@ -38,11 +36,34 @@ func (t trainer) train(ctx context.Context) error {
 		}
 	}
 	weights, _ := t.model.Files()
-	err := t.rank.SaveWeights(ctx, weights, func(w io.Writer) error { return t.model.WriteWeights(ctx, w, t.rank.Engine) })
-	if err == nil && t.held != nil {
-		_, err = t.evaluation(ctx, t.run.Plan.Steps)()
+	if err := t.rank.SaveWeights(ctx, weights, func(w io.Writer) error { return t.model.WriteWeights(ctx, w, t.rank.Engine) }); err != nil {
+		return err
 	}
+	if t.rank.Trained(); t.held == nil {
+		return nil
+	}
+	_, err := t.evaluation(ctx, t.run.Plan.Steps)()
 	return err
+}
+
+// due reports whether an evaluation follows a step. That of the last waits until the weights are saved.
+func (t trainer) due(step int) bool {
+	every := t.settings.EvalEvery
+	return every > 0 && step%every == 0 && step < t.run.Plan.Steps
+}
+
+// evaluateFirst makes the evaluation that goes before the steps: the run's first, or one that was due after a step that
+// has ceased to be the last.
+func (t trainer) evaluateFirst(ctx context.Context) error {
+	step, latest := t.run.Plan.From.Step, t.history.latest()
+	if wanted := latest < 0 || t.due(step) && latest < step; !wanted || t.held == nil || step == t.run.Plan.Steps {
+		return nil
+	}
+	loss, err := t.evaluation(ctx, step)()
+	if err != nil || step == 0 {
+		return err
+	}
+	return t.rank.Lead(func(dir *rundir.Dir) error { return dir.Amend(step, rundir.Float(loss)) })
 }
 
 // learn makes a step's passes.
@@ -69,7 +90,7 @@ func (t trainer) evaluation(ctx context.Context, step int) func() (float64, erro
 	return func() (float64, error) {
 		loss, err := score(ctx, t.model, t.rank.Worker, t.held, t.settings.Batch)
 		if err == nil && t.rank.Leads() {
-			t.evaluations = append(t.evaluations, Evaluation{step, rundir.Float(loss)})
+			t.history.add(Evaluation{step, rundir.Float(loss)})
 			t.progress.Note(fmt.Sprintf("eval_loss %.4f after %d steps", loss, step))
 		}
 		return loss, err

@@ -121,7 +121,7 @@ func TestMetricsStayValidJSON(t *testing.T) {
 	require.NoError(t, dir.Start())
 	require.NoError(t, dir.Log(Step{Step: 1, Epoch: 1, Loss: Float(math.NaN()), GradNorm: Float(math.Inf(1)), LR: 0.5, Skipped: true}))
 	assert.JSONEq(t, `{"step": 1, "epoch": 1, "loss": null, "grad_norm": null, "lr": 0.5, "loss_scale": 0,
-		"skipped": true, "seconds": 0, "host_bytes": 0, "disk_bytes": 0}`, contents(t, dir.path)[Metrics])
+		"skipped": true, "seconds": 0, "host_bytes": 0, "disk_bytes": 0, "sent_bytes": 0}`, contents(t, dir.path)[Metrics])
 }
 
 func TestOptionalMetricsAppearEvenIfZero(t *testing.T) {

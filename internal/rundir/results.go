@@ -52,6 +52,9 @@ var (
 // HasCheckpoint reports whether a run's folder holds a checkpoint, and not just the start of a first save.
 func HasCheckpoint(dir string) bool { return !missing(filepath.Join(dir, Checkpoint, "manifest.json")) }
 
+// Has reports whether a folder has any of some files.
+func Has(dir string, names ...string) bool { return len(among(names, dir)) > 0 }
+
 func resultsIn(dir string) []string { return among(results, dir) }
 
 // among returns those of some names that a folder has.

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"runtime"
 
 	"github.com/natefinch/atomic"
@@ -17,7 +16,7 @@ import (
 func ClaimToResume(path string, overwrite bool) (*Dir, error) {
 	return claimIf(path, func() error {
 		found := among(outcome, path)
-		if missing(filepath.Join(path, Metrics)) { // A run makes that first, so the others are not a run's.
+		if !Has(path, Metrics) { // A run makes that first, so the others are not a run's.
 			found = resultsIn(path)
 		}
 		if len(found) == 0 || overwrite || HasCheckpoint(path) {
@@ -42,9 +41,6 @@ func (d *Dir) Continue(steps int) (lacking int, err error) {
 func (d *Dir) Shelve() error {
 	return d.unwritable(atomic.ReplaceFile(d.file(Weights), d.file(Shelved)))
 }
-
-// Has reports whether the folder has a file.
-func (d *Dir) Has(name string) bool { return !missing(d.file(name)) }
 
 // Sync makes all that the run has written so far survive a power cut, so that a checkpoint may count on it.
 func (d *Dir) Sync() error {

@@ -37,7 +37,7 @@ func (d *Dir) rewriteMetrics(last int, evalLoss *Float) (lacking int, err error)
 		}
 		defer old.Close()
 		copied, err := copySteps(w, old, last, evalLoss)
-		if lacking -= copied; err != nil || lacking == 0 || d.Has(DamagedMetrics) {
+		if lacking -= copied; err != nil || lacking == 0 || Has(d.path, DamagedMetrics) {
 			return err
 		}
 		return d.Write(DamagedMetrics, func(w io.Writer) error {

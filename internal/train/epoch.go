@@ -1,10 +1,6 @@
 package train
 
-import (
-	"cmp"
-
-	"github.com/zeroshard/zeroshard/internal/rundir"
-)
+import "github.com/zeroshard/zeroshard/internal/rundir"
 
 // An Epoch sums up the steps of one epoch. Its means are over samples, or a language model's tokens.
 type Epoch struct {
@@ -15,32 +11,32 @@ type Epoch struct {
 	Seconds  float64
 }
 
+// An epochTally holds sums over the steps of the epoch so far.
 type epochTally struct {
-	sums    Epoch
-	samples float64
+	Count   float64      `json:"count"` // of samples or tokens
+	Loss    rundir.Float `json:"loss"`
+	Correct rundir.Float `json:"correct"`
+	Skipped int          `json:"skipped"`
+	Seconds float64      `json:"seconds"`
 }
 
-func (t *epochTally) add(step rundir.Step, samples float64) {
-	t.sums.Number = step.Epoch
-	t.sums.Seconds += step.Seconds
+func (t *epochTally) add(step rundir.Step, count float64) {
+	t.Count += count
+	t.Loss += step.Loss * rundir.Float(count)
+	t.Seconds += step.Seconds
 	if step.Skipped {
-		t.sums.Skipped++
+		t.Skipped++
 	}
-	t.samples += samples
-	t.sums.Loss += float64(step.Loss) * samples
 	if step.Accuracy != nil {
-		t.sums.Accuracy = cmp.Or(t.sums.Accuracy, new(float64))
-		*t.sums.Accuracy += float64(*step.Accuracy) * samples
+		t.Correct += *step.Accuracy * rundir.Float(count)
 	}
 }
 
-// end returns the epoch so far, and begins another.
-func (t *epochTally) end() Epoch {
-	epoch := t.sums
-	epoch.Loss /= t.samples
-	if epoch.Accuracy != nil {
-		*epoch.Accuracy /= t.samples
+// upTo returns the epoch as far as the step that was added last.
+func (t *epochTally) upTo(step rundir.Step) Epoch {
+	epoch := Epoch{Number: step.Epoch, Loss: float64(t.Loss) / t.Count, Skipped: t.Skipped, Seconds: t.Seconds}
+	if step.Accuracy != nil {
+		epoch.Accuracy = new(float64(t.Correct) / t.Count)
 	}
-	*t = epochTally{}
 	return epoch
 }

@@ -15,6 +15,10 @@ import (
 // A Rank is one rank's part in a run.
 type Rank struct {
 	Worker
+	// Places, unless it is nil, returns Work.PlaceBytes of state for each of the rank's first slots, which are its places
+	// in a step. After resuming, [Rank.Inherit] hands them back.
+	Places func() []byte
+
 	run *Run
 }
 
@@ -25,39 +29,82 @@ type Tally struct{ Loss, Correct, Tokens float64 }
 // Leads reports whether this is the rank that writes and reports.
 func (r *Rank) Leads() bool { return r.Group.Rank() == 0 }
 
-// Steps yields the rank's part in each step.
-func (r *Rank) Steps() iter.Seq[Step] { return r.run.Plan.For(r.Group.Rank()) }
+// speaksForProcess is true of one rank in each process.
+func (r *Rank) speaksForProcess() bool { return r.Group.Rank() == r.run.Settings.Crew.Rank() }
 
-// Commit ends a step whose passes are done: it updates the weights, and records the step. If evaluate is not nil, it
-// gives the step's eval_loss in between. Commit is collective.
+// Lead lends the run's folder to write, on the leading rank.
+func (r *Rank) Lead(write func(*rundir.Dir) error) error {
+	if !r.Leads() {
+		return nil
+	}
+	return write(r.run.dir)
+}
+
+// Steps yields the rank's part in each step that is left. From here until Trained, a request to stop waits for a Commit.
+func (r *Rank) Steps() iter.Seq[Step] {
+	if r.speaksForProcess() {
+		r.run.stop.hold(true)
+	}
+	return r.run.Plan.For(r.Group.Rank())
+}
+
+// Trained says that the steps are over and the weights are saved, so that stopping would lose nothing.
+func (r *Rank) Trained() {
+	if r.Leads() {
+		r.run.progress.Trained(r.run.Settings.Out)
+	}
+	if r.speaksForProcess() {
+		r.run.stop.hold(false)
+	}
+}
+
+// Commit ends a step whose passes are done: it updates the weights, records the step, and saves a checkpoint if one is
+// due. If evaluate is not nil, it gives the step's eval_loss after the update. If any rank has been asked to stop,
+// Commit saves and then fails on all. It is collective.
 func (r *Rank) Commit(ctx context.Context, step Step, tally Tally, evaluate func() (float64, error)) error {
-	sums := []float64{tally.Loss, tally.Correct, tally.Tokens}
+	sums := []float64{tally.Loss, tally.Correct, tally.Tokens, r.run.stop.votes()}
 	if err := r.Group.Sum(ctx, sums); err != nil {
 		return err
 	}
+	stops := sums[3] > 0
+	saves := stops || r.run.due(step.Number)
+	if err := r.update(ctx, step, Tally{sums[0], sums[1], sums[2]}, saves, evaluate); err != nil || !saves {
+		return err
+	}
+	if err := r.Checkpoint(ctx); err != nil || !stops {
+		return err
+	}
+	return stopped{step.Number, r.run.Plan.Steps, r.run.Settings.Out}
+}
+
+// update takes the tally of all ranks.
+func (r *Rank) update(ctx context.Context, step Step, tally Tally, saves bool, evaluate func() (float64, error)) error {
 	lossScale := r.Engine.LossScale()
 	result, err := r.Engine.Step(ctx)
 	if err != nil && !errors.Is(err, zero.ErrDiverged) {
 		return err
 	}
-	if step.Number == r.run.Plan.Steps || evaluate != nil { // Updates may run behind Step, and belong in the time of training.
+	if step.Number == r.run.Plan.Steps || saves || evaluate != nil { // Updates may run behind Step, and belong in the time of training.
 		if err := r.Engine.Wait(ctx); err != nil {
 			return err
 		}
 	}
-	count := cmp.Or(sums[2], float64(step.Samples))
+	count := cmp.Or(tally.Tokens, float64(step.Samples))
 	line := rundir.Step{
-		Loss: rundir.Float(sums[0] / count), Tokens: int64(sums[2]), Skipped: result.Skipped,
+		Loss: rundir.Float(tally.Loss / count), Tokens: int64(tally.Tokens), Skipped: result.Skipped,
 		GradNorm: rundir.Float(result.GradNorm), LR: rundir.Float(result.LR), LossScale: rundir.Float(lossScale),
 	}
 	if line.Tokens == 0 {
-		line.Accuracy = new(rundir.Float(sums[1] / count))
+		line.Accuracy = new(rundir.Float(tally.Correct / count))
 	}
 	if evaluate != nil && err == nil {
-		var loss float64
-		if loss, err = r.Untimed(evaluate); err == nil {
-			line.EvalLoss = new(rundir.Float(loss))
-		}
+		err = r.Untimed(func() error {
+			loss, err := evaluate()
+			if err == nil {
+				line.EvalLoss = new(rundir.Float(loss))
+			}
+			return err
+		})
 	}
 	if r.Leads() {
 		err = cmp.Or(err, r.run.record(step, line, count, r.Group.Sent()))
@@ -65,24 +112,21 @@ func (r *Rank) Commit(ctx context.Context, step Step, tally Tally, evaluate func
 	return err
 }
 
-// Untimed calls evaluate, and leaves the time that it takes, and the bytes that it sends, out of every step's.
-func (r *Rank) Untimed(evaluate func() (float64, error)) (float64, error) {
+// Untimed calls work, and leaves the time that it takes, and the bytes that it sends, out of every step's.
+func (r *Rank) Untimed(work func() error) error {
 	start, sent := time.Now(), r.Group.Sent()
-	loss, err := evaluate()
+	err := work()
 	if r.Leads() {
 		r.run.stepped = r.run.stepped.Add(time.Since(start))
 		r.run.sent += r.Group.Sent() - sent
 	}
-	return loss, err
+	return err
 }
 
 // SaveWeights replaces a file of the run with what write produces, on the leading rank. It is collective.
 func (r *Rank) SaveWeights(ctx context.Context, name string, write func(io.Writer) error) error {
-	if r.Leads() {
-		if err := r.run.dir.Write(name, write); err != nil {
-			return err
-		}
-		r.run.progress.Saved(r.run.Settings.Out)
+	if err := r.Lead(func(dir *rundir.Dir) error { return dir.Write(name, write) }); err != nil {
+		return err
 	}
 	return r.Group.Sum(ctx, nil) // The other ranks serve their shards while they wait here.
 }

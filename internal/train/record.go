@@ -21,19 +21,22 @@ func (r *Run) record(step Step, line rundir.Step, count float64, sent int64) err
 	line.HostBytes, line.DiskBytes = memory.Host.Held, memory.Disk.Held
 	line.SentBytes = sent - r.sent
 	r.stepped, r.sent = now, sent
-	r.totals.SentBytes += line.SentBytes
-	r.totals.Steps++
-	r.totals.TrainSeconds += line.Seconds
+	s := &r.state
+	s.Position = Position{step.Number, s.Samples + step.Samples}
+	s.SentBytes += line.SentBytes
+	s.TrainSeconds += line.Seconds
 	if line.Skipped {
-		r.totals.SkippedSteps++
+		r.skipped++
 		r.skips++
 	} else {
 		r.skips = 0
 	}
 	r.progress.Step(line)
-	r.epoch.add(line, count)
+	if s.Epoch.add(line, count); step.EndsEpoch || step.Number == r.Plan.Steps {
+		r.progress.Epoch(s.Epoch.upTo(line))
+	}
 	if step.EndsEpoch {
-		r.progress.Epoch(r.epoch.end())
+		s.Epoch = epochTally{}
 	}
 	if err := r.dir.Log(line); err != nil || step.Number < r.Plan.Steps {
 		return err
@@ -85,26 +88,26 @@ func (r *Run) Finish(ctx context.Context, write func(*rundir.Dir) error) error {
 	if err != nil {
 		return err
 	}
-	r.totals.LargestResident = slices.Max(peaks)
+	r.largestResident = slices.Max(peaks)
 	return r.Settings.Crew.Lead(ctx, "the writing of the report", func() error { return write(r.dir) })
 }
 
-// Summary sums up the steps that Train took, and the memory that the process has taken so far. It and Report are
+// Summary sums up all the run's steps, and the memory that the process has taken so far. It and Report are
 // for the function that Finish calls.
 func (r *Run) Summary() (Summary, error) {
 	memory, sizes := r.machine.Pool.Stats(), r.machine.Sizes
 	resident, err := system.PeakResident()
-	s := r.totals
+	s := Summary{Steps: r.state.Step, SkippedSteps: r.skipped, TrainSeconds: r.state.TrainSeconds, SentBytes: r.state.SentBytes}
 	s.Budget, s.PlannedBytes, s.ResidentBytes = sizes.Budget, sizes.Peak, resident
-	s.LargestResident = max(s.LargestResident, resident)
+	s.LargestResident = max(r.largestResident, resident)
 	s.PeakBytes, s.DiskWritten, s.DiskRead = Tiers{memory.Host.Peak, memory.Disk.Peak}, memory.Disk.In, memory.Disk.Out
 	return s, err
 }
 
-// Report returns the charts of the steps that Train took, for a trainer to title and add to.
+// Report returns the charts of all the run's steps, for a trainer to title and add to.
 func (r *Run) Report() (report.Report, error) {
 	steps, err := r.dir.Steps()
-	if err == nil && len(steps) != r.totals.Steps {
+	if err == nil && len(steps) != r.state.Step-r.unlogged {
 		err = fmt.Errorf("%s was changed during the run, so there is no report; the weights are whole", rundir.Metrics)
 	}
 	return report.Report{Steps: steps, Clip: r.Settings.Clip, HostBudget: r.Settings.Memory}, err

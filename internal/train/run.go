@@ -5,8 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
+	"github.com/zeroshard/zeroshard/internal/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/sizing"
@@ -18,8 +20,8 @@ type Progress interface {
 	Start(Plan, sizing.Sizes)
 	Step(rundir.Step)
 	Epoch(Epoch)
-	// Saved is called whenever the weights have been written to the run's folder.
-	Saved(out string)
+	// Trained is called once the steps are over, and the weights are in the run's folder.
+	Trained(out string)
 	// Note says what the trainer has found or is about to do.
 	Note(text string)
 }
@@ -31,43 +33,75 @@ type Run struct {
 
 	dir      *rundir.Dir // nil but in the leading process, which lends it to whatever writes
 	progress Progress
+	stop     *stop
+	work     Work
 	machine  *Machine
 
-	// Rank 0 alone writes these.
-	totals  Summary
-	skips   int // in a row
-	epoch   epochTally
-	stepped time.Time
-	sent    int64 // by then
+	resumed    *checkpoint.Checkpoint // the one that the run goes on from, if any
+	inheriting sync.Mutex
+
+	// Once the ranks run, rank 0 alone writes these.
+	state           state
+	skipped, skips  int // in all, and in a row
+	unlogged        int // steps whose lines were gone when the run resumed
+	stepped         time.Time
+	sent            int64 // by then
+	largestResident int64
 }
 
-// Work is what a trainer brings to a run.
-type Work struct {
-	sizing.Workload
-	Samples int
-	// Start writes what describes the model to the run's folder, once the engines have their weights.
-	Start func(*rundir.Dir) error
-	// Results is about how many bytes the folder will need.
-	Results int64
+// An opening is what the leading process finds, and tells the others.
+type opening struct {
+	Out     string
+	Resumes bool
+	Now     time.Time
 }
 
 // NewRun has the leading process claim a folder for a run, which is a new one if the settings name none. Nothing there
 // changes until Train has made its engines. NewRun is collective among the processes. The caller must Close the run.
-func NewRun(ctx context.Context, settings Settings, progress Progress) (_ *Run, err error) {
-	r := &Run{Settings: settings, progress: progress}
-	s := &r.Settings
-	if s.Crew.Leads() {
-		s.Out = cmp.Or(s.Out, rundir.NewPath(s.Command))
-		if r.dir, err = rundir.Claim(s.Out, s.Overwrite); err != nil {
-			return nil, err
-		}
-	}
-	outs, err := crew.Gather(ctx, s.Crew, "the claim of --out", s.Out)
-	if err != nil {
+func NewRun(ctx context.Context, settings Settings, progress Progress) (*Run, error) {
+	r := &Run{Settings: settings, progress: progress, stop: stopOf(ctx)}
+	if err := r.open(ctx); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
-	s.Out, s.OffloadDir = outs[0], cmp.Or(s.OffloadDir, outs[0])
 	return r, nil
+}
+
+func (r *Run) open(ctx context.Context) (err error) {
+	s, found := &r.Settings, opening{}
+	if s.Crew.Leads() {
+		if found, err = r.claim(); err != nil {
+			return err
+		}
+	}
+	all, err := crew.Gather(ctx, s.Crew, "the claim of --out", found)
+	if err != nil {
+		return err
+	}
+	found = all[0]
+	s.Out, s.OffloadDir = found.Out, cmp.Or(s.OffloadDir, found.Out)
+	if s.Saving() {
+		if err := r.CheckShared("to save checkpoints"); err != nil {
+			return err
+		}
+	}
+	if found.Resumes {
+		return r.recall()
+	}
+	if s.Resume {
+		r.progress.Note(fmt.Sprintf("There is no checkpoint in %s, so the run starts afresh.", s.Out))
+	}
+	r.state = state{Trainer: s.Command, Version: stateVersion, Started: found.Now}
+	return nil
+}
+
+func (r *Run) claim() (found opening, err error) {
+	s, claim := &r.Settings, rundir.Claim
+	if s.Resume {
+		claim = rundir.ClaimToResume
+	}
+	out := cmp.Or(s.Out, rundir.NewPath(s.Command))
+	r.dir, err = claim(out, s.Overwrite)
+	return opening{out, s.Resume && rundir.HasCheckpoint(out), time.Now().Truncate(time.Second)}, err
 }
 
 // CheckShared refuses a run whose folder this process does not see. The reason follows "which it needs".
@@ -80,52 +114,11 @@ func (r *Run) CheckShared(reason string) error {
 
 // Close gives up the run's folder.
 func (r *Run) Close() error {
+	if r.resumed != nil {
+		r.resumed.Close()
+	}
 	if r.dir == nil {
 		return nil
 	}
 	return r.dir.Close()
-}
-
-// Train makes an engine on each rank, starts the run's folder, and calls body on each rank. When it returns, the
-// engines' memory is free again.
-func (r *Run) Train(ctx context.Context, work Work, body func(context.Context, *Rank) error) (err error) {
-	s := r.Settings
-	if r.Plan = s.Plan(work.Samples); s.Warmup > float64(r.Plan.span) {
-		return fmt.Errorf("--warmup %.0f is longer than the %d steps of all the epochs; lower it, or raise --epochs", s.Warmup, r.Plan.span)
-	}
-	job := s.Spread(sizing.Job{Workload: work.Workload, Config: s.engineConfig(r.Plan.span), Passes: s.Accumulate}, s.Ranks)
-	if r.machine, err = NewMachine(ctx, job, s.Resources, r.progress.Note); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, r.machine.Close()) }()
-	return r.machine.Run(ctx, func(ctx context.Context, worker Worker) error {
-		// A barrier, so that the folder is started only if every rank has its weights.
-		if err := worker.Group.Sum(ctx, nil); err != nil {
-			return err
-		}
-		rank := &Rank{Worker: worker, run: r}
-		if rank.Leads() {
-			if err := r.start(work); err != nil {
-				return err
-			}
-			r.sent = worker.Group.Sent()
-		}
-		return body(ctx, rank)
-	})
-}
-
-func (r *Run) start(work Work) error {
-	// Only now has the swap file taken its space, perhaps from the same disk.
-	if err := checkRoom(r.Settings.Out, work.Results, "the results"); err != nil {
-		return fmt.Errorf("%w; free some, or choose another --out", err)
-	}
-	if err := r.dir.Start(); err != nil {
-		return err
-	}
-	if err := work.Start(r.dir); err != nil {
-		return err
-	}
-	r.progress.Start(r.Plan, r.machine.Sizes)
-	r.stepped = time.Now()
-	return nil
 }

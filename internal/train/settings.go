@@ -13,11 +13,13 @@ import (
 
 // Settings are the flags of the same names, checked and with their defaults filled in. NewRun fills in Out and OffloadDir.
 type Settings struct {
-	Command   string `json:"-"` // names a new folder, if Out is empty
+	Command   string `json:"-"` // names the trainer, and a new folder if Out is empty
 	Model     string `json:"model"`
 	Data      string `json:"data"`
 	Out       string `json:"out"`
 	Overwrite bool   `json:"-"`
+	Resume    bool   `json:"-"`
+	SaveEvery int    `json:"save_every"` // 0 for never
 
 	Epochs     int    `json:"epochs"`
 	Steps      int    `json:"steps"` // 0 for all
@@ -48,12 +50,12 @@ type Settings struct {
 var Precisions = map[string]device.DType{"float32": device.Float32, "bfloat16": device.BFloat16, "float16": device.Float16}
 
 // engineConfig leaves out where the engine keeps its memory.
-func (s Settings) engineConfig(steps int) zero.Config {
+func (s Settings) engineConfig(schedule optim.Schedule) zero.Config {
 	config := zero.Config{
 		Stage:     zero.Stage(s.Stage),
 		Precision: Precisions[s.Precision],
 		Rule:      s.Rule(),
-		Schedule:  s.schedule(steps),
+		Schedule:  schedule,
 		LossScale: clip.Static(s.LossScale),
 	}
 	if s.Dynamic {

@@ -16,7 +16,7 @@ import (
 func samplesByStep(t require.TestingT, s Settings, samples int) (steps [][]int) {
 	ranks := make([][]Step, s.Ranks)
 	for rank := range ranks {
-		ranks[rank] = slices.Collect(s.Plan(samples).For(rank))
+		ranks[rank] = slices.Collect(s.Plan(samples, Position{}).For(rank))
 	}
 	for i, step := range ranks[0] {
 		var joined []int
@@ -61,10 +61,10 @@ func TestEachEpochIsANewOrderOfAllSamples(t *testing.T) {
 
 func TestStepsCutsThePlanShort(t *testing.T) {
 	var ends []bool
-	for step := range (Settings{Epochs: 9, Steps: 4, Ranks: 1, Batch: 2, Accumulate: 1}).Plan(5).For(0) {
+	for step := range (Settings{Epochs: 9, Steps: 4, Ranks: 1, Batch: 2, Accumulate: 1}).Plan(5, Position{}).For(0) {
 		ends = append(ends, step.EndsEpoch)
 	}
-	assert.Equal(t, []bool{false, false, true, true}, ends)
+	assert.Equal(t, []bool{false, false, true, false}, ends)
 }
 
 func TestSchedules(t *testing.T) {

@@ -1,0 +1,124 @@
+package train
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// Saving reports whether the run keeps a checkpoint even if it is not stopped.
+func (s Settings) Saving() bool { return s.SaveEvery > 0 || s.Resume }
+
+// due reports whether a checkpoint follows a step in any case.
+func (r *Run) due(step int) bool {
+	s := &r.Settings
+	return s.Saving() && step == r.Plan.Steps || s.SaveEvery > 0 && step%s.SaveEvery == 0
+}
+
+// Checkpoint saves the run as it is after a Commit, which calls it whenever the flags or a stop ask for that. It is collective.
+func (r *Rank) Checkpoint(ctx context.Context) error {
+	return r.Untimed(func() (err error) {
+		var extra zero.Extra
+		if r.Places != nil {
+			extra.Own = r.Places()
+		}
+		if r.Leads() {
+			if extra.Shared, err = r.run.shared(r.Engine); err != nil {
+				return err
+			}
+			if err := r.run.dir.Sync(); err != nil {
+				return err
+			}
+		}
+		return r.Engine.SaveWith(ctx, r.run.checkpointDir(), extra)
+	})
+}
+
+func (r *Run) shared(engine *zero.Engine) (_ []byte, err error) {
+	s, identity := r.state, r.Settings.identity(r.work.Identity)
+	s.Batch, s.Accumulate, s.Weights = r.Settings.Batch, r.Settings.Accumulate, r.work.Weights(engine)
+	s.Fixed, s.Free = byFlag(identity.Fixed), byFlag(identity.Free)
+	if s.Own, err = json.Marshal(r.work.State); err != nil {
+		return nil, err
+	}
+	return json.Marshal(s)
+}
+
+// A stopped is the error of a run that was asked to stop, and has saved.
+type stopped struct {
+	step, steps int
+	out         string
+}
+
+func (s stopped) Error() string {
+	out := s.out
+	if strings.ContainsAny(out, " \t'") {
+		out = strconv.Quote(out)
+	}
+	return fmt.Sprintf("interrupted after step %d of %d, which is saved; to carry on, repeat the command with --resume --out %s", s.step, s.steps, out)
+}
+
+// placeBytes returns the size of the state that so many ranks have for their places.
+func (r *Run) placeBytes(ranks int) int64 {
+	s := &r.Settings
+	return int64(r.work.PlaceBytes) * int64(min(ranks*s.Batch*s.Accumulate, r.Plan.Samples))
+}
+
+// placesHeap is for the copy of that state in a save, or for a rank's of the checkpoint.
+func (r *Run) placesHeap(local int) int64 {
+	heap := r.placeBytes(local)
+	if r.resumed != nil && heap > 0 {
+		for _, file := range r.resumed.Files {
+			heap = max(heap, int64(file.OwnBytes))
+		}
+	}
+	return heap
+}
+
+// checkRoom refuses a run whose results or checkpoints would not fit. If it saves only when it is stopped, that is a warning.
+func (r *Run) checkRoom(job sizing.Job) error {
+	if err := checkRoom(r.Settings.Out, r.work.Results, "the results"); err != nil {
+		return fmt.Errorf("%w; free some, or choose another --out", err)
+	}
+	if r.Plan.From.Step == r.Plan.Steps {
+		return nil
+	}
+	err := r.checkSaving(job.CheckpointBytes() + r.placeBytes(job.Ranks))
+	if err == nil || r.Settings.Saving() {
+		return err
+	}
+	r.progress.Note(fmt.Sprintf("Warning: if this run is interrupted, it will not be able to save: %v.", err))
+	return nil
+}
+
+func (r *Run) checkSaving(size int64) error {
+	if own := r.placeBytes(1); own > checkpoint.MaxExtra {
+		return fmt.Errorf("a rank's samples of a step keep %s of state, and a checkpoint takes %s; lower --batch or --accumulate",
+			Bytes(own), Bytes(checkpoint.MaxExtra))
+	}
+	needed, what := r.work.Results+size, "the results and a checkpoint"
+	if r.Settings.Saving() {
+		var taken int64
+		if r.resumed != nil {
+			taken = r.resumed.Bytes()
+			_ = checkpoint.Folder{Path: r.checkpointDir()}.Tidy() // What a save cut short has left is as good as free.
+		}
+		needed, what = needed+max(size-taken, 0), "the results and the two checkpoints that exist during a save"
+	}
+	if err := checkRoom(r.Settings.Out, needed, what); err != nil {
+		return fmt.Errorf("%w; free some, or choose another --out", err)
+	}
+	return nil
+}
+
+func isStopped(err error) bool {
+	_, ok := errors.AsType[stopped](err)
+	return ok
+}

@@ -1,0 +1,93 @@
+package train
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/weights"
+)
+
+// stateVersion rises only with a change that an earlier program would misread. New keys need none.
+const stateVersion = 1
+
+// maxStateBytes has room for a million evaluations.
+const maxStateBytes = 64 << 20
+
+// A state is what a run keeps as a checkpoint's shared state. docs/resuming.md specifies its JSON, which is promised
+// for good. There is no generator in it, since every random draw follows from the seed and the position.
+type state struct {
+	Trainer string `json:"trainer"`
+	Version int    `json:"version"`
+	Position
+	Started time.Time `json:"started"`
+	// With the number of ranks, these say which places of a step a rank's own state is for.
+	Batch      int `json:"batch"`
+	Accumulate int `json:"accumulate"`
+	// ScheduleEpoch is the number of steps in an epoch when the run started. The schedule goes on counting in those.
+	ScheduleEpoch int `json:"schedule_epoch"`
+
+	TrainSeconds float64    `json:"train_seconds"`
+	SentBytes    int64      `json:"sent_bytes"`
+	Epoch        epochTally `json:"epoch"`
+
+	Fixed   map[string]string `json:"fixed"`
+	Free    map[string]string `json:"free"`
+	Weights weights.Layout    `json:"weights"`
+	Own     json.RawMessage   `json:"trainer_state"`
+}
+
+// ErrDamaged is the reason for not resuming from a state that no run would have saved.
+var ErrDamaged = errors.New("its record of the run is damaged")
+
+// readState returns the state that a trainer left in a checkpoint.
+func readState(c *checkpoint.Checkpoint, trainer string) (s state, err error) {
+	if size := c.Files[0].SharedBytes; size > maxStateBytes {
+		return s, fmt.Errorf("its shared state has %s, and a trainer's has at most %s", Bytes(int64(size)), Bytes(maxStateBytes))
+	}
+	text, err := c.Shared()
+	if err != nil {
+		return s, err
+	}
+	var head struct {
+		Trainer string
+		Version int
+	}
+	switch err := json.Unmarshal(text, &head); {
+	case err != nil || head.Trainer == "":
+		return s, errors.New("it was not saved by one of zeroshard's trainers")
+	case head.Trainer != trainer:
+		return s, fmt.Errorf("it was saved by %.40q, and this command is %q", head.Trainer, trainer)
+	case head.Version > stateVersion:
+		return s, fmt.Errorf("its record of the run has version %d, which takes a newer zeroshard than this one", head.Version)
+	}
+	if err := json.Unmarshal(text, &s); err != nil {
+		return s, fmt.Errorf("%w (%.200s)", ErrDamaged, err.Error())
+	}
+	return s, s.check(c.Manifest)
+}
+
+// check holds the numbers within bounds that no real run reaches, and that keep sums of them within an int.
+func (s state) check(m checkpoint.Manifest) error {
+	const most = 1 << 50
+	for _, field := range []struct {
+		name string
+		ok   bool
+	}{
+		{"version", s.Version >= 1},
+		{"step", s.Step >= 1 && s.Step >= m.Steps && s.Step-m.Steps >= m.Skips},
+		{"samples", s.Samples >= s.Step && s.Samples <= most},
+		{"batch", s.Batch >= 1 && s.Batch <= 1<<20},
+		{"accumulate", s.Accumulate >= 1 && s.Accumulate <= 1<<20},
+		{"schedule_epoch", s.ScheduleEpoch >= 1 && s.ScheduleEpoch <= 1<<40},
+		{"train_seconds", s.TrainSeconds >= 0 && s.TrainSeconds <= most},
+		{"epoch", s.Epoch.Count >= 0 && s.Epoch.Count <= most && s.Epoch.Seconds >= 0 && s.Epoch.Seconds <= most},
+	} {
+		if !field.ok {
+			return fmt.Errorf("%w (in %q)", ErrDamaged, field.name)
+		}
+	}
+	return nil
+}
