@@ -14,6 +14,6 @@ func TestHub(t *testing.T) {
 		run := func(ctx context.Context, body func(context.Context, comm.Group) error) error {
 			return comm.Run(ctx, ranks, body)
 		}
-		t.Run(fmt.Sprint(ranks), transporttest.World{Ranks: ranks, Run: run, Dir: t.TempDir()}.Test)
+		t.Run(fmt.Sprint(ranks), transporttest.World{Ranks: ranks, Run: run, Dir: t.TempDir(), Large: 10_000}.Test)
 	}
 }

@@ -26,15 +26,6 @@ func (s *session) lower(limit int, cause error) (lowered bool) {
 	return lowered
 }
 
-// abandon fails every exchange and ends the world, since a rank or MPI itself cannot be relied on to answer.
-func (s *session) abandon(cause error) {
-	if !s.mine.broken {
-		s.mine.limit, s.mine.cause, s.mine.broken, s.news = 0, cause, true, true
-		s.pump.abandon(cause)
-		s.interrupt(cause)
-	}
-}
-
 // interrupt cancels the body's context, as comm.Run does.
 func (s *session) interrupt(cause error) {
 	origin, _ := errors.AsType[*comm.RankError](cause)

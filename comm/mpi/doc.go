@@ -4,9 +4,9 @@
 // last [World.Close]. The library is loaded at run time, so building needs neither MPI nor a C compiler. It may be
 // Open MPI or of MPICH's family, which includes Intel MPI, MVAPICH and Cray MPICH. Windows is not supported.
 //
-// A rank is silent once another has waited for it for longer than [Options.Timeout]. MPI cannot carry on without
-// a rank, so that ends the world: every call fails with an error that wraps [os.ErrDeadlineExceeded], and the process
-// should report it and exit, at which the launcher ends the others.
+// A rank is silent once another has waited for it for longer than [Options.Timeout], or MPI has failed to reach it.
+// MPI cannot carry on without a rank, so that breaks the world: every Run fails with an error that names the rank and
+// wraps [os.ErrDeadlineExceeded]. The process should report it, call Close and exit with a failure, which ends the job.
 //
 // Ranks trust one another and the network: nothing is authenticated or encrypted.
 package mpi

@@ -1,8 +1,6 @@
 package mpi
 
 import (
-	"fmt"
-
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
 )
@@ -110,16 +108,4 @@ func (x *exchange) timeOut() {
 		silent[s.peer] = silent[s.peer] || s.underWay > 0
 	}
 	x.session.timeOut(func(rank int) bool { return silent[rank] }, "")
-}
-
-// lose breaks the world, for a message to or from a rank that MPI could not carry.
-func (s *session) lose(peer int, err error) {
-	s.abandon(&comm.RankError{Rank: peer, Err: fmt.Errorf("rank %d could not exchange a message with it: %w", s.rank, err)})
-}
-
-// check breaks the world if a call of MPI failed that concerns no other rank.
-func (s *session) check(err error) {
-	if err != nil {
-		s.abandon(&comm.RankError{Rank: s.rank, Err: err})
-	}
 }

@@ -7,3 +7,6 @@ func (w *World) SetTimeout(timeout time.Duration) { w.timeout = timeout }
 
 // Shrink makes pieces small and tags few, so that short tests run into both limits. Call it before Join.
 func Shrink() { round, tags = 24<<10, 3 }
+
+// ManyPieces returns a number of float32 values that takes several pieces: more than a window, after Shrink.
+func ManyPieces() int { return round/4 + 60_001 }

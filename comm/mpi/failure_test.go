@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -18,7 +17,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/comm/mpi"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/mpitest"
 	"github.com/zeroshard/zeroshard/internal/transporttest"
@@ -38,7 +36,7 @@ func TestSilence(t *testing.T) {
 				output, err := launch(t, launcher, 3, "HOW="+how)
 				assert.Error(t, err, output)
 				if how != "killed" { // at which launchers kill the rest
-					assert.Len(t, reported(output, `rank 1: it did not answer within 300ms.*`+where), 2, output)
+					assert.Len(t, reported(output, `rank 1: it did not answer within 1s.*`+where), 2, output)
 				}
 				processes := reported(output, `process (\d+)`)
 				require.Len(t, processes, 3, output)
@@ -51,8 +49,8 @@ func TestSilence(t *testing.T) {
 }
 
 func fallSilent(t *testing.T, how string) {
-	world, suite := join(t, mpi.Options{})
-	world.SetTimeout(300 * time.Millisecond) // starting may take longer
+	world, suite := join(t)
+	world.SetTimeout(time.Second) // starting may take longer
 	rank, forEver := world.Rank(), func() { time.Sleep(time.Hour) }
 	report(t, fmt.Sprint("process ", os.Getpid()))
 	suite.Meet(t, "joined", rank)
@@ -63,7 +61,7 @@ func fallSilent(t *testing.T, how string) {
 			return nil
 		case rank != 1 && how == "stopped":
 			suite.Await(t, "stopping", 1)
-			return transporttest.Post(t, transporttest.TransportOf(group), device.CPU(), 0, transporttest.Large).Collect(ctx)
+			return transporttest.Post(t, transporttest.TransportOf(group), device.CPU(), 0, suite.Large).Collect(ctx)
 		case rank != 1:
 			return group.Sum(ctx, nil)
 		case how == "stopped":
@@ -94,6 +92,27 @@ func fallSilent(t *testing.T, how string) {
 	os.Exit(1)
 }
 
+// Hydra plays the part of srun, whose ranks speak the same protocol.
+func TestSilenceUnderSrun(t *testing.T) {
+	if !isRank() {
+		output, err := launch(t, mpitest.MPICH, 2, "SLURM_STEP_NUM_TASKS=2")
+		assert.Error(t, err, output)
+		assert.Len(t, reported(output, "rank 1: it did not answer .*"), 1, output)
+		assert.Empty(t, reported(output, "Close returned.*"), output)
+		return
+	}
+	t.Setenv("MPI_LOCALNRANKS", "")
+	world, _ := join(t)
+	if world.Rank() == 1 {
+		time.Sleep(time.Hour)
+	}
+	world.SetTimeout(time.Second)
+	report(t, world.Run(t.Context(), func(ctx context.Context, group comm.Group) error { return group.Sum(ctx, nil) }))
+	world.SetTimeout(time.Minute)
+	report(t, fmt.Sprint("Close returned ", world.Close()))
+	os.Exit(1)
+}
+
 // isAlive does not count a process that has ended, and waits only to be reaped.
 func isAlive(pid string) bool {
 	id, _ := strconv.Atoi(pid)
@@ -111,7 +130,7 @@ func TestUnequalLengths(t *testing.T) {
 		})
 		return
 	}
-	world, suite := join(t, mpi.Options{})
+	world, suite := join(t)
 	report(t, world.Run(t.Context(), func(ctx context.Context, group comm.Group) error {
 		send, recv := make([]device.Buffer, 2), make([]device.Buffer, 2)
 		send[0] = device.Bytes(make([]byte, 8*group.Rank()))
@@ -122,64 +141,4 @@ func TestUnequalLengths(t *testing.T) {
 	}))
 	suite.Meet(t, "reported", world.Rank())
 	os.Exit(1)
-}
-
-func TestJoinRefuses(t *testing.T) {
-	if isRank() {
-		timeout, _ := time.ParseDuration(os.Getenv("TIMEOUT"))
-		if timeout > 0 && os.Getenv("OMPI_COMM_WORLD_RANK")+os.Getenv("PMI_RANK") == "1" {
-			time.Sleep(time.Hour)
-		}
-		_, err := mpi.Join(mpi.Options{Library: os.Getenv("LIBRARY"), Timeout: timeout})
-		report(t, err)
-		os.Exit(1)
-	}
-	refused := func(t *testing.T, message, output string, err error) {
-		t.Helper()
-		assert.Error(t, err, output)
-		assert.NotEmpty(t, reported(output, message), output)
-	}
-	// alone runs one process, with no launcher but what the environment claims.
-	alone := func(t *testing.T, message string, env ...string) {
-		t.Helper()
-		cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestJoinRefuses$")
-		cmd.Env = append(append(os.Environ(), dirVariable+"="+t.TempDir(), "UCX_TLS=self,sm"), env...)
-		output, err := cmd.CombinedOutput()
-		refused(t, message, string(output), err)
-	}
-
-	t.Run("no library", func(t *testing.T) {
-		alone(t, "cannot load MPI from libnone.so: there is no such library", "PMI_SIZE=2", "LIBRARY=libnone.so")
-	})
-	t.Run("a chosen library that is damaged", func(t *testing.T) {
-		dir := t.TempDir()
-		for _, name := range []string{"libmpi.so.40", "libmpi.40.dylib"} {
-			require.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte("text"), 0o600))
-		}
-		alone(t, "cannot load MPI from "+dir+".*", "SLURM_STEP_NUM_TASKS=2", "LD_LIBRARY_PATH="+dir)
-	})
-	t.Run("not MPI", func(t *testing.T) {
-		mpitest.MPICH.Need(t) // and so it is Debian
-		alone(t, "libm.so.6 lacks MPI_Init_thread: .*", "LIBRARY=libm.so.6")
-	})
-	t.Run("srun without PMI", func(t *testing.T) {
-		mpitest.MPICH.Need(t)
-		alone(t, "srun started 2 processes, but MPICH counts 1: .*", "SLURM_STEP_NUM_TASKS=2")
-	})
-	t.Run("a rank's child", func(t *testing.T) {
-		mpitest.MPICH.Need(t)
-		alone(t, "this process has a rank's environment but not its connection .*", "MPI_LOCALNRANKS=2", "PMI_SIZE=2", "PMI_FD=99")
-	})
-	mpitest.Each(t, func(t *testing.T, launcher mpitest.Launcher) {
-		t.Run("wrong family", func(t *testing.T) {
-			other := map[string]mpitest.Launcher{"openmpi": mpitest.MPICH, "mpich": mpitest.OpenMPI}[launcher.Name]
-			other.Need(t)
-			output, err := launch(t, launcher, 2, "LIBRARY="+other.Library)
-			refused(t, ".*'s mpirun started this process, but the MPI library is of .*", output, err)
-		})
-		t.Run("a rank never joins", func(t *testing.T) {
-			output, err := launch(t, launcher, 2, "TIMEOUT=1s")
-			refused(t, "not every rank started MPI within 1s", output, err)
-		})
-	})
 }

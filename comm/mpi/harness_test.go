@@ -42,11 +42,11 @@ func pass(t *testing.T, launcher mpitest.Launcher, ranks int, env ...string) {
 	require.Equal(t, ranks, strings.Count(output, "PASS"), output)
 }
 
-func join(t *testing.T, options mpi.Options) (*mpi.World, transporttest.World) {
+func join(t *testing.T) (*mpi.World, transporttest.World) {
 	t.Helper()
-	world, err := mpi.Join(options)
+	world, err := mpi.Join(mpi.Options{})
 	require.NoError(t, err)
-	return world, transporttest.World{Ranks: world.Size(), Run: world.Run, Dir: os.Getenv(dirVariable)}
+	return world, transporttest.World{Ranks: world.Size(), Run: world.Run, Dir: os.Getenv(dirVariable), Large: mpi.ManyPieces()}
 }
 
 // report prints a line for the test that launched this rank, which matches nothing if a check has failed here.

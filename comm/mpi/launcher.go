@@ -14,6 +14,9 @@ type launch struct {
 	families []libmpi.Family // that may work with it, the likelier first
 }
 
+// srun, unlike mpirun, may let the other ranks live on when one has failed.
+const srun = "srun"
+
 // The variables that show a launcher.
 const (
 	openMPIRanks = "OMPI_COMM_WORLD_SIZE"
@@ -41,7 +44,7 @@ func findLaunch() launch {
 		return launch{"MPICH's mpirun", int(number(pmiRanks)), []libmpi.Family{libmpi.MPICH}}
 	case os.Getenv("SLURM_PTY_PORT") != "" || number("SLURM_STEP_ID") >= firstSpecialStep:
 	case number(slurmRanks) > 0:
-		return launch{"srun", int(number(slurmRanks)), either}
+		return launch{srun, int(number(slurmRanks)), either}
 	case number(pmiRanks) > 0:
 		return launch{"the launcher", int(number(pmiRanks)), either}
 	}

@@ -23,7 +23,6 @@ func (l launch) start(name string) (lib *libmpi.Library, rank, size int, err err
 	if err != nil {
 		return nil, 0, 0, err
 	}
-	loaded = lib
 	if !slices.Contains(l.families, lib.Family) {
 		return nil, 0, 0, fmt.Errorf("%s started this process, but the MPI library is of %s's family: use a launcher and a library from one installation", l.launcher, lib.Family)
 	}
@@ -40,9 +39,6 @@ func (l launch) start(name string) (lib *libmpi.Library, rank, size int, err err
 	}
 	return lib, rank, size, nil
 }
-
-// loaded keeps alive the memory of any requests that a broken world has left with the library.
-var loaded *libmpi.Library
 
 // findLibrary prefers an installation that the user has chosen, as by loading a module, to the system's.
 func (l launch) findLibrary() (*libmpi.Library, error) {

@@ -21,6 +21,7 @@ type pump struct {
 	stopAt  time.Time // zero until the world has ended
 	failure error     // why, unless it was closed; others may read it once stopped is closed
 	stopped chan struct{}
+	abort   chan struct{} // the one request that it serves after a failure
 }
 
 const (
@@ -38,7 +39,9 @@ const (
 )
 
 func newPump(lib *libmpi.Library) *pump {
-	return &pump{lib: lib, timer: time.NewTimer(0), bell: make(chan struct{}, 1), stopped: make(chan struct{})}
+	return &pump{
+		lib: lib, timer: time.NewTimer(0), bell: make(chan struct{}, 1), stopped: make(chan struct{}), abort: make(chan struct{}),
+	}
 }
 
 // do has the pump call f, unless it stops first. It does not block.
@@ -52,8 +55,18 @@ func (p *pump) do(f func()) {
 	}
 }
 
+// run never returns after a failure, and so keeps alive the memory of the requests that are left with the library.
 func (p *pump) run() {
-	defer close(p.stopped)
+	p.poll()
+	close(p.stopped)
+	if p.failure != nil {
+		for range p.abort {
+			_ = p.lib.Abort(1) // there is nothing else to try
+		}
+	}
+}
+
+func (p *pump) poll() {
 	for lastEvent := time.Now(); ; {
 		busy := p.serve()
 		if !p.stopAt.IsZero() && !time.Now().Before(p.stopAt) {

@@ -3,13 +3,11 @@ package mpi
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"math"
 	"runtime"
 	"slices"
 	"time"
 
-	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/libmpi"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
@@ -110,25 +108,4 @@ func (s *session) ownsTag(number int) bool { return len(s.open) == 0 || number-s
 
 func (s *session) awaited() bool {
 	return s.mine.returned || slices.ContainsFunc(s.open, func(x *exchange) bool { return x.awaited })
-}
-
-// timeOut breaks the world if any rank is silent. It blames the first.
-func (s *session) timeOut(silent func(rank int) bool, detail string) {
-	var ranks []int
-	for rank := range s.size {
-		if rank != s.rank && silent(rank) {
-			ranks = append(ranks, rank)
-		}
-	}
-	if len(ranks) == 0 {
-		ranks = []int{s.rank} // its own device, say
-	}
-	text := fmt.Sprintf("it did not answer within %v", s.timeout)
-	switch others := ranks[1:]; {
-	case len(others) == 1:
-		text += fmt.Sprintf(" (nor did rank %d)", others[0])
-	case len(others) > 1:
-		text += fmt.Sprintf(" (nor did %d others, from rank %d)", len(others), others[0])
-	}
-	s.abandon(&comm.RankError{Rank: ranks[0], Err: silence(text + detail)})
 }

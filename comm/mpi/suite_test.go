@@ -38,7 +38,7 @@ func TestSuite(t *testing.T) {
 	early := make(chan os.Signal, 1)
 	signal.Notify(early, syscall.SIGTERM)
 	assert.True(t, mpi.Launched())
-	world, suite := join(t, mpi.Options{})
+	world, suite := join(t)
 	if os.Getenv("MPIR_CVAR_NOLOCAL") == "" {
 		assert.Equal(t, []int{0, 1, 2}[:world.Size()], world.Host())
 	}
@@ -62,7 +62,7 @@ func testLateStart(t *testing.T, suite transporttest.World) {
 		if transport.Rank() != 1 {
 			suite.Await(t, "closed", 1)
 		}
-		parcel := transporttest.Post(t, transport, device.CPU(), 0, transporttest.Large)
+		parcel := transporttest.Post(t, transport, device.CPU(), 0, suite.Large)
 		if transport.Rank() == 1 {
 			transport.Close(errors.New("gone"))
 			suite.Mark(t, "closed", 1)

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"slices"
 	"sync"
@@ -29,6 +28,7 @@ type World struct {
 	rank, size int
 	host       []int
 	timeout    time.Duration
+	launch     launch
 	pump       *pump // nil in a process that runs alone, without MPI
 
 	mu       sync.Mutex // held by Run and Close
@@ -48,7 +48,7 @@ func Join(options Options) (*World, error) {
 	if options.Timeout < 0 {
 		return nil, fmt.Errorf("the timeout is %v: it must not be negative", options.Timeout)
 	}
-	w := &World{size: 1, host: []int{0}, timeout: cmp.Or(options.Timeout, 30*time.Minute)}
+	w := &World{launch: findLaunch(), size: 1, host: []int{0}, timeout: cmp.Or(options.Timeout, 30*time.Minute)}
 	if !Launched() && options.Library == "" {
 		return w, nil
 	}
@@ -78,7 +78,7 @@ func Join(options Options) (*World, error) {
 }
 
 func (w *World) start(library string) error {
-	lib, rank, size, err := findLaunch().start(library)
+	lib, rank, size, err := w.launch.start(library)
 	if err != nil {
 		return err
 	}
@@ -113,46 +113,3 @@ func (w *World) Run(ctx context.Context, body func(ctx context.Context, group co
 	}
 	return w.newSession(false).run(ctx, body)
 }
-
-// Close waits for the other ranks to close, and ends MPI. A launcher kills all ranks as soon as one exits with
-// a failure, so print before closing. After a silent rank, it waits for nothing. Closing again does nothing.
-func (w *World) Close() error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	wasClosed := w.closed
-	if w.closed = true; wasClosed || w.pump == nil || w.pump.hasStopped() {
-		return nil
-	}
-	// Ranks that call Run meanwhile find that this one has left the group.
-	for everyone := false; !everyone; {
-		s := w.newSession(true)
-		_ = s.run(context.Background(), func(context.Context, comm.Group) error { return nil }) // others report their own
-		if w.pump.hasStopped() {
-			return w.pump.failure
-		}
-		everyone = !slices.ContainsFunc(s.heard, func(n notice) bool { return !n.leaving })
-	}
-	return w.finalize()
-}
-
-// finalize ends MPI, once every rank has closed.
-func (w *World) finalize() error {
-	// MPICH 4.0 on UCX hangs if one rank is still polling when another begins to finalize, so let all stop first.
-	time.Sleep(2 * longestRest)
-	w.pump.do(w.pump.finalize)
-	patience := min(w.timeout, time.Minute) // no rank has any work left
-	select {
-	case <-w.pump.stopped:
-		return w.pump.failure
-	case <-time.After(patience):
-		return silence(fmt.Sprintf("every rank has finished, but MPI did not end within %v", patience))
-	}
-}
-
-var errClosed = errors.New("the world is closed")
-
-// A silence is a wait that timed out.
-type silence string
-
-func (s silence) Error() string { return string(s) }
-func (silence) Unwrap() error   { return os.ErrDeadlineExceeded }

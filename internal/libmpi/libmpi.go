@@ -56,7 +56,7 @@ type Library struct {
 	handles, indices, statuses []int32 // Poll's arguments
 }
 
-var functions = strings.Fields(`Init_thread Finalize Error_string Comm_set_errhandler Comm_rank Comm_size Comm_split_type
+var functions = strings.Fields(`Init_thread Finalize Abort Error_string Comm_set_errhandler Comm_rank Comm_size Comm_split_type
 	Comm_free Allgather Isend Irecv Iprobe Cancel Testsome Test_cancelled Get_count`)
 
 // ErrAbsent is wrapped by the error of [Open] when the system has no library of that name.

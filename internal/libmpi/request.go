@@ -9,7 +9,7 @@ import (
 const (
 	// MaxTag is the largest tag that every library allows.
 	MaxTag = 32767
-	// Anyone, as the rank to receive from, is whichever has sent.
+	// Anyone is the rank to receive from, when any will do.
 	Anyone = -1
 	// Cancelled is the length of a message whose request was cancelled.
 	Cancelled = -1

@@ -52,3 +52,6 @@ func (l *Library) Finalize() (err error) {
 	shielded(func() { err = l.call("Finalize") })
 	return err
 }
+
+// Abort has the launcher kill every process of the world, this one included. It returns only if it fails.
+func (l *Library) Abort(status int) error { return l.call("Abort", l.world, uintptr(status)) }

@@ -3,6 +3,7 @@ package transporttest
 import (
 	"context"
 	"errors"
+	"math/rand/v2"
 	"sync"
 	"testing"
 
@@ -14,7 +15,7 @@ import (
 
 func (w World) testUneven(t *testing.T, on device.Device) {
 	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
-		for label, unit := range []int{0, 1, 1024, Large} {
+		for label, unit := range []int{0, 1, 1024, w.Large} {
 			length := func(from, to int) int { return (from + 2*to + label) % 3 * unit }
 			assert.NoError(t, post(t, transport, on, label, length).Collect(ctx))
 		}
@@ -25,7 +26,7 @@ func (w World) testUneven(t *testing.T, on device.Device) {
 func (w World) testAnyOrder(t *testing.T, on device.Device) {
 	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
 		var parcels []*Parcel
-		for label, n := range []int{Large, 64, 0, 5000, 64, 20_000, 1} {
+		for label, n := range []int{w.Large, 64, 0, 5000, 64, 20_000, 1} {
 			parcels = append(parcels, Post(t, transport, on, label, n))
 		}
 		var waiting sync.WaitGroup
@@ -42,7 +43,7 @@ func (w World) testAnyOrder(t *testing.T, on device.Device) {
 
 func (w World) testNoWaiter(t *testing.T, on device.Device) {
 	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
-		parcel := Post(t, transport, on, 0, Large)
+		parcel := Post(t, transport, on, 0, w.Large)
 		if transport.Rank() != 1 {
 			w.Await(t, "collected", 1)
 		}
@@ -55,10 +56,10 @@ func (w World) testNoWaiter(t *testing.T, on device.Device) {
 func (w World) testClose(t *testing.T, on device.Device) {
 	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
 		rank := transport.Rank()
-		first := Post(t, transport, on, 0, Large)
+		first := Post(t, transport, on, 0, w.Large)
 		var doomed []*Parcel
 		if rank != 1 {
-			doomed = append(doomed, Post(t, transport, on, 1, Large), Post(t, transport, on, 2, 1))
+			doomed = append(doomed, Post(t, transport, on, 1, w.Large), Post(t, transport, on, 2, 1))
 		}
 		if w.Meet(t, "started", rank); rank == 1 {
 			transport.Close(&comm.RankError{Rank: 1, Err: errors.New("gone")})
@@ -78,13 +79,37 @@ func (w World) testCancel(t *testing.T, on device.Device) {
 		if transport.Rank() == 1 {
 			cancelled, cancel := context.WithCancel(ctx)
 			cancel()
-			assert.ErrorIs(t, Post(t, transport, on, 0, Large).Collect(cancelled), context.Canceled)
+			assert.ErrorIs(t, Post(t, transport, on, 0, w.Large).Collect(cancelled), context.Canceled)
 			w.Mark(t, "gave up", 1)
 			return
 		}
 		w.Await(t, "gave up", 1)
-		AssertBlames(t, Post(t, transport, on, 0, Large).Collect(ctx), 1, "context canceled")
+		AssertBlames(t, Post(t, transport, on, 0, w.Large).Collect(ctx), 1, "context canceled")
 	})
+}
+
+// Ranks stop or give up at random, with exchanges under way. Every wait ends, those that succeed have the right values,
+// and nothing is left over to spoil the next run.
+func (w World) testDisorder(t *testing.T) {
+	cancelled, cancel := context.WithCancel(t.Context())
+	cancel()
+	for seed := range uint64(12) {
+		w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
+			shared, own := rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, uint64(1+transport.Rank())))
+			var parcels []*Parcel
+			for i := range 3 + own.IntN(4) {
+				n := []int{0, 64, 3000, 20_000, w.Large / 4}[shared.IntN(5)]
+				parcels = append(parcels, Post(t, transport, device.CPU(), 6*int(seed)+i, n))
+			}
+			transport.Close(&comm.RankError{Rank: transport.Rank(), Err: errors.New("enough")})
+			for _, i := range own.Perm(len(parcels)) {
+				if err := parcels[i].Collect([]context.Context{cancelled, ctx, ctx, ctx}[own.IntN(4)]); err != nil {
+					assert.Regexp(t, "enough|context canceled", err.Error())
+				}
+			}
+		})
+		w.assertSums(t)
+	}
 }
 
 // AssertBlames checks that err wraps a RankError with this rank and cause.

@@ -12,9 +12,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/compute"
 )
 
-// Large is a number of values that no transport sends without the receiver's help, or in one piece.
-const Large = 600_001
-
 // A Parcel is one rank's side of an exchange that is under way, in which every value says where it belongs.
 type Parcel struct {
 	t          *testing.T

@@ -25,6 +25,8 @@ type World struct {
 	Run func(ctx context.Context, body func(context.Context, comm.Group) error) error
 	// Dir is an empty folder that all ranks share.
 	Dir string
+	// Large is a number of float32 values that the transport sends neither in one piece nor without the receiver's help.
+	Large int
 }
 
 // Test runs the suite. A check that fails on one rank does not end the test, which would leave the others waiting.
@@ -37,6 +39,7 @@ func (w World) Test(t *testing.T) {
 	t.Run("NoWaiter", onDevices(w.testNoWaiter))
 	t.Run("Close", onDevices(w.testClose))
 	t.Run("Cancel", onDevices(w.testCancel))
+	t.Run("Disorder", w.testDisorder)
 	t.Run("Failure", w.testFailure)
 	t.Run("Departure", w.testDeparture)
 	t.Run("Interruption", w.testInterruption)
