@@ -43,8 +43,8 @@ func (s *session) listen(rank int, buffer []byte) {
 		s.heard[rank] = n
 		if n.broken {
 			s.abandon(n.cause)
-		} else if s.lower(n.limit, n.cause) && s.mine.started > max(n.limit, n.started) {
-			s.news = true // the others have more to discard than they know
+		} else if s.lower(n.limit, n.cause) && s.mine.started > max(n.limit, n.started) && !s.mine.settled {
+			s.news = true // the others may have more to discard than they know
 		}
 		if n.outcome != nil {
 			s.interrupt(n.outcome)

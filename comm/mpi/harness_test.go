@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -44,7 +45,7 @@ func pass(t *testing.T, launcher mpitest.Launcher, ranks int, env ...string) {
 
 func join(t *testing.T) (*mpi.World, transporttest.World) {
 	t.Helper()
-	world, err := mpi.Join(mpi.Options{})
+	world, err := mpi.Join(mpi.Options{Timeout: 30 * time.Second}) // so that a hang says where
 	require.NoError(t, err)
 	return world, transporttest.World{Ranks: world.Size(), Run: world.Run, Dir: os.Getenv(dirVariable), Large: mpi.ManyPieces()}
 }

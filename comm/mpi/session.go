@@ -103,8 +103,14 @@ func (s *session) advance() (busy bool) {
 	return busy
 }
 
-// ownsTag reports whether no earlier exchange that is under way has the same tag as this one.
-func (s *session) ownsTag(number int) bool { return len(s.open) == 0 || number-s.open[0].number < tags }
+// ownsTag reports whether no earlier exchange with the same tag is under way here, or has yet to start.
+func (s *session) ownsTag(number int) bool {
+	oldest := s.mine.started
+	if len(s.open) > 0 {
+		oldest = s.open[0].number
+	}
+	return number-oldest < tags
+}
 
 func (s *session) awaited() bool {
 	return s.mine.returned || slices.ContainsFunc(s.open, func(x *exchange) bool { return x.awaited })

@@ -93,7 +93,7 @@ func (w World) testCancel(t *testing.T, on device.Device) {
 func (w World) testDisorder(t *testing.T) {
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
-	for seed := range uint64(12) {
+	for seed := range uint64(25) {
 		w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
 			shared, own := rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, uint64(1+transport.Rank())))
 			var parcels []*Parcel
