@@ -73,3 +73,12 @@ func TestOnlyATrainingPassMovesTheStatistics(t *testing.T) {
 	assert.Equal(t, []any{5e-3, 1e-4}, []any{eval.metrics[0]["lr"], tuned.metrics[0]["lr"]}, "the rate is lower for pretrained weights")
 	assert.Subset(t, tuned.summary["settings"], map[string]any{"lr": 1e-4})
 }
+
+func TestAResumedResNetKeepsItsRunningStatistics(t *testing.T) {
+	t.Parallel()
+	c, out := attacking(shades(t, 2, "dark", "light"), smallResNet+"--batch 1 --attack-mode eval --eval-samples 1"), t.TempDir()
+	c.unfinished(t, out, "--steps 1 --resume")
+	resumed := c.unfinished(t, out, "--resume")
+	assertSameSteps(t, c.unfinished(t, t.TempDir(), ""), resumed)
+	assert.Equal(t, 2, resumed.batchesTracked(t))
+}

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -181,4 +182,27 @@ func TestAnInterruptedOverwriteLosesNeitherRun(t *testing.T) {
 	assert.Equal(t, 4.0, stateIn(t, out)["step"])
 	assertSameSteps(t, c.unfinished(t, t.TempDir(), ""), c.unfinished(t, out, "--overwrite --resume"))
 	assert.NoDirExists(t, filepath.Join(out, "being-overwritten"))
+}
+
+func TestProcessesResumeWhatRanksSavedAndTheReverse(t *testing.T) {
+	t.Parallel()
+	c, out := attacking(tiny.write(t), "--ranks 3 --batch 4 --delta-init previous --early-stop --resume"), t.TempDir()
+	c.unfinished(t, out, "--steps 2")
+	assert.Equal(t, 1, strings.Count(launch(simulated).succeed(t, copies(3, c.in(out, "--steps 4"))...), "Resuming after step 2"))
+	assertSameSteps(t, c.unfinished(t, t.TempDir(), ""), c.unfinished(t, out, ""))
+}
+
+// scripts/resume_fixtures.py wrote these runs once. They must always resume, so they are never written again.
+func TestRunsOfTheFirstFormatResume(t *testing.T) {
+	t.Parallel()
+	const fixtures = "testdata/resume"
+	for name, c := range map[string]course{
+		"finetune":    tuningOn(tinyModel(t, "gpt2"), fixtures+"/rows.jsonl", "--epochs 2 --ranks 2 --batch 1 --lora-rank 2 --dropout 0.1 --eval-every 2", "6"),
+		"adversarial": attacking(fixtures+"/images", "--batch 2 --optimizer sgd --lr 0.05 --delta-init previous --alpha 0.03 --early-stop"),
+	} {
+		resumed, unbroken := c.unfinished(t, copyOf(t, filepath.Join(fixtures, name)), "--resume"), c.unfinished(t, t.TempDir(), "")
+		assert.Contains(t, resumed.printed, "Resuming after step 2", name)
+		assert.NotContains(t, resumed.printed, "is now", name)
+		assert.InEpsilonSlice(t, unbroken.column("loss"), resumed.column("loss"), 1e-4, "%s, whose first steps may have been rounded otherwise", name)
+	}
 }
