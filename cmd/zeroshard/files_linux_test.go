@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -12,7 +13,26 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// These tests change the whole process, and so cannot be parallel.
+func TestAResumedRunFreesTheRoomOfItsFirstCheckpoint(t *testing.T) {
+	t.Parallel()
+	c, out := attacking(tiny.write(t), "--delta-init previous --save-every 1 --resume"), t.TempDir()
+	c.unfinished(t, out, "--steps 1")
+	var held []string
+	look := func() {
+		files, err := filepath.Glob("/proc/self/fd/*")
+		assert.NoError(t, err)
+		for _, file := range files {
+			if path, _ := os.Readlink(file); strings.HasPrefix(path, out) {
+				held = append(held, filepath.Base(path))
+			}
+		}
+	}
+	require.Zero(t, run(t.Context(), c.in(out, ""), onPrint{"epoch 2/2", look}, os.Stderr))
+	assert.Contains(t, held, "metrics.jsonl")
+	assert.NotContains(t, strings.Join(held, " "), ".arrow")
+}
+
+// The other tests change the whole process, and so cannot be parallel.
 
 func TestResultsObeyTheUmask(t *testing.T) {
 	defer syscall.Umask(syscall.Umask(0o027))

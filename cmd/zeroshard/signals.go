@@ -22,6 +22,7 @@ func stopOnSignal(stop func()) {
 	signal.Notify(signals, append(warnings, os.Interrupt, syscall.SIGTERM)...)
 	go func() {
 		for received := range signals {
+			signal.Ignore(syscall.SIGPIPE) // Ctrl-C ends a pipe's reader too, such as tee, and printing would then kill.
 			if stop(); slices.Contains(warnings, received) {
 				continue
 			}

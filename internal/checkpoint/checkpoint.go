@@ -32,7 +32,7 @@ func (f Folder) Open() (*Checkpoint, error) {
 	return &Checkpoint{Manifest: m, Version: version, folder: f, open: map[int]Handle{}}, nil
 }
 
-// Close closes the files. Close any Stream first.
+// Close closes the files, which a later read opens again. Close any Stream first.
 func (c *Checkpoint) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

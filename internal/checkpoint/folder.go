@@ -5,7 +5,11 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 )
+
+// ManifestName is that of the file which makes a folder a checkpoint.
+const ManifestName = "manifest.json"
 
 // A Folder is where a checkpoint is, or will be.
 type Folder struct {
@@ -20,7 +24,7 @@ func (f Folder) fs() FS {
 	return f.FS
 }
 
-func (f Folder) manifestPath() string { return filepath.Join(f.Path, "manifest.json") }
+func (f Folder) manifestPath() string { return filepath.Join(f.Path, ManifestName) }
 
 func (f Folder) draftPath(save int) string {
 	return filepath.Join(f.Path, fmt.Sprintf("save-%06d-manifest.partial", save))
@@ -43,6 +47,24 @@ func (f Folder) saves() (map[int][]string, error) {
 		}
 	}
 	return saves, err
+}
+
+// Stranger returns the name of something in the folder that no save wrote, or "" if there is none but hidden ones.
+func (f Folder) Stranger() (string, error) {
+	names, err := f.fs().List(f.Path)
+	for _, name := range names {
+		if name != ManifestName && !ourName.MatchString(name) && !strings.HasPrefix(name, ".") {
+			return name, nil
+		}
+	}
+	return "", unlessMissing(err)
+}
+
+// SavedBefore reports whether the folder has files of a save after the first, and so once had a manifest.
+func (f Folder) SavedBefore() bool {
+	saves, _ := f.saves() // A folder that cannot be listed shows none.
+	delete(saves, 1)
+	return len(saves) > 0
 }
 
 // readManifest wraps fs.ErrNotExist if there is none.

@@ -53,7 +53,10 @@ func (systemFS) List(dir string) ([]string, error) {
 	return names, err
 }
 
-func (systemFS) SyncDir(dir string) error {
+func (systemFS) SyncDir(dir string) error { return SyncDir(dir) }
+
+// SyncDir makes a folder's entries durable, where the system can.
+func SyncDir(dir string) error {
 	if runtime.GOOS == "windows" {
 		return nil // It cannot sync a folder; there Rename writes through.
 	}

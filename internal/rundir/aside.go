@@ -1,6 +1,7 @@
 package rundir
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -10,6 +11,18 @@ import (
 // results beside it are the new run's. Files move in and out under its partial name, beside which they are the
 // earlier run's. So settle can tell the two apart wherever a process was killed.
 const aside = "being-overwritten"
+
+// mayReplace refuses a folder in which starting afresh would delete what no run wrote, along with the checkpoint.
+func mayReplace(dir string) error {
+	folder := CheckpointIn(dir)
+	switch name, err := folder.Stranger(); {
+	case err != nil:
+		return fmt.Errorf("%s is not a run's checkpoint (%w); move it, or choose another --out", folder.Path, err)
+	case name != "":
+		return fmt.Errorf("starting afresh would delete %s with %q in it, which no run wrote; move that, or choose another --out", folder.Path, name)
+	}
+	return nil
+}
 
 func setAside(dir string) error {
 	names, whole := resultsIn(dir), filepath.Join(dir, aside)

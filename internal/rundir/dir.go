@@ -41,7 +41,7 @@ func Claim(path string, overwrite bool) (*Dir, error) {
 		found := resultsIn(path)
 		switch {
 		case len(found) == 0 || overwrite:
-			return nil
+			return mayReplace(path)
 		case HasCheckpoint(path):
 			return fmt.Errorf("%s already has an earlier run's %s; pass --resume to continue that run, choose another --out, or pass --overwrite", path, found[0])
 		}

@@ -1,9 +1,11 @@
 package rundir
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 
+	"github.com/zeroshard/zeroshard/internal/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/safetensors"
 )
 
@@ -49,8 +51,17 @@ var (
 	preliminaries = []string{Config, AdapterConfig, GenerationConfig, Tokenizer, TokenizerConfig, SpecialTokens, ChatTemplate, DamagedMetrics, Metrics}
 )
 
+// CheckpointIn returns where a run's folder keeps its checkpoint.
+func CheckpointIn(dir string) checkpoint.Folder {
+	return checkpoint.Folder{Path: filepath.Join(dir, Checkpoint)}
+}
+
 // HasCheckpoint reports whether a run's folder holds a checkpoint, and not just the start of a first save.
-func HasCheckpoint(dir string) bool { return !missing(filepath.Join(dir, Checkpoint, "manifest.json")) }
+func HasCheckpoint(dir string) bool {
+	folder := CheckpointIn(dir).Path
+	info, err := os.Stat(folder)
+	return err == nil && info.IsDir() && Has(folder, checkpoint.ManifestName)
+}
 
 // Has reports whether a folder has any of some files.
 func Has(dir string, names ...string) bool { return len(among(names, dir)) > 0 }

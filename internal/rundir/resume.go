@@ -6,9 +6,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"runtime"
 
 	"github.com/natefinch/atomic"
+
+	"github.com/zeroshard/zeroshard/internal/checkpoint"
 )
 
 // ClaimToResume is [Claim] for a run that continues the folder's checkpoint, if it has one. Without one, the folder
@@ -19,10 +20,15 @@ func ClaimToResume(path string, overwrite bool) (*Dir, error) {
 		if !Has(path, Metrics) { // A run makes that first, so the others are not a run's.
 			found = resultsIn(path)
 		}
-		if len(found) == 0 || overwrite || HasCheckpoint(path) {
+		switch folder := CheckpointIn(path); {
+		case HasCheckpoint(path):
 			return nil
+		case !overwrite && folder.SavedBefore():
+			return fmt.Errorf("%s has lost its %s; restore that, or pass --overwrite to start afresh", folder.Path, checkpoint.ManifestName)
+		case !overwrite && len(found) > 0:
+			return fmt.Errorf("%s has no checkpoint to resume, and starting afresh would replace its %s; choose another --out, or pass --overwrite", path, found[0])
 		}
-		return fmt.Errorf("%s has no checkpoint to resume, and starting afresh would replace its %s; choose another --out, or pass --overwrite", path, found[0])
+		return mayReplace(path)
 	})
 }
 
@@ -44,12 +50,5 @@ func (d *Dir) Shelve() error {
 
 // Sync makes all that the run has written so far survive a power cut, so that a checkpoint may count on it.
 func (d *Dir) Sync() error {
-	if err := d.metrics.Sync(); err != nil || runtime.GOOS == "windows" { // which cannot sync a folder
-		return d.unwritable(err)
-	}
-	folder, err := os.Open(d.path)
-	if err != nil {
-		return d.unwritable(err)
-	}
-	return d.unwritable(cmp.Or(folder.Sync(), folder.Close()))
+	return d.unwritable(cmp.Or(d.metrics.Sync(), checkpoint.SyncDir(d.path)))
 }

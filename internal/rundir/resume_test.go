@@ -12,7 +12,7 @@ import (
 
 const (
 	manifest = Checkpoint + "/manifest.json"
-	shard    = Checkpoint + "/shard.arrow"
+	shard    = Checkpoint + "/save-000001-rank-00000.arrow"
 )
 
 func resume(t *testing.T, files map[string]string) *Dir {
@@ -48,6 +48,35 @@ func TestResumingNeverReplacesWhatItCannotContinue(t *testing.T) {
 		require.NoError(t, err, names)
 		require.NoError(t, dir.Close())
 	}
+}
+
+func TestACheckpointThatLostItsManifestIsNotTakenForNone(t *testing.T) {
+	path := t.TempDir()
+	fill(t, path, map[string]string{Metrics: "", Checkpoint + "/save-000002-rank-00000.arrow": ""})
+	_, err := ClaimToResume(path, false)
+	require.ErrorContains(t, err, "has lost its manifest.json")
+	dir, err := ClaimToResume(path, true)
+	require.NoError(t, err)
+	require.NoError(t, dir.Close())
+}
+
+func TestStartingAfreshDeletesNothingThatNoRunWrote(t *testing.T) {
+	for name, want := range map[string]string{
+		Checkpoint + "/" + Weights: `"model.safetensors" in it, which no run wrote`,
+		Checkpoint + "/best/a.pt":  `"best" in it`,
+		Checkpoint:                 "is not a run's checkpoint",
+	} {
+		path := t.TempDir()
+		fill(t, path, map[string]string{Metrics: "", name: "mine"})
+		_, err := Claim(path, true)
+		require.ErrorContains(t, err, want)
+		_, err = ClaimToResume(path, false)
+		require.ErrorContains(t, err, want)
+	}
+	path := t.TempDir()
+	fill(t, path, map[string]string{manifest: "", shard: "", Checkpoint + "/.DS_Store": ""})
+	require.NoError(t, claim(t, path, true).Close())
+	resume(t, map[string]string{manifest: "", Checkpoint + "/notes.txt": ""})
 }
 
 func TestACheckpointIsAnEarlierRunsResult(t *testing.T) {

@@ -3,6 +3,7 @@ package stored
 import (
 	"io"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -64,6 +65,12 @@ func TestALayoutThatDoesNotFitIsRefused(t *testing.T) {
 		_, err := save(t, byTrainer("model.safetensors", tensors), ascending, mixed...).Export(device.Float32)
 		assert.ErrorContains(t, err, want)
 	}
+}
+
+func TestANewerRecordOfTheRunIsRefused(t *testing.T) {
+	shared := strings.Replace(byTrainer("model.safetensors", `{"name": "a", "param": "w"}`), "{", `{"version": 2, `, 1)
+	_, err := save(t, shared, ascending, mixed...).Export(device.Float32)
+	assert.ErrorContains(t, err, "takes a newer zeroshard")
 }
 
 // The checkpoint's Stream has a fixed memory of its own, outside the Go heap.

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"github.com/zeroshard/zeroshard/internal/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/weights"
 )
 
@@ -31,7 +31,7 @@ func Open(dir string) (*Checkpoint, error) {
 		return nil, fmt.Errorf("%s is a file; name the folder of a checkpoint or of a run", dir)
 	}
 	if rundir.HasCheckpoint(dir) {
-		dir = filepath.Join(dir, rundir.Checkpoint)
+		dir = rundir.CheckpointIn(dir).Path
 	}
 	c, err := checkpoint.Folder{Path: dir}.Open()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -46,16 +46,14 @@ func Open(dir string) (*Checkpoint, error) {
 // A Run is what a trainer records of itself in a checkpoint's shared state.
 type Run struct {
 	Trainer string         `json:"trainer"`
+	Version int            `json:"version"`
 	Step    int            `json:"step"`
 	Weights weights.Layout `json:"weights"`
 }
 
-// maxRunBytes is the most that a trainer records. Another program's state may be too large to read.
-const maxRunBytes = 64 << 20
-
 // Run returns nil if neither of the trainers wrote the checkpoint.
 func (c *Checkpoint) Run() (*Run, error) {
-	if c.Files[0].SharedBytes > maxRunBytes {
+	if c.Files[0].SharedBytes > train.MaxStateBytes { // Another program's may be too large to read.
 		return nil, nil
 	}
 	shared, err := c.Shared()
@@ -67,6 +65,8 @@ func (c *Checkpoint) Run() (*Run, error) {
 	switch {
 	case run.Trainer != "finetune" && run.Trainer != "adversarial":
 		return nil, nil
+	case run.Version > train.StateVersion:
+		return nil, fmt.Errorf("the checkpoint in %s has a record of the run in version %d, which takes a newer zeroshard than this one", c.Dir, run.Version)
 	case err != nil || len(run.Weights.Tensors) == 0:
 		return nil, fmt.Errorf("the checkpoint in %s says that %s saved it, but has no sound record of the run", c.Dir, run.Trainer)
 	}

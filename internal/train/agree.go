@@ -2,13 +2,12 @@ package train
 
 import (
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
-	"hash/crc32"
 
 	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/zero"
 )
 
 // A Dataset is one that processes can compare.
@@ -20,7 +19,7 @@ type Dataset interface {
 // AgreeOn checks that every process has read the same data for a flag. It is collective.
 func (r Resources) AgreeOn(ctx context.Context, flag string, data Dataset) error {
 	return r.Crew.Agree(ctx, "their "+flag, "give every machine the same files", func() ([]string, error) {
-		return []string{fmt.Sprintf("%d samples with the checksum %016x", data.Len(), data.Fingerprint())}, nil
+		return []string{describe(data)}, nil
 	})
 }
 
@@ -29,20 +28,13 @@ func (r Resources) AgreeOnModel(ctx context.Context, facts func() ([]string, err
 	return r.Crew.Agree(ctx, "their --model", "give every machine the same files", facts)
 }
 
-// firstWeights describes a model by the start of each tensor. A rank reads its shards from its own machine's files,
+// agreeOnWeights checks that every process has the same tensors. A rank reads its shards from its own machine's files,
 // so two versions of them would otherwise be mixed unnoticed.
-func firstWeights(job sizing.Job) ([]string, error) {
-	sum := crc32.NewIEEE()
-	for _, spec := range job.Specs {
-		values := make([]float32, min(sizing.Elements(spec), 64))
-		if spec.Init != nil {
-			if err := spec.Init(values, 0); err != nil {
-				return nil, fmt.Errorf("initialising %q: %w", spec.Name, err)
-			}
-		}
-		_ = binary.Write(sum, binary.LittleEndian, values) // A hash takes anything.
-	}
-	return []string{fmt.Sprintf("%d tensors whose first weights have the checksum %08x", len(job.Specs), sum.Sum32())}, nil
+func (r Resources) agreeOnWeights(ctx context.Context, specs []zero.Spec) error {
+	return r.AgreeOnModel(ctx, func() ([]string, error) {
+		sum, err := checksum(nil, specs)
+		return []string{fmt.Sprintf("%d tensors whose first weights have the checksum %08x", len(specs), sum)}, err
+	})
 }
 
 // fit sizes a job for this process's budget. Ranks must have the same chunks and make the same passes, so all take the

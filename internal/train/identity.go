@@ -65,22 +65,30 @@ func changes(facts []Fact, saved map[string]string) (changed []string) {
 }
 
 // DataFact describes a flag's data by its content.
-func DataFact(flag string, data Dataset) Fact {
-	return Fact{flag, fmt.Sprintf("%d samples with the checksum %016x", data.Len(), data.Fingerprint())}
+func DataFact(flag string, data Dataset) Fact { return Fact{flag, describe(data)} }
+
+func describe(data Dataset) string {
+	return fmt.Sprintf("%d samples with the checksum %016x", data.Len(), data.Fingerprint())
 }
 
 // ModelFact describes a model by a checksum of its configuration, and of the start of each tensor that it reads from a file.
 func ModelFact(kind string, config []byte, pretrained []zero.Spec) (Fact, error) {
+	sum, err := checksum(config, pretrained)
+	return Fact{"--model", fmt.Sprintf("%s with the checksum %08x", kind, sum)}, err
+}
+
+// checksum covers some bytes, and the start of each tensor.
+func checksum(config []byte, specs []zero.Spec) (uint32, error) {
 	sum := crc32.NewIEEE()
 	_, _ = sum.Write(config) // A hash takes anything.
-	for _, spec := range pretrained {
+	for _, spec := range specs {
 		values := make([]float32, min(sizing.Elements(spec), 64))
 		if spec.Init != nil {
 			if err := spec.Init(values, 0); err != nil {
-				return Fact{}, err
+				return 0, fmt.Errorf("initialising %q: %w", spec.Name, err)
 			}
 		}
 		_ = binary.Write(sum, binary.LittleEndian, values)
 	}
-	return Fact{"--model", fmt.Sprintf("%s with the checksum %08x", kind, sum.Sum32())}, nil
+	return sum.Sum32(), nil
 }

@@ -79,7 +79,7 @@ func NewMachine(ctx context.Context, job sizing.Job, r Resources, warn func(stri
 		return nil, err
 	}
 	// This is a barrier too: no process takes its space on a disk before all have seen what was free.
-	if err := r.AgreeOnModel(ctx, func() ([]string, error) { return firstWeights(job) }); err != nil {
+	if err := r.agreeOnWeights(ctx, job.Specs); err != nil {
 		return nil, err
 	}
 	if m.trace, err = newTimeline(tracePath(r.Trace, r.Crew.Rank())); err != nil {

@@ -19,7 +19,7 @@ func TestInOrderTakesSamplesAsTheyLie(t *testing.T) {
 }
 
 func TestAPlanHoldsNoListOfItsSamples(t *testing.T) {
-	plan := Settings{Epochs: 1, Steps: 3, Ranks: 1, Batch: 4, Accumulate: 1}.Plan(1 << 50, Position{})
+	plan := Settings{Epochs: 1, Steps: 3, Ranks: 1, Batch: 4, Accumulate: 1}.Plan(1<<50, Position{})
 	seen := map[int]bool{}
 	for step := range plan.For(0) {
 		for _, sample := range step.Passes[0] {

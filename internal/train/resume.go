@@ -5,21 +5,20 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"slices"
 	"time"
 
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-func (r *Run) checkpointDir() string { return filepath.Join(r.Settings.Out, rundir.Checkpoint) }
+func (r *Run) checkpointDir() string { return rundir.CheckpointIn(r.Settings.Out).Path }
 
 // recall takes the run's state from its checkpoint.
 func (r *Run) recall() (err error) {
-	if r.resumed, err = (checkpoint.Folder{Path: r.checkpointDir()}).Open(); err == nil {
+	if r.resumed, err = rundir.CheckpointIn(r.Settings.Out).Open(); err == nil {
 		r.state, err = readState(r.resumed, r.Settings.Command)
+		r.resumed.Close()
 	}
 	if err != nil {
 		return r.unresumable(err)
@@ -90,6 +89,7 @@ func (r *Rank) Inherit(take func(slot int, state []byte)) error {
 	}
 	run.inheriting.Lock() // so that the process holds one rank's at a time
 	defer run.inheriting.Unlock()
+	defer run.resumed.Close()
 	saved := split{len(run.resumed.Files), run.state.Batch}
 	for from, file := range run.resumed.Files {
 		var own []byte

@@ -37,7 +37,9 @@ type Run struct {
 	work     Work
 	machine  *Machine
 
-	resumed    *checkpoint.Checkpoint // the one that the run goes on from, if any
+	// resumed is the checkpoint that the run goes on from, if any. Whatever reads it closes it again, since an open
+	// file would keep its room on the disk after a save has removed it.
+	resumed    *checkpoint.Checkpoint
 	inheriting sync.Mutex
 
 	// Once the ranks run, rank 0 alone writes these.
@@ -90,7 +92,7 @@ func (r *Run) open(ctx context.Context) (err error) {
 	if s.Resume {
 		r.progress.Note(fmt.Sprintf("There is no checkpoint in %s, so the run starts afresh.", s.Out))
 	}
-	r.state = state{Trainer: s.Command, Version: stateVersion, Started: found.Now}
+	r.state = state{Trainer: s.Command, Version: StateVersion, Started: found.Now}
 	return nil
 }
 
@@ -114,9 +116,6 @@ func (r *Run) CheckShared(reason string) error {
 
 // Close gives up the run's folder.
 func (r *Run) Close() error {
-	if r.resumed != nil {
-		r.resumed.Close()
-	}
 	if r.dir == nil {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -108,7 +109,7 @@ func (r *Run) checkSaving(size int64) error {
 		var taken int64
 		if r.resumed != nil {
 			taken = r.resumed.Bytes()
-			_ = checkpoint.Folder{Path: r.checkpointDir()}.Tidy() // What a save cut short has left is as good as free.
+			_ = rundir.CheckpointIn(r.Settings.Out).Tidy() // What a save cut short has left is as good as free.
 		}
 		needed, what = needed+max(size-taken, 0), "the results and the two checkpoints that exist during a save"
 	}

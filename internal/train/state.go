@@ -10,11 +10,11 @@ import (
 	"github.com/zeroshard/zeroshard/internal/weights"
 )
 
-// stateVersion rises only with a change that an earlier program would misread. New keys need none.
-const stateVersion = 1
+// StateVersion rises only with a change that an earlier program would misread. New keys need none.
+const StateVersion = 1
 
-// maxStateBytes has room for a million evaluations.
-const maxStateBytes = 64 << 20
+// MaxStateBytes has room for a million evaluations.
+const MaxStateBytes = 64 << 20
 
 // A state is what a run keeps as a checkpoint's shared state. docs/resuming.md specifies its JSON, which is promised
 // for good. There is no generator in it, since every random draw follows from the seed and the position.
@@ -44,8 +44,8 @@ var ErrDamaged = errors.New("its record of the run is damaged")
 
 // readState returns the state that a trainer left in a checkpoint.
 func readState(c *checkpoint.Checkpoint, trainer string) (s state, err error) {
-	if size := c.Files[0].SharedBytes; size > maxStateBytes {
-		return s, fmt.Errorf("its shared state has %s, and a trainer's has at most %s", Bytes(int64(size)), Bytes(maxStateBytes))
+	if size := c.Files[0].SharedBytes; size > MaxStateBytes {
+		return s, fmt.Errorf("its shared state has %s, and a trainer's has at most %s", Bytes(int64(size)), Bytes(MaxStateBytes))
 	}
 	text, err := c.Shared()
 	if err != nil {
@@ -60,7 +60,7 @@ func readState(c *checkpoint.Checkpoint, trainer string) (s state, err error) {
 		return s, errors.New("it was not saved by one of zeroshard's trainers")
 	case head.Trainer != trainer:
 		return s, fmt.Errorf("it was saved by %.40q, and this command is %q", head.Trainer, trainer)
-	case head.Version > stateVersion:
+	case head.Version > StateVersion:
 		return s, fmt.Errorf("its record of the run has version %d, which takes a newer zeroshard than this one", head.Version)
 	}
 	if err := json.Unmarshal(text, &s); err != nil {
