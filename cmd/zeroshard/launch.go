@@ -29,7 +29,7 @@ func (l launchFlags) check(f *faults) {
 // parsing found wrong. That is reported like any failure, since the other processes may have other arguments.
 func launched(ctx context.Context, l *crew.Launcher, command *kong.Context, misuse error, stdout io.Writer, complain func(error)) error {
 	if misuse != nil {
-		_ = l.Run(ctx, mpi.Options{}, func(context.Context, crew.Crew) error { return misuse }, func(error) { complain(misuse) })
+		_ = l.Run(ctx, mpi.Options{}, func(context.Context, crew.Crew) error { return misuse }, func(error) { complain(misuse) }, statusOf)
 		return misuse
 	}
 	timeout, spreads := flagValue(command, "timeout").(time.Duration)
@@ -50,7 +50,7 @@ func launched(ctx context.Context, l *crew.Launcher, command *kong.Context, misu
 			fmt.Fprintln(stdout, c.Share.Warning)
 		}
 		return execute(ctx, c, command, stdout)
-	}, complain)
+	}, complain, statusOf)
 }
 
 var (

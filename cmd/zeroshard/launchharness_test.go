@@ -82,6 +82,7 @@ type simulatedProcess struct {
 func (p simulatedProcess) Rank() int    { return p.rank }
 func (p simulatedProcess) Size() int    { return len(p.bodies) }
 func (p simulatedProcess) Close() error { return nil }
+func (p simulatedProcess) Fail(int)     {}
 
 func (p simulatedProcess) Host() (ranks []int) {
 	for rank := range p.bodies {

@@ -78,6 +78,10 @@ func runUnder(ctx context.Context, launcher *crew.Launcher, args []string, stdou
 	default:
 		err = alone(ctx, command, stdout, complain)
 	}
+	return statusOf(err)
+}
+
+func statusOf(err error) int {
 	switch {
 	case err == nil:
 		return 0

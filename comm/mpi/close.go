@@ -12,35 +12,54 @@ import (
 
 var errClosed = errors.New("the world is closed")
 
-// Close waits for the other ranks to close, and ends MPI. A launcher may kill all ranks as soon as one exits with
-// a failure, so print before closing. Closing again does nothing.
-//
-// If a rank was silent in Run, Close waits for nothing. Under srun, which might leave that rank running, it then has
-// all ranks killed, and does not return.
-func (w *World) Close() error {
+// Close waits for the other ranks to close, and ends MPI. If a rank was silent in Run, it waits for nothing.
+// Closing again does nothing.
+func (w *World) Close() error { return w.close(0) }
+
+// Fail is Close for a process that is about to exit with this status, from 1 to 255. It sees to it that the job ends
+// and counts as a failure, which exiting does not under every launcher. That may kill all ranks, so print first.
+func (w *World) Fail(status int) { _ = w.close(status) } // The caller has an error already.
+
+func (w *World) close(status int) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	wasClosed := w.closed
 	if w.closed = true; wasClosed || w.pump == nil {
 		return nil
 	}
-	if w.pump.hasStopped() {
-		if w.launch.launcher == srun {
-			w.pump.abort <- struct{}{}
-			time.Sleep(w.patience()) // until it is killed
-		}
-		return nil
+	var err error
+	if !w.pump.hasStopped() {
+		err = w.awaitClosing()
 	}
-	// Ranks that call Run meanwhile find that this one has left the group.
-	for everyone := false; !everyone; {
+	switch broken := w.pump.hasStopped(); {
+	case status != 0 && w.launch.needsAbort(broken):
+		w.abort(status)
+	case !broken:
+		return w.finalize()
+	}
+	return err
+}
+
+// awaitClosing returns once every rank is in it. Ranks that call Run meanwhile find that this one has left the group.
+func (w *World) awaitClosing() error {
+	for {
 		s := w.newSession(true)
 		_ = s.run(context.Background(), func(context.Context, comm.Group) error { return nil }) // others report their own
 		if w.pump.hasStopped() {
 			return w.pump.failure
 		}
-		everyone = !slices.ContainsFunc(s.heard, func(n notice) bool { return !n.leaving })
+		if !slices.ContainsFunc(s.heard, func(n notice) bool { return !n.leaving }) {
+			return nil
+		}
 	}
-	return w.finalize()
+}
+
+// abort has the launcher kill every rank.
+func (w *World) abort(status int) {
+	w.pump.do(func() { w.pump.abandon(errClosed) })
+	time.Sleep(grace) // Hydra drops whatever was printed and it has yet to pass on.
+	w.pump.abort <- status
+	time.Sleep(w.patience()) // until it is killed
 }
 
 // finalize ends MPI, once every rank has closed.

@@ -6,6 +6,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -98,7 +99,7 @@ func TestSilenceUnderSrun(t *testing.T) {
 		output, err := launch(t, mpitest.MPICH, 2, "SLURM_STEP_NUM_TASKS=2")
 		assert.Error(t, err, output)
 		assert.Len(t, reported(output, "rank 1: it did not answer .*"), 1, output)
-		assert.Empty(t, reported(output, "Close returned.*"), output)
+		assert.Empty(t, reported(output, "Fail returned"), output)
 		return
 	}
 	t.Setenv("MPI_LOCALNRANKS", "")
@@ -109,8 +110,41 @@ func TestSilenceUnderSrun(t *testing.T) {
 	world.SetTimeout(time.Second)
 	report(t, world.Run(t.Context(), func(ctx context.Context, group comm.Group) error { return group.Sum(ctx, nil) }))
 	world.SetTimeout(time.Minute)
-	report(t, fmt.Sprint("Close returned ", world.Close()))
+	world.Fail(1)
+	report(t, "Fail returned")
 	os.Exit(1)
+}
+
+// The launcher's status is the ranks', and what they printed is there, even after it has passed on a signal.
+func TestFail(t *testing.T) {
+	if !isRank() {
+		mpitest.Each(t, func(t *testing.T, launcher mpitest.Launcher) {
+			t.Parallel()
+			cmd, dir := command(t, launcher, 2)
+			var output strings.Builder
+			cmd.Stdout, cmd.Stderr = &output, &output
+			require.NoError(t, cmd.Start())
+			for rank := range 2 {
+				assert.Eventually(t, func() bool { return exists(filepath.Join(dir, strconv.Itoa(rank))) }, time.Minute, 5*time.Millisecond)
+			}
+			assert.NoError(t, cmd.Process.Signal(syscall.SIGUSR1))
+			assert.EqualError(t, cmd.Wait(), "exit status 7", output.String())
+			assert.Len(t, reported(output.String(), "user defined signal 1"), 2, output.String())
+		})
+		return
+	}
+	warning := make(chan os.Signal, 1)
+	signal.Notify(warning, syscall.SIGUSR1)
+	world, suite := join(t)
+	assert.NoError(t, os.WriteFile(filepath.Join(suite.Dir, strconv.Itoa(world.Rank())), nil, 0o600))
+	report(t, <-warning)
+	world.Fail(7)
+	os.Exit(7)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // isAlive does not count a process that has ended, and waits only to be reaped.

@@ -5,6 +5,7 @@ package mpi_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -23,14 +24,21 @@ const dirVariable = "ZEROSHARD_TEST_RANKS_DIR"
 
 func isRank() bool { return os.Getenv(dirVariable) != "" }
 
-// launch runs the top-level test on a number of ranks, and returns what they printed and how the launcher ended.
-func launch(t *testing.T, launcher mpitest.Launcher, ranks int, env ...string) (string, error) {
+// command runs the top-level test on a number of ranks, which share the folder.
+func command(t *testing.T, launcher mpitest.Launcher, ranks int, env ...string) (cmd *exec.Cmd, dir string) {
 	t.Helper()
 	self, err := os.Executable()
 	require.NoError(t, err)
 	test, _, _ := strings.Cut(t.Name(), "/")
-	cmd := launcher.Command(t, ranks, self, "-test.run=^"+test+"$")
-	cmd.Env = append(append(cmd.Env, dirVariable+"="+t.TempDir()), env...)
+	cmd, dir = launcher.Command(t, ranks, self, "-test.run=^"+test+"$"), t.TempDir()
+	cmd.Env = append(append(cmd.Env, dirVariable+"="+dir), env...)
+	return cmd, dir
+}
+
+// launch returns what the ranks of a command printed, and how the launcher ended.
+func launch(t *testing.T, launcher mpitest.Launcher, ranks int, env ...string) (string, error) {
+	t.Helper()
+	cmd, _ := command(t, launcher, ranks, env...)
 	output, err := cmd.CombinedOutput()
 	return string(output), err
 }

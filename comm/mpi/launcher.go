@@ -14,8 +14,13 @@ type launch struct {
 	families []libmpi.Family // that may work with it, the likelier first
 }
 
-// srun, unlike mpirun, may let the other ranks live on when one has failed.
-const srun = "srun"
+const srun, hydra = "srun", "MPICH's mpirun"
+
+// needsAbort reports whether exiting with a failure might not make the job fail. Hydra can lose its ranks' statuses,
+// above all once it has passed on a signal. And srun may leave a silent rank running.
+func (l launch) needsAbort(broken bool) bool {
+	return l.launcher == hydra || l.launcher == srun && broken
+}
 
 // The variables that show a launcher.
 const (
@@ -41,7 +46,7 @@ func findLaunch() launch {
 	case number(openMPIRanks) > 0:
 		return launch{"Open MPI's mpirun", int(number(openMPIRanks)), []libmpi.Family{libmpi.OpenMPI}}
 	case number(hydraRanks) > 0:
-		return launch{"MPICH's mpirun", int(number(pmiRanks)), []libmpi.Family{libmpi.MPICH}}
+		return launch{hydra, int(number(pmiRanks)), []libmpi.Family{libmpi.MPICH}}
 	case os.Getenv("SLURM_PTY_PORT") != "" || number("SLURM_STEP_ID") >= firstSpecialStep:
 	case number(slurmRanks) > 0:
 		return launch{srun, int(number(slurmRanks)), either}

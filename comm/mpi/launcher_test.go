@@ -1,8 +1,6 @@
 package mpi_test
 
 import (
-	"context"
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -10,32 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/comm/mpi"
 )
-
-// Under mpirun -np 4, this program counts 4 ranks.
-func Example() {
-	world, err := mpi.Join(mpi.Options{})
-	if err != nil {
-		panic(err)
-	}
-	defer world.Close()
-	err = world.Run(context.Background(), func(ctx context.Context, group comm.Group) error {
-		count := []float64{1}
-		if err := group.Sum(ctx, count); err != nil {
-			return err
-		}
-		if group.Rank() == 0 {
-			fmt.Println("ranks:", count[0])
-		}
-		return nil
-	})
-	if err != nil {
-		panic(err)
-	}
-	// Output: ranks: 1
-}
 
 // Ranks run this too, in a child.
 func TestAlone(t *testing.T) {

@@ -21,7 +21,7 @@ type pump struct {
 	stopAt  time.Time // zero until the world has ended
 	failure error     // why, unless it was closed; others may read it once stopped is closed
 	stopped chan struct{}
-	abort   chan struct{} // the one request that it serves after a failure
+	abort   chan int // takes a status: the one request that it serves after a failure
 }
 
 const (
@@ -40,7 +40,7 @@ const (
 
 func newPump(lib *libmpi.Library) *pump {
 	return &pump{
-		lib: lib, timer: time.NewTimer(0), bell: make(chan struct{}, 1), stopped: make(chan struct{}), abort: make(chan struct{}),
+		lib: lib, timer: time.NewTimer(0), bell: make(chan struct{}, 1), stopped: make(chan struct{}), abort: make(chan int),
 	}
 }
 
@@ -60,8 +60,8 @@ func (p *pump) run() {
 	p.poll()
 	close(p.stopped)
 	if p.failure != nil {
-		for range p.abort {
-			_ = p.lib.Abort(1) // there is nothing else to try
+		for status := range p.abort {
+			_ = p.lib.Abort(status) // there is nothing else to try
 		}
 	}
 }

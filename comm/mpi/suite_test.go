@@ -50,6 +50,7 @@ func TestSuite(t *testing.T) {
 	t.Run("LateStart", func(t *testing.T) { testLateStart(t, suite) })
 	t.Run("LongError", func(t *testing.T) { testLongError(t, world) })
 	t.Run("Preemption", func(t *testing.T) { testPreemption(t, suite) })
+	t.Run("BehindCompute", func(t *testing.T) { testBehindCompute(t, suite) })
 	t.Run("Child", testChild)
 	t.Run("Signals", func(t *testing.T) { testSignals(t, early) })
 	t.Run("Close", func(t *testing.T) { testClose(t, world, suite) })
@@ -87,16 +88,37 @@ func testPreemption(t *testing.T, suite transporttest.World) {
 	suite.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
 		var stop atomic.Bool
 		defer stop.Store(true)
-		go func() {
-			for !stop.Load() { //nolint:revive // it spins on purpose
-			}
-		}()
+		go spin(&stop)
 		for label := range 3 {
 			parcel := transporttest.Post(t, transport, device.CPU(), label, 5000)
 			runtime.GC()
 			assert.NoError(t, parcel.Collect(ctx))
 		}
 	})
+}
+
+// Rank 1's exchange ends while the others have not waited for theirs, and keep every thread that Go has busy.
+func testBehindCompute(t *testing.T, suite transporttest.World) {
+	suite.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
+		var stop atomic.Bool
+		if transport.Rank() != 1 {
+			for range runtime.GOMAXPROCS(0) {
+				go spin(&stop)
+			}
+		}
+		parcel := transporttest.Post(t, transport, device.CPU(), 0, suite.Large)
+		if transport.Rank() != 1 {
+			suite.Await(t, "collected", 1)
+		}
+		stop.Store(true)
+		assert.NoError(t, parcel.Collect(ctx))
+		suite.Mark(t, "collected", transport.Rank())
+	})
+}
+
+func spin(stop *atomic.Bool) {
+	for !stop.Load() { //nolint:revive // it spins on purpose
+	}
 }
 
 func testChild(t *testing.T) {

@@ -19,6 +19,7 @@ type World interface {
 	Host() []int
 	Run(ctx context.Context, body func(context.Context, comm.Group) error) error
 	Close() error
+	Fail(status int)
 }
 
 // A Launcher is what started this process as one of several.
@@ -33,8 +34,8 @@ type Launcher struct {
 const grace = 3 * time.Second
 
 // Run joins the other processes, and calls body on each. If one fails, the others' context ends, and all return its
-// error. One of them gives that to complain first.
-func (l Launcher) Run(ctx context.Context, o mpi.Options, body func(context.Context, Crew) error, complain func(error)) error {
+// error. One of them gives that to complain first, and then the launcher may end them all, with the error's status.
+func (l Launcher) Run(ctx context.Context, o mpi.Options, body func(context.Context, Crew) error, complain func(error), status func(error) int) error {
 	before, _ := system.PeakResident() // Where this fails, so does the run's summary.
 	world, err := l.Join(o)
 	if err != nil {
@@ -61,7 +62,7 @@ func (l Launcher) Run(ctx context.Context, o mpi.Options, body func(context.Cont
 		if speaks(ctx, world.Rank(), world.Size(), err) {
 			complain(plainest(err, own))
 		}
-		_ = world.Close() // It can only tell of the same trouble.
+		world.Fail(status(err))
 		return err
 	}
 	if err = world.Close(); err != nil && speaks(ctx, world.Rank(), world.Size(), err) {
