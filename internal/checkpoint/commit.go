@@ -87,11 +87,10 @@ func (f Folder) see(path string, want int64) error {
 }
 
 func (f Folder) writeDraft(save int, text []byte) error {
-	file, err := f.fs().Create(f.draftPath(save))
-	if err != nil {
+	var out sink
+	if err := out.open(f.fs(), f.draftPath(save)); err != nil {
 		return err
 	}
-	out := &sink{file: file}
 	defer out.release()
 	if _, err := out.Write(text); err != nil {
 		return err

@@ -6,6 +6,8 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/hostmem"
 )
 
 // maxOpen is the number of files that a Checkpoint keeps open, which lets it read them even after the next save has
@@ -14,9 +16,12 @@ const maxOpen = 128
 
 // scan reads a rank's index, and calls visit for each of its pieces in the file's order.
 func (c *Checkpoint) scan(rank int, visit func(piece)) error {
-	var b block
-	defer b.free()
 	file := c.Files[rank]
+	b, err := newBlock(file.Size - file.TailAt + 2*hostmem.Align)
+	if err != nil {
+		return err
+	}
+	defer b.free()
 	tail, err := c.read(&b, rank, file.TailAt, file.Size)
 	if err != nil {
 		return err

@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/zeroshard/zeroshard/internal/hostmem"
 )
 
 // ManifestName is that of the file which makes a folder a checkpoint.
@@ -78,7 +80,10 @@ func (f Folder) readManifest() (Manifest, error) {
 	if size > maxManifestBytes {
 		return Manifest{}, fmt.Errorf("%s is larger than a checkpoint's manifest may be (%d MiB)", path, maxManifestBytes>>20)
 	}
-	var b block
+	b, err := newBlock(size + hostmem.Align)
+	if err != nil {
+		return Manifest{}, err
+	}
 	defer b.free()
 	text, err := b.read(file, 0, size)
 	if err != nil {

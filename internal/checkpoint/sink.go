@@ -15,20 +15,28 @@ const (
 
 // A sink writes a new file from start to end, with several blocks on their way at once.
 type sink struct {
+	ring
 	file     Handle // nil once it is closed
-	blocks   [depth]block
 	size     int64
 	reserved int64
 	sum      uint32 // of the bytes since the last cut
+}
+
+// open creates the file. If that succeeds, the caller must release the sink.
+func (s *sink) open(in FS, path string) (err error) {
+	if s.ring, err = newRing(); err != nil {
+		return err
+	}
+	if s.file, err = in.Create(path); err != nil {
+		s.free()
+	}
+	return err
 }
 
 func (s *sink) Write(p []byte) (written int, err error) {
 	for written < len(p) {
 		b, at := s.current(), s.size%blockBytes
 		if err := b.wait(); err != nil {
-			return written, err
-		}
-		if err := b.reserve(blockBytes); err != nil {
 			return written, err
 		}
 		room := b.data[at:min(at+cacheBytes, blockBytes)]
@@ -91,9 +99,7 @@ func (s *sink) finish() error {
 
 // release gives up what the sink holds, whether it was finished or not.
 func (s *sink) release() {
-	for i := range s.blocks {
-		s.blocks[i].free()
-	}
+	s.free()
 	if s.file != nil {
 		_ = s.file.Close()
 		s.file = nil

@@ -16,19 +16,28 @@ const convertLen = 128 << 10
 // its checksum.
 type Stream struct {
 	schedule
+	ring    // load i is read into block i%depth
 	from    *Checkpoint
-	blocks  [depth]block // load i is read into block i%depth
-	started int          // loads
-	taken   int          // parts
+	started int // loads
+	taken   int // parts
 	rest    device.Buffer
 	staging staging
 }
 
 func (c *Checkpoint) stream(spans []Span, pieces []piece) (*Stream, error) {
-	s := &Stream{from: c}
-	if err := c.cover(spans, pieces, s.add); err != nil {
+	var plan schedule
+	if err := c.cover(spans, pieces, plan.add); err != nil {
 		return nil, err
 	}
+	return c.follow(plan)
+}
+
+func (c *Checkpoint) follow(plan schedule) (*Stream, error) {
+	blocks, err := newRing()
+	if err != nil {
+		return nil, err
+	}
+	s := &Stream{schedule: plan, ring: blocks, from: c}
 	s.readAhead()
 	return s, nil
 }
@@ -98,9 +107,6 @@ func (s *Stream) readAhead() {
 }
 
 func (c *Checkpoint) load(b *block, l load) error {
-	if err := b.reserve(maxLoadBytes + hostmem.Align); err != nil { // once, for loads of any size
-		return err
-	}
 	data, err := c.read(b, l.rank(), l.start(), l.end())
 	for i := 0; i < len(l.pieces) && err == nil; i++ {
 		p := l.pieces[i]
@@ -111,9 +117,7 @@ func (c *Checkpoint) load(b *block, l load) error {
 
 // Close waits for the reads that are under way, and frees the stream's memory.
 func (s *Stream) Close() {
-	for i := range s.blocks {
-		s.blocks[i].free()
-	}
+	s.free()
 	s.staging.free()
 	s.schedule, s.rest = schedule{}, device.Buffer{}
 }

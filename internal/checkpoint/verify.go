@@ -18,7 +18,10 @@ func (c *Checkpoint) Verify(ctx context.Context, progress func(done, total int64
 		done -= f.TailAt
 	}
 	progress(done, total)
-	s := &Stream{schedule: inFileOrder(pieces), from: c}
+	s, err := c.follow(inFileOrder(pieces))
+	if err != nil {
+		return err
+	}
 	defer s.Close()
 	for _, p := range pieces {
 		if ctx.Err() != nil {

@@ -41,7 +41,7 @@ func (f Folder) Create(save, rank int, params []Param) (*Writer, error) {
 	if w.batches, err = ipc.NewFileWriter(&w.out, ipc.WithSchema(w.schema)); err != nil {
 		return nil, err
 	}
-	if w.out.file, err = w.fs.Create(w.path); err != nil {
+	if err := w.out.open(w.fs, w.path); err != nil {
 		return nil, fmt.Errorf("cannot save to %s, which all ranks must share and no other job may save to: %w", f.Path, err)
 	}
 	return w, nil
