@@ -113,9 +113,9 @@ disturb() {
 	fail "a rank outlived the launcher"
 }
 
-# told_once RANK checks that one line was printed, which blames that rank.
+# told_once RANK checks that one line was printed, which blames that rank and says what was awaited.
 told_once() {
-	[ "$(grep -c '^zeroshard:' "$scratch/log")" = 1 ] && grep "^zeroshard: .*rank $1:" "$scratch/log" || fail "no single message names rank $1"
+	[ "$(grep -c '^zeroshard:' "$scratch/log")" = 1 ] && grep "^zeroshard: .*rank $1: .* waited in" "$scratch/log" || fail "no single message names rank $1"
 }
 
 received() { ip netns exec "$prefix-11" cat /sys/class/net/net0/statistics/rx_bytes; }

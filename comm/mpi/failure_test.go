@@ -30,7 +30,8 @@ func TestSilence(t *testing.T) {
 	}
 	mpitest.Each(t, func(t *testing.T, launcher mpitest.Launcher) {
 		for how, where := range map[string]string{
-			"stuck": "in Sum of 0 values", "stopped": "", "late": "at the end of Run", "never closes": "in Close", "killed": "",
+			"stuck": "in Sum of 0 values", "heard of through the context": "in Sum of 0 values",
+			"stopped": "", "late": "at the end of Run", "never closes": "in Close", "killed": "",
 		} {
 			t.Run(how, func(t *testing.T) {
 				t.Parallel()
@@ -63,6 +64,9 @@ func fallSilent(t *testing.T, how string) {
 		case rank != 1 && how == "stopped":
 			suite.Await(t, "stopping", 1)
 			return transporttest.Post(t, transporttest.TransportOf(group), device.CPU(), 0, suite.Large).Collect(ctx)
+		case rank != 1 && how == "heard of through the context":
+			assert.Error(t, group.Sum(ctx, nil))
+			return []error{0: ctx.Err(), 2: context.Cause(ctx)}[rank]
 		case rank != 1:
 			return group.Sum(ctx, nil)
 		case how == "stopped":

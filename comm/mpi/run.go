@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/safely"
 )
 
@@ -40,11 +41,14 @@ func (s *session) run(ctx context.Context, body func(context.Context, comm.Group
 	if s.await(context.Background(), s.ended, nil, s.timeOutAtEnd) {
 		return s.verdict()
 	}
-	switch failure := s.pump.failure; {
-	case outcome == nil || errors.Is(outcome, context.Canceled):
+	// The body may have learnt of the silence through ctx, and not from the wait that it ended.
+	switch failure, member := s.pump.failure, rendezvous.Handle(group).Member(); {
+	case outcome == nil:
 		return failure
+	case errors.Is(outcome, context.Canceled):
+		return member.Explain(failure)
 	case origin(outcome) == origin(failure):
-		return outcome
+		return member.Explain(outcome)
 	default:
 		return fmt.Errorf("%w; and then %w", outcome, failure)
 	}

@@ -27,14 +27,20 @@ func (m *Member) Start(send, recv []device.Buffer) (wait func(context.Context) e
 		if err == nil {
 			return nil
 		}
-		if silent, ok := errors.AsType[*RankError](err); ok && errors.Is(silent, os.ErrDeadlineExceeded) && !errors.As(err, new(awaited)) {
-			err = &RankError{silent.Rank, awaited{silent.Err, m.Rank(), m.call.Load()}}
-		}
-		return m.leave(err)
+		return m.leave(m.Explain(err))
 	}
 }
 
-// awaited adds to a timeout what it interrupted.
+// Explain adds to a rank's silence what this one last waited in, unless that is said already. It returns any other
+// error as it is, and needs no lock.
+func (m *Member) Explain(err error) error {
+	silent, ok := errors.AsType[*RankError](err)
+	if call := m.call.Load(); ok && call != nil && errors.Is(silent, os.ErrDeadlineExceeded) && !errors.As(err, new(awaited)) {
+		return &RankError{silent.Rank, awaited{silent.Err, m.Rank(), call}}
+	}
+	return err
+}
+
 type awaited struct {
 	error
 	rank int
