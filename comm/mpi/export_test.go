@@ -1,6 +1,16 @@
 package mpi
 
-import "time"
+import (
+	"testing"
+	"time"
+)
+
+// SetTerminal decides, for one test, whether the process was started at a terminal.
+func SetTerminal(t *testing.T, has bool) {
+	before := startedAtTerminal
+	startedAtTerminal = func() bool { return has }
+	t.Cleanup(func() { startedAtTerminal = before })
+}
 
 // SetTimeout changes the timeout after Join.
 func (w *World) SetTimeout(timeout time.Duration) { w.timeout = timeout }

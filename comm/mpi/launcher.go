@@ -31,8 +31,8 @@ const (
 )
 
 // Launched reports whether a launcher started this process as one of several: the mpirun of Open MPI or of MPICH's
-// family, Slurm's srun, or another that sets PMI_SIZE. It looks only at the environment. The script of sbatch and the
-// shell of salloc or srun --pty were not launched, and nor is a process that a rank starts after [Join].
+// family, Slurm's srun, or another that sets PMI_SIZE. It does not load MPI. The commands in the script of sbatch,
+// or in the shell of salloc or srun --pty, were not launched, and nor is a process that a rank starts after [Join].
 func Launched() bool { return joined.Load() || findLaunch().ranks != 1 }
 
 // findLaunch asks the innermost launcher first: inside a Slurm job, mpirun starts its daemons with srun.
@@ -47,7 +47,9 @@ func findLaunch() launch {
 		return launch{"Open MPI's mpirun", int(number(openMPIRanks)), []libmpi.Family{libmpi.OpenMPI}}
 	case number(hydraRanks) > 0:
 		return launch{hydra, int(number(pmiRanks)), []libmpi.Family{libmpi.MPICH}}
-	case os.Getenv("SLURM_PTY_PORT") != "" || number("SLURM_STEP_ID") >= firstSpecialStep:
+	case number("SLURM_STEP_ID") >= firstSpecialStep:
+	case os.Getenv("SLURM_PTY_PORT") != "" && startedAtTerminal():
+		// The tasks of an srun that was typed in such a shell inherit the variable, but not the terminal.
 	case number(slurmRanks) > 0:
 		return launch{srun, int(number(slurmRanks)), either}
 	case number(pmiRanks) > 0:

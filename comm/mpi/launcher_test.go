@@ -38,16 +38,19 @@ func TestLaunched(t *testing.T) {
 		{"another with PMI", "PMI_SIZE=2", true},
 		{"srun", step + "SLURM_STEP_NUM_TASKS=4", true},
 		{"srun -n1", step + "SLURM_STEP_NUM_TASKS=1", false},
-		{"srun --pty", step + "SLURM_STEP_NUM_TASKS=4 PMI_SIZE=4 SLURM_PTY_PORT=1", false},
+		{"the shell of srun --pty", step + "SLURM_STEP_NUM_TASKS=4 PMI_SIZE=4 SLURM_PTY_PORT=1 terminal", false},
+		{"srun, typed in that shell or in salloc's", step + "SLURM_STEP_NUM_TASKS=4 SLURM_PTY_PORT=1", true},
 		{"sbatch", job + "SLURM_PROCID=0", false},
 		{"salloc", job, false},
 		{"salloc's interactive step", job + "SLURM_STEP_ID=4294967290 SLURM_STEP_NUM_TASKS=4", false},
 		{"mpirun -np 1 in a job of four machines", step + "SLURM_STEP_NUM_TASKS=4 OMPI_COMM_WORLD_SIZE=1", false},
-		{"mpirun in a shell from srun", step + "SLURM_STEP_NUM_TASKS=1 SLURM_PTY_PORT=1 MPI_LOCALNRANKS=2 PMI_SIZE=2", true},
+		{"mpirun in a shell from srun", step + "SLURM_STEP_NUM_TASKS=1 SLURM_PTY_PORT=1 MPI_LOCALNRANKS=2 PMI_SIZE=2 terminal", true},
 		{"no numbers", "OMPI_COMM_WORLD_SIZE= PMI_SIZE=many", false},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			for setting := range strings.FieldsSeq(c.env) {
+			env, terminal := strings.CutSuffix(c.env, " terminal")
+			mpi.SetTerminal(t, terminal)
+			for setting := range strings.FieldsSeq(env) {
 				name, value, _ := strings.Cut(setting, "=")
 				t.Setenv(name, value)
 			}

@@ -86,9 +86,3 @@ func Yield() { purego.SyscallN(libc().yield) }
 
 // Nap sleeps for less than the millisecond that Go's timers may take.
 func Nap(d time.Duration) { purego.SyscallN(libc().sleep, uintptr(d.Microseconds())) }
-
-// IsSocket reports whether a file descriptor is an open socket.
-func IsSocket(descriptor int) bool {
-	var info syscall.Stat_t
-	return syscall.Fstat(descriptor, &info) == nil && info.Mode&syscall.S_IFMT == syscall.S_IFSOCK
-}

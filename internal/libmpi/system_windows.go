@@ -18,6 +18,3 @@ func Yield() {}
 
 // Nap sleeps.
 func Nap(d time.Duration) { time.Sleep(d) }
-
-// IsSocket reports false.
-func IsSocket(int) bool { return false }
