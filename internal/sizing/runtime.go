@@ -4,8 +4,8 @@ const mebibyte = 1 << 20
 
 // What a process takes outside the pool. The figures are measured ones, with some to spare.
 const (
-	// Program is the code, about 25 MiB once it has all run, and whatever else the Go runtime does not count as its own.
-	Program  = 28 * mebibyte
+	// Program is the code, about 30 MiB once it has all run, and whatever else the Go runtime does not count as its own.
+	Program  = 33 * mebibyte
 	baseHeap = 14 * mebibyte // tables, the collector's records, and room for garbage
 	// Idle is what a process takes before it has any work.
 	Idle = Program + baseHeap
