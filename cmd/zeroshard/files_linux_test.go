@@ -56,3 +56,13 @@ func TestFullDiskNamesItsFlagAndOverwritesNothing(t *testing.T) {
 		assert.Equal(t, before, snapshot(t, earlier))
 	}
 }
+
+func TestASaveThatFailsLeavesTheOneBefore(t *testing.T) {
+	c, out := attacking(stripes{28, 28, 10, 26, 1}.write(t), "--save-every 1 --resume"), t.TempDir()
+	c.unfinished(t, out, "--steps 1")
+	before := snapshot(t, filepath.Join(out, "checkpoint"))
+
+	limitFileSize(t, 300<<10)
+	assert.Regexp(t, `saving a checkpoint: .*\.arrow: .*--resume goes on from it`, fail(t, statusFailed, c.in(out, "")))
+	assert.True(t, assert.ObjectsAreEqual(before, snapshot(t, filepath.Join(out, "checkpoint"))))
+}

@@ -38,7 +38,11 @@ func (r *Rank) Checkpoint(ctx context.Context) error {
 				return err
 			}
 		}
-		return r.Engine.SaveWith(ctx, r.run.checkpointDir(), extra)
+		err = r.Engine.SaveWith(ctx, r.run.checkpointDir(), extra)
+		if err != nil && rundir.HasCheckpoint(r.run.Settings.Out) {
+			return fmt.Errorf("%w; the last checkpoint is whole, and --resume goes on from it", err)
+		}
+		return err
 	})
 }
 
