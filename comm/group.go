@@ -86,15 +86,7 @@ func (g Group) Sum(ctx context.Context, values []float64) error {
 // Close takes this rank out of the group without blocking. Ranks that need it later get an error with the cause,
 // which may be nil. [Run] closes the groups that it makes.
 func (g Group) Close(cause error) {
-	g.member().Leave(blame(g.Rank(), cmp.Or(cause, g.member().Untold(), errLeft)))
+	g.member().Leave(rendezvous.Attribute(g.Rank(), cmp.Or(cause, g.member().Untold(), errLeft)))
 }
 
 var errLeft = errors.New("it has finished, and left the group")
-
-// blame attributes err to a rank, unless it already names the rank where it began.
-func blame(rank int, err error) error {
-	if _, named := errors.AsType[*RankError](err); named {
-		return err
-	}
-	return &RankError{Rank: rank, Err: err}
-}

@@ -107,7 +107,7 @@ func (x *exchange) fill(rank int) {
 	}()
 	for from := range x.parties {
 		if err := device.Copy(to.recv[from], x.parties[from].send[rank]); err != nil {
-			to.err = blame(rank, err)
+			to.err = rendezvous.Attribute(rank, err)
 			return
 		}
 	}

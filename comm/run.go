@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/safely"
 )
 
@@ -33,7 +34,7 @@ func Run(ctx context.Context, ranks int, body func(ctx context.Context, group Gr
 			err := errors.New("its goroutine exited") // stands if body calls runtime.Goexit, as a failing test does
 			defer func() {
 				if err != nil {
-					errs[rank] = blame(rank, err)
+					errs[rank] = rendezvous.Attribute(rank, err)
 					once.Do(func() { first = errs[rank] })
 				}
 				group.Close(errs[rank])

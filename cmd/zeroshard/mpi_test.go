@@ -68,7 +68,9 @@ func TestMPIWithoutALibraryTrainsNothing(t *testing.T) {
 		t.Parallel()
 		out := filepath.Join(t.TempDir(), "out")
 		args := training(tiny.write(t), out, "--mpi-library", []string{filepath.Join(out, "libabsent.so")})
-		assert.Contains(t, mpirun(launcher).fail(t, statusFailed, args, args), "libabsent.so")
+		e := mpirun(launcher)(t, args, args)
+		assert.Equal(t, statusFailed, e.status)
+		assert.Regexp(t, `^(zeroshard: cannot load MPI from .*libabsent.so: there is no such library\n){1,2}$`, e.stderr)
 		assert.NoDirExists(t, out)
 	})
 }

@@ -57,7 +57,8 @@ func (w *World) awaitClosing() error {
 // abort has the launcher kill every rank.
 func (w *World) abort(status int) {
 	w.pump.do(func() { w.pump.abandon(errClosed) })
-	time.Sleep(grace) // Hydra drops whatever was printed and it has yet to pass on.
+	// Hydra drops any output that it has yet to pass on. And each call prints a notice, so rank 0's comes well ahead.
+	time.Sleep(grace * time.Duration(min(1+w.rank, 2)))
 	w.pump.abort <- status
 	time.Sleep(w.patience()) // until it is killed
 }

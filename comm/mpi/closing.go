@@ -6,6 +6,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/libmpi"
+	"github.com/zeroshard/zeroshard/internal/rendezvous"
 )
 
 // A session closes at a limit: the first exchange that some rank will not start, or has withdrawn from. Earlier ones go
@@ -14,7 +15,7 @@ import (
 
 // shut lowers the limit for a cause of this rank's, and tells the others.
 func (s *session) shut(limit int, cause error) {
-	if s.lower(limit, blame(s.rank, cause)) {
+	if s.lower(limit, rendezvous.Attribute(s.rank, cause)) {
 		s.news = true
 	}
 }

@@ -89,11 +89,3 @@ func clip(text string) string {
 	}
 	return strings.ToValidUTF8(text[:maxText-len("...")], "") + "..."
 }
-
-// blame attributes an error to a rank, unless it already names the rank where it began.
-func blame(rank int, err error) error {
-	if _, named := errors.AsType[*comm.RankError](err); named || err == nil {
-		return err
-	}
-	return &comm.RankError{Rank: rank, Err: err}
-}

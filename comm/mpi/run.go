@@ -30,7 +30,7 @@ func (s *session) run(ctx context.Context, body func(context.Context, comm.Group
 		outcome = safely.Call(func() error { return body(ctx, group) })
 	}()
 	<-returned
-	outcome = blame(s.rank, outcome)
+	outcome = rendezvous.Attribute(s.rank, outcome)
 	group.Close(outcome)
 
 	s.pump.do(func() {

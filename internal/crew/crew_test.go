@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/comm/mpi"
 	"github.com/zeroshard/zeroshard/internal/system"
 )
 
@@ -103,6 +104,19 @@ func TestFailureOfTheLeadersWorkEndsAll(t *testing.T) {
 		return err
 	})
 	assert.EqualError(t, err, "rank 0: the work of 0")
+}
+
+func TestAProcessThatCannotJoinSaysSoUnlessTheJobEndsFirst(t *testing.T) {
+	refusal := errors.New("no library")
+	for hostRank, want := range []time.Duration{0, grace} {
+		synctest.Test(t, func(t *testing.T) {
+			l := Launcher{HostRank: hostRank, Join: func(mpi.Options) (World, error) { return nil, refusal }}
+			start, told := time.Now(), []time.Duration{}
+			err := l.Run(t.Context(), mpi.Options{}, nil, func(error) { told = append(told, time.Since(start)) }, nil)
+			assert.Equal(t, refusal, err)
+			assert.Equal(t, []time.Duration{want}, told)
+		})
+	}
 }
 
 func TestWhoSpeaks(t *testing.T) {

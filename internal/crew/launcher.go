@@ -39,11 +39,9 @@ func (l Launcher) Run(ctx context.Context, o mpi.Options, body func(context.Cont
 	before, _ := system.PeakResident() // Where this fails, so does the run's summary.
 	world, err := l.Join(o)
 	if err != nil {
-		// There is no asking the others. A library is a matter of the machine, so each machine speaks once.
-		if l.HostRank == 0 {
+		// There is no asking the others. The machine's first process has most likely met the same and ended the job.
+		if l.HostRank == 0 || outlives(ctx, grace) {
 			complain(err)
-		} else {
-			outlives(ctx, grace)
 		}
 		return err
 	}

@@ -14,21 +14,18 @@ import (
 	"github.com/ebitengine/purego"
 )
 
-// settings go into the environment, unless the user has made them.
-var settings = map[string]string{
-	// These stop network cards' drivers from remembering which pages lie behind an address. They learn that pages have
-	// gone by watching the C library, which Go does not go through, and would then send stale ones.
+// uncached are the settings that stop network cards' drivers from remembering which pages lie behind an address. They
+// learn that pages have gone by watching the C library, which Go does not go through, and would then send stale ones.
+var uncached = map[string]string{
 	"UCX_MEM_EVENTS":              "no",
 	"OMPI_MCA_mpi_leave_pinned":   "0",
 	"FI_MR_CACHE_MAX_COUNT":       "0",
 	"MV2_USE_LAZY_MEM_UNREGISTER": "0",
-
-	"MPIR_CVAR_SUPPRESS_ABORT_MESSAGE": "1", // whoever aborts has said why
 }
 
 // load returns a function that finds a library's symbols, and gives 0 for those that it lacks.
 func load(name string) (lookUp func(symbol string) uintptr, err error) {
-	for variable, value := range settings {
+	for variable, value := range uncached {
 		if _, set := os.LookupEnv(variable); !set {
 			if err := os.Setenv(variable, value); err != nil {
 				return nil, err

@@ -10,6 +10,7 @@ package rendezvous
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -98,6 +99,14 @@ func (m *Member) Revive(id ServiceID) { delete(m.failed, id) }
 
 // Blame marks err as this rank's.
 func (m *Member) Blame(err error) error { return &RankError{m.Rank(), err} }
+
+// Attribute blames err on a rank, unless it is nil or already names the rank where it began.
+func Attribute(rank int, err error) error {
+	if _, named := errors.AsType[*RankError](err); named || err == nil {
+		return err
+	}
+	return &RankError{rank, err}
+}
 
 // Alive returns an error if ctx has ended, and then takes this rank out of the group, so that none waits for it.
 func (m *Member) Alive(ctx context.Context) error {
