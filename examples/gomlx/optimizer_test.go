@@ -46,7 +46,8 @@ func (p pair) step(t *testing.T, name string) error {
 	if _, err := p.trainer.TrainStep(name, one, one); err != nil {
 		return err
 	}
-	_, err := p.optimizer.Step(t.Context())
+	result, err := p.optimizer.Step(t.Context())
+	assert.Equal(t, 1.0, result.GradNorm)
 	return err
 }
 
