@@ -52,6 +52,29 @@ func (e *Engine) ZeroGrad() {
 	e.gradient.cleared = cleared
 }
 
+// ZeroGrad drops the gradient of one whole parameter, which a step then leaves alone unless it is given another.
+// Unlike [Engine.ZeroGrad], it is collective.
+func (p *Param) ZeroGrad(ctx context.Context) error {
+	e := p.engine
+	return e.call(ctx, func() error {
+		refusal := p.trainable()
+		if refusal == nil && (p.picks != nil || p.Len() != p.tensor.len) {
+			refusal = fmt.Errorf("the gradient of %q can only be dropped whole: WriteGrad can zero some rows", p.Name())
+		}
+		if err := e.meetOverGradient(ctx, "ZeroGrad", p.describe(), refusal); err != nil {
+			return err
+		}
+		for _, f := range p.tensor.fragments {
+			if s := f.store; s.sheets != nil {
+				s.sheets.forget()
+			} else {
+				s.grad.entries[f.index] = entry{}
+			}
+		}
+		return nil
+	})
+}
+
 func (e *Engine) dropGradient() {
 	e.gradient = accumulation{}
 	e.abandon(&e.reducing)

@@ -57,7 +57,9 @@ func (l *layout) needs() (work, callers offload.Need) {
 func pageBytes(planes ...*plane) int64 {
 	var total int64
 	for _, p := range planes {
-		total += offload.PageSize(p.bytes())
+		if p.lent == nil {
+			total += offload.PageSize(p.bytes())
+		}
 	}
 	return total
 }

@@ -27,7 +27,7 @@ func (e *Engine) catchUp(ctx context.Context, s *store) error {
 	for _, p := range s.state {
 		into.state = append(into.state, held.write(p))
 	}
-	if held.err != nil {
+	if e.followStorage(&held, s, s.shard); held.err != nil {
 		return held.err
 	}
 	defer trace.From(ctx).Begin(trace.Compute, "update").End()
@@ -74,7 +74,7 @@ func (u *updated) apply(c change, r chunk.Range, grad device.Buffer) error {
 	for _, values := range u.state {
 		args.State = append(args.State, values.at(r))
 	}
-	return c.tensor.rule.Apply(args)
+	return c.rule(args)
 }
 
 func (e *Engine) catchUpAll(ctx context.Context) error {

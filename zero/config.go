@@ -101,6 +101,13 @@ func (s *settings) addRule(group string, rule optim.Rule) error {
 	return err
 }
 
+func (s *settings) device() device.Device {
+	if s.Memory == nil {
+		return device.CPU()
+	}
+	return s.Memory.Device()
+}
+
 // rate returns a group's learning rate, before the schedule; 0 if it has no rule.
 func (s *settings) rate(group string) float64 {
 	if rate, set := s.rates[group]; set || s.rules[group] == nil {
@@ -128,7 +135,8 @@ func (s *settings) describe() []string {
 		lines = append(lines, fmt.Sprintf("rule %s for group %q", s.rules[group].Description, group))
 	}
 	for _, p := range s.specs {
-		lines = append(lines, fmt.Sprintf("parameter %q (shape %v, kind %d, %v, group %q, frozen %v)", p.Name, p.Shape, p.Kind, p.Precision, p.Group, p.Frozen))
+		lines = append(lines, fmt.Sprintf("parameter %q (shape %v, kind %d, %v, group %q, frozen %v, storage %v)",
+			p.Name, p.Shape, p.Kind, p.Precision, p.Group, p.Frozen, p.lent()))
 	}
 	return lines
 }

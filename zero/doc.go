@@ -23,6 +23,7 @@
 //
 // # Memory
 //
-// The engine owns all of a parameter's memory, which lies in the pool. A lease's buffer is valid until its Release,
-// and a loan's until its Commit. Buffers and slices that a caller passes in are borrowed only until the call returns.
+// The engine owns all of a parameter's memory but its Spec.Storage, and keeps it in the pool. A lease's buffer is valid
+// until its Release, and a loan's until its Commit. Buffers and slices that a caller passes in are borrowed only until
+// the call returns.
 package zero

@@ -51,7 +51,7 @@ func (p *Param) ReadGrad(ctx context.Context, dst []float32) error {
 	e := p.engine
 	return e.call(ctx, func() error {
 		refusal := cmp.Or(p.trainable(), p.match("the destination", len(dst)))
-		if err := e.meetOverGradient(ctx, "ReadGrad", p.describe(nil), refusal); err != nil {
+		if err := e.meetOverGradient(ctx, "ReadGrad", p.describe(), refusal); err != nil {
 			return err
 		}
 		if err := p.inGradShards(ctx, func(part part, values view) error {
@@ -118,14 +118,15 @@ func (p *Param) inGradShards(ctx context.Context, edit func(part, view) error) e
 }
 
 // describe returns the terms of a collective call on p with the given values.
-func (p *Param) describe(values []float32) string {
+func (p *Param) describe(values ...[]float32) string {
 	terms := fmt.Sprintf("elements %d to %d of %q", p.span.Lo, p.span.Hi, p.Name())
 	if p.picks != nil {
 		var rows wire.Writer
 		rows.Int(p.rows()...)
 		terms += fmt.Sprintf(" in picked rows of checksum %08x", crc32.ChecksumIEEE(rows))
 	}
-	if data, _ := device.Floats(values).HostBytes(); len(data) > 0 {
+	for _, list := range values {
+		data, _ := device.Floats(list).HostBytes()
 		terms += fmt.Sprintf(" with values of checksum %08x", crc32.ChecksumIEEE(data))
 	}
 	return terms

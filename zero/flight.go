@@ -25,11 +25,15 @@ func (e *Engine) launch(ctx context.Context, s *store, held pins, with route) (f
 		held.release()
 		return flight{}, err
 	}
+	return flight{store: s, held: held, wait: e.start(with)}, nil
+}
+
+func (e *Engine) start(with route) (wait func(context.Context) error) {
 	send, recv := make([]device.Buffer, e.ranks), make([]device.Buffer, e.ranks)
 	for peer := range send {
 		send[peer], recv[peer] = with(peer)
 	}
-	return flight{store: s, held: held, wait: e.group.Start(send, recv)}, nil
+	return e.group.Start(send, recv)
 }
 
 // land ends a flight. A failure of the exchange leaves the ranks' state in doubt, and so breaks the engine.
@@ -55,10 +59,16 @@ func (e *Engine) abandon(slot *flight) {
 }
 
 // exchange moves data between all ranks, unless one of them could not prepare for it, and waits for that.
-func (e *Engine) exchange(ctx context.Context, unprepared error, with route) error {
-	f, err := e.launch(ctx, nil, pins{err: unprepared}, with)
-	if err != nil {
+func (e *Engine) exchange(ctx context.Context, unprepared error, routes ...route) (err error) {
+	if err := e.agree(ctx, unprepared); err != nil {
 		return err
 	}
-	return e.land(ctx, &f)
+	flights := make([]flight, len(routes))
+	for i, with := range routes {
+		flights[i].wait = e.start(with)
+	}
+	for i := range flights {
+		err = cmp.Or(err, e.land(ctx, &flights[i]))
+	}
+	return err
 }

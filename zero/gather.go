@@ -26,17 +26,28 @@ const (
 	weightsPlane planeName = iota
 	masterPlane
 	gradPlane
+	statePlane // the first of the rule's
 )
 
 func (s *store) plane(which planeName) *plane {
 	switch which {
+	case weightsPlane:
+		return s.weights
 	case masterPlane:
 		return s.master
 	case gradPlane:
 		return &s.grad.plane
 	default:
-		return s.weights
+		return s.state[which-statePlane]
 	}
+}
+
+// source pins the plane that a gather reads on this rank.
+func (e *Engine) source(held *pins, g gather) view {
+	if g.which == masterPlane {
+		e.followStorage(held, g.store, g.span)
+	}
+	return held.read(g.store.plane(g.which))
 }
 
 // fetch fills dst, which is in the device's memory and has the plane's type.
@@ -44,7 +55,7 @@ func (e *Engine) fetch(ctx context.Context, g gather, dst device.Buffer) error {
 	if g.store.plane(g.which).span == g.store.whole {
 		held := e.enter(ctx, g.store)
 		defer held.release()
-		source := held.read(g.store.plane(g.which))
+		source := e.source(&held, g)
 		if held.err == nil {
 			compute.Launch(e.on, compute.Convert{Dst: dst, Src: source.at(g.span)})
 		}
@@ -86,9 +97,9 @@ func (e *Engine) serveGather(ctx context.Context, g gather, wanted []gather) err
 	var source view
 	own := g.span.Intersect(g.store.shard)
 	if own.Len() > 0 {
-		source = held.read(g.store.plane(g.which))
+		source = e.source(&held, g)
 	}
-	landing := view{g.span, e.landing}
+	landing := view{span: g.span, buffer: e.landing}
 	f, err := e.launch(ctx, g.store, held, func(peer int) (send, recv device.Buffer) {
 		if wanted[peer] == g {
 			send = source.at(own)

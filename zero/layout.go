@@ -31,7 +31,7 @@ func (t *tensor) dtype(which planeName) device.DType {
 }
 
 func (t *tensor) class() class {
-	c := class{kind: t.Kind, precision: t.Precision, frozen: t.Frozen}
+	c := class{kind: t.Kind, precision: t.Precision, frozen: t.Frozen, lent: t.lent()}
 	if !t.Frozen {
 		c.states = len(t.rule.State)
 	}
@@ -55,6 +55,7 @@ type class struct {
 	kind      Kind
 	precision device.DType
 	frozen    bool
+	lent      bool // the weights lie in the caller's Storage
 	states    int
 }
 

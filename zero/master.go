@@ -20,12 +20,16 @@ func (e *Engine) changeMaster(ctx context.Context, s *store, span chunk.Range, c
 	if s.weights.span == s.shard {
 		return e.agree(ctx, err)
 	}
-	return e.exchange(ctx, err, func(peer int) (send, recv device.Buffer) {
-		if peer == e.group.Rank() {
-			return send, recv
-		}
-		return weights.at(span.Intersect(s.shard)), weights.at(span.Intersect(s.shardOf(peer)))
-	})
+	var routes []route
+	for _, run := range s.weights.runs(span) {
+		routes = append(routes, func(peer int) (send, recv device.Buffer) {
+			if peer == e.group.Rank() {
+				return send, recv
+			}
+			return weights.at(run.Intersect(s.shard)), weights.at(run.Intersect(s.shardOf(peer)))
+		})
+	}
+	return e.exchange(ctx, err, routes...)
 }
 
 // fillShards is changeMaster for all of every chunk. All ranks must call it together.

@@ -95,12 +95,7 @@ func (e *Engine) compareSettings(ctx context.Context, invalid error) error {
 	if err != nil {
 		return err
 	}
-	first, other := strings.Split(string(descriptions[0]), "\n"), strings.Split(string(descriptions[odd]), "\n")
-	line := 0
-	for first[line] == other[line] { // counts come before lists, so neither ends before a difference
-		line++
-	}
-	return fmt.Errorf("ranks differ in their settings: rank 0 has %s, but rank %d has %s", first[line], odd, other[line])
+	return differ("their settings", string(descriptions[0]), odd, string(descriptions[odd]))
 }
 
 func (e *Engine) checkBudget() error {
@@ -117,9 +112,14 @@ func (e *Engine) initialise(ctx context.Context) error {
 }
 
 func (e *Engine) initialiseShard(s *store, master, weights view, staging []float32) error {
-	compute.Launch(e.on, compute.Fill{Dst: master.at(s.shard)})
+	if !s.lent {
+		compute.Launch(e.on, compute.Fill{Dst: master.at(s.shard)})
+	}
 	for _, f := range s.fragments {
 		own := f.Intersect(s.shard)
+		if s.lent && s.master != s.weights && own.Len() > 0 {
+			compute.Launch(e.on, compute.Convert{Dst: master.at(own), Src: weights.at(own)})
+		}
 		for lo := own.Lo; lo < own.Hi && f.tensor.Init != nil; lo += len(staging) {
 			piece := chunk.Range{Lo: lo, Hi: min(lo+len(staging), own.Hi)}
 			values := staging[:piece.Len():piece.Len()]
@@ -132,6 +132,8 @@ func (e *Engine) initialiseShard(s *store, master, weights view, staging []float
 			}
 		}
 	}
-	e.cast(s, master, weights, s.shard)
+	for _, run := range s.weights.runs(s.shard) {
+		e.cast(s, master, weights, run)
+	}
 	return nil
 }

@@ -97,13 +97,19 @@ func (p *Param) parts() []part {
 	first, _ := slices.BinarySearchFunc(fragments, p.span.Lo, func(f *fragment, lo int) int { return f.offset(f.Hi-1) - lo })
 	var parts []part
 	for _, f := range fragments[first:] {
-		both := p.span.Intersect(f.Shift(f.Start - f.Lo))
-		if both.Len() == 0 {
+		in := p.partIn(f)
+		if in.span.Len() == 0 {
 			break
 		}
-		parts = append(parts, part{f, both.Shift(f.Lo - f.Start), both.Shift(-p.span.Lo)})
+		parts = append(parts, in)
 	}
 	return parts
+}
+
+// partIn returns p's part in one of its tensor's fragments, which may be empty.
+func (p *Param) partIn(f *fragment) part {
+	both := p.span.Intersect(f.Shift(f.Start - f.Lo))
+	return part{f, both.Shift(f.Lo - f.Start), both.Shift(-p.span.Lo)}
 }
 
 // of returns the part's share of a buffer that matches its Param.

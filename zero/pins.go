@@ -12,12 +12,16 @@ import (
 type view struct {
 	span   chunk.Range
 	buffer device.Buffer
+	lent   []*fragment // in place of a buffer
 }
 
-// at returns the values of a range of the chunk, which is empty or within the view.
+// at returns the values of a range of the chunk, which is empty or within one of the plane's runs.
 func (v view) at(r chunk.Range) device.Buffer {
 	if r.Len() == 0 {
 		return device.Buffer{}
+	}
+	if v.lent != nil {
+		return storageAt(v.lent, r)
 	}
 	return v.buffer.Slice(r.Lo-v.span.Lo, r.Hi-v.span.Lo)
 }
@@ -64,13 +68,16 @@ func (p *pins) pin(of *plane, access offload.Access) view {
 	if p.err != nil {
 		return view{}
 	}
+	if of.lent != nil {
+		return view{span: of.span, lent: of.lent}
+	}
 	pin, err := p.account.Pin(of.page, access)
 	if err != nil {
 		p.err = err
 		return view{}
 	}
 	p.held = append(p.held, pin)
-	return view{of.span, pin.Buffer().As(of.dtype)}
+	return view{span: of.span, buffer: pin.Buffer().As(of.dtype)}
 }
 
 func (p *pins) release() {

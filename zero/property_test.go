@@ -1,6 +1,7 @@
 package zero_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -15,8 +16,10 @@ import (
 
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/checkpoint/checkpointtest"
 	"github.com/zeroshard/zeroshard/internal/devicetest"
+	"github.com/zeroshard/zeroshard/internal/update"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
@@ -28,6 +31,8 @@ type memory struct {
 	Threads    int
 	Opaque     bool
 	Restarts   bool   // whenever there is no gradient, the engine is saved and then loaded, or replaced by one that is
+	Rewrites   bool   // after each step, the optimizer's state is read, dropped and written back
+	Lent       []bool // by parameter: the caller has its Storage
 	Tight      []bool // by rank: its pool has the least budget that it accepts
 }
 
@@ -48,11 +53,13 @@ func TestRandomScripts(t *testing.T) {
 			Threads:    rapid.IntRange(1, 4).Draw(t, "threads"),
 			Opaque:     rapid.Bool().Draw(t, "opaque"),
 			Restarts:   rapid.Bool().Draw(t, "restarts"),
+			Rewrites:   rapid.Bool().Draw(t, "rewrites"),
+			Lent:       rapid.SliceOfN(rapid.Bool(), len(s.Params), len(s.Params)).Draw(t, "lent"),
 			Tight:      rapid.SliceOfN(rapid.SampledFrom([]bool{true, true, false}), s.Ranks, s.Ranks).Draw(t, "tight"),
 		}
 		plainest := memory{Threads: 2, Tight: make([]bool, s.Ranks)}
 		if s.Divergent {
-			plainest.ChunkBytes = m.ChunkBytes
+			plainest.ChunkBytes, plainest.Lent = m.ChunkBytes, m.Lent
 		}
 		plain, _ := play(t, s, plainest, dir)
 		want := playReference(s)
@@ -85,14 +92,19 @@ func play(t *rapid.T, s *script, m memory, dir string) (trace []float64, spilled
 	files := checkpointtest.New()
 	err := comm.Run(t.Context(), s.Ranks, func(ctx context.Context, group comm.Group) error {
 		p := player{script: s, ctx: ctx, rank: group.Rank()}
+		specs, free := s.specs(m, pools[p.rank].Device())
+		defer free()
 		start := func() {
-			p.engine = got(zero.New(ctx, group, s.specs(), s.config(m, pools[p.rank])))
+			p.engine = got(zero.New(ctx, group, specs, s.config(m, pools[p.rank])))
 			p.engine.KeepCheckpointsIn(files)
 		}
 		start()
 		defer func() { p.engine.Abort() }()
 		for i, o := range s.Ops {
-			if p.apply(o); m.Restarts && (o.Kind == "step" || o.Kind == "zero grad") {
+			if p.apply(o); m.Rewrites && o.Kind == "step" {
+				p.rewriteState()
+			}
+			if m.Restarts && (o.Kind == "step" || o.Kind == "zero grad") {
 				if must(p.engine.Save(ctx, "/checkpoint")); i%2 == 0 {
 					must(p.engine.Close(ctx))
 					start()
@@ -133,7 +145,9 @@ func (s *script) budget(t *rapid.T, m memory, rank int, dir string) offload.Budg
 	pool := got(offload.NewPool(budget))
 	defer func() { must(pool.Close()) }()
 	refusal, _ := errors.AsType[*offload.BudgetError](comm.Run(t.Context(), s.Ranks, func(ctx context.Context, group comm.Group) error {
-		_, err := zero.New(ctx, group, s.specs(), s.config(m, pool))
+		specs, free := s.specs(m, pool.Device())
+		defer free()
+		_, err := zero.New(ctx, group, specs, s.config(m, pool))
 		return err
 	}))
 	if refusal == nil {
@@ -150,14 +164,22 @@ func (s *script) budget(t *rapid.T, m memory, rank int, dir string) offload.Budg
 	return budget
 }
 
-func (s *script) specs() []zero.Spec {
-	var specs []zero.Spec
+func (s *script) specs(m memory, on device.Device) (specs []zero.Spec, free func()) {
 	for i, p := range s.Params {
 		spec := vector(paramName(i), s.initial(i)...)
 		spec.Shape, spec.Frozen, spec.Precision, spec.Group = []int{p.Rows, p.Width}, p.Frozen, p.Precision, []string{"", "other"}[p.Rule]
+		if m.Lent != nil && m.Lent[i] && p.Rows*p.Width > 0 {
+			spec.Storage = got(on.Alloc(cmp.Or(p.Precision, device.Float32), p.Rows*p.Width))
+		}
 		specs = append(specs, spec)
 	}
-	return specs
+	return specs, func() {
+		for _, spec := range specs {
+			if spec.Storage.Len() > 0 {
+				on.Free(spec.Storage)
+			}
+		}
+	}
 }
 
 func (s *script) config(m memory, pool *offload.Pool) zero.Config {
@@ -199,6 +221,28 @@ func (p *player) read(r region) []float32 {
 		panic(fmt.Sprintf("the weights of %+v are stale", r))
 	}
 	return master
+}
+
+// rewriteState writes each parameter's state back in two runs of rows.
+func (p *player) rewriteState() {
+	for i, param := range p.engine.Params() {
+		updates, shape := param.Updates(), p.Params[i]
+		if updates == 0 {
+			continue
+		}
+		runs := []*zero.Param{param.Rows(shape.Rows/2, shape.Rows), param.Rows(0, shape.Rows/2)}
+		states := make([][][]float32, len(runs))
+		for j, run := range runs {
+			for range got(update.Compile(p.Rules[shape.Rule])).State {
+				states[j] = append(states[j], make([]float32, run.Len()))
+			}
+			must(run.ReadState(p.ctx, states[j]...))
+		}
+		must(param.WriteState(p.ctx, 0))
+		for j, run := range runs {
+			must(run.WriteState(p.ctx, updates, states[j]...))
+		}
+	}
 }
 
 func (p *player) apply(o op) {

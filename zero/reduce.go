@@ -96,7 +96,7 @@ func (e *Engine) reduce(ctx context.Context, s *store, ready bool) error {
 			return send, recv
 		}
 		// What lies between parcels travels too, and is ignored.
-		received[peer] = view{s.shard, inbox.at(s.shardOf(peer)).As(manifests[peer].dtype)}
+		received[peer] = view{span: s.shard, buffer: inbox.at(s.shardOf(peer)).As(manifests[peer].dtype)}
 		return received[me].at(mine.hull().Intersect(s.shardOf(peer))), received[peer].at(manifests[peer].hull().Intersect(s.shard))
 	})
 	s.dropUnsent()

@@ -39,7 +39,7 @@ func (e *Engine) SaveWith(ctx context.Context, dir string, extra Extra) error {
 		if size := max(len(extra.Shared), len(extra.Own)); size > checkpoint.MaxExtra {
 			refusal = fmt.Errorf("the caller's state has %d bytes, and may have %d", size, checkpoint.MaxExtra)
 		}
-		if err := e.meet(ctx, "Save", e.describeRates(1), refusal); err != nil {
+		if err := e.meet(ctx, "Save", e.settings.terms(1), refusal); err != nil {
 			return err
 		}
 		defer trace.From(ctx).Begin(trace.Transfer, "save").End()
@@ -106,6 +106,11 @@ func (e *Engine) writeShards(ctx context.Context, folder checkpoint.Folder, save
 			return checkpoint.File{}, err
 		}
 		e.expectSaving(s.id)
+		held := pins{account: e.work}
+		e.followStorage(&held, s, s.shard)
+		if held.release(); e.failIf(held.err) != nil {
+			return checkpoint.File{}, held.err
+		}
 		for i, p := range s.lasting() {
 			if err := e.writePlane(w, p, s.stretches(i, places)); err != nil {
 				return checkpoint.File{}, err

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/trace"
@@ -100,8 +101,17 @@ func (e *Engine) meet(ctx context.Context, call, terms string, refusal error) er
 	first := statuses[0].body.Text()
 	for rank := 1; rank < len(statuses); rank++ {
 		if other := statuses[rank].body.Text(); other != first {
-			return fmt.Errorf("ranks differ in %s: rank 0 has %s, but rank %d has %s", call, first, rank, other)
+			return differ(call, first, rank, other)
 		}
 	}
 	return e.compareClearing(statuses)
+}
+
+// differ names the first line in which a rank's description of something is not rank 0's.
+func differ(what, first string, rank int, other string) error {
+	a, b := strings.Split(first, "\n"), strings.Split(other, "\n")
+	for len(a) > 1 && len(b) > 1 && a[0] == b[0] {
+		a, b = a[1:], b[1:]
+	}
+	return fmt.Errorf("ranks differ in %s: rank 0 has %s, but rank %d has %s", what, a[0], rank, b[0])
 }

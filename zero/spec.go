@@ -40,9 +40,18 @@ type Spec struct {
 	Precision device.DType
 	// Init fills dst with the initial values from the given element on. A rank asks only for pieces of its own
 	// shards, so the values must depend on nothing but their position. It must not call an engine of the same
-	// group. Nil means zeros.
+	// group. Nil means zeros, or what is in Storage.
 	Init func(dst []float32, offset int) error
+	// Storage, unless it is empty, is memory of the caller's that holds a dense parameter's weights, such as another
+	// library's tensor. It is on the engine's device, outside the budget, and whole on every rank at every stage.
+	// Its type is the parameter's precision.
+	//
+	// The caller may read it with no lease: Step has updated it when it returns. Between calls the caller may change it
+	// too, alike on all ranks, and the master follows each weight that was changed.
+	Storage device.Buffer
 }
+
+func (s Spec) lent() bool { return s.Storage.Len() > 0 }
 
 // maxElements limits all of an engine's parameters together: 17 trillion, so that no count of bytes overflows.
 const maxElements = 1 << 44
@@ -54,6 +63,9 @@ func (s *settings) addSpecs(specs []Spec, faults *check.Faults) {
 		spec.Shape = slices.Clone(spec.Shape)
 		if spec.Kind == Buffer {
 			spec.Frozen, spec.Precision = true, cmp.Or(spec.Precision, device.Float32)
+		}
+		if spec.lent() {
+			spec.Precision = cmp.Or(spec.Precision, spec.Storage.DType())
 		}
 		spec.Precision = cmp.Or(spec.Precision, s.Precision)
 		s.specs = append(s.specs, spec)
@@ -70,6 +82,12 @@ func (s *settings) addSpecs(specs []Spec, faults *check.Faults) {
 		n, ok := countElements(spec.Shape)
 		total += n
 		own.That(ok && total <= maxElements, "Shape", spec.Shape, "free of negative sizes, with at most 2^44 elements in all parameters")
+		if spec.lent() {
+			own.That(spec.Kind == Dense, "Kind", spec.Kind, "Dense, in a parameter with Storage")
+			own.That(spec.Storage.Len() == n && spec.Storage.DType() == spec.Precision, "Storage",
+				fmt.Sprint(spec.Storage.Len(), " of ", spec.Storage.DType()), fmt.Sprint(n, " of ", spec.Precision))
+			own.That(s.device().Holds(spec.Storage), "Storage", fmt.Sprint("on ", spec.Storage.Device()), fmt.Sprint("on ", s.device()))
+		}
 		faults.Nested(fmt.Sprintf("parameter %d (%q)", i, spec.Name), own.Err())
 		named[spec.Name] = true
 	}

@@ -39,7 +39,7 @@ var ErrDiverged = errors.New("training has diverged")
 func (e *Engine) Step(ctx context.Context) (result Result, err error) {
 	factor, invalid := e.scheduled()
 	err = e.call(ctx, func() error {
-		if err := e.meetOverGradient(ctx, "Step", e.describeRates(factor), cmp.Or(invalid, e.unleased())); err != nil {
+		if err := e.meetOverGradient(ctx, "Step", e.settings.terms(factor), cmp.Or(invalid, e.unleased())); err != nil {
 			return err
 		}
 		defer e.dropGradient()
@@ -100,14 +100,6 @@ func (e *Engine) scheduled() (factor float64, err error) {
 	return factor, err
 }
 
-func (e *Engine) describeRates(factor float64) string {
-	var rates []float64
-	for _, group := range e.settings.groups() {
-		rates = append(rates, e.settings.rate(group)*factor)
-	}
-	return fmt.Sprint("learning rates ", rates)
-}
-
 // Steps returns the number of steps taken, leaving out those that were skipped.
 func (e *Engine) Steps() int {
 	e.group.Lock()
@@ -120,18 +112,4 @@ func (e *Engine) LossScale() float64 {
 	e.group.Lock()
 	defer e.group.Unlock()
 	return e.settings.scaler.Scale()
-}
-
-// SetLR replaces the rate of a group's rule; the empty name is Config.Rule. The schedule still scales it.
-// Ranks must have the same rates by the next Step.
-func (e *Engine) SetLR(group string, lr float64) error {
-	e.group.Lock()
-	defer e.group.Unlock()
-	var faults check.Faults
-	faults.That(e.settings.rules[group] != nil, "the group", fmt.Sprintf("%q", group), fmt.Sprintf("one of %q", e.settings.groups()))
-	faults.NonNegative("the learning rate", lr)
-	if len(faults) == 0 {
-		e.settings.rates[group] = lr
-	}
-	return faults.Err()
 }

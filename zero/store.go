@@ -33,6 +33,7 @@ type plane struct {
 	span  chunk.Range
 	dtype device.DType
 	page  *offload.Page
+	lent  []*fragment // if the values are not in the page, which is then never pinned, but in these tensors' Storage
 }
 
 func (p *plane) bytes() int { return p.span.Len() * p.dtype.Size() }
@@ -51,7 +52,9 @@ func (l *layout) newStore(c chunk.Chunk, rank int) *store {
 	}
 
 	s.weights = &plane{span: s.whole, dtype: s.precision}
-	if l.settings.Stage == Stage3 {
+	if s.lent {
+		s.weights.lent = s.fragments
+	} else if l.settings.Stage == Stage3 {
 		s.weights.span = s.shard
 	}
 	s.master = s.weights

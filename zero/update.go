@@ -10,6 +10,7 @@ import (
 // A change is what a step has decided for this rank's part of one fragment: all but the buffers.
 type change struct {
 	*fragment
+	rule   func(update.Args) error
 	args   update.Args
 	absent bool  // only other rows of the tensor were given a gradient
 	rows   []int // of a sparse chunk: those that have a gradient, by slot
@@ -39,10 +40,10 @@ func (e *Engine) commit(ctx context.Context, m *measurement, shared update.Args)
 		s.decide(m, shared, e.settings.rate)
 	}
 	for _, s := range changed {
-		if s.weights.span == s.shard {
+		if s.weights.span == s.shard && !s.lent {
 			continue
 		}
-		// The other ranks hold a copy of this shard, and could not ask for the new one later.
+		// The other ranks, or the caller, hold a copy of this shard, and could not ask for the new one later.
 		if err := e.updateAndShare(ctx, s); err != nil {
 			return err
 		}
@@ -79,7 +80,7 @@ func (s *store) decide(m *measurement, shared update.Args, rate func(group strin
 			whole = false
 			continue
 		}
-		c := change{fragment: f, args: shared}
+		c := change{fragment: f, rule: t.rule.Apply, args: shared}
 		c.args.Param, c.args.Step, c.args.LR = t.Name, t.updates, rate(t.Group)*shared.LR
 		if s.sheets != nil {
 			c.rows, whole = s.sheets.rows, false

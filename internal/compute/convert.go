@@ -1,6 +1,7 @@
 package compute
 
 import (
+	"bytes"
 	"math"
 
 	"github.com/zeroshard/zeroshard/device"
@@ -48,5 +49,26 @@ func (k Fill) Run() {
 		first[0] = k.Value
 		narrow(piece.Slice(0, 1), first)
 		replicate(elements[byte](piece), piece.DType().Size())
+	})
+}
+
+// Follow gives an element of Master, which is float32, the value of its 16-bit weight unless it rounds to that already.
+type Follow struct{ Master, Weights device.Buffer }
+
+// Run implements driver.Kernel.
+func (k Follow) Run() {
+	checkLen(k.Master.Len(), k.Weights)
+	stream(k.Master.Len(), func(w *workspace, lo, hi int) {
+		master, weights := floats(k.Master.Slice(lo, hi)), k.Weights.Slice(lo, hi)
+		rounded := device.Floats(w.floats.take(hi - lo)).As(weights.DType()).Slice(0, hi-lo)
+		if narrow(rounded, master); bytes.Equal(elements[byte](rounded), elements[byte](weights)) {
+			return
+		}
+		was, is := elements[uint16](rounded), elements[uint16](weights)
+		for i, value := range w.input(weights) {
+			if was[i] != is[i] {
+				master[i] = value
+			}
+		}
 	})
 }
