@@ -125,9 +125,13 @@ func (p *Param) describe(values ...[]float32) string {
 		rows.Int(p.rows()...)
 		terms += fmt.Sprintf(" in picked rows of checksum %08x", crc32.ChecksumIEEE(rows))
 	}
-	for _, list := range values {
-		data, _ := device.Floats(list).HostBytes()
-		terms += fmt.Sprintf(" with values of checksum %08x", crc32.ChecksumIEEE(data))
+	if len(values) > 0 {
+		var sum uint32
+		for _, list := range values {
+			data, _ := device.Floats(list).HostBytes()
+			sum = crc32.Update(sum, crc32.IEEETable, data)
+		}
+		terms += fmt.Sprintf(" with values of checksum %08x", sum)
 	}
 	return terms
 }

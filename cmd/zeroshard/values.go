@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/alecthomas/kong"
-	"github.com/dustin/go-humanize"
+	"github.com/zeroshard/zeroshard/internal/sizing"
 )
 
 // A path is empty only if its flag was not given, so an unset shell variable never selects a default.
@@ -61,13 +61,9 @@ func (f *fraction) UnmarshalText(text []byte) error {
 type size int64
 
 func (s *size) UnmarshalText(text []byte) error {
-	n, err := humanize.ParseBytes(string(text))
-	// ParseBytes drops commas, and would take 1,5GiB for 15GiB.
-	if err != nil || n == 0 || n > humanize.PiByte || strings.Contains(string(text), ",") {
-		return fmt.Errorf("%q is not a size from 1 byte to 1PiB, such as 512MiB or 1.5GiB", text)
-	}
+	n, err := sizing.ParseBytes(string(text))
 	*s = size(n)
-	return nil
+	return err
 }
 
 // A lossScale is a number, or "dynamic".

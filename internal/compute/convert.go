@@ -60,7 +60,7 @@ func (k Follow) Run() {
 	checkLen(k.Master.Len(), k.Weights)
 	stream(k.Master.Len(), func(w *workspace, lo, hi int) {
 		master, weights := floats(k.Master.Slice(lo, hi)), k.Weights.Slice(lo, hi)
-		rounded := device.Floats(w.floats.take(hi - lo)).As(weights.DType()).Slice(0, hi-lo)
+		rounded := device.Floats(w.floats.take(hi-lo)).As(weights.DType()).Slice(0, hi-lo)
 		if narrow(rounded, master); bytes.Equal(elements[byte](rounded), elements[byte](weights)) {
 			return
 		}

@@ -1,6 +1,9 @@
 package sizing
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/zeroshard/zeroshard/internal/shape"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -33,6 +36,19 @@ func (j Job) chunkings() ([]chunking, error) {
 			return all, nil
 		}
 	}
+}
+
+// ChunkBytes returns the size of chunk for an engine that has a pool of so many bytes to itself: the largest that leaves
+// two thirds of it for reading ahead, or else the one with the least budget.
+func ChunkBytes(specs []zero.Spec, config zero.Config, ranks int, pool int64) (int64, error) {
+	all, err := Job{Workload: Workload{Specs: specs}, Config: config, Ranks: ranks}.chunkings()
+	if err != nil {
+		return 0, err
+	}
+	if i := slices.IndexFunc(all, func(c chunking) bool { return 3*c.Least <= pool }); i >= 0 {
+		return all[i].bytes, nil
+	}
+	return slices.MinFunc(all, func(a, b chunking) int { return cmp.Compare(a.Least, b.Least) }).bytes, nil
 }
 
 // Elements counts a parameter's.

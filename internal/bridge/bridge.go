@@ -1,0 +1,134 @@
+// Package bridge is the engine as the Python package sees it: requests and replies in JSON, which name memory by its
+// address and objects by a number. Both sides ship together, so the protocol is promised to nobody.
+//
+// Python can be interrupted between any two requests. So what must come in pairs, a pass's Begin and End or a lease and
+// its release, is kept here, and ended by the next request that needs it ended.
+package bridge
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"sync"
+	"sync/atomic"
+
+	"github.com/zeroshard/zeroshard/internal/safely"
+)
+
+// A Server answers requests from any number of threads. Those for one engine must come one at a time.
+type Server struct {
+	objects sync.Map
+	last    atomic.Int64
+}
+
+// A handle names an object of a Server.
+type handle int64
+
+// ctx never ends, since that would lose the engine. Ctrl-C comes between requests, or fails an exchange.
+var ctx = context.Background()
+
+type method func(s *Server, target handle, args []byte) (any, error)
+
+var methods = map[string]method{
+	"check":   of(check),
+	"tensors": of(listTensors),
+	"fetch":   of(fetchTensors),
+	"shared":  of(readShared),
+	"join":    of(join),
+	"pool":    of(newPool),
+	"start":   of(start),
+	"free":    func(s *Server, target handle, _ []byte) (any, error) { return nil, s.free(target) },
+
+	"stats": on((*pool).stats),
+
+	"add":       on((*engine).add),
+	"end":       on((*engine).end),
+	"drop":      on((*engine).drop),
+	"grad_norm": on((*engine).gradNorm),
+	"step":      on((*engine).step),
+	"status":    on((*engine).status),
+	"acquire":   on((*engine).acquire),
+	"release":   on((*engine).release),
+	"read":      on((*engine).read),
+	"write":     on((*engine).write),
+	"save":      on((*engine).save),
+	"load":      on((*engine).load),
+	"close":     on((*engine).close),
+}
+
+// none is the arguments, or the result, of a method that has none.
+type none struct{}
+
+// of makes a method of a function.
+func of[A, R any](f func(*Server, A) (R, error)) method {
+	return func(s *Server, _ handle, text []byte) (any, error) {
+		var args A
+		if err := json.Unmarshal(text, &args); err != nil {
+			return nil, err
+		}
+		return f(s, args)
+	}
+}
+
+// on makes a method of one of an object's.
+func on[T, A, R any](f func(T, A) (R, error)) method {
+	return func(s *Server, target handle, text []byte) (any, error) {
+		object, err := find[T](s, target)
+		if err != nil {
+			return nil, err
+		}
+		return of(func(_ *Server, args A) (R, error) { return f(object, args) })(s, target, text)
+	}
+}
+
+// A reply has a result or an error.
+type reply struct {
+	Result  json.RawMessage `json:"result,omitempty"`
+	Error   string          `json:"error,omitempty"`
+	Missing bool            `json:"missing,omitempty"` // the error is that of a file that does not exist
+}
+
+// Serve carries out a request. A panic is an error like any other.
+func (s *Server) Serve(name string, target int64, args []byte) []byte {
+	var r reply
+	if err := safely.Call(func() error {
+		result, err := methods[name](s, handle(target), args)
+		if err == nil {
+			r.Result, err = json.Marshal(result)
+		}
+		return err
+	}); err != nil {
+		r = reply{Error: err.Error(), Missing: errors.Is(err, fs.ErrNotExist)}
+	}
+	text, _ := json.Marshal(r) // It has nothing that could fail.
+	return text
+}
+
+// An object is freed without waiting for anything.
+type object interface{ free() }
+
+func (s *Server) keep(o object) handle {
+	h := handle(s.last.Add(1))
+	s.objects.Store(h, o)
+	return h
+}
+
+func find[T any](s *Server, h handle) (T, error) {
+	found, _ := s.objects.Load(h)
+	object, ok := found.(T)
+	if !ok {
+		return object, fmt.Errorf("the %T numbered %d has been freed", object, h)
+	}
+	return object, nil
+}
+
+func (s *Server) free(h handle) error {
+	o, err := find[object](s, h)
+	if err == nil {
+		s.objects.Delete(h)
+		o.free()
+	}
+	return err
+}

@@ -1,0 +1,56 @@
+package bridge
+
+import (
+	"fmt"
+	"math"
+	"strconv"
+	"unsafe"
+
+	"github.com/zeroshard/zeroshard/device"
+)
+
+// An address is that of host memory which Python keeps alive. Zero is none.
+type address uintptr
+
+func addressOf(b device.Buffer) address { return address(uintptr(b.UnsafePointer())) }
+
+func (a address) buffer(t dtype, n int) device.Buffer {
+	if a == 0 {
+		return device.Buffer{}
+	}
+	first := *(**byte)(unsafe.Pointer(&a)) // The memory is not Go's, so the collector need not know of it.
+	return device.Bytes(unsafe.Slice(first, n*device.DType(t).Size())).As(device.DType(t))
+}
+
+func (a address) floats(n int) []float32 {
+	values, _ := a.buffer(dtype(device.Float32), n).HostFloats()
+	return values
+}
+
+// A dtype is a floating type, by its name.
+type dtype device.DType
+
+func (t *dtype) UnmarshalText(name []byte) error {
+	for _, known := range []device.DType{device.Float32, device.BFloat16, device.Float16} {
+		if known.String() == string(name) {
+			*t = dtype(known)
+			return nil
+		}
+	}
+	return fmt.Errorf("the type %s is not float32, bfloat16 or float16", name)
+}
+
+// A number is written as text, since JSON has no infinity and no NaN.
+type number float64
+
+func (n number) MarshalText() ([]byte, error) {
+	return strconv.AppendFloat(nil, float64(n), 'g', -1, 64), nil
+}
+
+func (n *number) UnmarshalText(text []byte) error {
+	value, err := strconv.ParseFloat(string(text), 64)
+	*n = number(value)
+	return err
+}
+
+func (n number) infinite() bool { return math.IsInf(float64(n), 1) }

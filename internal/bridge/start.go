@@ -1,0 +1,99 @@
+package bridge
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+
+	"github.com/zeroshard/zeroshard/clip"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/safetensors"
+	"github.com/zeroshard/zeroshard/internal/shape"
+	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/offload"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+type startArgs struct {
+	settings
+	weightsAt
+	Group, Pool handle
+	Params      []param
+	Stage       zero.Stage
+	Threads     int
+	LossScale   number // 0 for PyTorch's first
+	Dynamic     bool
+}
+
+// A param has at most one of Storage, Values and Stored. With none it starts as zeros.
+type param struct {
+	Name    string
+	Shape   []int
+	DType   dtype
+	Group   *int    // none if it is frozen
+	Storage address // where its weights stay
+	Values  address // what they start as
+	Stored  *string // the tensor of the file that they start as
+}
+
+func (p param) spec(file *safetensors.Folder) (spec zero.Spec, err error) {
+	n := shape.Len(p.Shape)
+	spec = zero.Spec{Name: p.Name, Shape: p.Shape, Precision: device.DType(p.DType), Frozen: p.Group == nil, Storage: p.Storage.buffer(p.DType, n)}
+	if p.Group != nil {
+		spec.Group = groupName(*p.Group)
+	}
+	if p.Stored != nil {
+		spec.Init, err = file.Floats(*p.Stored, p.Shape)
+	} else if p.Values != 0 {
+		spec.Init = func(dst []float32, offset int) error {
+			return p.Values.buffer(p.DType, n).Slice(offset, offset+len(dst)).ReadFloats(dst)
+		}
+	}
+	return spec, err
+}
+
+func start(s *Server, args startArgs) (_ handle, err error) {
+	g, noGroup := find[*group](s, args.Group)
+	p, noPool := find[*pool](s, args.Pool)
+	if err := cmp.Or(noGroup, noPool); err != nil {
+		return 0, err
+	}
+	var file *safetensors.Folder
+	if args.Path != "" {
+		if file, err = args.open(); err != nil {
+			return 0, err
+		}
+		defer file.Close()
+	}
+	specs := make([]zero.Spec, len(args.Params))
+	for i, param := range args.Params {
+		if specs[i], err = param.spec(file); err != nil {
+			return 0, err
+		}
+	}
+	config := args.config(p)
+	if p.bytes > 0 {
+		if config.ChunkBytes, err = sizing.ChunkBytes(specs, config, g.Size(), p.bytes); err != nil {
+			return 0, err
+		}
+	}
+	runtime.GOMAXPROCS(args.Threads)
+	e, err := zero.New(ctx, g.Group, specs, config)
+	if small, ok := errors.AsType[*offload.BudgetError](err); ok {
+		return 0, fmt.Errorf("memory is %d bytes, which is too little for this model: give it %dKiB or more", small.Budget, (small.Least+1023)>>10)
+	}
+	if err != nil {
+		return 0, err
+	}
+	return s.keep(&engine{Engine: e, params: e.Params()}), nil
+}
+
+func (args startArgs) config(p *pool) zero.Config {
+	config := zero.Config{Groups: args.groups(), Clip: args.clip(), Stage: args.Stage, Memory: p.Pool}
+	if args.Dynamic {
+		config.LossScale = clip.Dynamic()
+	}
+	config.LossScale.Initial = float64(args.LossScale)
+	return config
+}

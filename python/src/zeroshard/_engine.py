@@ -1,0 +1,90 @@
+"""The Go engine's methods, in terms of tensors."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from ._host import on_host, tensor_at
+from ._library import Handle
+
+Plane = Literal["weights", "master", "grad", "state"]
+
+
+def type_name(tensor: Tensor) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
+
+
+class Engine(Handle):
+    """An engine, which knows its parameters by their position."""
+
+    def __init__(self, handle: int, *needs: Handle) -> None:
+        super().__init__(handle)
+        self._needs = needs
+        self._lock = threading.RLock()
+
+    def call(self, method: str, /, **args: object) -> Any:
+        with self._lock:
+            return super().call(method, **args)
+
+    def loss_scale(self) -> float:
+        return float(self.call("status")["LossScale"])
+
+    def updates(self) -> list[int]:
+        return list(self.call("status")["Updates"])
+
+
+class Cell:
+    """One parameter's place in an engine. It does not keep the parameter alive."""
+
+    def __init__(
+        self, engine: Engine, index: int, param: Tensor, device: torch.device
+    ) -> None:
+        self.engine, self.index = engine, index
+        self.shape, self.dtype, self.device = param.shape, param.dtype, device
+
+    def add(self, grad: Tensor) -> None:
+        assert grad.shape == self.shape
+        values = on_host(grad)
+        address, dtype = values.data_ptr(), type_name(values)
+        self.engine.call("add", param=self.index, address=address, dtype=dtype)
+
+    def read(self, what: Plane, count: int = 1) -> list[Tensor]:
+        """Return copies in the host's memory. All but weights are float32."""
+        dtype = self.dtype if what == "weights" else torch.float32
+        pin = self.device.type == "cuda"
+        values = [
+            torch.empty(self.shape, dtype=dtype, device="cpu", pin_memory=pin)
+            for _ in range(count)
+        ]
+        self._move("read", what, values)
+        return values
+
+    def write(self, what: Plane, *values: Tensor, updates: int = 0) -> None:
+        dtype = self.dtype if what == "weights" else torch.float32
+        assert all(tensor.shape == self.shape for tensor in values)
+        self._move("write", what, [on_host(v).to(dtype) for v in values], updates)
+
+    def _move(
+        self, way: str, what: Plane, values: Sequence[Tensor], updates: int = 0
+    ) -> None:
+        addresses = [tensor.data_ptr() for tensor in values]
+        self.engine.call(
+            way, param=self.index, what=what, addresses=addresses, updates=updates
+        )
+
+    @contextmanager
+    def lease(self) -> Iterator[Tensor]:
+        """Lend the engine's own weights or, if the budget has no room, a copy."""
+        with self.engine._lock:
+            try:
+                if address := self.engine.call("acquire", param=self.index):
+                    flat = tensor_at(address, self.shape.numel(), self.dtype)
+                    yield flat.view(self.shape)
+                else:
+                    yield self.read("weights")[0]
+            finally:
+                self.engine.call("release")

@@ -1,0 +1,40 @@
+"""Tensors as the engine takes them: dense and contiguous, in the host's memory."""
+
+import ctypes
+import tempfile
+
+import torch
+from torch import Tensor
+
+
+def tensor_at(address: int, count: int, dtype: torch.dtype) -> Tensor:
+    """View the engine's memory."""
+    memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)
+    return torch.frombuffer(memory, dtype=dtype)
+
+
+def empty_for(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+    """Return host memory for a tensor's values, which is pinned if it is on a GPU."""
+    dtype = dtype or like.dtype
+    return torch.empty(like.shape, dtype=dtype, device="cpu", pin_memory=like.is_cuda)
+
+
+def on_host(tensor: Tensor) -> Tensor:
+    """Return a tensor's own memory if the engine can take that, or else a copy."""
+    values = tensor.detach().to_dense()
+    if type(values) is Tensor and values.is_cpu and values.is_contiguous():
+        return values
+    return empty_for(values).copy_(values)
+
+
+def in_file(values: Tensor, folder: str) -> Tensor:
+    """Copy values to a nameless file, so that the system can page them out."""
+    if values.numel() == 0:
+        return values
+    with tempfile.NamedTemporaryFile(dir=folder) as file:
+        # Writing finds a full disk now. A mapping would find it with SIGBUS.
+        values = on_host(values)
+        file.write((ctypes.c_char * values.nbytes).from_address(values.data_ptr()))
+        file.flush()
+        mapped = torch.from_file(file.name, True, values.numel(), dtype=values.dtype)
+    return mapped.view(values.shape)

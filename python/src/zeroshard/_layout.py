@@ -1,0 +1,54 @@
+"""What an engine is told of its parameters. If any of it changes, they need another."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._engine import type_name
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One parameter."""
+
+    param: Tensor = field(compare=False)
+    key: int  # its id
+    name: str
+    shape: torch.Size
+    dtype: torch.dtype
+    sharded: bool
+    group: int | None  # None if it is frozen
+    state: tuple[str, ...]  # the kinds that its group's rule keeps
+
+    @classmethod
+    def of(
+        cls,
+        name: str,
+        param: Tensor,
+        sharded: bool,
+        group: int | None = None,
+        state: tuple[str, ...] = (),
+    ) -> "Entry":
+        return cls(
+            param, id(param), name, param.shape, param.dtype, sharded, group, state
+        )
+
+    def spec(self) -> dict[str, Any]:
+        dtype = type_name(self.param)
+        return {
+            "name": self.name,
+            "shape": self.shape,
+            "dtype": dtype,
+            "group": self.group,
+        }
+
+
+@dataclass(frozen=True)
+class Request:
+    """What an optimizer asks of its engine at present."""
+
+    settings: dict[str, Any]  # as the engine takes them
+    groups: list[list[tuple[str, Tensor]]]  # the parameters, with their names
+    states: list[list[str]]  # the kinds that each group keeps

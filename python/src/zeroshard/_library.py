@@ -1,0 +1,65 @@
+"""Calls into the Go engine. internal/bridge is their other end."""
+
+import ctypes
+import json
+import os
+import threading
+import weakref
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+
+class Error(RuntimeError):
+    """A failure of the engine, or a use of it that it refuses."""
+
+
+_library = ctypes.CDLL(str(Path(__file__).with_name("libzeroshard.so")))
+_library.zeroshardCall.argtypes = [ctypes.c_char_p, ctypes.c_int64, ctypes.c_char_p]
+_library.zeroshardCall.restype = ctypes.c_void_p
+_library.zeroshardFree.argtypes = [ctypes.c_void_p]
+_process = os.getpid()
+_thread = threading.local()
+
+
+def call(method: str, target: int = 0, /, **args: object) -> Any:
+    """Make a request, and return its result. Other threads run meanwhile."""
+    if os.getpid() != _process:
+        raise Error(
+            "zeroshard cannot work in a process that was forked after its import:"
+            " start processes with torchrun, or by the method 'spawn'"
+        )
+    text = _library.zeroshardCall(method.encode(), target, json.dumps(args).encode())
+    reply = json.loads(ctypes.string_at(text))
+    _library.zeroshardFree(text)
+    if (interruption := vars(_thread).pop("interruption", None)) is not None:
+        raise interruption
+    if "error" in reply:
+        raise (FileNotFoundError if "missing" in reply else Error)(reply["error"])
+    return reply["result"]
+
+
+def number(value: SupportsFloat) -> str:
+    """Write a number for the library, which takes infinities and NaN too."""
+    return repr(float(value))
+
+
+def raise_after_call(interruption: BaseException) -> None:
+    """Keep what a callback cannot raise through Go, for the call that it serves."""
+    _thread.interruption = interruption
+
+
+class Handle:
+    """An object of the library, which is freed with this one."""
+
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+        # At exit, the system takes back memory and swap files.
+        weakref.finalize(self, _free, handle).atexit = False  # type: ignore[misc]
+
+    def call(self, method: str, /, **args: object) -> Any:
+        return call(method, self.handle, **args)
+
+
+def _free(handle: int) -> None:
+    if os.getpid() == _process:
+        call("free", handle)

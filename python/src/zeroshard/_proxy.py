@@ -1,0 +1,191 @@
+"""Tensors whose values are in the engine: sharded weights, and gradients.
+
+A proxy has a shape and no memory. An operator on it fetches the values, runs on those,
+and writes them back if it changed them; a view of it is another proxy. So autograd
+saves no weights, and code that knows nothing of the engine gets the right answer.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack
+from typing import Any, Protocol, SupportsIndex
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from ._library import Error
+
+
+class Source(Protocol):
+    """Where a proxy's values are. They come and go whole, and contiguous."""
+
+    def borrow(self) -> AbstractContextManager[Tensor]:
+        """Lend the values, to be read."""
+
+    def write(self, values: Tensor) -> None: ...
+
+    def absorb(self, into: Tensor, addend: Tensor) -> bool:
+        """Add what autograd is accumulating with no fetch, or return False."""
+
+
+class Proxy(Tensor):
+    """A tensor, or a view of one, whose values a source has."""
+
+    source: Source
+    shadow: Tensor  # on the meta device: it follows the views
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @staticmethod
+    def __new__(cls, source: Source, shadow: Tensor, device: torch.device) -> "Proxy":  # noqa: ANN001
+        with torch.inference_mode(False):  # A view shares its base's count of versions.
+            proxy: Proxy = Tensor._make_wrapper_subclass(
+                cls,
+                shadow.shape,
+                shadow.stride(),
+                shadow.storage_offset(),
+                dtype=shadow.dtype,
+                device=device,
+            )
+        proxy.source, proxy.shadow = source, shadow
+        return proxy
+
+    def __init__(self, *_: object) -> None: ...
+
+    @classmethod
+    def like(cls, tensor: Tensor, source: Source, device: torch.device) -> "Proxy":
+        shadow = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+        return cls(source, shadow, device)
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls,
+        op: OpOverload,
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        # In inference mode, those that may or may not return a view arrive whole.
+        if torch.is_inference_mode_enabled() and op._can_decompose():
+            return op.decompose(*args, **kwargs)
+        if torch.Tag.inplace_view in op.tags and isinstance(args[0], Proxy):
+            raise Error(f"{op} cannot reshape a tensor that zeroshard holds: clone it")
+        if args and isinstance(base := args[0], Proxy):
+            if op.is_view:
+                views = op(base.shadow, *args[1:], **kwargs)
+                return tree_map_only(
+                    Tensor, lambda v: Proxy(base.source, v, base.device), views
+                )
+            adds = op is torch.ops.aten.add_.Tensor and not kwargs
+            if adds and isinstance(args[1], Tensor) and base.source.absorb(*args):
+                return base
+        return _run(op, args, kwargs)
+
+    def within(self, whole: Tensor) -> Tensor:
+        """Return this view of all its source's values."""
+        flat = whole.view(-1).view(self.dtype)
+        return flat.as_strided(self.shape, self.stride(), self.storage_offset())
+
+    def plain(self) -> Tensor:
+        """Return a copy that is an ordinary tensor."""
+        return self.detach().clone()
+
+    # What follows would look for memory, and so bypass the dispatcher.
+
+    @property
+    def data(self) -> Tensor:
+        return Tensor.data.__get__(self)  # type: ignore[attr-defined,no-any-return]
+
+    @data.setter
+    def data(self, values: Tensor) -> None:
+        if values is self:
+            return
+        if _form(values) != _form(self):
+            raise Error(
+                f"a tensor that zeroshard holds cannot change from {_form(self)} to"
+                f" {_form(values)}: cast and move a model before sharding it"
+            )
+        self.data.copy_(values.detach())
+
+    def tolist(self) -> Any:
+        return self.plain().tolist()
+
+    def numpy(self, *, force: bool = False) -> Any:
+        values = self.clone().numpy(force=force)
+        values.flags.writeable = False  # A change would not reach the engine.
+        return values
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return f"zeroshard.Proxy({_form(self)})"  # Its values may need other ranks.
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return memo.setdefault(id(self), self._standing_alone())  # type: ignore[no-any-return]
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return self._standing_alone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+
+    def _standing_alone(self) -> Tensor:
+        if isinstance(self, torch.nn.Parameter):
+            return torch.nn.Parameter(self.plain(), self.requires_grad)
+        return self.plain()
+
+
+def _form(tensor: Tensor) -> str:
+    return f"{list(tensor.shape)} of {tensor.dtype} on {tensor.device}"
+
+
+def _run(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Call an operator with real tensors in place of proxies."""
+    written = {proxy.source: proxy for proxy in _written(op, args, kwargs)}
+    values: dict[Source, Tensor] = {}
+    before: dict[Source, Tensor] = {}
+    for source, proxy in written.items():
+        with source.borrow() as whole:
+            before[source] = whole.to(proxy.device, copy=True)
+        values[source] = before[source].clone()
+    proxies: dict[int, Proxy] = {}
+
+    with ExitStack() as loans:
+
+        def real(proxy: Proxy) -> Tensor:
+            if proxy.source not in values:
+                whole = loans.enter_context(proxy.source.borrow())
+                values[proxy.source] = _moved(whole, proxy.device)
+            view = proxy.within(values[proxy.source])
+            proxies[id(view)] = proxy
+            return view
+
+        def outlasting(result: Tensor) -> Tensor:
+            if id(result) in proxies:
+                return proxies[id(result)]
+            lent = any(torch._C._is_alias_of(result, v) for v in values.values())  # type: ignore[attr-defined]
+            return result.clone() if lent else result
+
+        args, kwargs = tree_map_only(Proxy, real, (args, kwargs))
+        results = tree_map_only(Tensor, outlasting, op(*args, **kwargs))
+
+    for source in written:
+        # A gradient that no rank gave must stay absent, though clipping scales it.
+        if not torch.equal(values[source], before[source]):
+            source.write(values[source])
+    return results
+
+
+def _moved(values: Tensor, device: torch.device) -> Tensor:
+    if values.device == device:
+        return values
+    return values.pin_memory().to(device, non_blocking=True)
+
+
+def _written(
+    op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Iterator[Proxy]:
+    if not op._schema.is_mutable:
+        return
+    for position, argument in enumerate(op._schema.arguments):
+        if argument.alias_info is not None and argument.alias_info.is_write:
+            given = (
+                args[position] if position < len(args) else kwargs.get(argument.name)
+            )
+            yield from (leaf for leaf in tree_leaves(given) if isinstance(leaf, Proxy))

@@ -1,0 +1,89 @@
+"""What an optimizer's engines run on: its processes, its memory and its disk."""
+
+import os
+import tempfile
+import warnings
+from typing import Any, Literal, TypedDict
+
+import torch
+from torch import Tensor
+from torch.distributed import ProcessGroup
+
+from ._engine import Engine
+from ._group import group_of
+from ._host import in_file, on_host
+from ._library import Error, Handle, call, number
+
+
+class Options(TypedDict, total=False):
+    """The keywords that every optimizer takes. See `Optimizer`."""
+
+    max_grad_norm: float | None
+    memory: int | str | None
+    offload_dir: str | os.PathLike[str] | None
+    stage: Literal[1, 2]
+    loss_scale: float | Literal["dynamic"]
+    process_group: ProcessGroup | None
+    foreach: bool | None
+    fused: bool | None
+
+
+class Resources:
+    """The part of an optimizer's options that cannot change."""
+
+    def __init__(self, options: Options) -> None:
+        if unknown := sorted(options.keys() - Options.__annotations__.keys()):
+            raise TypeError(f"zeroshard's optimizers take no argument {unknown[0]!r}")
+        self._stage = options.get("stage", 2)
+        if self._stage not in (1, 2):
+            raise ValueError("stage must be 1 or 2; for 3, call zeroshard.shard")
+        scale = options.get("loss_scale", 1.0)
+        self.dynamic = scale == "dynamic"
+        if not self.dynamic and (
+            isinstance(scale, str) or not 0 < scale < float("inf")
+        ):
+            raise ValueError(f"loss_scale is {scale!r}, not positive or 'dynamic'")
+        self._scale = 0 if self.dynamic else float(scale)
+        memory = options.get("memory")
+        self._capped = memory is not None
+        self._folder = os.fspath(options.get("offload_dir") or tempfile.gettempdir())
+        try:
+            pool = call(
+                "pool", memory=str(memory) if self._capped else None, dir=self._folder
+            )
+        except Error as error:
+            raise ValueError(error) from None
+        self.pool = Handle(pool["Handle"])
+        if pool["InRAM"]:
+            warnings.warn(
+                f"{self._folder} is in RAM, so what is offloaded there saves no memory:"
+                " choose an offload_dir on a disk",
+                stacklevel=4,
+            )
+        self.group = group_of(options.get("process_group"))
+
+    def start(self, sharded: bool, before: Engine | None, **args: Any) -> Engine:
+        """Make an engine, which goes on with the loss scale of the one before."""
+        handle = call(
+            "start",
+            group=self.group.handle,
+            pool=self.pool.handle,
+            stage=3 if sharded else self._stage,
+            threads=torch.get_num_threads(),
+            lossScale=number(before.loss_scale() if before else self._scale),
+            dynamic=self.dynamic,
+            **args,
+        )
+        return Engine(handle, self.group, self.pool)
+
+    def synchronise(self, param: Tensor) -> None:
+        """Give a parameter rank 0's values, as DistributedDataParallel does."""
+        if self.group.size > 1 and type(param.data) is Tensor and not param.is_meta:
+            values = on_host(param)
+            self.group.broadcast(values.view(-1).view(torch.uint8))
+            if values.data_ptr() != param.data_ptr():
+                param.data.copy_(values)
+
+    def spare(self, values: Tensor) -> Tensor:
+        """Keep one of many copies. Under a cap they may not all fit in memory."""
+        return in_file(values, self._folder) if self._capped else values

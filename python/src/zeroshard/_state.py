@@ -1,0 +1,45 @@
+"""One parameter's optimizer state, as `torch.optim` has it in a state_dict."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._engine import Cell
+
+
+def read_state(cell: Cell, kinds: Sequence[str], updates: int) -> dict[str, Tensor]:
+    """Return copies. A 16-bit parameter has its float32 weights too, as `master`."""
+    if updates == 0:
+        return {}
+    state = {"step": torch.tensor(float(updates), device="cpu")}
+    state |= zip(kinds, cell.read("state", len(kinds)), strict=True)
+    if cell.dtype != torch.float32:
+        (state["master"],) = cell.read("master")
+    return state
+
+
+def check_state(
+    name: str, shape: torch.Size, kinds: Sequence[str], state: Mapping[str, Any]
+) -> None:
+    """Refuse state that is another parameter's, or another kind of optimizer's."""
+    tensors = {k: v for k, v in state.items() if k != "step" and v is not None}
+    if (given := sorted(tensors.keys() - {"master"})) and given != sorted(kinds):
+        raise ValueError(f"the state of {name!r} has {given}, and not {list(kinds)}")
+    for kind, values in tensors.items():
+        if values.shape != shape:
+            raise ValueError(
+                f"the {kind} of {name!r} has the shape {list(values.shape)},"
+                f" and the parameter {list(shape)}"
+            )
+
+
+def write_state(cell: Cell, kinds: Sequence[str], state: Mapping[str, Any]) -> None:
+    """Replace the state. The weights stay as they are, whatever `master` says."""
+    values = [state[kind] for kind in kinds if state.get(kind) is not None]
+    # PyTorch's SGD counts no steps.
+    updates = int(state.get("step", 1)) if state and len(values) == len(kinds) else 0
+    cell.write("state", *(values if updates else []), updates=updates)
+    if "master" in state and cell.dtype != torch.float32:
+        cell.write("master", state["master"].clone())

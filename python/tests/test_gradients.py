@@ -1,0 +1,193 @@
+import pytest
+import torch
+import zeroshard
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from twins import compare, everywhere, loss_of, mlp, ours, train
+
+
+def clear_by_hand(model, _):
+    for param in model.parameters():
+        param.grad = None
+
+
+@everywhere
+@pytest.mark.parametrize(
+    "clear",
+    [
+        lambda model, optimizer: optimizer.zero_grad(),
+        lambda model, optimizer: optimizer.zero_grad(set_to_none=False),
+        lambda model, optimizer: model.zero_grad(),
+        lambda model, optimizer: model.zero_grad(set_to_none=False),
+        lambda model, optimizer: model[2].zero_grad(),
+        lambda model, optimizer: setattr(model[0].bias, "grad", None),
+        clear_by_hand,
+    ],
+)
+def test_every_way_of_clearing_reaches_the_engine(place, clear):
+    def script(model, optimizer):
+        loss_of(model, 1).backward()
+        clear(model, optimizer)
+        loss_of(model, 2).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        loss_of(model, 3).backward()
+        clear(model, optimizer)  # What has no gradient gets no decay and no momentum.
+        optimizer.step()
+
+    compare(script, place)
+
+
+@everywhere
+def test_a_gradient_is_freed_as_soon_as_backward_has_made_it(place):
+    model = mlp()
+    optimizer = ours(model, place)
+    seen = []
+    model[0].weight.register_hook(lambda _: seen.append(model[4].weight.grad))
+    loss_of(model).backward()
+    assert type(seen[0]) is not torch.Tensor and seen[0].data_ptr() == 0
+    kept, copied = model[4].weight.grad, model[4].weight.grad.clone()
+    optimizer.step()
+    assert all(param.grad is None for param in model.parameters())
+    assert copied.any()
+    with pytest.raises(zeroshard.Error, match="consumed by a step"):
+        kept.sum()
+
+
+def assign(model):
+    params = list(model.parameters())
+    grads = torch.autograd.grad(loss_of(model, 5), params)
+    for param, grad in zip(params, grads, strict=True):
+        param.grad = grad
+
+
+def edit(model):
+    model[0].weight.grad /= 3
+    model[0].bias.grad = model[0].bias.grad * 2
+    model[2].weight.grad.data[5:].t()[0].fill_(1)
+    model[2].bias.grad.add_(model[2].bias.detach(), alpha=0.5)
+    model[4].bias.grad.data = torch.ones(2)
+    return model[4].weight.grad.norm(), model[4].weight.grad.tolist()
+
+
+@everywhere
+@pytest.mark.parametrize(
+    "use",
+    [
+        assign,
+        edit,
+        lambda model: nn.utils.clip_grad_norm_(model.parameters(), 0.1),
+        lambda model: nn.utils.clip_grad_norm_(model.parameters(), 0.1, foreach=True),
+        lambda model: nn.utils.clip_grad_value_(model.parameters(), 0.01),
+    ],
+)
+def test_grad_can_be_used_as_any_other(place, use):
+    def script(model, optimizer):
+        loss_of(model, 1).backward()
+        seen = [use(model)]
+        loss_of(model, 2).backward()
+        seen.append(use(model))
+        optimizer.step()
+        return seen
+
+    compare(script, place)
+
+
+@everywhere
+def test_grad_scaler_works(place):
+    def script(model, optimizer):
+        scaler, scales = torch.amp.GradScaler("cpu"), []
+        for step, factor in enumerate([1, torch.inf, 1]):
+            optimizer.zero_grad()
+            scaler.scale(loss_of(model, step) * factor).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            scales.append(scaler.get_scale())
+        assert scales == [65536, 32768, 32768]
+
+    compare(script, place)
+
+
+@everywhere
+def test_passes_for_an_input_leave_the_parameters_no_gradient(place):
+    def script(model, optimizer):
+        x = torch.randn(4, 8, requires_grad=True)
+        loss_of(model).backward()
+        (first,) = torch.autograd.grad(model(x).sum(), x)
+        (second,) = torch.autograd.grad(model(x).sum(), model[2].weight)
+        model(x).sum().backward(inputs=[x])
+        model(x).sum().backward(inputs=[model[0].bias])
+        optimizer.step()
+        return first, second, x.grad
+
+    compare(script, place)
+
+
+@everywhere
+def test_a_gradient_penalty(place):
+    def script(model, optimizer):
+        x = torch.randn(4, 8, requires_grad=True)
+        (slope,) = torch.autograd.grad(model(x).sum(), x, create_graph=True)
+        (loss_of(model) + 10 * (slope.norm(dim=1) - 1).square().mean()).backward()
+        optimizer.step()
+
+    compare(script, place)
+
+
+@everywhere
+@pytest.mark.filterwarnings("ignore:Using backward")
+def test_a_penalty_on_grad_itself(place):
+    def script(model, optimizer):
+        loss_of(model, 1).backward()
+        loss_of(model, 2).backward(create_graph=True)
+        (0.01 * sum(p.grad.square().sum() for p in model.parameters())).backward()
+        optimizer.step()
+
+    compare(script, place)
+
+
+@everywhere
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_activation_checkpointing(place, reentrant):
+    def script(model, optimizer):
+        for _ in range(2):
+            x = model[0](torch.randn(4, 8))
+            for _ in range(2):
+                x = checkpoint(model[1:4], x, use_reentrant=reentrant)
+            model[4](x).square().sum().backward()
+        optimizer.step()
+
+    compare(script, place)
+
+
+@everywhere
+def test_training_goes_on_after_a_backward_that_failed(place):
+    def script(model, optimizer):
+        hidden = model[:2](torch.randn(4, 8))
+        hidden.register_hook(lambda _: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            model[2:](hidden).sum().backward()
+        train(model, optimizer)
+
+    compare(script, place)
+
+
+@everywhere
+def test_a_graph_from_before_a_step_is_refused(place):
+    model = mlp()
+    optimizer = ours(model, place)
+    loss = loss_of(model)
+    loss.backward(retain_graph=True)
+    optimizer.step()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@everywhere
+def test_sparse_gradients(place):
+    def script(model, optimizer):
+        for rows in ([1, 1, 3], [3, 4]):
+            model(torch.tensor(rows)).square().sum().backward()
+        optimizer.step()
+
+    compare(script, place, model=lambda: nn.Embedding(6, 4, sparse=True), lr=0.1)

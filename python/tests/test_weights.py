@@ -1,0 +1,201 @@
+import copy
+import gc
+import io
+
+import pytest
+import torch
+import zeroshard
+from torch import nn
+from twins import assert_same_weights, compare, everywhere, loss_of, mlp, ours, train
+
+
+@torch.no_grad()
+def scale(model):
+    model[0].weight.mul_(0.5)
+    model[2].weight[3:9].t()[1] = 2
+    torch._foreach_add_(list(model[4].parameters()), 0.25)
+
+
+def replace(model):
+    size = sum(param.numel() for param in model.parameters())
+    nn.utils.vector_to_parameters(torch.randn(size) / 20, model.parameters())
+
+
+@everywhere
+@pytest.mark.parametrize(
+    "change",
+    [
+        scale,
+        replace,
+        lambda model: model.load_state_dict(mlp().state_dict()),
+        lambda model: [p.data.clamp_(-0.03, 0.03) for p in model.parameters()],
+        lambda model: model[2].reset_parameters(),
+    ],
+)
+def test_changes_to_weights_reach_the_engine(place, change):
+    def script(model, optimizer):
+        for step in range(2):
+            train(model, optimizer, 1, step)
+            change(model)
+        optimizer.zero_grad()
+        loss_of(model).backward()
+        change(model)
+        optimizer.step()
+
+    compare(script, place)
+
+
+@everywhere
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model.weight.data.clamp_(max=2),
+        lambda model: model.load_state_dict({"weight": torch.tensor([[1.0, 2.0]])}),
+    ],
+)
+def test_only_the_changed_masters_lose_their_fine_bits(place, change):
+    model = nn.Linear(2, 1, bias=False, dtype=torch.bfloat16)
+    model.load_state_dict({"weight": torch.tensor([[1.0, 5.0]])})
+    optimizer, fine = ours(model, place, "SGD", lr=1), 2**-10
+    for _ in range(2):
+        model.weight.grad = torch.full_like(model.weight, -fine)
+        optimizer.step()
+        change(model)
+    master = optimizer.state_dict()["state"][0]["master"]
+    assert master.tolist() == [[1 + 2 * fine, 2 + fine]]
+
+
+@everywhere
+def test_channels_last_and_running_statistics(place):
+    def model():
+        layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 2, 3)
+        return nn.Sequential(*layers).to(memory_format=torch.channels_last)
+
+    def script(model, optimizer):
+        for _ in range(2):
+            optimizer.zero_grad()
+            model(torch.randn(2, 3, 6, 6)).square().mean().backward()
+            model[0].weight.data.mul_(0.9)
+            optimizer.step()
+
+    compare(script, place, model=model)
+
+
+class Odd(nn.Module):
+    """Its weights are tied, used outside their modules, scalar and empty."""
+
+    def __init__(self):
+        super().__init__()
+        self.embed, self.head = nn.Embedding(10, 8), nn.Linear(8, 10, bias=False)
+        self.head.weight = self.embed.weight
+        self.layer = nn.TransformerEncoderLayer(8, 2, 16, dropout=0, batch_first=True)
+        self.memory = nn.LSTM(8, 8, batch_first=True)
+        self.gain = nn.Parameter(torch.tensor(0.5))
+        self.nothing = nn.Parameter(torch.empty(0, 3))
+
+    def forward(self, tokens):
+        x = self.memory(self.layer(self.embed(tokens)))[0]
+        return self.head(x) * self.gain + self.nothing.sum()
+
+
+@everywhere
+def test_an_odd_model_trains_and_evaluates(place):
+    def script(model, optimizer):
+        tokens = torch.randint(10, (2, 5))
+        for _ in range(2):
+            optimizer.zero_grad()
+            model(tokens).square().sum().backward()
+            optimizer.step()
+        saved = model.state_dict()
+        assert saved["head.weight"].data_ptr() == saved["embed.weight"].data_ptr()
+        with torch.no_grad():
+            first = model.eval()(tokens)
+        with torch.inference_mode():
+            return first, model(tokens)
+
+    compare(script, place, model=Odd)
+
+
+@everywhere
+def test_autocast(place):
+    def script(model, optimizer):
+        with torch.autocast("cpu", torch.bfloat16):
+            loss = loss_of(model)
+        loss.backward()
+        optimizer.step()
+
+    compare(script, place)
+
+
+@everywhere
+def test_layers_join_in_late(place):
+    def script(model, optimizer):
+        model[2].requires_grad_(False)
+        train(model, optimizer)
+        optimizer.zero_grad()
+        loss_of(model).backward()
+        model[2].requires_grad_(True)  # in the middle of an accumulation
+        loss_of(model, 1).backward()
+        optimizer.step()
+        model.zero_grad()
+        optimizer.add_param_group({"params": model[0].parameters(), "lr": 0.02})
+        model[4].requires_grad_(False)
+        train(model, optimizer)
+        model[4].requires_grad_(True)
+        train(model, optimizer)
+
+    compare(script, place, params=lambda model: model[2:].parameters())
+
+
+@everywhere
+@pytest.mark.parametrize("second_place", ["plain", "sharded-capped"])
+def test_a_later_optimizer_takes_the_parameters_over(place, second_place):
+    want = mlp()
+    got = copy.deepcopy(want)
+    first = ours(got, place, "SGD", lr=0.01)
+    train(got, first)
+    train(got, ours(got, second_place, "SGD", lr=0.01))
+    train(want, torch.optim.SGD(want.parameters(), lr=0.01))
+    with pytest.raises(zeroshard.Error, match="later optimizer"):
+        first.step()
+    del first
+    gc.collect()
+    train(want, torch.optim.SGD(want.parameters(), lr=0.01))
+    for model in (got, want):  # With ours gone, the model is like any other.
+        train(model, torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.5))
+    assert_same_weights(got, want)
+
+
+def test_a_model_can_be_cast_or_sharded_in_the_middle_of_training():
+    def script(model, optimizer):
+        train(model, optimizer)
+        optimizer.zero_grad()
+        loss_of(model).backward()
+        if isinstance(optimizer, zeroshard.Optimizer):
+            zeroshard.shard(model, optimizer)
+        optimizer.step()
+        train(model, optimizer)
+
+    compare(script, "plain")
+    model = mlp()
+    optimizer = ours(model, "plain")
+    train(model, optimizer)
+    train(model.bfloat16(), optimizer)
+    assert optimizer.state_dict()["state"][0]["step"] == 4
+
+
+def test_a_sharded_model_gives_plain_copies_and_cannot_be_cast():
+    model = mlp()
+    want = copy.deepcopy(model)
+    ours(model, "sharded-capped")
+    assert all(isinstance(p, nn.Parameter) for p in model.parameters())
+    assert all(p.data_ptr() == 0 for p in model.parameters())
+    assert {type(values) for values in model.state_dict().values()} == {torch.Tensor}
+    torch.save(model, file := io.BytesIO())
+    loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+    for twin in (copy.deepcopy(model), loaded):
+        assert {type(param) for param in twin.parameters()} == {nn.Parameter}
+        assert_same_weights(twin, want)
+    with pytest.raises(zeroshard.Error, match="before sharding"):
+        model.half()
+    assert_same_weights(model.to("cpu").float(), want)
