@@ -36,6 +36,7 @@ var methods = map[string]method{
 	"tensors": of(listTensors),
 	"fetch":   of(fetchTensors),
 	"shared":  of(readShared),
+	"openmp":  of(useOpenMP),
 	"join":    of(join),
 	"pool":    of(newPool),
 	"start":   of(start),

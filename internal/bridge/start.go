@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"runtime"
 
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/device"
@@ -21,7 +20,6 @@ type startArgs struct {
 	Group, Pool handle
 	Params      []param
 	Stage       zero.Stage
-	Threads     int
 	LossScale   number // 0 for PyTorch's first
 	Dynamic     bool
 }
@@ -78,7 +76,6 @@ func start(s *Server, args startArgs) (_ handle, err error) {
 			return 0, err
 		}
 	}
-	runtime.GOMAXPROCS(args.Threads)
 	e, err := zero.New(ctx, g.Group, specs, config)
 	if small, ok := errors.AsType[*offload.BudgetError](err); ok {
 		return 0, fmt.Errorf("memory is %d bytes, which is too little for this model: give it %dKiB or more", small.Budget, (small.Least+1023)>>10)

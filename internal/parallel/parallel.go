@@ -16,7 +16,15 @@ const patience = time.Millisecond
 var (
 	latest  atomic.Pointer[loop] // the loop that helpers join
 	helpers atomic.Int64         // goroutines in help
+	hired   atomic.Pointer[Team]
 )
+
+// A Team calls work on each of its threads, the caller's among them, and waits for them all.
+type Team func(work func())
+
+// Hire has every later loop run on the threads of another library. Those spin between that library's own loops, so
+// helpers of ours would only fight them for the processors.
+func Hire(team Team) { hired.Store(&team) }
 
 type loop struct {
 	n, size    int
@@ -24,6 +32,7 @@ type loop struct {
 	taken      atomic.Int64
 	unfinished atomic.Int64
 	finished   chan struct{}
+	panicked   atomic.Pointer[any]
 }
 
 // For cuts [0, n) into pieces of the given size and calls body on each, in any order and from several
@@ -31,7 +40,7 @@ type loop struct {
 // any number of threads.
 //
 // The caller takes pieces too, and waits only for those that a helper has started. So when other ranks
-// keep every processor busy, the loop simply runs on the caller.
+// keep every processor busy, the loop simply runs on the caller. A panic on any thread is raised there.
 func For(n, size int, body func(lo, hi int)) {
 	pieces := (n + size - 1) / size
 	if pieces <= 1 {
@@ -42,6 +51,17 @@ func For(n, size int, body func(lo, hi int)) {
 	}
 	l := &loop{n: n, size: size, body: body, finished: make(chan struct{})}
 	l.unfinished.Store(int64(pieces))
+	if team := hired.Load(); team != nil {
+		(*team)(l.work)
+	} else {
+		l.workWithHelpers(pieces)
+	}
+	if cause := l.panicked.Load(); cause != nil {
+		panic(*cause)
+	}
+}
+
+func (l *loop) workWithHelpers(pieces int) {
 	latest.Store(l)
 	for wanted := int64(min(pieces, runtime.GOMAXPROCS(0)) - 1); helpers.Load() < wanted; {
 		helpers.Add(1)
@@ -58,11 +78,20 @@ func (l *loop) work() {
 			latest.CompareAndSwap(l, nil)
 			return
 		}
-		l.body(lo, min(lo+l.size, l.n))
+		l.do(lo)
 		if l.unfinished.Add(-1) == 0 {
 			close(l.finished)
 		}
 	}
+}
+
+func (l *loop) do(lo int) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			l.panicked.CompareAndSwap(nil, new(cause))
+		}
+	}()
+	l.body(lo, min(lo+l.size, l.n))
 }
 
 func help() {

@@ -8,6 +8,8 @@ import weakref
 from pathlib import Path
 from typing import Any, SupportsFloat
 
+import torch
+
 
 class Error(RuntimeError):
     """A failure of the engine, or a use of it that it refuses."""
@@ -63,3 +65,8 @@ class Handle:
 def _free(handle: int) -> None:
     if os.getpid() == _process:
         call("free", handle)
+
+
+# The engine's kernels run on PyTorch's threads, and so obey torch.set_num_threads.
+if _parallel := getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None):
+    call("openmp", parallel=ctypes.cast(_parallel, ctypes.c_void_p).value)

@@ -69,7 +69,6 @@ class Resources:
             group=self.group.handle,
             pool=self.pool.handle,
             stage=3 if sharded else self._stage,
-            threads=torch.get_num_threads(),
             lossScale=number(before.loss_scale() if before else self._scale),
             dynamic=self.dynamic,
             **args,
