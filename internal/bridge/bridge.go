@@ -43,6 +43,7 @@ var methods = map[string]method{
 	"free":    func(s *Server, target handle, _ []byte) (any, error) { return nil, s.free(target) },
 
 	"stats": on((*pool).stats),
+	"sum":   on((*group).sum),
 
 	"add":       on((*engine).add),
 	"end":       on((*engine).end),

@@ -113,7 +113,8 @@ class Gradients:
 
     def _end(self) -> None:
         self._backward = _OUTSIDE_BACKWARD
-        next(iter(self.cells.values())).engine.call("end")
+        if self.cells:
+            next(iter(self.cells.values())).engine.call("end")
         if self.ranks == 1:
             return
         # This rank has a shard of what only others gave, and must see that cleared too.
@@ -149,14 +150,21 @@ class Gradients:
             assert param.grad is not None
             self.add(param, param.grad)
 
+    def copy_to(self, cells: dict[int, Cell]) -> None:
+        """Give another engine the gradient."""
+        for key, cell in cells.items():
+            if key in self.held:
+                (values,) = self.cells[key].read("grad")
+                if (
+                    self.ranks == 1 or values.any()
+                ):  # Else it may be that no rank gave it.
+                    cell.write("grad", values)
+
     def move_to(self, cells: dict[int, Cell]) -> None:
-        """Take the gradient along to another engine."""
+        """Go on with the engine that has been given the gradient."""
         for key in self.held.keys() - cells.keys():
             self.params[key].grad = None
             del self.held[key]
-        for key, cell in cells.items():
-            if key in self.held:
-                cell.write("grad", *self.cells[key].read("grad"))
         self.cells = cells
 
     def consumed(self) -> None:

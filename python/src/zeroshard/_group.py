@@ -1,111 +1,169 @@
 """The engine's ranks, and their exchanges over torch.distributed."""
 
 import atexit
+import contextlib
 import ctypes
 import json
 import os
 import queue
 import threading
 import warnings
+from datetime import timedelta
 from typing import Any
 
 import torch
-from torch import distributed
-from torch.distributed import ProcessGroup
+from torch import Tensor, distributed
 
 from ._host import tensor_at
-from ._library import Handle, call, raise_after_call
+from ._library import Error, Handle, call, raise_after_call
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
-_TAGS = range(1 << 20, 1 << 30)  # above those that a script would pick
-_PATIENCE = 60  # seconds
+_BROADCAST, _UNANSWERED, _EXCHANGES = 0, 1, range(2, 1 << 30)  # gloo's tags
+_PATIENCE = 60.0  # seconds
+_ALIKE = (
+    "Every rank must make the same calls: state_dict(), a use of .grad and a sharded"
+    " model's forward cannot be left to rank 0"
+)
 
 # Optimizers on the same processes share a Group, or each rank could wait in another.
-_groups: dict[ProcessGroup | None, "Group"] = {}
+_groups: dict["distributed.ProcessGroup | None", "Group"] = {}
 
 
-def group_of(processes: ProcessGroup | None) -> "Group":
+def group_of(processes: "distributed.ProcessGroup | None") -> "Group":
     """Return the ranks of a process group, or by default all. It is collective."""
-    key = processes
     if processes is None and distributed.is_available():
-        if (
-            int(os.environ.get("WORLD_SIZE", 1)) > 1
-            and not distributed.is_initialized()
-        ):
+        launched = int(os.environ.get("WORLD_SIZE", 1)) > 1
+        if launched and not distributed.is_initialized():
             distributed.init_process_group()
-        key = distributed.group.WORLD
-    if key not in _groups:
-        if processes is None and key is not None and key.size() > 1:
-            processes = distributed.new_group(backend="gloo")
-        _groups[key] = Group(processes)
-    return _groups[key]
+        processes = distributed.group.WORLD
+    if processes not in _groups:
+        _groups[processes] = Group(processes)
+    return _groups[processes]
 
 
 class Group(Handle):
-    """One rank's end of a process group that can send the host's memory."""
+    """One rank's end of the connections between a process group's engines."""
 
-    def __init__(self, processes: ProcessGroup | None) -> None:
-        self.processes = processes
-        self.rank = processes.rank() if processes else 0
-        self.size = processes.size() if processes else 1
+    def __init__(self, processes: "distributed.ProcessGroup | None") -> None:
+        self.rank, self.size, callback = 0, 1, None
+        if processes is not None and processes.size() > 1:
+            self.rank, self.size = processes.rank(), processes.size()
+            self._wire = _Wire(processes)
+            callback = ctypes.cast(self._wire.callback, ctypes.c_void_p).value
+            atexit.register(self._leave, os.getpid())
+        handle = call("join", rank=self.rank, size=self.size, callback=callback)
+        super().__init__(handle)
+
+    def barrier(self) -> None:
+        """Wait for all ranks, and meanwhile give them any weights that they ask for."""
+        self.call("sum", values=[])
+
+    def broadcast(self, values: Tensor) -> None:
+        """Give every rank rank 0's bytes, which are in the host's memory."""
+        own = [len(values) * (rank == self.rank) for rank in range(self.size)]
+        sizes = self.call("sum", values=own)
+        if len(set(sizes)) > 1:  # gloo would end the process.
+            raise Error(
+                f"the ranks' models differ: a tensor has {sizes} bytes, by rank"
+            )
+        if len(values) > 0:
+            self._wire.broadcast(values)
+
+    def _leave(self, owner: int) -> None:
+        """Stop the waits of other threads: one that outlived Python would abort it."""
+        if os.getpid() == owner:
+            self._wire.leave()
+            self.call("free")
+
+
+class _Wire:
+    """Connections that are ours alone, whatever the script does with its own."""
+
+    def __init__(self, processes: "distributed.ProcessGroup") -> None:
+        self._rank, self._size = processes.rank(), processes.size()
+        store = distributed.PrefixStore("zeroshard", processes.get_group_store())
+        self._gloo: Any = distributed.ProcessGroupGloo(
+            store, self._rank, self._size, distributed.default_pg_timeout
+        )
+        self._others = [rank for rank in range(self._size) if rank != self._rank]
         self._started: dict[int, list[Any]] = {}
-        self._callback = _Callback(self._obey)
-        address = ctypes.cast(self._callback, ctypes.c_void_p).value
-        super().__init__(call("join", rank=self.rank, size=self.size, callback=address))
-        atexit.register(call, "free", self.handle)  # or Go might call a dying Python
+        self._watchers: set[threading.Thread] = set()
+        self.callback = _Callback(self._obey)
 
-    def broadcast(self, values: torch.Tensor) -> None:
-        """Give every rank rank 0's values, which are in the host's memory."""
-        distributed.broadcast(values, group=self.processes, group_src=0)
+    def broadcast(self, values: Tensor) -> None:
+        if self._rank == 0:
+            self._wait([self._gloo.send([values], r, _BROADCAST) for r in self._others])
+        else:
+            self._wait([self._gloo.recv([values], 0, _BROADCAST)])
+
+    def leave(self) -> None:
+        """Fail every transfer, here and on the other ranks."""
+        for rank in self._others:
+            # gloo has no call for this, but closes its connections when a wait expires.
+            with contextlib.suppress(RuntimeError):
+                nothing = self._gloo.recv(
+                    [torch.empty(1, device="cpu")], rank, _UNANSWERED
+                )
+                nothing.wait(timedelta(milliseconds=1))
+        for watcher in list(self._watchers):
+            watcher.join()
 
     def _obey(self, text: bytes, answer: int, room: int) -> None:
         cause = ""
         try:
             order = json.loads(text)
+            if order["Unanswered"]:  # It came on the way in, where no `try` reaches.
+                raise KeyboardInterrupt
             if order["Send"] is None:
-                _wait(self._started.pop(order["Number"]))
+                self._wait(self._started.pop(order["Number"]))
             else:
                 self._started[order["Number"]] = self._start(order)
-        except BaseException as error:
-            cause = f"torch.distributed: {error!r}"
-            if not isinstance(error, Exception):
-                raise_after_call(error)
+        except RuntimeError as error:
+            cause = (
+                f"another rank has failed, ended or fallen silent. {_ALIKE}: {error}"
+            )
+        except BaseException as interruption:
+            cause = f"an exchange between ranks was cut short by {interruption!r}"
+            raise_after_call(interruption)
+        if cause:
+            self.leave()
         words = cause.encode()[: room - 1] + b"\0"
         ctypes.memmove(answer, words, len(words))
 
     def _start(self, order: dict[str, Any]) -> list[Any]:
-        processes: Any = self.processes
-        tag = _TAGS[order["Number"] % len(_TAGS)]
+        tag = _EXCHANGES[order["Number"] % len(_EXCHANGES)]
         return [
             move([tensor_at(span["Address"], span["Bytes"], torch.uint8)], rank, tag)
-            for move, way in [(processes.recv, "Recv"), (processes.send, "Send")]
+            for move, way in [(self._gloo.recv, "Recv"), (self._gloo.send, "Send")]
             for rank, span in enumerate(order[way])
             if span["Bytes"] > 0
         ]
 
-
-def _wait(transfers: list[Any]) -> None:
-    """Wait by way of another thread, since gloo's own wait is deaf to Ctrl-C."""
-    outcome: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
-
-    def watch() -> None:
-        try:
+    def _wait(self, transfers: list[Any]) -> None:
+        """Wait by way of another thread, since gloo's own wait is deaf to Ctrl-C."""
+        if threading.current_thread() is not threading.main_thread():
             for transfer in transfers:
                 transfer.wait()
-            outcome.put(None)
-        except Exception as error:
-            outcome.put(error)
+            return
+        outcome: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
 
-    threading.Thread(target=watch, daemon=True).start()
-    try:
-        failure = outcome.get(timeout=_PATIENCE)
-    except queue.Empty:
-        warnings.warn(
-            f"zeroshard has waited {_PATIENCE} s for another rank. Every rank must make"
-            " the same calls: state_dict(), a use of .grad and a sharded model's"
-            " forward cannot be left to rank 0",
-            stacklevel=1,
-        )
-        failure = outcome.get()
-    if failure is not None:
-        raise failure
+        def watch() -> None:
+            self._watchers.add(threading.current_thread())
+            try:
+                self._wait(transfers)
+                outcome.put(None)
+            except Exception as error:
+                outcome.put(error)
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            failure = outcome.get(timeout=_PATIENCE)
+        except queue.Empty:
+            waited = f"zeroshard has waited {_PATIENCE:g} s for another rank"
+            warnings.warn(f"{waited}. {_ALIKE}", stacklevel=1)
+            failure = outcome.get()
+        watcher.join()
+        self._watchers.remove(watcher)
+        if failure is not None:
+            raise failure

@@ -5,6 +5,8 @@ parameter groups after they have made an optimizer. If they do so later still, a
 unfreezing a layer, a new engine takes over the state.
 """
 
+import signal
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -37,6 +39,22 @@ class Origin:
 
     def device_of(self, param: Tensor) -> torch.device:
         return self.device or (torch.device("cpu") if param.is_meta else param.device)
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put off Ctrl-C, around what is quick and must not be left half done."""
+    handler, arrived = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() != threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *args: arrived.append(args))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if arrived:
+            handler(*arrived[0])
 
 
 class Link:
@@ -128,11 +146,14 @@ class Link:
         }
         self._carry_over({e.key: e for e in entries}, cells, origin)
         trained = {e.key: cells[e.key] for e in entries if e.group is not None}
-        self.gradients.move_to(trained)
-        old, self.engine = self.engine, engine
-        self.entries, self.cells, self._mirrors = entries, cells, [*mirrors.values()]
-        for key, (_, param) in self.sharded.items():
-            move_into(cells[key], param, self.resources.spare)
+        self.gradients.copy_to(trained)
+        with _uninterrupted():
+            self.gradients.move_to(trained)
+            old, self.engine = self.engine, engine
+            self.entries, self.cells = entries, cells
+            self._mirrors = [*mirrors.values()]
+            for key, (_, param) in self.sharded.items():
+                move_into(cells[key], param, self.resources.spare)
         if old is not None:
             old.call("close")
         return engine

@@ -1,0 +1,129 @@
+"""transformers' Trainer over zeroshard's optimizers, on any number of ranks."""
+
+import functools
+import os
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from ._checkpoint import load, save
+from ._group import group_of
+from ._optimizer import Optimizer
+from ._rules import Adam, AdamW
+
+__all__ = ["Trainer"]
+
+_FOLDER = "zeroshard"  # within each of Trainer's checkpoints
+
+
+class Trainer(transformers.Trainer):
+    """Takes the arguments of `transformers.Trainer`.
+
+    Its optimizer is a zeroshard one, from `optimizers` or `optimizer_cls_and_kwargs`,
+    or else an AdamW. That averages the gradient, clips it at `args.max_grad_norm`, and
+    writes its own checkpoints. To shard the weights too, before `train`:
+
+        zeroshard.shard(trainer.model, trainer.create_optimizer())
+    """
+
+    def create_accelerator_and_postprocess(self) -> None:
+        super().create_accelerator_and_postprocess()
+        if self.is_deepspeed_enabled or self.is_fsdp_enabled:
+            raise ValueError("zeroshard replaces DeepSpeed and FSDP: turn those off")
+        # A model is prepared for evaluation as for training, but with no DDP around it.
+        self.accelerator.prepare_model = functools.partial(
+            self.accelerator.prepare_model, evaluation_mode=True
+        )
+
+    def create_optimizer(self, model: nn.Module | None = None) -> Optimizer:
+        """Return the zeroshard optimizer, which is made if there is none."""
+        model = self.model if model is None else model
+        if self.optimizer is None:
+            self.optimizer = self._make_optimizer(model)
+        optimizer, bound = self._ours(), self.args.max_grad_norm
+        resources = optimizer._link.resources
+        if resources.group.size != self.args.world_size:
+            raise ValueError(
+                f"the optimizer has {resources.group.size} ranks, and Trainer"
+                f" {self.args.world_size}: on CPUs, set use_cpu=True in its arguments"
+            )
+        if bound > 0:
+            if optimizer.max_grad_norm not in (None, bound):
+                raise ValueError(
+                    f"max_grad_norm is {optimizer.max_grad_norm} in the optimizer, and"
+                    f" {bound} in Trainer's arguments: set it only in the arguments"
+                )
+            optimizer.max_grad_norm = bound
+        for tensor in [*model.parameters(), *model.buffers()]:
+            if id(tensor) not in optimizer._link.gradients.params:
+                resources.synchronise(tensor)
+        return optimizer
+
+    def _make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
+        args = self.args
+        if not self.optimizer_cls_and_kwargs and not args.optim.startswith(
+            "adamw_torch"
+        ):
+            raise ValueError(
+                f"zeroshard has no optim={args.optim.value!r}:"
+                " give one of its optimizers as optimizer_cls_and_kwargs"
+            )
+        kind, given = self.optimizer_cls_and_kwargs or (AdamW, {})
+        options = {"lr": args.learning_rate, "weight_decay": args.weight_decay}
+        if issubclass(kind, Adam):
+            betas = args.adam_beta1, args.adam_beta2
+            options |= {"betas": betas, "eps": args.adam_epsilon}
+        decayed = set(self.get_decay_parameter_names(model))
+        named = [(n, p) for n, p in model.named_parameters() if p.requires_grad]
+        groups = [
+            {"params": [(n, p) for n, p in named if n in decayed]},
+            {
+                "params": [(n, p) for n, p in named if n not in decayed],
+                "weight_decay": 0.0,
+            },
+        ]
+        return kind([group for group in groups if group["params"]], **options | given)
+
+    def _ours(self) -> Optimizer:
+        optimizer = getattr(self.optimizer, "optimizer", self.optimizer)  # accelerate's
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(
+                f"Trainer needs a zeroshard optimizer, not {type(optimizer)}"
+            )
+        return optimizer
+
+    def _clip_grad_norm(self, model: nn.Module) -> None:
+        """Leave it to the step."""
+
+    def _get_grad_norm(self, model: nn.Module, grad_norm: None = None) -> float:
+        self.accelerator.unscale_gradients()
+        return self._ours().compute_grad_norm()
+
+    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
+        extra = {"scheduler": self.lr_scheduler.state_dict()}
+        save(os.path.join(output_dir, _FOLDER), self.model, self._ours(), extra)
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        if checkpoint and os.path.isdir(folder := os.path.join(checkpoint, _FOLDER)):
+            extra = load(folder, self.model, self._ours())
+            self.lr_scheduler.load_state_dict(extra["scheduler"])
+        else:  # It may be the stock Trainer's.
+            super()._load_optimizer_and_scheduler(checkpoint)
+
+    # Below, one rank may need sharded weights when the others have nothing left to do.
+
+    def save_model(
+        self, output_dir: str | None = None, _internal_call: bool = False
+    ) -> None:
+        """Save the model with plain weights. Every rank must call it."""
+        super().save_model(output_dir, _internal_call)
+        group_of(None).barrier()
+
+    def prediction_step(
+        self, *args: Any, **kwargs: Any
+    ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
+        results = super().prediction_step(*args, **kwargs)
+        group_of(None).barrier()
+        return results
