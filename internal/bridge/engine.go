@@ -15,19 +15,23 @@ type engine struct {
 }
 
 type addArgs struct {
-	Param   int
-	Address address
-	DType   dtype
+	Grads []struct {
+		Param   int
+		Address address
+		DType   dtype
+	}
 }
 
 func (e *engine) add(args addArgs) (_ none, err error) {
 	if e.pass == nil {
-		if e.pass, err = e.Begin(ctx); err != nil {
-			return none{}, err
-		}
+		e.pass, err = e.Begin(ctx)
 	}
-	p := e.params[args.Param]
-	return none{}, e.pass.Add(p, args.Address.buffer(args.DType, p.Len()))
+	for i := 0; i < len(args.Grads) && err == nil; i++ {
+		grad := args.Grads[i]
+		p := e.params[grad.Param]
+		err = e.pass.Add(p, grad.Address.buffer(grad.DType, p.Len()))
+	}
+	return none{}, err
 }
 
 // end closes the pass, if one is open.

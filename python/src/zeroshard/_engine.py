@@ -13,6 +13,10 @@ from ._library import Handle
 
 Plane = Literal["weights", "master", "grad", "state"]
 
+# Gradients are handed over once there are so many bytes of them. A call between two of
+# backward's operators finds every cache cold, and costs as much as copying 2 MiB.
+_BUCKET = 8 << 20
+
 
 def type_name(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
@@ -25,10 +29,38 @@ class Engine(Handle):
         super().__init__(handle)
         self._needs = needs
         self._lock = threading.RLock()
+        self._bucket: list[tuple[int, Tensor]] = []
+        self._bucket_bytes = 0
 
     def call(self, method: str, /, **args: object) -> Any:
         with self._lock:
+            self._empty_bucket()
             return super().call(method, **args)
+
+    def add(self, index: int, values: Tensor) -> None:
+        with self._lock:
+            self._bucket.append((index, values))
+            self._bucket_bytes += values.nbytes
+            if self._bucket_bytes >= _BUCKET:
+                self._empty_bucket()
+
+    def _empty_bucket(self) -> None:
+        bucket, self._bucket, self._bucket_bytes = self._bucket, [], 0
+        if bucket:
+            grads = [
+                {"param": index, "address": v.data_ptr(), "dtype": type_name(v)}
+                for index, v in bucket
+            ]
+            super().call("add", grads=grads)
+
+    @contextmanager
+    def lease(self, index: int) -> Iterator[int]:
+        """Yield the address of some weights, or 0 if the budget has no room."""
+        with self._lock:
+            try:
+                yield super().call("acquire", param=index)
+            finally:
+                super().call("release")
 
     def loss_scale(self) -> float:
         return float(self.call("status")["LossScale"])
@@ -48,9 +80,7 @@ class Cell:
 
     def add(self, grad: Tensor) -> None:
         assert grad.shape == self.shape
-        values = on_host(grad)
-        address, dtype = values.data_ptr(), type_name(values)
-        self.engine.call("add", param=self.index, address=address, dtype=dtype)
+        self.engine.add(self.index, on_host(grad))
 
     def read(self, what: Plane, count: int = 1) -> list[Tensor]:
         """Return copies in the host's memory. All but weights are float32."""
@@ -79,12 +109,10 @@ class Cell:
     @contextmanager
     def lease(self) -> Iterator[Tensor]:
         """Lend the engine's own weights or, if the budget has no room, a copy."""
-        with self.engine._lock:
-            try:
-                if address := self.engine.call("acquire", param=self.index):
-                    flat = tensor_at(address, self.shape.numel(), self.dtype)
-                    yield flat.view(self.shape)
-                else:
-                    yield self.read("weights")[0]
-            finally:
-                self.engine.call("release")
+        with self.engine.lease(self.index) as address:
+            if address:
+                yield tensor_at(address, self.shape.numel(), self.dtype).view(
+                    self.shape
+                )
+            else:
+                yield self.read("weights")[0]

@@ -16,6 +16,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ._library import Error
 
+# Views are worked out on this, which has room for any and no memory.
+_NOWHERE = torch.empty(1 << 50, dtype=torch.uint8, device="meta")
+
 
 class Source(Protocol):
     """Where a proxy's values are. They come and go whole, and contiguous."""
@@ -33,29 +36,25 @@ class Proxy(Tensor):
     """A tensor, or a view of one, whose values a source has."""
 
     source: Source
-    shadow: Tensor  # on the meta device: it follows the views
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
-    @staticmethod
-    def __new__(cls, source: Source, shadow: Tensor, device: torch.device) -> "Proxy":  # noqa: ANN001
-        with torch.inference_mode(False):  # A view shares its base's count of versions.
-            proxy: Proxy = Tensor._make_wrapper_subclass(
-                cls,
-                shadow.shape,
-                shadow.stride(),
-                shadow.storage_offset(),
-                dtype=shadow.dtype,
-                device=device,
-            )
-        proxy.source, proxy.shadow = source, shadow
-        return proxy
-
-    def __init__(self, *_: object) -> None: ...
 
     @classmethod
     def like(cls, tensor: Tensor, source: Source, device: torch.device) -> "Proxy":
-        shadow = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
-        return cls(source, shadow, device)
+        """Return a proxy for all of a source's values."""
+        proxy = Tensor._make_wrapper_subclass(
+            cls, tensor.shape, dtype=tensor.dtype, device=device
+        )
+        proxy.source = source
+        return proxy
+
+    def _viewed_as(self, view: Tensor) -> "Proxy":
+        layout = view.shape, view.stride(), view.storage_offset()
+        with torch.inference_mode(False):  # A view shares its base's count of versions.
+            proxy = Tensor._make_wrapper_subclass(
+                Proxy, *layout, dtype=view.dtype, device=self.device
+            )
+        proxy.source = self.source
+        return proxy
 
     @classmethod
     def __torch_dispatch__(  # type: ignore[override]
@@ -73,10 +72,8 @@ class Proxy(Tensor):
             raise Error(f"{op} cannot reshape a tensor that zeroshard holds: clone it")
         if args and isinstance(base := args[0], Proxy):
             if op.is_view:
-                views = op(base.shadow, *args[1:], **kwargs)
-                return tree_map_only(
-                    Tensor, lambda v: Proxy(base.source, v, base.device), views
-                )
+                views = op(base.within(_NOWHERE), *args[1:], **kwargs)
+                return tree_map_only(Tensor, base._viewed_as, views)
             adds = op is torch.ops.aten.add_.Tensor and not kwargs
             if adds and isinstance(args[1], Tensor) and base.source.absorb(*args):
                 return base
