@@ -14,8 +14,8 @@ from ._library import Handle
 Plane = Literal["weights", "master", "grad", "state"]
 
 # Gradients are handed over once there are so many bytes of them. A call between two of
-# backward's operators finds every cache cold, and costs as much as copying 2 MiB.
-_BUCKET = 8 << 20
+# backward's operators finds every cache cold, and wakes the Go runtime.
+_BUCKET = 32 << 20
 
 
 def type_name(tensor: Tensor) -> str:
