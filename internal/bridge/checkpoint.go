@@ -1,6 +1,12 @@
 package bridge
 
-import "github.com/zeroshard/zeroshard/zero"
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/zero"
+)
 
 type checkpointArgs struct {
 	Dir     string
@@ -20,8 +26,30 @@ func (e *engine) save(args checkpointArgs) (none, error) {
 	return none{}, e.SaveWith(ctx, args.Dir, zero.Extra{Shared: args.Shared})
 }
 
-func (e *engine) load(args checkpointArgs) (none, error) {
+// load has rank 0 check every byte first, since Load finds damage only once it has replaced some of the weights.
+func (e *engine) load(args checkpointArgs) (_ none, err error) {
 	_ = e.quiet() // Load drops the gradient, and mends an engine that has failed.
-	_, err := e.LoadWith(ctx, args.Dir, zero.LoadOptions{Partial: args.Partial})
+	damaged := []float64{0}
+	if e.group.Rank() == 0 {
+		if err = verify(args.Dir); err != nil {
+			damaged[0] = 1
+		}
+	}
+	if err = cmp.Or(err, e.group.Sum(ctx, damaged)); err != nil {
+		return none{}, err
+	}
+	if damaged[0] > 0 {
+		return none{}, fmt.Errorf("rank 0 found the checkpoint in %s damaged", args.Dir)
+	}
+	_, err = e.LoadWith(ctx, args.Dir, zero.LoadOptions{Partial: args.Partial})
 	return none{}, err
+}
+
+func verify(dir string) error {
+	saved, err := checkpoint.Folder{Path: dir}.Open()
+	if err != nil {
+		return err
+	}
+	defer saved.Close()
+	return saved.Verify(ctx, nil)
 }

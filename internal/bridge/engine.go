@@ -3,12 +3,14 @@ package bridge
 import (
 	"cmp"
 
+	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
 // An engine knows its parameters by their position.
 type engine struct {
 	*zero.Engine
+	group  comm.Group
 	params []*zero.Param
 	pass   *zero.Pass // the open one
 	leases []*zero.Lease

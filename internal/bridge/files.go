@@ -1,66 +1,74 @@
 package bridge
 
 import (
-	"cmp"
 	"fmt"
+	"io"
 	"os"
+	"path/filepath"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/safetensors"
-	"github.com/zeroshard/zeroshard/internal/shape"
 )
 
-// weightsAt is the path of a safetensors file, or of a model's folder as transformers saves it.
+// weightsAt is the path of a safetensors file, of an index of many, or of a model's folder as transformers saves it.
 type weightsAt struct{ Path string }
 
 func (w weightsAt) open() (*safetensors.Folder, error) {
-	if info, err := os.Stat(w.Path); err == nil && info.IsDir() {
+	info, err := os.Stat(w.Path)
+	if err != nil {
+		return nil, err
+	}
+	if info.IsDir() {
 		return safetensors.OpenFolder(w.Path, "model")
+	}
+	if stem, ok := strings.CutSuffix(filepath.Base(w.Path), safetensors.IndexSuffix); ok {
+		return safetensors.OpenFolder(filepath.Dir(w.Path), stem)
 	}
 	return safetensors.OpenFile(w.Path)
 }
 
-func listTensors(_ *Server, at weightsAt) ([]string, error) {
+type stored struct {
+	DType string // as the format names it
+	Shape []int64
+}
+
+func listTensors(_ *Server, at weightsAt) (map[string]stored, error) {
 	folder, err := at.open()
 	if err != nil {
 		return nil, err
 	}
 	defer folder.Close()
-	return append([]string{}, folder.Names()...), nil
+	tensors := map[string]stored{}
+	for _, name := range folder.Names() {
+		dtype, _ := folder.Raw(name)
+		tensors[name] = stored{dtype, folder.Shape(name)}
+	}
+	return tensors, nil
 }
 
 type fetchArgs struct {
 	weightsAt
-	Tensors []struct {
-		Name    string
-		Shape   []int
-		Address address // of float32; none for an integer, which is returned
-	}
+	Tensors map[string]span // by name
 }
 
-// fetchTensors reads some that are small enough to be whole in memory.
-func fetchTensors(_ *Server, args fetchArgs) (map[string]int64, error) {
+// fetchTensors copies the bytes of some that are to be whole in memory.
+func fetchTensors(_ *Server, args fetchArgs) (none, error) {
 	folder, err := args.open()
 	if err != nil {
-		return nil, err
+		return none{}, err
 	}
 	defer folder.Close()
-	counts := map[string]int64{}
-	for _, t := range args.Tensors {
-		if t.Address == 0 {
-			count, ok, err := folder.Count(t.Name)
-			if err != nil || !ok {
-				return nil, cmp.Or(err, fmt.Errorf("%s: %q is not one int64", folder.Path(t.Name), t.Name))
-			}
-			counts[t.Name] = count
-			continue
+	for name, into := range args.Tensors {
+		if folder.Shape(name) == nil {
+			return none{}, fmt.Errorf("%s: it has no tensor %q", folder.Path(name), name)
 		}
-		read, err := folder.Floats(t.Name, t.Shape)
-		if err == nil {
-			err = read(t.Address.floats(shape.Len(t.Shape)), 0)
+		_, data := folder.Raw(name)
+		if data.Size() != int64(into.Bytes) {
+			return none{}, fmt.Errorf("%s: tensor %q has %d bytes, not %d", folder.Path(name), name, data.Size(), into.Bytes)
 		}
-		if err != nil {
-			return nil, err
+		if _, err := io.ReadFull(data, into.Address.bytes(into.Bytes)); err != nil {
+			return none{}, fmt.Errorf("reading %s: %w", folder.Path(name), err)
 		}
 	}
-	return counts, nil
+	return none{}, nil
 }

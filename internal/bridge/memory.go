@@ -14,12 +14,16 @@ type address uintptr
 
 func addressOf(b device.Buffer) address { return address(uintptr(b.UnsafePointer())) }
 
+func (a address) bytes(n int) []byte {
+	first := *(**byte)(unsafe.Pointer(&a)) // The memory is not Go's, so the collector need not know of it.
+	return unsafe.Slice(first, n)
+}
+
 func (a address) buffer(t dtype, n int) device.Buffer {
 	if a == 0 {
 		return device.Buffer{}
 	}
-	first := *(**byte)(unsafe.Pointer(&a)) // The memory is not Go's, so the collector need not know of it.
-	return device.Bytes(unsafe.Slice(first, n*device.DType(t).Size())).As(device.DType(t))
+	return device.Bytes(a.bytes(n * device.DType(t).Size())).As(device.DType(t))
 }
 
 func (a address) floats(n int) []float32 {

@@ -83,7 +83,7 @@ func start(s *Server, args startArgs) (_ handle, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return s.keep(&engine{Engine: e, params: e.Params()}), nil
+	return s.keep(&engine{Engine: e, group: g.Group, params: e.Params()}), nil
 }
 
 func (args startArgs) config(p *pool) zero.Config {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -142,6 +143,11 @@ func (f *Folder) Count(name string) (n int64, ok bool, err error) {
 		return 0, false, fmt.Errorf("reading %s: %w", h.path, err)
 	}
 	return n, ok, nil
+}
+
+// Raw is [Reader.Raw] of the file that holds the tensor.
+func (f *Folder) Raw(name string) (dtype string, data *io.SectionReader) {
+	return f.holders[name].Raw(name)
 }
 
 // Floats is [Reader.Floats] of the file that holds the tensor. The function works until Close.

@@ -94,6 +94,12 @@ func (r *Reader) Count(name string) (n int64, ok bool, err error) {
 	return n, err == nil, err
 }
 
+// Raw returns a tensor's type as the format names it, and its bytes. There must be such a tensor.
+func (r *Reader) Raw(name string) (dtype string, data *io.SectionReader) {
+	e := r.entries[name]
+	return e.DType, io.NewSectionReader(r.data, e.Offsets[0], e.Offsets[1]-e.Offsets[0])
+}
+
 // A floatReader fills dst from the elements that start at a byte of data.
 type floatReader func(dst []float32, data io.ReaderAt, at int64) error
 

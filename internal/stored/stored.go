@@ -2,6 +2,7 @@
 package stored
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -51,7 +52,7 @@ type Run struct {
 	Weights weights.Layout `json:"weights"`
 }
 
-// Run returns nil if neither of the trainers wrote the checkpoint.
+// Run returns nil if neither of the trainers, nor the Python package, wrote the checkpoint.
 func (c *Checkpoint) Run() (*Run, error) {
 	if c.Files[0].SharedBytes > train.MaxStateBytes { // Another program's may be too large to read.
 		return nil, nil
@@ -61,9 +62,9 @@ func (c *Checkpoint) Run() (*Run, error) {
 		return nil, err
 	}
 	var run Run
-	err = json.Unmarshal(shared, &run) // which fills in what it can
+	err = json.NewDecoder(bytes.NewReader(shared)).Decode(&run) // which fills in what it can, and leaves what follows
 	switch {
-	case run.Trainer != "finetune" && run.Trainer != "adversarial":
+	case run.Trainer != "finetune" && run.Trainer != "adversarial" && run.Trainer != "pytorch":
 		return nil, nil
 	case run.Version > train.StateVersion:
 		return nil, fmt.Errorf("the checkpoint in %s has a record of the run in version %d, which takes a newer zeroshard than this one", c.Dir, run.Version)

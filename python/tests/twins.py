@@ -15,6 +15,12 @@ PLACES = {
     "sharded-capped": (True, "320KiB"),
 }
 everywhere = pytest.mark.parametrize("place", PLACES)
+RULES = [
+    ("AdamW", {"lr": 1e-3, "eps": 1e-4}),
+    ("SGD", {"lr": 0.01, "momentum": 0.9}),
+    ("SGD", {"lr": 0.01}),
+]
+EXACT = {"rtol": 0, "atol": 0}
 
 
 def mlp():
@@ -34,7 +40,7 @@ def ours(model, place, kind="AdamW", params=None, **options):
 
 
 def loss_of(model, seed=0):
-    first = next(model.parameters())
+    first = next(filter(torch.is_floating_point, model.parameters()))
     x = torch.randn(4, 8, generator=torch.Generator().manual_seed(seed))
     return (model(x.to(first.dtype)) - 1).square().sum()
 

@@ -2,16 +2,29 @@
 
 import base64
 import io
+import json
 import os
+import pickle
+from numbers import Number
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from ._library import Error, call
+from ._link import Link
 from ._optimizer import Optimizer
 
-_VERSION = 1  # of what is kept beside the engine's state: see docs/pytorch.md
+# The record that is kept beside the engine's state is specified in docs/pytorch.md.
+_TRAINER, _VERSION = "pytorch", 1
+_LOOSELY = "pass strict=False"
+# The engine's remedies are those of Go's API.
+_REMEDIES = {
+    "ask for a partial load": _LOOSELY,
+    ", or load the weights only": "",
+    "Step or ZeroGrad": "step() or zero_grad()",
+}
 
 
 def save(
@@ -27,20 +40,23 @@ def save(
     It is collective.
     """
     groups = [
-        {
-            key: value
-            for key, value in group.items()
-            if key not in ("params", "param_names")
-        }
+        {k: v for k, v in group.items() if k not in ("params", "param_names")}
         for group in optimizer.param_groups
     ]
-    record = {"groups": groups, "buffers": _buffers(model), "extra": extra}
-    torch.save({"version": _VERSION, **record}, shared := io.BytesIO())
-    _parse(shared.getvalue())  # What could not be loaded is refused now.
-    with optimizer._link.lend_weights() as engine:
-        optimizer._link.gradients.sweep()
-        text = base64.b64encode(shared.getvalue()).decode()
-        engine.call("save", dir=os.fspath(folder), shared=text)
+    state = _pack({"groups": groups, "buffers": _buffers(model), "extra": extra})
+    link = optimizer._link
+    with link.lend_weights() as engine:
+        link.gradients.sweep()
+        tensors = [{"name": n, "param": p} for p, n in _names(model, link).items()]
+        head = {
+            "trainer": _TRAINER,
+            "version": _VERSION,
+            "step": max(engine.updates()),
+            "weights": {"file": "model.safetensors", "tensors": tensors},
+            "trained": [e.name for e in link.entries if e.group is not None],
+        }
+        shared = base64.b64encode(json.dumps(head).encode() + b"\n" + state).decode()
+        _ask(link, "save", dir=os.fspath(folder), shared=shared)
 
 
 def load(
@@ -52,67 +68,133 @@ def load(
 ) -> Any:
     """Restore what `save` kept, and return its `extra`. It is collective.
 
-    With no checkpoint there, it raises FileNotFoundError. Unless `strict`, the
-    checkpoint and the model may each have parameters and buffers that the other lacks.
+    With no checkpoint there, it raises FileNotFoundError. One that is damaged or does
+    not fit is refused before anything changes. Unless `strict`, the checkpoint and the
+    model may each have parameters, groups and buffers that the other lacks.
     """
     path, link = os.fspath(folder), optimizer._link
-    record = _parse(base64.b64decode(call("shared", dir=path) or ""))
-    buffers = _buffers(model)
-    if record and strict:
-        _check(path, record, buffers, optimizer)
-    groups = record.get("groups", [])
-    before = [dict(group) for group in optimizer.param_groups]
-    if len(groups) == len(optimizer.param_groups):
-        for group, saved in zip(optimizer.param_groups, groups, strict=True):
-            group.update(saved)
-    try:
-        with link.lend_weights() as engine:
-            engine.call("load", dir=path, partial=not strict)
-    except (Error, ValueError):
-        for group, old in zip(optimizer.param_groups, before, strict=True):
-            group.clear()
-            group.update(old)
-        raise
+    record, buffers = _read(path), _buffers(model)
+    if record:
+        # One that is frozen for now may have state, which it will need again.
+        trained = set(record["trained"])
+        for params in optimizer._request().groups:
+            link.trained.update(id(param) for name, param in params if name in trained)
+        link.prepare()
+        _check_names(path, record, _names(model, link))
+        _check_groups(path, record["groups"], optimizer, strict)
+        _check_buffers(path, record["buffers"], buffers, strict)
+    with link.lend_weights():
+        _ask(link, "load", dir=path, partial=not strict)
     optimizer.zero_grad()
     torch.autograd.graph.increment_version([entry.param for entry in link.entries])
-    for name, values in record.get("buffers", {}).items():
-        if name in buffers and buffers[name].shape == values.shape:
-            buffers[name].copy_(values)
-    return record.get("extra")
+    if not record:
+        return None
+    for group, saved in zip(optimizer.param_groups, record["groups"], strict=False):
+        group.update(saved)
+    for name in buffers.keys() & record["buffers"].keys():
+        buffers[name].copy_(record["buffers"][name])
+    return record["extra"]
 
 
-def _buffers(model: nn.Module) -> dict[str, torch.Tensor]:
+def _ask(link: Link, method: str, **args: object) -> None:
+    try:
+        link.prepare().call(method, **args)
+    except Error as error:
+        words = str(error)
+        for theirs, ours in _REMEDIES.items():
+            words = words.replace(theirs, ours)
+        raise Error(words) from None
+
+
+def _uncompiled(name: str) -> str:
+    return name.replace("_orig_mod.", "")
+
+
+def _names(model: nn.Module, link: Link) -> dict[str, str]:
+    """Map the engine's names, which may be mere positions, to the model's."""
+    own = {id(param): _uncompiled(name) for name, param in model.named_parameters()}
+    return {entry.name: own.get(entry.key, entry.name) for entry in link.entries}
+
+
+def _buffers(model: nn.Module) -> dict[str, Tensor]:
     persistent = model.state_dict(keep_vars=True)
-    return {n: b.detach() for n, b in model.named_buffers() if n in persistent}
+    return {
+        _uncompiled(n): b.detach() for n, b in model.named_buffers() if n in persistent
+    }
 
 
-def _parse(shared: bytes) -> dict[str, Any]:
-    """Return nothing for the checkpoint of a Go program."""
-    if not shared.startswith(b"PK"):
-        return {}
-    record: dict[str, Any] = torch.load(io.BytesIO(shared), "cpu", weights_only=True)
-    if record["version"] > _VERSION:
-        raise Error(
-            f"the checkpoint's version {record['version']} needs a newer zeroshard"
-        )
-    return record
-
-
-def _check(
-    path: str,
-    record: dict[str, Any],
-    buffers: dict[str, torch.Tensor],
-    optimizer: Optimizer,
-) -> None:
-    remedy = "pass strict=False if that is meant"
-    if (saved := len(record["groups"])) != (own := len(optimizer.param_groups)):
-        raise Error(
-            f"{path} has {saved} parameter groups, and the optimizer {own}; {remedy}"
-        )
-    theirs, ours = (
-        {(n, b.shape) for n, b in some.items()} for some in (record["buffers"], buffers)
+def _pack(state: dict[str, Any]) -> bytes:
+    """Refuse now what could not be loaded. A schedule's NumPy numbers become plain."""
+    state = tree_map_only(
+        lambda leaf: isinstance(leaf, Number) and hasattr(leaf, "item"),
+        lambda number: number.item(),
+        state,
     )
-    if odd := theirs ^ ours:
+    try:
+        torch.save(state, file := io.BytesIO())
+        _unpack(file.getvalue())
+    except (pickle.PickleError, AttributeError, TypeError) as error:
+        raise TypeError(
+            "extra and the parameter groups may hold only what torch.load reads with"
+            " weights_only: tensors, numbers, text, and containers of those"
+        ) from error
+    return file.getvalue()
+
+
+def _unpack(state: bytes) -> Any:
+    return torch.load(io.BytesIO(state), "cpu", weights_only=True)
+
+
+def _read(path: str) -> dict[str, Any]:
+    """Return the record, or nothing for the checkpoint of another program."""
+    shared = base64.b64decode(call("shared", dir=path) or "")
+    line, _, state = shared.partition(b"\n")
+    try:
+        head = json.loads(line)
+    except ValueError:
+        return {}
+    if not isinstance(head, dict) or head.get("trainer") != _TRAINER:
+        return {}
+    if head["version"] > _VERSION:
+        raise Error(f"{path} has version {head['version']}: it needs a newer zeroshard")
+    return head | dict(_unpack(state))
+
+
+def _check_names(path: str, record: dict[str, Any], names: dict[str, str]) -> None:
+    for tensor in record["weights"]["tensors"]:
+        if (own := names.get(tensor["param"], tensor["name"])) != tensor["name"]:
+            raise Error(
+                f"parameter {tensor['param']!r} is {tensor['name']!r} in {path}, and"
+                f" {own!r} in the model: give the optimizer its parameters in the order"
+                " that it had them"
+            )
+
+
+def _check_groups(
+    path: str, saved: list[dict[str, Any]], optimizer: Optimizer, strict: bool
+) -> None:
+    if strict and len(saved) != (own := len(optimizer.param_groups)):
         raise Error(
-            f"{path} and the model differ in the buffer {min(odd)[0]!r}; {remedy}"
+            f"{path} has {len(saved)} parameter groups, and the optimizer {own};"
+            f" {_LOOSELY} if that is meant"
         )
+    try:
+        optimizer._settings(saved)
+    except ValueError as error:
+        raise Error(f"{path} does not suit this optimizer: {error}") from None
+
+
+def _check_buffers(
+    path: str, saved: dict[str, Tensor], own: dict[str, Tensor], strict: bool
+) -> None:
+    if strict and (odd := saved.keys() ^ own.keys()):
+        raise Error(
+            f"only one of {path} and the model has the buffer {min(odd)!r};"
+            f" {_LOOSELY} if that is meant"
+        )
+    for name in sorted(saved.keys() & own.keys()):
+        if saved[name].shape != own[name].shape:
+            raise Error(
+                f"the buffer {name!r} has the shape {list(saved[name].shape)} in"
+                f" {path}, and {list(own[name].shape)} in the model"
+            )

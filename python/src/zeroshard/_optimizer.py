@@ -55,23 +55,34 @@ class Optimizer(torch.optim.Optimizer):
         """Describe a parameter group's rule to the engine."""
         raise NotImplementedError
 
+    def _settings(
+        self, groups: list[dict[str, Any]]
+    ) -> tuple[dict[str, Any], list[list[str]]]:
+        """Return groups' settings for the engine, and the kinds of state they keep."""
+        for group in groups:
+            if lacking := [option for option in _LACKING if group.get(option)]:
+                raise ValueError(f"zeroshard's optimizers have no {lacking[0]}")
+        bound = math.inf if self.max_grad_norm is None else self.max_grad_norm
+        try:
+            rules = [self._rule(group) for group in groups]
+            settings = {"rules": rules, "maxNorm": number(bound)}
+            return settings, call("check", **settings)
+        except KeyError as key:
+            kind = type(self).__name__
+            raise ValueError(f"a parameter group lacks {kind}'s {key}") from None
+        except Error as error:
+            raise ValueError(error) from None
+
     def _request(self) -> Request:
         groups: list[list[tuple[str, Tensor]]] = []
         for group in self.param_groups:
-            if lacking := [option for option in _LACKING if group.get(option)]:
-                raise ValueError(f"zeroshard's optimizers have no {lacking[0]}")
             first, params = sum(map(len, groups)), group["params"]
             names = group.get("param_names") or map(
                 str, range(first, first + len(params))
             )
             groups.append(list(zip(names, params, strict=True)))
-        bound = math.inf if self.max_grad_norm is None else self.max_grad_norm
-        rules = [self._rule(group) for group in self.param_groups]
-        settings = {"rules": rules, "maxNorm": number(bound)}
-        try:
-            return Request(settings, groups, call("check", **settings))
-        except Error as error:
-            raise ValueError(error) from None
+        settings, states = self._settings(self.param_groups)
+        return Request(settings, groups, states)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add parameters, at any time."""
@@ -145,42 +156,59 @@ class Optimizer(torch.optim.Optimizer):
             "disk_read_bytes": disk["Out"],
         }
 
-    def _params(self) -> list[Tensor]:
-        return [param for group in self.param_groups for param in group["params"]]
-
     def state_dict(self) -> StateDict:
         """Return a copy of the whole state, in PyTorch's own form. It is collective.
 
         `zeroshard.save` is quicker, and keeps within `memory`.
         """
-        saved, spare = super().state_dict(), self._link.resources.spare
-        positions = {id(param): i for i, param in enumerate(self._params())}
+        # It goes before a script's own hooks, so that they see the state.
+        with self.register_state_dict_post_hook(self._give_state, prepend=True):
+            return super().state_dict()
+
+    def _give_state(self, _: object, saved: StateDict) -> None:
+        keys, spare = self._keys(saved), self._link.resources.spare
         saved["state"] = {
-            positions[entry.key]: {
+            keys[entry.key]: {
                 k: v if k == "step" else spare(v) for k, v in state.items()
             }
             for entry, state in self._link.states()
-            if entry.key in positions
+            if entry.key in keys
         }
-        return saved
+
+    def _keys(self, saved: StateDict) -> dict[int, Any]:
+        """Return what a state_dict calls each parameter, by its id."""
+        own = (id(param) for group in self.param_groups for param in group["params"])
+        keys = (key for group in saved["param_groups"] for key in group["params"])
+        return dict(zip(own, keys, strict=True))
 
     def load_state_dict(self, state_dict: StateDict) -> None:
         """Take the state of this kind of optimizer, or of its PyTorch namesake."""
-        link, before = self._link, self.param_groups
-        super().load_state_dict(state_dict | {"state": {}})
-        keys = [n for group in state_dict["param_groups"] for n in group["params"]]
-        states = {
-            id(param): state_dict["state"].get(key, {})
-            for param, key in zip(self._params(), keys, strict=True)
-        }
-        try:
-            request = self._request()
-            for params, kinds in zip(request.groups, request.states, strict=True):
-                for name, param in params:
-                    check_state(name, param.shape, kinds, states[id(param)])
-        except (ValueError, KeyError):
-            self.param_groups = before
-            raise
+        given: StateDict = {}
+        before = self.param_groups
+
+        def withhold(_: object, saved: StateDict) -> StateDict:
+            given.update(saved)  # PyTorch would copy it, in the parameters' types.
+            return saved | {"state": {}}
+
+        def take(_: object) -> None:
+            keys = self._keys(given)
+            try:
+                self._take_state({k: given["state"].get(keys[k], {}) for k in keys})
+            except ValueError:
+                self.param_groups = before
+                raise
+
+        with (
+            self.register_load_state_dict_pre_hook(withhold),
+            self.register_load_state_dict_post_hook(take, prepend=True),
+        ):
+            super().load_state_dict(state_dict)
+
+    def _take_state(self, states: dict[int, dict[str, Any]]) -> None:
+        link, request = self._link, self._request()
+        for params, kinds in zip(request.groups, request.states, strict=True):
+            for name, param in params:
+                check_state(name, param.shape, kinds, states[id(param)])
         link.trained.update(key for key, state in states.items() if state)
         if link.engine is None and not any(states.values()):
             return

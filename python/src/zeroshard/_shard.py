@@ -2,18 +2,39 @@
 
 import os
 import warnings
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from ._library import Error, call
+from ._library import call
 from ._link import Origin
-from ._optimizer import Optimizer
+from ._optimizer import _TYPES, Optimizer
 from ._proxy import Proxy
 from ._weights import Sharded
 
 Model = TypeVar("Model", bound=nn.Module)
+
+_STORED_TYPES = {
+    "BOOL": torch.bool,
+    "U8": torch.uint8,
+    "U16": torch.uint16,
+    "U32": torch.uint32,
+    "U64": torch.uint64,
+    "I8": torch.int8,
+    "I16": torch.int16,
+    "I32": torch.int32,
+    "I64": torch.int64,
+    "F8_E4M3": torch.float8_e4m3fn,
+    "F8_E5M2": torch.float8_e5m2,
+    "F8_E8M0": torch.float8_e8m0fnu,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "F32": torch.float32,
+    "F64": torch.float64,
+    "C64": torch.complex64,
+}
 
 
 def shard(
@@ -28,41 +49,49 @@ def shard(
     They are then sharded and offloaded, frozen ones too, and each is fetched for the
     operator that uses it. `model.state_dict()` gives plain tensors. It is collective.
 
-        weights: a safetensors file, or a model's folder, to fill the model from. Its
-            parameters may then be on the meta device, and are never all in memory.
+        weights: a safetensors file, an index or a model's folder, to fill the model
+            from. Its parameters may then be on the meta device, and are never all
+            in memory.
         device: where the model will run, if that is not where it is.
     """
     if not isinstance(optimizer, Optimizer):
         raise TypeError(f"shard needs a zeroshard optimizer, not {type(optimizer)}")
     link = optimizer._link
     params: dict[int, tuple[str, Tensor]] = {
-        id(p): (n, p) for n, p in model.named_parameters() if p.is_floating_point()
+        id(p): (n, p) for n, p in model.named_parameters() if p.dtype in _TYPES
     }
     if not params.keys() & link.gradients.params.keys():
         raise ValueError("the optimizer has none of the model's parameters")
     if again := [name for key, (name, _) in params.items() if key in link.sharded]:
         raise ValueError(f"parameter {again[0]!r} is sharded already")
-    file = "" if weights is None else os.fspath(weights)
-    stored = _find(model, file)
-    _fill_buffers(model, file, stored)
+    # This refuses a device that is absent, and gives "cuda" its index.
+    target = None if device is None else torch.empty(0, device=device).device
+    file = "" if weights is None else os.fspath(Path(weights))
+    available = call("tensors", path=file) if file else {}
+    stored = _find(model, file, available)
+    rest = [t for _, t in _tensors(model) if id(t) in stored and id(t) not in params]
+    values = _fetch(file, {stored[id(t)]: available[stored[id(t)]] for t in rest})
     before = link.sharded
     link.take_in(params)
     try:
-        link.prepare(
-            Origin(file, stored, None if device is None else torch.device(device))
-        )
-    except Error:
+        link.prepare(Origin(file, stored, target))
+    except Exception:
         link.sharded = before
         raise
+    for tensor in rest:
+        _fill(tensor, values[stored[id(tensor)]])
     for module in model.modules():
         if next(module.parameters(recurse=False), None) is not None:
             module.register_state_dict_post_hook(_export)  # type: ignore[no-untyped-call]
-    return model if device is None else model.to(device)
+    return model if target is None else model.to(target)
 
 
-def _find(model: nn.Module, file: str) -> dict[int, str]:
+def _tensors(model: nn.Module) -> list[tuple[str, Tensor]]:
+    return [*model.named_parameters(), *model.named_buffers()]
+
+
+def _find(model: nn.Module, file: str, available: dict[str, Any]) -> dict[int, str]:
     """Return the names that a file has for a model's tensors, by their ids."""
-    available = set(call("tensors", path=file)) if file else set()
     # transformers saves a model with no head under shorter names.
     base = f"{getattr(model, 'base_model_prefix', '')}."
     tensors = model.state_dict(keep_vars=True)
@@ -73,13 +102,21 @@ def _find(model: nn.Module, file: str) -> dict[int, str]:
                 stored.setdefault(id(tensor), spelling)
     if file and not stored:
         raise ValueError(f"{file} has none of the model's tensors")
-    for name, tensor in [*model.named_parameters(), *model.named_buffers()]:
-        if tensor.is_meta and id(tensor) not in stored:
+    for name, tensor in _tensors(model):
+        if id(tensor) in stored:
+            if (shape := available[stored[id(tensor)]]["Shape"]) != [*tensor.shape]:
+                raise ValueError(
+                    f"{name!r} has the shape {shape} in {file},"
+                    f" and {[*tensor.shape]} in the model"
+                )
+        elif tensor.is_meta:
             lack = f"{file} lacks it" if file else "no weights were given"
-            raise ValueError(
-                f"{name!r} is on the meta device, and {lack}."
-                " Give it values first or, if it is tied to another, tie it"
+            remedy = (
+                "Give it values first or, if it is tied to another, tie it"
+                if isinstance(tensor, nn.Parameter)
+                else "accelerate.init_empty_weights() leaves buffers their values"
             )
+            raise ValueError(f"{name!r} is on the meta device, and {lack}. {remedy}")
     if file and (lacking := [n for n, t in tensors.items() if id(t) not in stored]):
         warnings.warn(
             f"{file} lacks {len(lacking)} of the model's tensors, such as"
@@ -89,33 +126,26 @@ def _find(model: nn.Module, file: str) -> dict[int, str]:
     return stored
 
 
-def _fill_buffers(model: nn.Module, file: str, stored: dict[int, str]) -> None:
-    """Read buffers, such as running statistics, which stay PyTorch's."""
-    buffers = [buffer for buffer in model.buffers() if id(buffer) in stored]
-    if not buffers:
-        return
-    floats = {
-        id(b): torch.empty(b.shape, dtype=torch.float32, device="cpu")
-        for b in buffers
-        if b.is_floating_point()
+def _fetch(file: str, wanted: dict[str, Any]) -> dict[str, Tensor]:
+    """Read tensors that stay PyTorch's, such as running statistics."""
+    values = {
+        name: torch.empty(t["Shape"], dtype=_STORED_TYPES[t["DType"]], device="cpu")
+        for name, t in wanted.items()
     }
-    wanted = [
-        {
-            "name": stored[id(b)],
-            "shape": b.shape,
-            "address": floats[id(b)].data_ptr() if id(b) in floats else 0,
-        }
-        for b in buffers
-    ]
-    counts = call("fetch", path=file, tensors=wanted)
-    for b in buffers:
-        values = (
-            floats[id(b)] if id(b) in floats else torch.tensor(counts[stored[id(b)]])
-        )
-        if b.is_meta:
-            torch.utils.swap_tensors(b, values.to(b.dtype))  # type: ignore[no-untyped-call]
-        else:
-            b.copy_(values)
+    spans = {n: {"address": v.data_ptr(), "bytes": v.nbytes} for n, v in values.items()}
+    if spans:
+        call("fetch", path=file, tensors=spans)
+    return values
+
+
+def _fill(tensor: Tensor, values: Tensor) -> None:
+    if not tensor.is_meta:
+        tensor.detach().copy_(values)
+        return
+    values = values.to(tensor.dtype)
+    if isinstance(tensor, nn.Parameter):
+        values = nn.Parameter(values, tensor.requires_grad)
+    torch.utils.swap_tensors(tensor, values)  # type: ignore[no-untyped-call]
 
 
 def _export(module: nn.Module, state: dict[str, Any], prefix: str, _: object) -> None:

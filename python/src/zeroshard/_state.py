@@ -25,9 +25,15 @@ def check_state(
 ) -> None:
     """Refuse state that is another parameter's, or another kind of optimizer's."""
     tensors = {k: v for k, v in state.items() if k != "step" and v is not None}
-    if (given := sorted(tensors.keys() - {"master"})) and given != sorted(kinds):
+    given = sorted(tensors.keys() - {"master"})
+    # PyTorch's SGD keeps its buffer when the momentum is set to 0.
+    if given and kinds and given != sorted(kinds):
         raise ValueError(f"the state of {name!r} has {given}, and not {list(kinds)}")
+    if not 0 <= (step := float(state.get("step", 0))) < 2**53:
+        raise ValueError(f"the state of {name!r} is that of step {step}")
     for kind, values in tensors.items():
+        if not isinstance(values, Tensor):
+            raise ValueError(f"the {kind} of {name!r} is not a tensor")
         if values.shape != shape:
             raise ValueError(
                 f"the {kind} of {name!r} has the shape {list(values.shape)},"
