@@ -31,9 +31,13 @@ func (k Accumulate) Run() {
 	var merging sync.Mutex // tallies merge exactly, so the order in which threads finish does not matter
 	inParallel(len(dst), streamPiece, func(w *workspace, lo, hi int) {
 		var tally norm.Tally
-		if k.Keep && len(k.Srcs) == 0 { // with one step there is nothing for tiles to keep in cache
+		switch { // With one step there is nothing for tiles to keep in cache.
+		case k.Keep && len(k.Srcs) == 0:
 			w.measure(&tally, dst[lo:hi])
-		} else {
+		case !k.Keep && len(k.Srcs) == 1 && k.Srcs[0].DType() == device.Float32 && len(dst) > streamPiece:
+			squares := w.squares[:ceilDiv(hi-lo, norm.Block)]
+			record(&tally, squares, kernel.Deposit(dst[lo:hi], squares, floats(k.Srcs[0])[lo:hi]))
+		default:
 			w.eachTile(lo, hi, func(lo, hi int) {
 				k.sum(w, dst[lo:hi], lo)
 				w.measure(&tally, dst[lo:hi])
@@ -70,7 +74,11 @@ func (k Accumulate) sum(w *workspace, tile []float32, lo int) {
 // measure adds at most a piece to a tally.
 func (w *workspace) measure(tally *norm.Tally, values []float32) {
 	squares := w.squares[:ceilDiv(len(values), norm.Block)]
-	tally.Max = max(tally.Max, kernel.Measure(squares, values))
+	record(tally, squares, kernel.Measure(squares, values))
+}
+
+func record(tally *norm.Tally, squares []float64, largest float32) {
+	tally.Max = max(tally.Max, largest)
 	for _, block := range squares {
 		tally.AddBlock(block)
 	}

@@ -13,7 +13,7 @@ func init() {
 	}
 	toBFloat16, fromBFloat16 = toBFloat16AVX2, fromBFloat16AVX2
 	toFloat16, fromFloat16 = toFloat16AVX2, fromFloat16AVX2
-	add, measure = addAVX2, measureAVX2
+	add, measure, deposit = addAVX2, measureAVX2, depositAVX2
 	adam, sgd = adamAVX2, sgdAVX2
 	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
 	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
@@ -32,6 +32,11 @@ func fromFloat16AVX2(dst []float32, src []uint16)
 
 func addAVX2(dst, a, b []float32)
 func measureAVX2(squares []float64, values []float32) (largest uint32)
+
+// depositAVX2 takes a dst that starts on a vector's boundary.
+//
+//go:noescape
+func depositAVX2(dst []float32, squares []float64, values []float32) (largest uint32)
 
 func adamAVX2(s Adam, master, grad, mean, variance []float32)
 func sgdAVX2(s SGD, master, grad, velocity []float32)

@@ -292,6 +292,120 @@ test2:
 	VZEROUPPER
 	RET
 
+// func depositAVX2(dst []float32, squares []float64, values []float32) (largest uint32)
+// Requires: AVX, AVX2, CMOV, FMA3, MMX+
+TEXT ·depositAVX2(SB), NOSPLIT, $0-76
+	MOVQ         dst_base+0(FP), AX
+	MOVQ         squares_base+24(FP), CX
+	MOVQ         values_base+48(FP), DX
+	MOVQ         values_len+56(FP), BX
+	VXORPS       Y0, Y0, Y0
+	MOVL         $0x7fffffff, SI
+	VMOVD        SI, X1
+	VBROADCASTSS X1, Y1
+	XORQ         SI, SI
+	MOVQ         squares_len+32(FP), DI
+	MOVQ         DI, R8
+	INCQ         R8
+	SHRQ         $0x01, R8
+	JMP          test2
+
+loop1:
+	MOVQ    SI, R9
+	SHRQ    $0x01, R9
+	LEAQ    (R9)(R8*1), R10
+	CMOVQCS R10, R9
+	IMUL3Q  $0x00000100, R9, R10
+	VXORPS  Y2, Y2, Y2
+	VXORPS  Y3, Y3, Y3
+	VXORPS  Y4, Y4, Y4
+	VXORPS  Y5, Y5, Y5
+	MOVQ    R10, R11
+	ADDQ    $0x00000100, R11
+	CMPQ    R11, BX
+	CMOVQGT BX, R11
+	MOVQ    R11, R12
+	SUBQ    $0x0000000f, R12
+	JMP     test4
+
+loop3:
+	PREFETCHT0   1024(DX)(R10*4)
+	VMOVUPS      (DX)(R10*4), Y6
+	VMOVNTPS     Y6, (AX)(R10*4)
+	VCVTPS2PD    X6, Y7
+	VEXTRACTF128 $0x01, Y6, X8
+	VCVTPS2PD    X8, Y8
+	VFMADD231PD  Y7, Y7, Y2
+	VFMADD231PD  Y8, Y8, Y3
+	VANDPS       Y1, Y6, Y6
+	VPMAXUD      Y6, Y0, Y0
+	VMOVUPS      32(DX)(R10*4), Y6
+	VMOVNTPS     Y6, 32(AX)(R10*4)
+	VCVTPS2PD    X6, Y7
+	VEXTRACTF128 $0x01, Y6, X8
+	VCVTPS2PD    X8, Y8
+	VFMADD231PD  Y7, Y7, Y4
+	VFMADD231PD  Y8, Y8, Y5
+	VANDPS       Y1, Y6, Y6
+	VPMAXUD      Y6, Y0, Y0
+	ADDQ         $0x00000010, R10
+
+test4:
+	CMPQ         R10, R12
+	JLT          loop3
+	SUBQ         R10, R11
+	JZ           whole5
+	VMOVD        R11, X6
+	VBROADCASTSS X6, Y6
+	VPCMPGTD     laneNumbers<>+0(SB), Y6, Y6
+	VMASKMOVPS   (DX)(R10*4), Y6, Y7
+	VMASKMOVPS   Y7, Y6, (AX)(R10*4)
+	VCVTPS2PD    X7, Y6
+	VEXTRACTF128 $0x01, Y7, X8
+	VCVTPS2PD    X8, Y8
+	VFMADD231PD  Y6, Y6, Y2
+	VFMADD231PD  Y8, Y8, Y3
+	VANDPS       Y1, Y7, Y7
+	VPMAXUD      Y7, Y0, Y0
+	SUBQ         $0x00000008, R11
+	VMOVD        R11, X6
+	VBROADCASTSS X6, Y6
+	VPCMPGTD     laneNumbers<>+0(SB), Y6, Y6
+	VMASKMOVPS   32(DX)(R10*4), Y6, Y7
+	VMASKMOVPS   Y7, Y6, 32(AX)(R10*4)
+	VCVTPS2PD    X7, Y6
+	VEXTRACTF128 $0x01, Y7, X8
+	VCVTPS2PD    X8, Y8
+	VFMADD231PD  Y6, Y6, Y4
+	VFMADD231PD  Y8, Y8, Y5
+	VANDPS       Y1, Y7, Y7
+	VPMAXUD      Y7, Y0, Y0
+
+whole5:
+	VADDPD       Y4, Y2, Y2
+	VADDPD       Y5, Y3, Y3
+	VADDPD       Y3, Y2, Y2
+	VEXTRACTF128 $0x01, Y2, X3
+	VADDPD       X3, X2, X2
+	VUNPCKHPD    X2, X2, X3
+	VADDSD       X3, X2, X2
+	VMOVSD       X2, (CX)(R9*8)
+	ADDQ         $0x00000001, SI
+
+test2:
+	CMPQ         SI, DI
+	JLT          loop1
+	VEXTRACTF128 $0x01, Y0, X1
+	VPMAXUD      X1, X0, X0
+	VMOVHLPS     X0, X0, X1
+	VPMAXUD      X1, X0, X0
+	VMOVSHDUP    X0, X1
+	VPMAXUD      X1, X0, X0
+	VMOVSS       X0, largest+72(FP)
+	SFENCE
+	VZEROUPPER
+	RET
+
 // func adamAVX2(s Adam, master []float32, grad []float32, mean []float32, variance []float32)
 // Requires: AVX, AVX2, MMX+
 TEXT ·adamAVX2(SB), NOSPLIT, $0-136

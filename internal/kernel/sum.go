@@ -2,6 +2,7 @@ package kernel
 
 import (
 	"math"
+	"unsafe"
 
 	"github.com/zeroshard/zeroshard/internal/norm"
 )
@@ -9,6 +10,7 @@ import (
 var (
 	add     = addGo
 	measure = measureGo
+	deposit = depositGo
 )
 
 // Add sets dst to a + b. It may be either of them.
@@ -28,6 +30,23 @@ func addGo(dst, a, b []float32) {
 func Measure(squares []float64, values []float32) float32 {
 	checkLengths((len(values)+norm.Block-1)/norm.Block, len(squares))
 	return math.Float32frombits(measure(squares, values))
+}
+
+// Deposit is Measure, and copies values to a dst that will not be read soon. It writes past the caches, and so
+// saves fetching what it is about to replace.
+func Deposit(dst []float32, squares []float64, values []float32) float32 {
+	checkLengths(len(dst), len(values))
+	checkLengths((len(values)+norm.Block-1)/norm.Block, len(squares))
+	if uintptr(unsafe.Pointer(unsafe.SliceData(dst)))%(4*lanes) != 0 {
+		copy(dst, values)
+		return Measure(squares, values)
+	}
+	return math.Float32frombits(deposit(dst, squares, values))
+}
+
+func depositGo(dst []float32, squares []float64, values []float32) (largest uint32) {
+	copy(dst, values)
+	return measureGo(squares, values)
 }
 
 // measureGo returns the bits of the largest magnitude, since magnitudes order as their bits do, with NaN last.

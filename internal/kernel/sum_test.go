@@ -25,15 +25,36 @@ func TestMeasureTwins(t *testing.T) {
 			compareTwins(t, measure, measureGo, anyValues, func(measure func([]float64, []float32) uint32, b *bench) {
 				squares := make([]float64, (n+norm.Block-1)/norm.Block+1)
 				b.keep(math.Float32frombits(measure(squares[:len(squares)-1], b.operand(n))))
-				for _, sum := range squares {
-					if math.IsNaN(sum) {
-						sum = -1
-					}
-					bits := math.Float64bits(sum)
-					b.keep(float32(bits>>44), float32(bits>>22%(1<<22)), float32(bits%(1<<22)))
-				}
+				b.keepSums(squares)
 			})
 		}
+	}
+}
+
+func TestDepositIsCopyAndMeasure(t *testing.T) {
+	plain := func(dst []float32, squares []float64, values []float32) float32 {
+		copy(dst, values)
+		return Measure(squares, values)
+	}
+	for _, blocks := range []int{0, 1, 3} {
+		for n := blocks * norm.Block; n < blocks*norm.Block+35; n++ {
+			compareTwins(t, Deposit, plain, anyValues, func(deposit func([]float32, []float64, []float32) float32, b *bench) {
+				squares := make([]float64, (n+norm.Block-1)/norm.Block)
+				b.keep(deposit(b.operand(n), squares, b.operand(n)))
+				b.keepSums(squares)
+			})
+		}
+	}
+}
+
+// keepSums cuts each into pieces that a float32 holds exactly.
+func (b *bench) keepSums(sums []float64) {
+	for _, sum := range sums {
+		if math.IsNaN(sum) {
+			sum = -1
+		}
+		bits := math.Float64bits(sum)
+		b.keep(float32(bits>>44), float32(bits>>22%(1<<22)), float32(bits%(1<<22)))
 	}
 }
 

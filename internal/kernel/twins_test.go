@@ -122,6 +122,7 @@ func TestLengthsAreChecked(t *testing.T) {
 		"ToBFloat16":      func() { ToBFloat16(make([]uint16, 95), long) },
 		"FromFloat16":     func() { FromFloat16(short, make([]uint16, 96)) },
 		"Add":             func() { Add(long, long, short) },
+		"Deposit":         func() { Deposit(nil, make([]float64, 1), long) },
 		"Measure":         func() { Measure(nil, long) },
 		"Adam":            func() { Adam{}.Update(long, long, long, short) },
 		"SGD":             func() { SGD{}.Update(long, long, short) },

@@ -33,7 +33,7 @@ func main() {
 func others() {
 	casts()
 	add()
-	measure()
+	measures()
 	adam()
 	sgd()
 	farthest()

@@ -21,55 +21,70 @@ func add() {
 	})
 }
 
-func measure() {
-	function("measureAVX2", func() {
-		squares, values, n := base("squares"), base("values"), length("values")
-		largest, magnitude := zero(), constant(1<<31-1)
-		// Blocks are taken from the two halves in turn: the processor fetches two streams faster than one.
-		turn, blocks := counter(), length("squares")
-		half := clone(blocks)
-		INCQ(half)
-		SHRQ(U8(1), half)
-		repeat(turn, blocks, 1, func() {
-			b, inSecond := clone(turn), GP64()
-			SHRQ(U8(1), b)
-			LEAQ(Mem{Base: b, Index: half, Scale: 1}, inSecond)
-			CMOVQCS(inSecond, b)
-			i := GP64()
-			IMUL3Q(U32(block), b, i)
-			sums := [4]VecVirtual{zero(), zero(), zero(), zero()}
-			take := func(at cursor) {
-				at.prefetch(values)
-				v, low, high := at.load(values), YMM(), YMM()
-				VCVTPS2PD(v.AsX(), low)
-				VEXTRACTF128(U8(1), v, high.AsX())
-				VCVTPS2PD(high.AsX(), high)
-				VFMADD231PD(low, low, sums[2*at.vector])
-				VFMADD231PD(high, high, sums[2*at.vector+1])
-				VANDPS(magnitude, v, v)
-				VPMAXUD(v, largest, largest)
+func measures() {
+	function("measureAVX2", func() { measure(func(cursor, VecVirtual) {}) })
+	function("depositAVX2", func() {
+		dst := base("dst")
+		measure(func(at cursor, v VecVirtual) {
+			if at.mask == nil {
+				VMOVNTPS(v, at.address(dst))
+			} else {
+				at.store(v, dst)
 			}
-			end := clone(i)
-			ADDQ(U32(block), end)
-			CMPQ(end, n)
-			CMOVQGT(n, end)
-			repeat(i, end, 2*lanes, func() {
-				take(cursor{index: i})
-				take(cursor{index: i, vector: 1})
-			})
-
-			whole := label("whole")
-			SUBQ(i, end)
-			JZ(whole)
-			take(cursor{index: i, mask: firstLanes(end)})
-			SUBQ(U32(lanes), end)
-			take(cursor{index: i, vector: 1, mask: firstLanes(end)})
-			place(whole)
-
-			VMOVSD(foldDoubles(sums), entry(squares, b))
 		})
-		result("largest", fold(largest, VPMAXUD))
+		SFENCE()
 	})
+}
+
+// measure shows each vector of values to seen as well.
+func measure(seen func(at cursor, v VecVirtual)) {
+	squares, values, n := base("squares"), base("values"), length("values")
+	largest, magnitude := zero(), constant(1<<31-1)
+	// Blocks are taken from the two halves in turn: the processor fetches two streams faster than one.
+	turn, blocks := counter(), length("squares")
+	half := clone(blocks)
+	INCQ(half)
+	SHRQ(U8(1), half)
+	repeat(turn, blocks, 1, func() {
+		b, inSecond := clone(turn), GP64()
+		SHRQ(U8(1), b)
+		LEAQ(Mem{Base: b, Index: half, Scale: 1}, inSecond)
+		CMOVQCS(inSecond, b)
+		i := GP64()
+		IMUL3Q(U32(block), b, i)
+		sums := [4]VecVirtual{zero(), zero(), zero(), zero()}
+		take := func(at cursor) {
+			at.prefetch(values)
+			v, low, high := at.load(values), YMM(), YMM()
+			seen(at, v)
+			VCVTPS2PD(v.AsX(), low)
+			VEXTRACTF128(U8(1), v, high.AsX())
+			VCVTPS2PD(high.AsX(), high)
+			VFMADD231PD(low, low, sums[2*at.vector])
+			VFMADD231PD(high, high, sums[2*at.vector+1])
+			VANDPS(magnitude, v, v)
+			VPMAXUD(v, largest, largest)
+		}
+		end := clone(i)
+		ADDQ(U32(block), end)
+		CMPQ(end, n)
+		CMOVQGT(n, end)
+		repeat(i, end, 2*lanes, func() {
+			take(cursor{index: i})
+			take(cursor{index: i, vector: 1})
+		})
+
+		whole := label("whole")
+		SUBQ(i, end)
+		JZ(whole)
+		take(cursor{index: i, mask: firstLanes(end)})
+		SUBQ(U32(lanes), end)
+		take(cursor{index: i, vector: 1, mask: firstLanes(end)})
+		place(whole)
+
+		VMOVSD(foldDoubles(sums), entry(squares, b))
+	})
+	result("largest", fold(largest, VPMAXUD))
 }
 
 // foldDoubles adds the upper half of 16 float64 values to the lower, until one is left.

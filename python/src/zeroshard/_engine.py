@@ -8,7 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ._host import on_host, tensor_at
+from ._host import on_host, tensor_at, trim_heap
 from ._library import Handle
 
 Plane = Literal["weights", "master", "grad", "state"]
@@ -25,9 +25,9 @@ def type_name(tensor: Tensor) -> str:
 class Engine(Handle):
     """An engine, which knows its parameters by their position."""
 
-    def __init__(self, handle: int, *needs: Handle) -> None:
+    def __init__(self, handle: int, capped: bool, *needs: Handle) -> None:
         super().__init__(handle)
-        self._needs = needs
+        self._capped, self._needs = capped, needs
         self._lock = threading.RLock()
         self._bucket: list[tuple[int, Tensor]] = []
         self._bucket_bytes = 0
@@ -43,6 +43,8 @@ class Engine(Handle):
             self._bucket_bytes += values.nbytes
             if self._bucket_bytes >= _BUCKET:
                 self._empty_bucket()
+                if self._capped:
+                    trim_heap()
 
     def _empty_bucket(self) -> None:
         bucket, self._bucket, self._bucket_bytes = self._bucket, [], 0

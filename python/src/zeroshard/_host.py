@@ -6,6 +6,8 @@ import tempfile
 import torch
 from torch import Tensor
 
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # glibc's
+
 
 def tensor_at(address: int, count: int, dtype: torch.dtype) -> Tensor:
     """View the engine's memory."""
@@ -38,3 +40,9 @@ def in_file(values: Tensor, folder: str) -> Tensor:
         file.flush()
         mapped = torch.from_file(file.name, True, values.numel(), dtype=values.dtype)
     return mapped.view(values.shape)
+
+
+def trim_heap() -> None:
+    """Give the system back the holes that freed tensors have left in malloc's heap."""
+    if _malloc_trim is not None:
+        _malloc_trim(ctypes.c_size_t(0))

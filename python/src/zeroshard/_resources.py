@@ -73,7 +73,7 @@ class Resources:
             dynamic=self.dynamic,
             **args,
         )
-        return Engine(handle, self.group, self.pool)
+        return Engine(handle, self._capped, self.group, self.pool)
 
     def synchronise(self, param: Tensor) -> None:
         """Give a parameter rank 0's values, as DistributedDataParallel does."""
