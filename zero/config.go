@@ -49,7 +49,7 @@ type Config struct {
 	Precision device.DType
 	// ChunkBytes bounds a chunk's size in float32; the engine picks the size, down to half of it, that wastes least.
 	// The least budget is a few chunks. Zero picks a bound of at most 32 MiB from the parameters' sizes.
-	// A chunk is never below 1 KiB for each rank.
+	// A chunk is never below 1 KiB for each rank, and the pool rounds each of its pages up to 4 KiB.
 	ChunkBytes int64
 	// Memory holds the engine's state, and decides its device. Nil means host memory, with no budget.
 	Memory *offload.Pool
