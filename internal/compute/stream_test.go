@@ -161,3 +161,19 @@ func TestSGDUpdatesEveryTileAndCastsTheWeights(t *testing.T) {
 		}
 	}
 }
+
+func TestFollowKeepsTheMastersOfUnchangedWeights(t *testing.T) {
+	const fine, edited = 1 + 0x1p-12, -3 // Both 16-bit types round fine to 1.
+	for _, n := range streamLengths {
+		for _, dtype := range []device.DType{device.BFloat16, device.Float16} {
+			master, want := slices.Repeat([]float32{fine}, n), slices.Repeat([]float32{fine}, n)
+			for i := n - 1; i >= 0; i -= 2*streamTile + 1 { // which leaves some tiles as they were
+				want[i] = edited
+			}
+			weights := device.Halves(dtype, make([]uint16, n))
+			require.NoError(t, weights.WriteFloats(want))
+			Follow{Master: device.Floats(master), Weights: weights}.Run()
+			requireSameBits(t, device.Floats(want), device.Floats(master))
+		}
+	}
+}

@@ -2,6 +2,7 @@ package parallel
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"testing"
 
@@ -23,4 +24,48 @@ func TestCutsDoNotDependOnThreads(t *testing.T) {
 		For(10, 4, record)
 		assert.ElementsMatch(t, [][2]int{{0, 4}, {4, 8}, {8, 10}}, pieces)
 	}
+}
+
+// hire has loops run on a team of three until the test ends, and returns a count of those loops.
+func hire(t *testing.T) *int {
+	loops := new(int)
+	Hire(func(work func()) {
+		*loops++
+		var others sync.WaitGroup
+		others.Go(work)
+		others.Go(work)
+		work()
+		others.Wait()
+	})
+	t.Cleanup(func() { hired.Store(nil) })
+	return loops
+}
+
+func TestAHiredTeamDoesEachPieceOnce(t *testing.T) {
+	loops := hire(t)
+	visits := make([]int, 100)
+	For(len(visits), 7, func(lo, hi int) {
+		for i := lo; i < hi; i++ {
+			visits[i]++
+		}
+	})
+	assert.Equal(t, slices.Repeat([]int{1}, 100), visits)
+	For(7, 7, func(int, int) {})
+	assert.Equal(t, 1, *loops, "a single piece is not worth waking the team")
+}
+
+func TestAPanicOnAnyThreadIsRaisedOnTheCallers(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(2))
+	panicOnTwoThreads := func() {
+		var started sync.WaitGroup
+		started.Add(2)
+		For(2, 1, func(int, int) {
+			started.Done()
+			started.Wait()
+			panic("broken")
+		})
+	}
+	assert.PanicsWithValue(t, "broken", panicOnTwoThreads, "with helpers")
+	hire(t)
+	assert.PanicsWithValue(t, "broken", panicOnTwoThreads, "with a team")
 }
