@@ -1,5 +1,6 @@
-# PyTorch and its kin, for the benchmarks, the fixture scripts and the tests that compare with them, and the tools that
-# check those. Go's tests skip the comparisons unless ZEROSHARD_PYTHON names this environment's python.
+# PyTorch and its kin, for the Python package, the benchmarks, the fixture scripts and the tests that compare with them,
+# and the tools that check those.
+# Go's tests skip the comparisons unless ZEROSHARD_PYTHON names this environment's python.
 #   micromamba create -y -p .venv -f environment.yml
 channels:
   - conda-forge
@@ -15,7 +16,11 @@ dependencies:
   - tokenizers=0.23
   - huggingface_hub=1.32
   - peft=0.18
+  - accelerate=1.13
   - jinja2=3.1
   - pyarrow=25
+  - pip
+  - hatchling=1
+  - pytest=9
   - mypy=1.20
   - ruff=0.16
