@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/safetensors"
@@ -21,8 +20,8 @@ func (w weightsAt) open() (*safetensors.Folder, error) {
 	if info.IsDir() {
 		return safetensors.OpenFolder(w.Path, "model")
 	}
-	if stem, ok := strings.CutSuffix(filepath.Base(w.Path), safetensors.IndexSuffix); ok {
-		return safetensors.OpenFolder(filepath.Dir(w.Path), stem)
+	if strings.HasSuffix(w.Path, ".json") {
+		return safetensors.OpenIndex(w.Path)
 	}
 	return safetensors.OpenFile(w.Path)
 }

@@ -65,6 +65,16 @@ func OpenFile(path string) (*Folder, error) {
 	return f, nil
 }
 
+// OpenIndex opens the files that an index names, whatever else lies beside it.
+func OpenIndex(path string) (*Folder, error) {
+	f := &Folder{path: path, holders: map[string]holder{}}
+	if err := f.addIndexed(); err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
 // mayExist is true of a broken link too, and of a path that cannot be looked at, so that opening it says what is wrong.
 func mayExist(path string) bool {
 	_, err := os.Lstat(path)

@@ -1,6 +1,7 @@
 """Filling a model from safetensors, as it is sharded."""
 
 import copy
+import json
 import subprocess
 import sys
 import textwrap
@@ -66,6 +67,16 @@ def test_tensors_that_the_file_lacks_keep_their_values(tmp_path):
     assert_same_weights(got, want, **EXACT)
 
 
+def test_an_index_is_followed_though_another_model_lies_beside_it(tmp_path):
+    save_model(mlp(), tmp_path / "model.safetensors")
+    save_model(want := mlp(), tmp_path / "part.safetensors")
+    files = dict.fromkeys(want.state_dict(), "part.safetensors")
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": files}))
+    filled(got := mlp(), index)
+    assert_same_weights(got, want, **EXACT)
+
+
 def changed(change):
     def write(file):
         save_model(Mixed(), file)
@@ -89,7 +100,7 @@ def replaced(name, values):
         (lambda file: None, FileNotFoundError, "model.safetensors"),
         (changed(lambda data: data[:-1]), zeroshard.Error, "cut short"),
         (lambda file: torch.save({}, file), zeroshard.Error, "PyTorch pickle"),
-        (lambda file: save_model(mlp(), file), ValueError, "none of the model's"),
+        (lambda file: save_model(mlp(), file), ValueError, r"none.*'0\.bias'.*'body"),
         (replaced("first.bias", torch.ones(3)), ValueError, r"shape \[3\] in"),
         (replaced("mask", torch.ones(1)), ValueError, r"shape \[1\] in"),
         (replaced("first.bias", torch.ones(2).int()), zeroshard.Error, "type I32"),

@@ -101,7 +101,10 @@ def _find(model: nn.Module, file: str, available: dict[str, Any]) -> dict[int, s
             if spelling in available:
                 stored.setdefault(id(tensor), spelling)
     if file and not stored:
-        raise ValueError(f"{file} has none of the model's tensors")
+        raise ValueError(
+            f"{file} has none of the model's tensors: its names begin"
+            f" {sorted(available)[:2]}, and the model's {sorted(tensors)[:2]}"
+        )
     for name, tensor in _tensors(model):
         if id(tensor) in stored:
             if (shape := available[stored[id(tensor)]]["Shape"]) != [*tensor.shape]:
