@@ -8,6 +8,7 @@ import os
 import queue
 import threading
 import warnings
+from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -87,14 +88,17 @@ class _Wire:
         )
         self._others = [rank for rank in range(self._size) if rank != self._rank]
         self._started: dict[int, list[Any]] = {}
-        self._watchers: set[threading.Thread] = set()
+        self._awaited: queue.SimpleQueue[list[Any] | None] = queue.SimpleQueue()
+        self._outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
+        self._watcher = threading.Thread(target=self._watch, daemon=True)
+        self._watcher.start()
         self.callback = _Callback(self._obey)
 
     def broadcast(self, values: Tensor) -> None:
-        if self._rank == 0:
-            self._wait([self._gloo.send([values], r, _BROADCAST) for r in self._others])
-        else:
-            self._wait([self._gloo.recv([values], 0, _BROADCAST)])
+        move = self._gloo.recv if self._rank else self._gloo.send
+        peers = [0] if self._rank else self._others
+        with self._all_or_none():
+            self._wait([move([values], rank, _BROADCAST) for rank in peers])
 
     def leave(self) -> None:
         """Fail every transfer, here and on the other ranks."""
@@ -105,8 +109,23 @@ class _Wire:
                     [torch.empty(1, device="cpu")], rank, _UNANSWERED
                 )
                 nothing.wait(timedelta(milliseconds=1))
-        for watcher in list(self._watchers):
-            watcher.join()
+        self._awaited.put(None)
+        self._watcher.join()
+
+    @contextlib.contextmanager
+    def _all_or_none(self) -> Iterator[None]:
+        """Leave if transfers are cut short, since the ranks are then out of step."""
+        if not self._watcher.is_alive():
+            raise Error("an earlier exchange between ranks failed, or was interrupted")
+        try:
+            yield
+        except BaseException as error:
+            self.leave()
+            if not isinstance(error, RuntimeError):
+                raise
+            raise Error(
+                f"another rank has failed, ended or fallen silent. {_ALIKE}: {error}"
+            ) from None
 
     def _obey(self, text: bytes, answer: int, room: int) -> None:
         cause = ""
@@ -114,18 +133,16 @@ class _Wire:
             order = json.loads(text)
             if order["Unanswered"]:  # It came on the way in, where no `try` reaches.
                 raise KeyboardInterrupt
-            if order["Send"] is None:
-                self._wait(self._started.pop(order["Number"]))
-            else:
-                self._started[order["Number"]] = self._start(order)
-        except RuntimeError as error:
-            cause = (
-                f"another rank has failed, ended or fallen silent. {_ALIKE}: {error}"
-            )
+            with self._all_or_none():
+                if order["Send"] is None:
+                    self._wait(self._started.pop(order["Number"]))
+                else:
+                    self._started[order["Number"]] = self._start(order)
+        except Error as error:
+            cause = str(error)
         except BaseException as interruption:
             cause = f"an exchange between ranks was cut short by {interruption!r}"
             raise_after_call(interruption)
-        if cause:
             self.leave()
         words = cause.encode()[: room - 1] + b"\0"
         ctypes.memmove(answer, words, len(words))
@@ -140,30 +157,24 @@ class _Wire:
         ]
 
     def _wait(self, transfers: list[Any]) -> None:
-        """Wait by way of another thread, since gloo's own wait is deaf to Ctrl-C."""
+        """The main thread leaves it to another: gloo's own wait is deaf to Ctrl-C."""
         if threading.current_thread() is not threading.main_thread():
             for transfer in transfers:
                 transfer.wait()
             return
-        outcome: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
-
-        def watch() -> None:
-            self._watchers.add(threading.current_thread())
-            try:
-                self._wait(transfers)
-                outcome.put(None)
-            except Exception as error:
-                outcome.put(error)
-
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
-        try:
-            failure = outcome.get(timeout=_PATIENCE)
-        except queue.Empty:
+        self._awaited.put(transfers)
+        while True:
+            with contextlib.suppress(queue.Empty):
+                if (failure := self._outcomes.get(timeout=_PATIENCE)) is not None:
+                    raise failure
+                return
             waited = f"zeroshard has waited {_PATIENCE:g} s for another rank"
             warnings.warn(f"{waited}. {_ALIKE}", stacklevel=1)
-            failure = outcome.get()
-        watcher.join()
-        self._watchers.remove(watcher)
-        if failure is not None:
-            raise failure
+
+    def _watch(self) -> None:
+        for transfers in iter(self._awaited.get, None):
+            try:
+                self._wait(transfers)
+                self._outcomes.put(None)
+            except RuntimeError as failure:
+                self._outcomes.put(failure)

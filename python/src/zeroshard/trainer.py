@@ -1,12 +1,13 @@
 """transformers' Trainer over zeroshard's optimizers, on any number of ranks."""
 
 import functools
-import os
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from torch import Tensor, nn
+from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 
 from ._checkpoint import load, save
 from ._group import group_of
@@ -75,16 +76,15 @@ class Trainer(transformers.Trainer):
         if issubclass(kind, Adam):
             betas = args.adam_beta1, args.adam_beta2
             options |= {"betas": betas, "eps": args.adam_epsilon}
+        # The groups are the stock Trainer's, even if empty, so its checkpoints fit.
         decayed = set(self.get_decay_parameter_names(model))
-        named = [(n, p) for n, p in model.named_parameters() if p.requires_grad]
-        groups = [
-            {"params": [(n, p) for n, p in named if n in decayed]},
-            {
-                "params": [(n, p) for n, p in named if n not in decayed],
-                "weight_decay": 0.0,
-            },
-        ]
-        return kind([group for group in groups if group["params"]], **options | given)
+        trained = {n: p for n, p in model.named_parameters() if p.requires_grad}
+        groups: list[dict[str, Any]] = []
+        for decays in (True, False):
+            names = [name for name in trained if (name in decayed) == decays]
+            groups.append({"params": [trained[n] for n in names], "param_names": names})
+        groups[1]["weight_decay"] = 0.0
+        return kind(groups, **options | given)
 
     def _ours(self) -> Optimizer:
         optimizer = getattr(self.optimizer, "optimizer", self.optimizer)  # accelerate's
@@ -103,14 +103,21 @@ class Trainer(transformers.Trainer):
 
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         extra = {"scheduler": self.lr_scheduler.state_dict()}
-        save(os.path.join(output_dir, _FOLDER), self.model, self._ours(), extra)
+        save(Path(output_dir, _FOLDER), self.model, self._ours(), extra)
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        if checkpoint and os.path.isdir(folder := os.path.join(checkpoint, _FOLDER)):
-            extra = load(folder, self.model, self._ours())
-            self.lr_scheduler.load_state_dict(extra["scheduler"])
-        else:  # It may be the stock Trainer's.
-            super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint is None:
+            return
+        if (folder := Path(checkpoint, _FOLDER)).is_dir():
+            schedule = load(folder, self.model, self._ours())["scheduler"]
+        elif (file := Path(checkpoint, OPTIMIZER_NAME)).is_file():
+            # The stock Trainer wrote it, and would read it whole onto each device.
+            state = torch.load(file, "cpu", weights_only=True, mmap=True)
+            self._ours().load_state_dict(state)
+            schedule = torch.load(file.with_name(SCHEDULER_NAME), weights_only=True)
+        else:  # It was saved with save_only_model.
+            return
+        self.lr_scheduler.load_state_dict(schedule)
 
     # Below, one rank may need sharded weights when the others have nothing left to do.
 
