@@ -151,3 +151,18 @@ def test_a_budget_that_is_too_small_names_one_that_works():
     optimizer = zeroshard.AdamW(model.parameters(), memory=least)
     train(zeroshard.shard(model, optimizer), optimizer)
     assert 0 < optimizer.memory_stats()["peak_host_bytes"] <= int(least[:-3]) << 10
+
+
+def test_a_loss_scale_that_no_loss_gets_is_pointed_out():
+    model = mlp()
+    optimizer = zeroshard.AdamW(model.parameters(), loss_scale=1024)
+    loss_of(model).backward()
+    with pytest.warns(UserWarning, match=r"scale\(loss\) has not been called"):
+        optimizer.step()
+
+
+@pytest.mark.parametrize("option", ["capturable", "differentiable"])
+def test_an_option_that_we_lack_may_be_turned_off(option):
+    zeroshard.AdamW(mlp().parameters(), **{option: False})
+    with pytest.raises(ValueError, match=f"have no {option}"):
+        zeroshard.AdamW(mlp().parameters(), **{option: True})

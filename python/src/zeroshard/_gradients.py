@@ -155,9 +155,8 @@ class Gradients:
         for key, cell in cells.items():
             if key in self.held:
                 (values,) = self.cells[key].read("grad")
-                if (
-                    self.ranks == 1 or values.any()
-                ):  # Else it may be that no rank gave it.
+                # Among ranks, zeros may mean that none gave it.
+                if self.ranks == 1 or values.any():
                     cell.write("grad", values)
 
     def move_to(self, cells: dict[int, Cell]) -> None:

@@ -47,6 +47,8 @@ class Optimizer(torch.optim.Optimizer):
         self, params: ParamsT, defaults: dict[str, Any], options: Options
     ) -> None:
         self.max_grad_norm = options.get("max_grad_norm")
+        self._awaits_scale = options.get("loss_scale", 1) != 1
+        defaults |= {key: True for key in _LACKING if options.get(key)}
         me = weakref.proxy(self)
         self._link = Link(Resources(options), lambda: me._request())
         super().__init__(params, defaults)
@@ -114,9 +116,13 @@ class Optimizer(torch.optim.Optimizer):
             gradients.sweep()
             result = engine.call("step", **self._request().settings)
         self.grad_norm, self.skipped = float(result["GradNorm"]), result["Skipped"]
-        if (
-            not self.skipped
-        ):  # Autograd must notice that the weights it saved are stale.
+        if self._awaits_scale and gradients.held:
+            warnings.warn(
+                "the step divided by loss_scale, but scale(loss) has not been called",
+                stacklevel=3,
+            )
+        # Autograd must notice that the weights it saved are stale.
+        if not self.skipped:
             changed = [gradients.params[key] for key in gradients.held]
             torch.autograd.graph.increment_version(changed)
         gradients.consumed()
@@ -141,6 +147,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def scale(self, loss: Tensor) -> Tensor:
         """Return the loss times `loss_scale`, for backward. A step divides again."""
+        self._awaits_scale = False
         return loss * self._link.prepare().loss_scale()
 
     def memory_stats(self) -> dict[str, int]:

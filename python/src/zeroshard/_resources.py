@@ -26,6 +26,8 @@ class Options(TypedDict, total=False):
     process_group: ProcessGroup | None
     foreach: bool | None
     fused: bool | None
+    capturable: Literal[False]
+    differentiable: Literal[False]
 
 
 class Resources:
