@@ -167,6 +167,25 @@ def test_a_scripts_own_collectives_come_between_ours(place):
 
 
 @everywhere
+def test_ranks_that_train_serve_one_that_reads_weights(place):
+    (got, optimizer), (want, theirs) = twins(place)
+    for _ in range(2):
+        if RANK == 0:
+            assert_same_weights(got, want)
+        train(got, optimizer, 1)
+        train(want, theirs, 1)
+    assert_same_weights(got, want)
+
+
+def test_different_calls_are_an_error():
+    optimizer = ours(mlp(), "plain")
+    with pytest.raises(
+        zeroshard.Error, match="rank 0 is in GradNorm and rank 1 in Step"
+    ):
+        optimizer.step() if RANK else optimizer.compute_grad_norm()
+
+
+@everywhere
 def test_two_optimizers_in_one_backward(place):
     got = copy.deepcopy(want := mlp())
     for model, make in [

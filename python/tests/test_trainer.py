@@ -1,5 +1,6 @@
 """transformers' Trainer, and ours. test_ranks.py runs this on two ranks too."""
 
+import functools
 import tempfile
 
 import pytest
@@ -88,11 +89,12 @@ def folder():
         shared(None)  # Rank 0 waits for the others.
 
 
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
+@functools.lru_cache(maxsize=1)
+def unbroken(make_model):
     """The history of the stock Trainer with torch.optim.AdamW, and DDP on two ranks."""
-    model, folder = distilgpt2(), shared(tmp_path_factory.mktemp("unbroken"))
-    history = Recorder(model).train(trainer_of(transformers.Trainer, model, folder))
+    model = make_model()
+    with tempfile.TemporaryDirectory() as folder:
+        history = Recorder(model).train(trainer_of(transformers.Trainer, model, folder))
     assert all(step.norm > BOUND for step in history[1:])
     return history
 
@@ -115,15 +117,24 @@ def with_our_optimizer(model, folder, sharded):
     return trainer_of(transformers.Trainer, model, folder, optimizer)
 
 
+def broken_and_resumed(make_trainer, make_model, folder, sharded):
+    recorder = Recorder(model := make_model(), stop=BREAK)
+    assert len(recorder.train(make_trainer(model, folder, sharded))) == 1 + BREAK
+    resumed = make_trainer(make_model(), folder, sharded)
+    return recorder.train(resumed, resume_from_checkpoint=True)
+
+
 @both_ways
-@pytest.mark.parametrize(
-    "make", [with_our_trainer] + ([with_our_optimizer] if RANKS == 1 else [])
-)
-def test_accumulation_and_a_resume(make, sharded, folder, unbroken):
-    recorder = Recorder(model := distilgpt2(), stop=BREAK)
-    assert len(recorder.train(make(model, folder, sharded))) == 1 + BREAK
-    resumed = make(model := distilgpt2(), folder, sharded)
-    assert_same_history(recorder.train(resumed, resume_from_checkpoint=True), unbroken)
+def test_our_trainer_accumulates_and_resumes(sharded, folder):
+    got = broken_and_resumed(with_our_trainer, distilgpt2, folder, sharded)
+    assert_same_history(got, unbroken(distilgpt2))
+
+
+@both_ways
+@pytest.mark.skipif(RANKS > 1, reason="it is refused there")
+def test_the_stock_trainer_accumulates_and_resumes(sharded, folder):
+    got = broken_and_resumed(with_our_optimizer, tiny, folder, sharded)
+    assert_same_history(got, unbroken(tiny))
 
 
 @both_ways
