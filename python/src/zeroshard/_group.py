@@ -82,7 +82,7 @@ class _Wire:
 
     def __init__(self, processes: "distributed.ProcessGroup") -> None:
         self._rank, self._size = processes.rank(), processes.size()
-        store = distributed.PrefixStore("zeroshard", processes.get_group_store())
+        store = distributed.PrefixStore("zeroshard", processes.get_group_store())  # type: ignore[attr-defined]
         self._gloo: Any = distributed.ProcessGroupGloo(
             store, self._rank, self._size, distributed.default_pg_timeout
         )

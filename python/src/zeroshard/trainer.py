@@ -8,6 +8,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
+from transformers.training_args import OptimizerNames
 
 from ._checkpoint import load, save
 from ._group import group_of
@@ -28,6 +29,10 @@ class Trainer(transformers.Trainer):
 
         zeroshard.shard(trainer.model, trainer.create_optimizer())
     """
+
+    # Trainer has set them before any method here needs them.
+    model: nn.Module
+    lr_scheduler: Any
 
     def create_accelerator_and_postprocess(self) -> None:
         super().create_accelerator_and_postprocess()
@@ -63,16 +68,17 @@ class Trainer(transformers.Trainer):
         return optimizer
 
     def _make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
-        args = self.args
-        if not self.optimizer_cls_and_kwargs and not args.optim.startswith(
-            "adamw_torch"
-        ):
+        args, optim = self.args, OptimizerNames(self.args.optim).value
+        if not self.optimizer_cls_and_kwargs and not optim.startswith("adamw_torch"):
             raise ValueError(
-                f"zeroshard has no optim={args.optim.value!r}:"
+                f"zeroshard has no optim={optim!r}:"
                 " give one of its optimizers as optimizer_cls_and_kwargs"
             )
         kind, given = self.optimizer_cls_and_kwargs or (AdamW, {})
-        options = {"lr": args.learning_rate, "weight_decay": args.weight_decay}
+        options: dict[str, Any] = {
+            "lr": args.learning_rate,
+            "weight_decay": args.weight_decay,
+        }
         if issubclass(kind, Adam):
             betas = args.adam_beta1, args.adam_beta2
             options |= {"betas": betas, "eps": args.adam_epsilon}
