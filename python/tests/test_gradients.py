@@ -1,7 +1,7 @@
 import pytest
 import torch
 import zeroshard
-from torch import nn
+from torch import distributed, nn
 from torch.utils.checkpoint import checkpoint
 from twins import compare, everywhere, loss_of, mlp, ours, train
 
@@ -66,7 +66,9 @@ def edit(model):
     model[0].bias.grad = model[0].bias.grad * 2
     model[2].weight.grad.data[5:].t()[0].fill_(1)
     model[2].bias.grad.add_(model[2].bias.detach(), alpha=0.5)
+    before = model[4].bias.grad.data
     model[4].bias.grad.data = torch.ones(2)
+    model[4].bias.grad.data += before
     return model[4].weight.grad.norm(), model[4].weight.grad.tolist()
 
 
@@ -191,3 +193,20 @@ def test_sparse_gradients(place):
         optimizer.step()
 
     compare(script, place, model=lambda: nn.Embedding(6, 4, sparse=True), lr=0.1)
+
+
+def test_a_scripts_own_all_reduce_is_refused():
+    model = mlp()
+    optimizer = ours(model, "sharded")
+    loss_of(model).backward()
+    distributed.init_process_group(
+        "gloo", store=distributed.HashStore(), rank=0, world_size=1
+    )
+    try:
+        for tensor in (model[0].bias.grad, model[0].bias.data):
+            with pytest.raises(zeroshard.Error, match="Gradients are averaged"):
+                distributed.all_reduce(tensor)
+            distributed.all_reduce(tensor.clone())
+    finally:
+        distributed.destroy_process_group()
+    optimizer.step()

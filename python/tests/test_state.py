@@ -5,6 +5,7 @@ import io
 
 import pytest
 import torch
+import zeroshard
 from twins import EXACT, RULES, assert_same_weights, everywhere, mlp, ours, train
 
 
@@ -103,3 +104,22 @@ def test_wrong_state_is_refused_and_nothing_changes(spoil, words):
     after = optimizer.state_dict()
     assert after["param_groups"] == before["param_groups"]
     torch.testing.assert_close(after["state"], before["state"], **EXACT)
+
+
+@pytest.mark.parametrize(
+    "reset",
+    [
+        lambda optimizer, param: optimizer.state.clear(),
+        lambda optimizer, param: optimizer.state.pop(param, None),
+        lambda optimizer, param: optimizer.state.__setitem__(param, {}),
+        lambda optimizer, param: setattr(optimizer, "state", {}),
+    ],
+)
+def test_a_reset_that_would_not_reach_the_engine_is_refused(reset):
+    model = mlp()
+    optimizer = ours(model, "plain")
+    train(model, optimizer)
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert optimizer.state[model[0].bias] == {}
+    with pytest.raises(zeroshard.Error, match="edit its state_dict"):
+        reset(optimizer, model[0].bias)

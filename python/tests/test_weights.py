@@ -65,6 +65,36 @@ def test_only_the_changed_masters_lose_their_fine_bits(place, change):
     assert master.tolist() == [[1 + 2 * fine, 2 + fine]]
 
 
+def evaluate_other_weights(model, optimizer):
+    """As the usual class for a moving average does."""
+    backup = [param.data for param in model.parameters()]
+    for param in model.parameters():
+        param.data = param.data / 2
+    loss = loss_of(model).detach()
+    for param, old in zip(model.parameters(), backup, strict=True):
+        param.data = old
+    return loss
+
+
+def rebind_a_view(model, optimizer):
+    view = model[0].bias.detach()
+    view.data = torch.ones(300)
+    model[4].bias.data -= 1
+    return view.clone()
+
+
+@everywhere
+@pytest.mark.parametrize("use", [evaluate_other_weights, rebind_a_view])
+def test_assigning_data_leaves_other_tensors_their_values(place, use):
+    def script(model, optimizer):
+        train(model, optimizer, 1)
+        seen = use(model, optimizer)
+        train(model, optimizer, 1)
+        return seen
+
+    compare(script, place)
+
+
 @everywhere
 def test_channels_last_and_running_statistics(place):
     def model():

@@ -14,7 +14,7 @@ from ._layout import Request
 from ._library import Error, call, number
 from ._link import Link
 from ._resources import Options, Resources
-from ._state import check_state, write_state
+from ._state import Elsewhere, check_state, write_state
 
 _TYPES = torch.float32, torch.bfloat16, torch.float16
 _LACKING = "amsgrad", "maximize", "dampening", "capturable", "differentiable"
@@ -52,6 +52,17 @@ class Optimizer(torch.optim.Optimizer):
         me = weakref.proxy(self)
         self._link = Link(Resources(options), lambda: me._request())
         super().__init__(params, defaults)
+
+    @property  # type: ignore[override]
+    def state(self) -> Elsewhere:
+        """It is empty, as the engine has the state: see `state_dict`."""
+        return self._state
+
+    @state.setter
+    def state(self, _: object) -> None:
+        if hasattr(self, "_state"):  # PyTorch's constructor sets it once.
+            self._state.refuse()
+        self._state: Elsewhere = Elsewhere()
 
     def _rule(self, group: dict[str, Any]) -> dict[str, Any]:
         """Describe a parameter group's rule to the engine."""

@@ -5,8 +5,9 @@ and writes them back if it changed them; a view of it is another proxy. So autog
 saves no weights, and code that knows nothing of the engine gets the right answer.
 """
 
+import weakref
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, Protocol, SupportsIndex
 
 import torch
@@ -32,10 +33,27 @@ class Source(Protocol):
         """Add what autograd is accumulating with no fetch, or return False."""
 
 
+class _Copy:
+    """The source of proxies that have parted from the engine's values."""
+
+    def __init__(self, values: Tensor) -> None:
+        self._values = values.clone()
+
+    def borrow(self) -> AbstractContextManager[Tensor]:
+        return nullcontext(self._values)
+
+    def write(self, values: Tensor) -> None:
+        self._values = values
+
+    def absorb(self, into: Tensor, addend: Tensor) -> bool:
+        return False
+
+
 class Proxy(Tensor):
     """A tensor, or a view of one, whose values a source has."""
 
     source: Source
+    _views: weakref.WeakValueDictionary[int, "Proxy"]  # of the source, by their ids
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
@@ -44,7 +62,7 @@ class Proxy(Tensor):
         proxy = Tensor._make_wrapper_subclass(
             cls, tensor.shape, dtype=tensor.dtype, device=device
         )
-        proxy.source = source
+        proxy.source, proxy._views = source, weakref.WeakValueDictionary()
         return proxy
 
     def _viewed_as(self, view: Tensor) -> "Proxy":
@@ -53,7 +71,8 @@ class Proxy(Tensor):
             proxy = Tensor._make_wrapper_subclass(
                 Proxy, *layout, dtype=view.dtype, device=self.device
             )
-        proxy.source = self.source
+        proxy.source, proxy._views = self.source, self._views
+        self._views[id(proxy)] = proxy
         return proxy
 
     @classmethod
@@ -65,6 +84,11 @@ class Proxy(Tensor):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
+        if "c10d" in op.namespace:  # They go on using memory after they have returned.
+            raise Error(
+                "torch.distributed cannot use a tensor that zeroshard holds. Gradients"
+                " are averaged and weights kept alike already; to send one, clone it"
+            )
         # In inference mode, those that may or may not return a view arrive whole.
         if torch.is_inference_mode_enabled() and op._can_decompose():
             return op.decompose(*args, **kwargs)
@@ -96,14 +120,30 @@ class Proxy(Tensor):
 
     @data.setter
     def data(self, values: Tensor) -> None:
-        if values is self:
+        if isinstance(values, Proxy) and values._place() == self._place():
             return
         if _form(values) != _form(self):
             raise Error(
                 f"a tensor that zeroshard holds cannot change from {_form(self)} to"
                 f" {_form(values)}: cast and move a model before sharding it"
             )
+        self._part()
         self.data.copy_(values.detach())
+
+    def _place(self) -> tuple[object, ...]:
+        return self.source, _form(self), self.stride(), self.storage_offset()
+
+    def _part(self) -> None:
+        """Stop sharing values, so that a script's `backup = p.data` keeps the old."""
+        leaving = [self] if id(self) in self._views else [*self._views.values()]
+        with self.source.borrow() as whole:  # Even if none leaves: it is collective.
+            if not leaving:
+                return
+            copy = _Copy(whole)
+        views = weakref.WeakValueDictionary({id(view): view for view in leaving})
+        for view in leaving:
+            del view._views[id(view)]
+            view.source, view._views = copy, views
 
     def tolist(self) -> Any:
         return self.plain().tolist()

@@ -1,12 +1,28 @@
 """One parameter's optimizer state, as `torch.optim` has it in a state_dict."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
 from ._engine import Cell
+from ._library import Error
+
+
+class Elsewhere(dict[Tensor, Any]):
+    """An optimizer's `state`. Resetting it would reset nothing, and so is refused."""
+
+    def __missing__(self, param: Tensor) -> Any:
+        return self.setdefault(param, {})
+
+    def refuse(self, *_: object) -> NoReturn:
+        raise Error(
+            "a zeroshard optimizer's state is in its engine: edit its state_dict(), and"
+            ' load that. With "state" set to {}, it starts afresh'
+        )
+
+    clear = pop = __setitem__ = __delitem__ = refuse
 
 
 def read_state(cell: Cell, kinds: Sequence[str], updates: int) -> dict[str, Tensor]:
