@@ -96,6 +96,21 @@ def test_grad_can_be_used_as_any_other(place, use):
 
 
 @everywhere
+def test_what_a_hook_adds_to_a_gradient_may_be_reused_at_once(place):
+    def script(model, optimizer):
+        noise = torch.empty(300)
+
+        def add_noise(param):
+            param.grad.add_(noise.normal_())
+
+        for layer in (model[0], model[2]):
+            layer.bias.register_post_accumulate_grad_hook(add_noise)
+        train(model, optimizer)
+
+    compare(script, place)
+
+
+@everywhere
 def test_grad_scaler_works(place):
     def script(model, optimizer):
         scaler, scales = torch.amp.GradScaler("cpu"), []

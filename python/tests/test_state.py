@@ -6,7 +6,20 @@ import io
 import pytest
 import torch
 import zeroshard
-from twins import EXACT, RULES, assert_same_weights, everywhere, mlp, ours, train
+from torch.distributed.checkpoint.state_dict import (
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
+from twins import (
+    EXACT,
+    RULES,
+    assert_same_weights,
+    compare,
+    everywhere,
+    mlp,
+    ours,
+    train,
+)
 
 
 def through_a_file(state):
@@ -123,3 +136,15 @@ def test_a_reset_that_would_not_reach_the_engine_is_refused(reset):
     assert optimizer.state[model[0].bias] == {}
     with pytest.raises(zeroshard.Error, match="edit its state_dict"):
         reset(optimizer, model[0].bias)
+
+
+@everywhere
+def test_pytorchs_distributed_state_dict_takes_no_step_of_its_own(place):
+    def script(model, optimizer):
+        train(model, optimizer)
+        state = copy.deepcopy(get_optimizer_state_dict(model, optimizer))
+        train(model, optimizer)
+        set_optimizer_state_dict(model, optimizer, state)
+        train(model, optimizer)
+
+    compare(script, place)

@@ -76,6 +76,20 @@ def evaluate_other_weights(model, optimizer):
     return loss
 
 
+def train_other_weights(model, optimizer):
+    """As Reptile does."""
+    backup = [param.data for param in model.parameters()]
+    for param in model.parameters():
+        param.data = param.data.clone()
+    train(model, optimizer)
+    for param, old in zip(model.parameters(), backup, strict=True):
+        param.data = (old + param.data) / 2
+
+
+def exchange_weights(model, optimizer):
+    model[0].bias.data, model[2].bias.data = model[2].bias.data, model[0].bias.data
+
+
 def rebind_a_view(model, optimizer):
     view = model[0].bias.detach()
     view.data = torch.ones(300)
@@ -84,7 +98,10 @@ def rebind_a_view(model, optimizer):
 
 
 @everywhere
-@pytest.mark.parametrize("use", [evaluate_other_weights, rebind_a_view])
+@pytest.mark.parametrize(
+    "use",
+    [evaluate_other_weights, train_other_weights, exchange_weights, rebind_a_view],
+)
 def test_assigning_data_leaves_other_tensors_their_values(place, use):
     def script(model, optimizer):
         train(model, optimizer, 1)
@@ -93,6 +110,19 @@ def test_assigning_data_leaves_other_tensors_their_values(place, use):
         return seen
 
     compare(script, place)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_weights_may_move_to_shared_memory(dtype):
+    model = nn.Linear(1024, 1024, bias=False, dtype=dtype)
+    nn.init.zeros_(model.weight)
+    optimizer = ours(model, "plain", "SGD", lr=1, momentum=0.5)
+    for _ in range(2):
+        model.weight.sum().backward()
+        optimizer.step()
+        model.share_memory()
+        optimizer.state_dict()
+    assert model.weight.unique().tolist() == [-2.5]
 
 
 @everywhere
@@ -229,3 +259,21 @@ def test_a_sharded_model_gives_plain_copies_and_cannot_be_cast():
     with pytest.raises(zeroshard.Error, match="before sharding"):
         model.half()
     assert_same_weights(model.to("cpu").float(), want)
+
+
+def test_a_sharded_weight_can_be_formatted_and_given_to_other_libraries():
+    model = nn.Linear(1, 1)
+    nn.init.constant_(model.bias, 1.5)
+    ours(model, "sharded")
+    assert f"{model.bias[0]:.2f}" == "1.50"
+    assert torch.from_dlpack(model.bias.detach()).tolist() == [1.5]
+
+
+@everywhere
+def test_a_parameter_may_be_taken_out_of_its_group(place):
+    def script(model, optimizer):
+        train(model, optimizer)
+        optimizer.param_groups[0]["params"].pop(0)
+        train(model, optimizer)
+
+    compare(script, place)

@@ -30,30 +30,33 @@ class Engine(Handle):
         self._capped, self._needs = capped, needs
         self._lock = threading.RLock()
         self._bucket: list[tuple[int, Tensor]] = []
-        self._bucket_bytes = 0
+        self._added = 0  # bytes
 
     def call(self, method: str, /, **args: object) -> Any:
         with self._lock:
-            self._empty_bucket()
+            self.flush()
             return super().call(method, **args)
 
     def add(self, index: int, values: Tensor) -> None:
         with self._lock:
             self._bucket.append((index, values))
-            self._bucket_bytes += values.nbytes
-            if self._bucket_bytes >= _BUCKET:
-                self._empty_bucket()
+            self._added += values.nbytes
+            if self._added >= _BUCKET:
+                self._added = 0
+                self.flush()
                 if self._capped:
                     trim_heap()
 
-    def _empty_bucket(self) -> None:
-        bucket, self._bucket, self._bucket_bytes = self._bucket, [], 0
-        if bucket:
-            grads = [
-                {"param": index, "address": v.data_ptr(), "dtype": type_name(v)}
-                for index, v in bucket
-            ]
-            super().call("add", grads=grads)
+    def flush(self) -> None:
+        """Hand over the gradients that wait. Until then they must not change."""
+        with self._lock:
+            bucket, self._bucket = self._bucket, []
+            if bucket:
+                grads = [
+                    {"param": index, "address": v.data_ptr(), "dtype": type_name(v)}
+                    for index, v in bucket
+                ]
+                super().call("add", grads=grads)
 
     @contextmanager
     def lease(self, index: int) -> Iterator[int]:

@@ -59,6 +59,7 @@ class Gradient:
         if addend.shape != param.shape:  # It is a script's own hook that adds.
             return False
         owner.add(param, addend)
+        owner.cells[self._key].engine.flush()  # Its owner may go on to change it.
         return True
 
 

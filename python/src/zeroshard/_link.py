@@ -23,7 +23,7 @@ from ._library import Error
 from ._proxy import Proxy
 from ._resources import Resources
 from ._state import read_state, write_state
-from ._weights import Mirror, move_into
+from ._weights import Mirror, move_into, reflecting
 
 # A parameter's gradients can go to one engine only: that of the latest optimizer.
 _owners: weakref.WeakValueDictionary[int, "Link"] = weakref.WeakValueDictionary()
@@ -100,7 +100,7 @@ class Link:
             raise Error("a later optimizer has taken over parameters of this one")
         request = self._request()
         entries = self._entries(request)
-        if self.engine is None or entries != self.entries:
+        if self.engine is None or entries != self.entries or self._lost():
             with torch.inference_mode(False), torch.no_grad():
                 return self._start(request, entries, origin or Origin())
         return self.engine
@@ -109,20 +109,21 @@ class Link:
     def lend_weights(self) -> Iterator[Engine]:
         """Surround what reads or changes weights in the engine."""
         engine = self.prepare()
-        for mirror in self._mirrors:
-            mirror.pull()
-        try:
+        with reflecting(self._mirrors):
             yield engine
-        finally:
-            for mirror in self._mirrors:
-                mirror.push()
+
+    def _lost(self) -> set[int]:
+        """Return the parameters whose weights the engine must not touch any more."""
+        return {id(mirror.param) for mirror in self._mirrors if mirror.lost()}
 
     def states(self) -> Iterator[tuple[Entry, dict[str, Tensor]]]:
         """Yield copies of the optimizer's state, a parameter at a time."""
         updates = self.engine.updates() if self.engine else []
+        lost = self._lost()  # To read a master, the engine looks at the weights.
         for entry, count in zip(self.entries, updates, strict=True):
             if entry.group is not None and count > 0:
-                yield entry, read_state(self.cells[entry.key], entry.state, count)
+                cell, master = self.cells[entry.key], entry.key not in lost
+                yield entry, read_state(cell, entry.state, count, master)
 
     def _entries(self, request: Request) -> list[Entry]:
         entries = {key: Entry.of(*named, True) for key, named in self.sharded.items()}
@@ -168,7 +169,7 @@ class Link:
         specs, kept = [entry.spec() for entry in entries], []
         for entry, spec in zip(entries, specs, strict=True):
             if not entry.sharded:
-                spec["storage"] = mirrors[entry.key].values.data_ptr()
+                spec["storage"] = mirrors[entry.key].address
             elif entry.key in origin.stored:
                 spec["stored"] = origin.stored[entry.key]
             elif not isinstance(entry.param, Proxy):
@@ -185,5 +186,5 @@ class Link:
                 cells[key].write("weights", param)
         for old, state in self.states():
             new = entries.get(old.key)
-            if new is not None and new.shape == old.shape:
+            if new is not None and new.group is not None and new.shape == old.shape:
                 write_state(cells[old.key], new.state, state)

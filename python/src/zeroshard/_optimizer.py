@@ -62,7 +62,10 @@ class Optimizer(torch.optim.Optimizer):
     def state(self, _: object) -> None:
         if hasattr(self, "_state"):  # PyTorch's constructor sets it once.
             self._state.refuse()
-        self._state: Elsewhere = Elsewhere()
+        link = self._link
+        self._state: Elsewhere = Elsewhere(
+            lambda: link.engine is not None and any(link.engine.updates())
+        )
 
     def _rule(self, group: dict[str, Any]) -> dict[str, Any]:
         """Describe a parameter group's rule to the engine."""

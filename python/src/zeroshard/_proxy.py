@@ -12,6 +12,7 @@ from typing import Any, Protocol, SupportsIndex
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -53,7 +54,7 @@ class Proxy(Tensor):
     """A tensor, or a view of one, whose values a source has."""
 
     source: Source
-    _views: weakref.WeakValueDictionary[int, "Proxy"]  # of the source, by their ids
+    _views: set[weakref.ref["Proxy"]]  # those of the source, shared among its proxies
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
@@ -62,7 +63,7 @@ class Proxy(Tensor):
         proxy = Tensor._make_wrapper_subclass(
             cls, tensor.shape, dtype=tensor.dtype, device=device
         )
-        proxy.source, proxy._views = source, weakref.WeakValueDictionary()
+        proxy.source, proxy._views = source, set()
         return proxy
 
     def _viewed_as(self, view: Tensor) -> "Proxy":
@@ -71,11 +72,16 @@ class Proxy(Tensor):
             proxy = Tensor._make_wrapper_subclass(
                 Proxy, *layout, dtype=view.dtype, device=self.device
             )
-        proxy.source, proxy._views = self.source, self._views
-        self._views[id(proxy)] = proxy
+        proxy._join(self.source, self._views)
         return proxy
 
+    def _join(self, source: Source, views: set[weakref.ref["Proxy"]]) -> None:
+        self.source, self._views = source, views
+        # A WeakSet's callback is Python code, in which a Ctrl-C would be lost.
+        views.add(weakref.ref(self, views.discard))
+
     @classmethod
+    @_disable_dynamo  # torch.compile would otherwise trace it.
     def __torch_dispatch__(  # type: ignore[override]
         cls,
         op: OpOverload,
@@ -135,15 +141,16 @@ class Proxy(Tensor):
 
     def _part(self) -> None:
         """Stop sharing values, so that a script's `backup = p.data` keeps the old."""
-        leaving = [self] if id(self) in self._views else [*self._views.values()]
+        found = [(ref, v) for ref in self._views.copy() if (v := ref()) is not None]
+        leaving = [(ref, view) for ref, view in found if view is self] or found
         with self.source.borrow() as whole:  # Even if none leaves: it is collective.
             if not leaving:
                 return
             copy = _Copy(whole)
-        views = weakref.WeakValueDictionary({id(view): view for view in leaving})
-        for view in leaving:
-            del view._views[id(view)]
-            view.source, view._views = copy, views
+        views: set[weakref.ref[Proxy]] = set()
+        for ref, view in leaving:
+            view._views.remove(ref)
+            view._join(copy, views)
 
     def tolist(self) -> Any:
         return self.plain().tolist()
@@ -152,6 +159,12 @@ class Proxy(Tensor):
         values = self.clone().numpy(force=force)
         values.flags.writeable = False  # A change would not reach the engine.
         return values
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.clone().__dlpack__(**options)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.plain(), spec) if spec else repr(self)
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"zeroshard.Proxy({_form(self)})"  # Its values may need other ranks.

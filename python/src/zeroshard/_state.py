@@ -1,6 +1,6 @@
 """One parameter's optimizer state, as `torch.optim` has it in a state_dict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
@@ -12,6 +12,13 @@ from ._library import Error
 
 class Elsewhere(dict[Tensor, Any]):
     """An optimizer's `state`. Resetting it would reset nothing, and so is refused."""
+
+    def __init__(self, exists: Callable[[], bool]) -> None:
+        self._exists = exists
+
+    def __bool__(self) -> bool:
+        """torch.distributed.checkpoint takes a step of its own if this is false."""
+        return self._exists()
 
     def __missing__(self, param: Tensor) -> Any:
         return self.setdefault(param, {})
@@ -25,13 +32,15 @@ class Elsewhere(dict[Tensor, Any]):
     clear = pop = __setitem__ = __delitem__ = refuse
 
 
-def read_state(cell: Cell, kinds: Sequence[str], updates: int) -> dict[str, Tensor]:
-    """Return copies. A 16-bit parameter has its float32 weights too, as `master`."""
+def read_state(
+    cell: Cell, kinds: Sequence[str], updates: int, master: bool
+) -> dict[str, Tensor]:
+    """Return copies. A 16-bit parameter may have its float32 `master` too."""
     if updates == 0:
         return {}
     state = {"step": torch.tensor(float(updates), device="cpu")}
     state |= zip(kinds, cell.read("state", len(kinds)), strict=True)
-    if cell.dtype != torch.float32:
+    if master and cell.dtype != torch.float32:
         (state["master"],) = cell.read("master")
     return state
 

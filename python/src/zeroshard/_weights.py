@@ -1,8 +1,8 @@
 """The two places for a parameter's weights: PyTorch's memory, and the engine's."""
 
 import weakref
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import Tensor
@@ -24,18 +24,39 @@ class Mirror:
         if param.is_meta:
             raise Error("a parameter is on the meta device: give shard() its weights")
         self.param, self.values = param, on_host(param)
+        self.address = self.values.data_ptr()
 
-    def pull(self) -> None:
-        if not self._shared():
-            self.values.copy_(self.param.detach())
+    def lost(self) -> bool:
+        """Tell whether PyTorch has moved the memory, as `share_memory` does."""
+        return self.values.data_ptr() != self.address
 
-    def push(self) -> None:
-        if not self._shared():
-            self.param.data.copy_(self.values)
+    def shared(self) -> bool:
+        return self.param.is_contiguous() and self.param.data_ptr() == self.address
 
-    def _shared(self) -> bool:
-        param = self.param
-        return param.is_contiguous() and param.data_ptr() == self.values.data_ptr()
+    def viewed(self) -> bool:
+        """Tell whether any other tensor uses the memory."""
+        storage = self.values.untyped_storage()
+        return torch._C._storage_Use_Count(storage._cdata) > 2  # those two
+
+
+@contextmanager
+def reflecting(mirrors: Iterable[Mirror]) -> Iterator[None]:
+    """Have mirrors hold their parameters' weights, for the engine to change."""
+    apart = [mirror for mirror in mirrors if not mirror.shared()]
+    # After `backup = p.data; p.data = other`, a mirror's memory is still the script's,
+    # and may even be another parameter's. So it gets back what it held.
+    kept = [(m.values, m.values.clone()) for m in apart if m.viewed()]
+    take = Tensor.clone if kept else Tensor.detach
+    _copy([(m.values, take(m.param.data)) for m in apart])
+    try:
+        yield
+    finally:
+        _copy(kept + [(m.param.data, take(m.values)) for m in apart])
+
+
+def _copy(pairs: list[tuple[Tensor, Tensor]]) -> None:
+    for target, values in pairs:
+        target.data.copy_(values)
 
 
 class Sharded:
