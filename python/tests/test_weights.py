@@ -277,3 +277,22 @@ def test_a_parameter_may_be_taken_out_of_its_group(place):
         train(model, optimizer)
 
     compare(script, place)
+
+
+@everywhere
+def test_a_sharpness_aware_step(place):
+    model = nn.ParameterList([torch.tensor([3.0, 1.0])])
+    optimizer, w = ours(model, place, "SGD", lr=0.1), model[0]
+
+    def backward():
+        optimizer.zero_grad()
+        (w[0] ** 2 / 2 + 2 * w[1] ** 2).backward()
+
+    backward()
+    before = w.detach().clone()
+    w.data.add_(w.grad, alpha=0.5 / optimizer.compute_grad_norm())
+    backward()
+    w.data = before
+    optimizer.step()
+    assert optimizer.grad_norm == pytest.approx(6.5)
+    assert w.tolist() == pytest.approx([2.67, 0.44])
