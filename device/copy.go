@@ -7,7 +7,7 @@ import (
 )
 
 // Copy copies src to dst, which has the same type and length, between any two devices. It comes after the
-// work queued on either, and has read src when it returns.
+// work queued on either, and src may be changed as soon as it returns.
 func Copy(dst, src Buffer) error {
 	if dst.Size() != src.Size() || dst.Size() > 0 && dst.dtype != src.dtype {
 		return fmt.Errorf("cannot copy %d %v values to a buffer of %d %v", src.Len(), src.dtype, dst.Len(), dst.dtype)
@@ -20,6 +20,8 @@ func Copy(dst, src Buffer) error {
 		return src.device.driver().Download(dst.data, src.data)
 	case src.onHost():
 		return dst.device.driver().Upload(dst.data, src.data)
+	case dst.device.Holds(src):
+		return dst.device.driver().Copy(dst.data, src.data)
 	}
 	return inPieces(src.Size(), func(lo, hi int, staging []byte) error {
 		if err := src.device.driver().Download(staging, src.data[lo:hi]); err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/driver"
+	"github.com/zeroshard/zeroshard/internal/gputest"
 	"github.com/zeroshard/zeroshard/internal/hostmem"
 )
 
@@ -38,6 +39,7 @@ func Each(t *testing.T, test func(t *testing.T, on device.Device)) {
 	t.Helper()
 	t.Run("cpu", func(t *testing.T) { test(t, CPU(t)) })
 	t.Run("opaque", func(t *testing.T) { test(t, Opaque(t)) })
+	t.Run("cuda", func(t *testing.T) { test(t, gputest.Device(t, 0)) })
 }
 
 func checked(t T) memory.Allocator {

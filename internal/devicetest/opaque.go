@@ -51,6 +51,11 @@ func (d *opaque) Download(dst, src []byte) error {
 	return d.Wait()
 }
 
+func (d *opaque) Copy(dst, src []byte) error {
+	d.queue(func() { copy(dst, src) })
+	return nil
+}
+
 func (d *opaque) Wait() error {
 	d.drain()
 	return nil

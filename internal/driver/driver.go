@@ -26,6 +26,8 @@ type Driver interface {
 	Upload(dst, src []byte) error
 	// Download copies device memory to the host, after the work queued so far.
 	Download(dst, src []byte) error
+	// Copy queues a copy within the device.
+	Copy(dst, src []byte) error
 	// Wait returns when the stream is idle.
 	Wait() error
 }

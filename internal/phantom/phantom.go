@@ -50,6 +50,7 @@ func (d *phantom) Reallocate(size int, _ []byte) []byte { return d.Allocate(size
 func (*phantom) Free([]byte)                            {}
 func (*phantom) Launch(driver.Kernel)                   {}
 func (*phantom) Upload(_, _ []byte) error               { return nil }
+func (*phantom) Copy(_, _ []byte) error                 { return nil }
 func (*phantom) Wait() error                            { return nil }
 
 func (*phantom) Download(dst, _ []byte) error {

@@ -1,0 +1,178 @@
+package cuda_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/device/cuda"
+	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/gputest"
+	"github.com/zeroshard/zeroshard/internal/norm"
+)
+
+func open(t *testing.T) *cuda.GPU {
+	t.Helper()
+	gputest.Require(t)
+	gpu, err := cuda.Open(0)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = gpu.Close() })
+	return gpu
+}
+
+func alloc(t *testing.T, on device.Device, n int) device.Buffer {
+	t.Helper()
+	b, err := on.Alloc(device.Float32, n)
+	require.NoError(t, err)
+	return b
+}
+
+func assertAll(t *testing.T, want float32, b device.Buffer) {
+	t.Helper()
+	got := make([]float32, b.Len())
+	assert.NoError(t, b.ReadFloats(got))
+	assert.True(t, slices.Equal(slices.Repeat([]float32{want}, len(got)), got), "want all %v", want)
+}
+
+func TestCopiesKeepTheirPlaceAmongKernelsOnAnyThread(t *testing.T) {
+	on := open(t).Device()
+	var all sync.WaitGroup
+	for _, n := range []int{100, 60_000, 300_000} { // The staging memory fills several times, and the last bypasses it.
+		for _, host := range []device.Device{on.Host(), device.CPU()} {
+			src, a, sum := alloc(t, host, n), alloc(t, on, n), alloc(t, on, n)
+			all.Go(func() {
+				defer host.Free(src)
+				compute.Launch(on, compute.Fill{Dst: sum})
+				for i := range 20 {
+					compute.Launch(host, compute.Fill{Dst: src, Value: float32(i)})
+					assert.NoError(t, device.Copy(a, src))
+					runtime.Gosched()
+					compute.Launch(on, compute.Accumulate{Dst: sum, Keep: true, Srcs: []device.Buffer{a}})
+				}
+				assertAll(t, 190, sum)
+			})
+		}
+	}
+	all.Wait()
+}
+
+func TestMemoryOutlivesTheWorkQueuedOnIt(t *testing.T) {
+	on := open(t).Device()
+	for _, n := range []int{1000, 40 << 20} { // The second is too large to be kept for reuse.
+		src, dst := alloc(t, on, n), alloc(t, on, 10)
+		compute.Launch(on, compute.Fill{Dst: src.Slice(0, 10), Value: 3})
+		require.NoError(t, device.Copy(dst, src.Slice(0, 10)))
+		on.Free(src)
+		require.NoError(t, alloc(t, on, n).Slice(0, 10).WriteFloats(make([]float32, 10)))
+		assertAll(t, 3, dst)
+	}
+}
+
+func TestTalliesArriveHoweverManyAreQueued(t *testing.T) {
+	on := open(t).Device()
+	values, tallies := alloc(t, on, 64<<10), make([]norm.Tally, 40)
+	for i := range tallies {
+		require.NoError(t, values.WriteFloats(slices.Repeat([]float32{float32(i)}, values.Len())))
+		compute.Launch(on, compute.Accumulate{Dst: values, Keep: true, Tally: &tallies[i]})
+	}
+	require.NoError(t, on.Wait())
+	for i, tally := range tallies {
+		assert.Equal(t, float64(256*i), tally.L2())
+	}
+}
+
+func TestRunningOutOfMemoryHarmsNothing(t *testing.T) {
+	gpu := open(t)
+	_, total, err := gpu.Memory()
+	require.NoError(t, err)
+	_, err = gpu.Device().Alloc(device.Byte, int(2*total))
+	require.ErrorContains(t, err, "cuda:0 is out of memory")
+	b := alloc(t, gpu.Device(), 5)
+	compute.Launch(gpu.Device(), compute.Fill{Dst: b, Value: 2})
+	assertAll(t, 2, b)
+	assert.NoError(t, gpu.Close())
+}
+
+func TestClosingGivesAllMemoryBack(t *testing.T) {
+	watcher, gpu := open(t), open(t)
+	on := gpu.Device()
+	kept, pinned := alloc(t, on, 8<<20), alloc(t, on.Host(), 1000)
+	on.Free(alloc(t, on, 8<<20))
+	before, _, _ := watcher.Memory()
+	require.NoError(t, gpu.Close())
+	after, _, _ := watcher.Memory()
+	assert.GreaterOrEqual(t, after-before, int64(64<<20))
+
+	compute.Launch(on, compute.Fill{Dst: kept, Value: 1})
+	assert.EqualError(t, on.Wait(), "cuda:0: it is closed")
+	on.Free(kept)
+	on.Host().Free(pinned)
+	_, err := on.Alloc(device.Byte, 1)
+	assert.Error(t, err)
+}
+
+func TestAKernelRefusesTheHostsMemory(t *testing.T) {
+	on := open(t).Device()
+	assert.PanicsWithValue(t, "gpu: a kernel on cuda:0 was given the memory of cpu", func() {
+		compute.Launch(on, compute.Fill{Dst: device.Floats(make([]float32, 3)), Value: 1})
+	})
+}
+
+func TestDamagedCompiledKernelsAreMadeAgain(t *testing.T) {
+	gputest.Require(t)
+	t.Setenv("XDG_CACHE_HOME", t.TempDir())
+	fill := func() string {
+		on := open(t).Device()
+		b := alloc(t, on, 5)
+		compute.Launch(on, compute.Fill{Dst: b, Value: 2})
+		assertAll(t, 2, b)
+		files, _ := filepath.Glob(filepath.Join(os.Getenv("XDG_CACHE_HOME"), "zeroshard", "kernels", "*"))
+		require.Len(t, files, 1)
+		return files[0]
+	}
+	require.NoError(t, os.Truncate(fill(), 100))
+	mended, err := os.Stat(fill())
+	require.NoError(t, err)
+	assert.Greater(t, mended.Size(), int64(100))
+	reused, err := os.Stat(fill())
+	require.NoError(t, err)
+	assert.Equal(t, mended.ModTime(), reused.ModTime())
+}
+
+func TestOpenSaysWhatIsMissing(t *testing.T) {
+	if os.Getenv("ZEROSHARD_TEST_OPEN") != "" {
+		_, err := cuda.Open(0)
+		fmt.Println(err)
+		return
+	}
+	elsewhere := func(t *testing.T, environment ...string) string {
+		child := exec.Command(os.Args[0], "-test.run=^TestOpenSaysWhatIsMissing$")
+		child.Env = slices.Concat(os.Environ(), environment, []string{"ZEROSHARD_TEST_OPEN=1"})
+		output, err := child.Output()
+		require.NoError(t, err)
+		return string(output)
+	}
+	t.Run("driver", func(t *testing.T) {
+		if _, err := os.Stat("/proc/driver/nvidia"); err == nil {
+			t.Skip("this machine has one")
+		}
+		assert.Regexp(t, "^cannot load NVIDIA's driver: ", elsewhere(t))
+	})
+	t.Run("GPU", func(t *testing.T) {
+		assert.Regexp(t, "^NVIDIA's driver finds no GPU", elsewhere(t, append(gputest.Environment(t), "CUDA_VISIBLE_DEVICES=")...))
+	})
+	t.Run("number", func(t *testing.T) {
+		gputest.Require(t)
+		_, err := cuda.Open(99)
+		assert.ErrorContains(t, err, "there is no GPU 99")
+	})
+}

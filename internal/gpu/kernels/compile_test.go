@@ -1,0 +1,56 @@
+package kernels_test
+
+import (
+	"bytes"
+	"debug/elf"
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/internal/gpu/kernels"
+	"github.com/zeroshard/zeroshard/internal/gputest"
+	"github.com/zeroshard/zeroshard/internal/nvidia"
+)
+
+func TestNVRTCCompilesEveryKernel(t *testing.T) {
+	_, library := gputest.Toolkit(t)
+	gputest.Require(t) // The stand-in takes NVRTC's name first, for the other tests.
+	compiler, err := nvidia.OpenNVRTC(library)
+	require.NoError(t, err)
+	for _, source := range kernels.Sources() {
+		for _, arch := range []string{"sm_80", "sm_90"} {
+			t.Run(source.Names[len(source.Names)-1]+"/"+arch, func(t *testing.T) {
+				t.Parallel()
+				image, warnings, err := source.Compile(compiler, arch)
+				require.NoError(t, err)
+				assert.Empty(t, warnings)
+				cubin, err := elf.NewFile(bytes.NewReader(image))
+				require.NoError(t, err)
+				assert.Equal(t, elf.EM_CUDA, cubin.Machine)
+				for _, name := range source.Kernels() {
+					assert.NotNil(t, cubin.Section(".text."+name), name)
+				}
+			})
+		}
+	}
+}
+
+func TestEveryKernelOfTheCPUIsImplemented(t *testing.T) {
+	var want, got []string
+	files, _ := filepath.Glob("../../compute/*.go")
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		require.NoError(t, err)
+		for _, match := range regexp.MustCompile(`(?m)^func \(\w+ (\w+)\) Run\(\)`).FindAllSubmatch(text, -1) {
+			want = append(want, string(match[1]))
+		}
+	}
+	for _, kernel := range kernels.Implemented() {
+		got = append(got, kernel.Name())
+	}
+	assert.ElementsMatch(t, want, got)
+}

@@ -1,0 +1,17 @@
+package kernels
+
+import (
+	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/gpu"
+)
+
+var (
+	updateSource = source("update.cu")
+	adamKernel   = gpu.Define[compute.Adam](updateSource, "adam")
+	sgdKernel    = gpu.Define[compute.SGD](updateSource, "sgd")
+)
+
+func init() {
+	implement(func(w *gpu.Work, k compute.Adam) { adamKernel.Each(w, ceilDiv(k.Master.Len(), 4), k) })
+	implement(func(w *gpu.Work, k compute.SGD) { sgdKernel.Each(w, ceilDiv(k.Master.Len(), 4), k) })
+}

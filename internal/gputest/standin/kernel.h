@@ -1,0 +1,47 @@
+// What makes CUDA C into C++ for the host. It has only what the kernels use.
+#include <math.h>
+
+#define __global__
+#define __launch_bounds__(...)
+#define __restrict__
+#define __shared__ static   // One block runs at a time.
+#define __grid_constant__ & // So every kernel takes one pointer.
+
+// ...and beside it, how many bytes that points to.
+#define ARGUMENT_SIZE(name, Args) extern "C" const unsigned long name##Size = sizeof(Args);
+
+struct Place {
+  unsigned x;
+};
+extern Place threadIdx, blockIdx, blockDim, gridDim;
+
+void __syncthreads();
+
+// Gives every lane of the warp the values of all.
+const unsigned long long* amongLanes(unsigned mask, unsigned long long own);
+
+template <class To, class From>
+To bitsAs(From from) {
+  To to{};
+  __builtin_memcpy(&to, &from, sizeof(To) < sizeof(From) ? sizeof(To) : sizeof(From));
+  return to;
+}
+
+template <class T>
+T __shfl_sync(unsigned mask, T v, int lane) { return bitsAs<T>(amongLanes(mask, bitsAs<unsigned long long>(v))[lane % 32]); }
+template <class T>
+T __shfl_xor_sync(unsigned mask, T v, int by) { return __shfl_sync(mask, v, threadIdx.x ^ by); }
+
+inline unsigned __float_as_uint(float v) { return bitsAs<unsigned>(v); }
+inline float __uint_as_float(unsigned v) { return bitsAs<float>(v); }
+inline long long __double_as_longlong(double v) { return bitsAs<long long>(v); }
+
+// These take integers only. CUDA's min and max of floats drop a NaN, and its atomic sums of them have no fixed order.
+#define INTEGER template <class T, class = decltype(T() % T(1))>
+INTEGER T min(T a, T b) { return a < b ? a : b; }
+INTEGER T max(T a, T b) { return a > b ? a : b; }
+INTEGER T atomicAdd(T* at, T v) { return (*at += v) - v; }
+INTEGER T atomicMax(T* at, T v) {
+  T old = *at;
+  return *at = max(old, v), old;
+}

@@ -1,0 +1,52 @@
+// A stand-in for NVIDIA's libraries, for tests. It runs the real kernels on the host, and is as unhelpful as a GPU may be:
+// no work is done until something waits for it, and the host faults on touching a GPU's memory outside that work.
+#include <cuda.h>
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+
+constexpr int gpuCount = 4;
+
+struct CUctx_st {
+  int gpu, users;
+};
+
+struct CUstream_st {
+  int gpu;
+  std::deque<std::function<void()>> queued;
+  size_t done = 0;
+
+  size_t end() const { return done + queued.size(); }
+  void runTo(size_t position);
+};
+
+// Every function starts with one of these.
+extern std::recursive_mutex everything;
+#define LOCKED std::lock_guard locked(everything)
+#define NEED(condition, error) \
+  if (!(condition)) return error
+#define IN_CONTEXT \
+  LOCKED;          \
+  NEED(currentGPU() >= 0, CUDA_ERROR_INVALID_CONTEXT)
+#define ON_STREAM(stream) \
+  IN_CONTEXT;             \
+  NEED(stream && stream->gpu == currentGPU(), CUDA_ERROR_INVALID_HANDLE)
+
+int currentGPU();  // the calling thread's, or -1
+
+// Whether some bytes lie within one allocation of a GPU.
+bool allocated(int gpu, const void* at, size_t n);
+
+// While one of these lives, the host can touch a GPU's memory.
+struct Access {
+  explicit Access(int gpu);
+  ~Access();
+  int gpu;
+};
+
+// Runs a kernel, whose argument is taken by reference.
+void runGrid(void (*kernel)(const void*), const void* argument, unsigned blocks, unsigned threads);
+
+[[noreturn]] void die(const char* why);
