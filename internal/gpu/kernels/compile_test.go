@@ -45,7 +45,7 @@ func TestEveryKernelOfTheCPUIsImplemented(t *testing.T) {
 	for _, file := range files {
 		text, err := os.ReadFile(file)
 		require.NoError(t, err)
-		for _, match := range regexp.MustCompile(`(?m)^func \(\w+ (\w+)\) Run\(\)`).FindAllSubmatch(text, -1) {
+		for _, match := range regexp.MustCompile(`(?m)^func \(\w+ ([A-Z]\w*)\) Run\(\)`).FindAllSubmatch(text, -1) {
 			want = append(want, string(match[1]))
 		}
 	}
