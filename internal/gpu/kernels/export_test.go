@@ -11,3 +11,5 @@ import (
 func Sources() []*gpu.Source { return sources }
 
 func Implemented() []reflect.Type { return slices.Collect(maps.Keys(launchers)) }
+
+var MostSlabSums = &mostSlabSums

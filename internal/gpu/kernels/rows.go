@@ -62,15 +62,18 @@ func sumEachRow(w *gpu.Work, k compute.SumEachRow) {
 	blockPerRow(w, joinPiecesKernel, rows, rows*pieces, args)
 }
 
+// mostSlabSums in a launch are threads enough, and leave most of the scratch memory to a caller.
+var mostSlabSums = 1 << 20
+
 // sumRows sums slabs of rows, and then the rows that those make. So the order depends on the number of rows alone.
 func sumRows(w *gpu.Work, k compute.SumRows) {
-	const depth, mostSums = 64, 1 << 20 // which are threads enough, and leave the scratch memory to a caller
+	const depth = 64
 	slabs := ceilDiv(k.Rows, depth)
 	if slabs <= 1 {
 		sumSlabsKernel.Each(w, k.Cols, slabSums{k, depth, k.Cols})
 		return
 	}
-	for lo, step := 0, max(mostSums/slabs, gpu.Threads); lo < k.Cols; lo += step {
+	for lo, step := 0, max(mostSlabSums/slabs, gpu.Threads); lo < k.Cols; lo += step {
 		w.Scoped(func() {
 			cols := min(step, k.Cols-lo)
 			part := compute.SumRows{Dst: w.Scratch(device.Float32, slabs*cols), Src: k.Src.Slice(lo, k.Src.Len()), Rows: k.Rows, Cols: cols}

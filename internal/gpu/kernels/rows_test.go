@@ -6,6 +6,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/gpu/kernels"
 )
 
 // eachMatrix calls body with rows that take a warp, several, a whole block and several blocks, of each type.
@@ -45,8 +46,10 @@ func TestReductionsOfEachRowAreTheCPUs(t *testing.T) {
 }
 
 func TestSumRowsIsTheCPUs(t *testing.T) {
+	defer func(most int) { *kernels.MostSlabSums = most }(*kernels.MostSlabSums)
+	*kernels.MostSlabSums = 600 // so that the widest goes in three pieces
 	compare(t, exactly, func(r *rig) {
-		for i, shape := range [][2]int{{0, 5}, {100, 0}, {1, 300}, {64, 7}, {65, 33}, {4200, 9}} {
+		for i, shape := range [][2]int{{0, 5}, {100, 0}, {1, 300}, {64, 7}, {65, 33}, {4200, 9}, {70, 700}} {
 			rows, cols := shape[0], shape[1]
 			r.skew = i % 2
 			for _, t := range floatTypes {
