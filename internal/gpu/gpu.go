@@ -23,6 +23,7 @@ import (
 type GPU struct {
 	cu       *nvidia.Driver
 	compiler *nvidia.NVRTC
+	blas     blas
 	ordinal  int
 	handle   int32
 	context  nvidia.Context
@@ -72,6 +73,9 @@ func Open(ordinal int, launch func(*Work, driver.Kernel)) (*GPU, error) {
 	if g.compiler, err = nvidia.LoadNVRTC(); err != nil {
 		return nil, err
 	}
+	if g.blas.BLAS, err = nvidia.LoadBLAS(); err != nil {
+		return nil, err
+	}
 	if err := g.retainContext(); err != nil {
 		return nil, fmt.Errorf("cannot start %s: %w", g.Name(), err)
 	}
@@ -82,7 +86,7 @@ func Open(ordinal int, launch func(*Work, driver.Kernel)) (*GPU, error) {
 		for _, stream := range []*nvidia.Stream{&g.compute, &g.upload, &g.download} {
 			err = cmp.Or(err, g.cu.StreamCreate(stream, nvidia.StreamNonBlocking).Err())
 		}
-		return cmp.Or(err, g.work.staging.open(g))
+		return cmp.Or(err, g.work.staging.open(g), g.blas.open(g))
 	})
 	if err != nil {
 		_ = g.Close() // It has the same error.
@@ -172,6 +176,7 @@ func (g *GPU) Close() (err error) {
 		defer g.mu.Unlock()
 		_ = g.inContext(func() error { // Nothing could be done about a failure to tidy up.
 			g.work.close()
+			g.blas.close()
 			g.memory.close()
 			g.pinned.close()
 			for _, stream := range []nvidia.Stream{g.compute, g.upload, g.download} {

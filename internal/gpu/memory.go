@@ -10,7 +10,7 @@ import (
 
 // What a GPU holds beyond what it has given out, in bytes: blocks that have been freed, and what it needs for itself.
 const (
-	DeviceOverhead = deviceSlack + ScratchBytes
+	DeviceOverhead = deviceSlack + ScratchBytes + blasWorkspace
 	HostOverhead   = hostSlack + stagingBytes
 )
 

@@ -64,7 +64,12 @@ func (w *Work) Scratch(t device.DType, n int) device.Buffer {
 	lo := (w.used + scratchAlign - 1) / scratchAlign * scratchAlign
 	if w.used = lo + size; w.used > w.scratch.Size() {
 		// The new one has room for all that came before, so that a launch like this one will fit next time.
-		larger, err := w.gpu.self.Alloc(device.Byte, max(w.used, min(2*w.scratch.Size(), ScratchBytes), 1<<20))
+		// It grows in few steps, since the old ones are held until the launch ends.
+		room := ScratchBytes >> 8
+		for room < min(w.used, ScratchBytes) {
+			room <<= 4
+		}
+		larger, err := w.gpu.self.Alloc(device.Byte, max(w.used, room))
 		w.Must(err)
 		w.scratch, w.outgrown = larger, append(w.outgrown, w.scratch)
 	}

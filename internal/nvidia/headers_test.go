@@ -20,6 +20,7 @@ import (
 )
 
 var libraries = []reflect.Type{
+	reflect.TypeFor[nvidia.BLAS](),
 	reflect.TypeFor[nvidia.Driver](),
 	reflect.TypeFor[nvidia.NVRTC](),
 }
@@ -110,7 +111,7 @@ func TestBindingsAgreeWithNVIDIAsHeaders(t *testing.T) {
 			}
 			if spec, ok := node.(*ast.ValueSpec); ok && spec.Names[0].IsExported() {
 				require.NotNil(t, spec.Comment, "%s lacks its name in C", spec.Names[0])
-				fmt.Fprintf(&assertions, "static_assert(%s == %s);\n", types.ExprString(spec.Values[0]), strings.TrimSpace(spec.Comment.Text()))
+				fmt.Fprintf(&assertions, "static_assert(%s == (%s));\n", types.ExprString(spec.Values[0]), strings.TrimSpace(spec.Comment.Text()))
 			}
 		}
 	}
