@@ -33,7 +33,7 @@ func main() {
 }
 
 func run(ctx context.Context) error {
-	pool, err := offload.NewPool(offload.Budget{Host: 320 << 10, Dir: os.TempDir()})
+	pool, err := offload.NewPool(offload.Budget{Host: 384 << 10, Dir: os.TempDir()})
 	if err != nil {
 		return err
 	}
