@@ -26,6 +26,10 @@ type rig struct {
 	skew int
 }
 
+func newRig(t *testing.T, on device.Device) *rig {
+	return &rig{t: t, on: on, random: rand.New(rand.NewPCG(1, 2))}
+}
+
 const guards, guard = 128, -12345
 
 func (r *rig) place(t device.DType, n int) (block device.Buffer, lo int) {
@@ -109,7 +113,7 @@ const exactly = 0
 func compare(t *testing.T, tolerance float64, script func(r *rig)) {
 	t.Helper()
 	run := func(on device.Device) (*rig, [][]float32) {
-		r := &rig{t: t, on: on, random: rand.New(rand.NewPCG(1, 2))}
+		r := newRig(t, on)
 		script(r)
 		return r, r.read()
 	}
