@@ -34,30 +34,35 @@ inline Quad sum(const TalliedSum& k, i64 i, i64 end) {
   return total;
 }
 
-// Four threads take a block of squares, and sum it in the CPU's order: in 16 lanes, which are then folded in halves.
+// Sixteen threads take a block of squares. They move its values in fours, and then each is one of the CPU's lanes, which
+// are folded in halves.
 KERNEL(accumulate, TalliedSum) {
+  constexpr int lanes = 16, teams = 256 / lanes;
+  __shared__ Quad values[teams][(Tally::block + lanes) / 4];  // The padding puts a warp's two teams in different banks.
   __shared__ Tally own;
   if (threadIdx.x == 0) own = {};
-  __syncthreads();
 
-  i64 block = (i64(blockIdx.x) * blockDim.x + threadIdx.x) / 4, blocksInRun = (k.Width + Tally::block - 1) / Tally::block;
-  i64 run = block / blocksInRun * k.Width, start = run + block % blocksInRun * Tally::block;
-  i64 end = run < k.Dst.len ? min(start + Tally::block, run + k.Width) : 0;
-  double lanes[4] = {};
+  int team = threadIdx.x / lanes, lane = threadIdx.x % lanes;
+  i64 blocksInRun = (k.Width + Tally::block - 1) / Tally::block;
   u32 largest = 0;
-  for (i64 i = start + threadIdx.x % 4 * 4; i < end; i += 16) {
-    Quad v = sum(k, i, end);
-#pragma unroll
-    for (int j = 0; j < 4; j++) {
-      lanes[j] = fma(double(v[j]), double(v[j]), lanes[j]);  // The square is exact either way.
-      largest = max(largest, __float_as_uint(v[j]) & ~signBit);
+  for (i64 first = i64(blockIdx.x) * teams; first < k.Blocks; first += i64(gridDim.x) * teams) {
+    i64 block = first + team, within = block % blocksInRun * Tally::block, start = block / blocksInRun * k.Width + within;
+    int n = block < k.Blocks ? min(k.Width - within, i64(Tally::block)) : 0;
+    for (int i = 4 * lane; i < n; i += 4 * lanes) values[team][i / 4] = sum(k, start + i, start + n);
+    if (!k.Result) continue;
+
+    __syncthreads();
+    double squares = 0;
+    for (int i = lane; i < n; i += lanes) {
+      float v = values[team][i / 4][i % 4];
+      squares = fma(double(v), double(v), squares);  // The square is exact either way.
+      largest = max(largest, __float_as_uint(v) & ~signBit);
     }
+    squares = overLanes(squares, Plus(), lanes);
+    if (lane == 0) own.addBlock(squares);
+    __syncthreads();
   }
   if (!k.Result) return;
-
-#pragma unroll
-  for (int j = 0; j < 4; j++) lanes[j] = overLanes(lanes[j], Plus(), 4);
-  if (threadIdx.x % 4 == 0) own.addBlock((lanes[0] + lanes[2]) + (lanes[1] + lanes[3]));
   atomicMax(&own.largest, largest);
   __syncthreads();
 

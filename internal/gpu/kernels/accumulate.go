@@ -13,6 +13,7 @@ import (
 type talliedSum struct {
 	compute.Accumulate
 	Width  int
+	Blocks int           // of squares, in all
 	Result device.Buffer // a tally, or absent
 }
 
@@ -33,14 +34,16 @@ type reported struct {
 }
 
 func accumulate(w *gpu.Work, k compute.Accumulate, width int) {
-	const threadsPerBlockOfSquares = 4
+	// The kernel is written for so many threads. Few blocks of them make few atomic sums, whose order does not matter.
+	const threads, threadsPerBlockOfSquares, mostBlocks = 256, 16, 1 << 13
 	args := talliedSum{Accumulate: k, Width: width}
 	if k.Tally != nil {
 		args.Result = w.Scratch(device.Byte, binary.Size(reported{}))
 		w.Clear(args.Result)
 	}
 	if n := k.Dst.Len(); n > 0 {
-		accumulateKernel.Launch(w, ceilDiv(n/width*ceilDiv(width, norm.Block)*threadsPerBlockOfSquares, gpu.Threads), gpu.Threads, args)
+		args.Blocks = n / width * ceilDiv(width, norm.Block)
+		accumulateKernel.Launch(w, min(ceilDiv(args.Blocks*threadsPerBlockOfSquares, threads), mostBlocks), threads, args)
 	}
 	if k.Tally != nil {
 		w.Receive(args.Result, func(data []byte) {

@@ -83,6 +83,7 @@ func TestSumsAndTalliesHaveTheCPUsBits(t *testing.T) {
 			r.launch(compute.Accumulate{Dst: r.normal(device.Float32, n), Keep: true, Srcs: srcs})
 			r.launch(compute.MeasureRows{Src: r.drawn(device.Float32, 3*n, anySize), Width: n, Tally: next()})
 		})
+		r.launch(compute.MeasureRows{Src: r.normal(device.Float32, 1<<17+50), Width: 1, Tally: next()}) // more rows than teams
 	})
 	for i, want := range tallies[true] {
 		if got := tallies[false][i]; want.NonFinite {
