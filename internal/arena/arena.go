@@ -9,8 +9,8 @@ import (
 	"slices"
 )
 
-// Align divides every block's offset. It is the length of a cache line.
-const Align = 64
+// Align divides every block's offset. A GPU multiplies matrices where they lie only if they have this alignment.
+const Align = 256
 
 // A Block is the bytes from Lo up to Hi.
 type Block struct{ Lo, Hi int64 }
