@@ -97,13 +97,13 @@ func (g *GPU) deviceMemory() cache {
 		lent:  map[nvidia.Address][]byte{},
 		obtain: func(size int) []byte {
 			var at nvidia.Address
-			if g.inContext(func() error { return g.cu.MemAlloc(&at, uint64(size)).Err() }) != nil {
+			if g.outsideTruce(func() error { return g.cu.MemAlloc(&at, uint64(size)).Err() }) != nil {
 				return nil
 			}
 			return at.Slice(size)
 		},
 		release: func(block []byte) {
-			g.fail(g.inContext(func() error {
+			g.fail(g.outsideTruce(func() error {
 				defer g.cu.MemFree(nvidia.AddressOf(block))
 				return g.cu.StreamSynchronize(g.compute).Err()
 			}))
@@ -121,14 +121,14 @@ func (g *GPU) pinnedMemory() cache {
 		obtain: func(size int) []byte {
 			block := host.Allocate(size)
 			lock := func() error { return g.cu.MemHostRegister(&block[0], uint64(size), nvidia.ForAllContexts).Err() }
-			if block != nil && g.inContext(lock) != nil {
+			if block != nil && g.outsideTruce(lock) != nil {
 				host.Free(block)
 				return nil
 			}
 			return block
 		},
 		release: func(block []byte) {
-			g.fail(g.inContext(func() error { return g.cu.MemHostUnregister(&block[0]).Err() }))
+			g.fail(g.outsideTruce(func() error { return g.cu.MemHostUnregister(&block[0]).Err() }))
 			host.Free(block)
 		},
 	}

@@ -45,6 +45,7 @@ type Driver struct {
 	DeviceGetCount     func(count *int32) Result                          `c:"cuDeviceGetCount"`
 	DeviceGet          func(device *int32, ordinal int32) Result          `c:"cuDeviceGet"`
 	DeviceGetName      func(name *byte, room, device int32) Result        `c:"cuDeviceGetName"`
+	DeviceGetUUID      func(uuid *[16]byte, device int32) Result          `c:"cuDeviceGetUuid_v2"`
 	DeviceGetAttribute func(value *int32, attribute, device int32) Result `c:"cuDeviceGetAttribute"`
 	PrimaryCtxRetain   func(c *Context, device int32) Result              `c:"cuDevicePrimaryCtxRetain"`
 	PrimaryCtxRelease  func(device int32) Result                          `c:"cuDevicePrimaryCtxRelease_v2"`

@@ -22,6 +22,7 @@ import (
 var libraries = []reflect.Type{
 	reflect.TypeFor[nvidia.BLAS](),
 	reflect.TypeFor[nvidia.Driver](),
+	reflect.TypeFor[nvidia.NCCL](),
 	reflect.TypeFor[nvidia.NVRTC](),
 }
 

@@ -21,7 +21,7 @@ func (m *Member) Start(send, recv []device.Buffer) (wait func(context.Context) e
 			m.sent.Add(int64(buffer.Size()))
 		}
 	}
-	done := m.AllToAll(send, recv)
+	done := m.Transport().AllToAll(send, recv)
 	return func(ctx context.Context) error {
 		err := done(ctx)
 		if err == nil {

@@ -47,7 +47,7 @@ func (h Handle) Member() *Member { return h.member }
 // guards the state of its services too, since they are called from whichever goroutine is waiting.
 type Member struct {
 	sync.Mutex
-	Transport
+	transport atomic.Pointer[Transport]
 
 	services map[ServiceID]Service
 	failed   map[ServiceID]error // the same on every rank
@@ -66,8 +66,22 @@ func (m *Member) Handle() Handle { return Handle{m} }
 
 // Join returns a rank's place at the rendezvous over t.
 func Join(t Transport) Handle {
-	return Handle{&Member{Transport: t, services: map[ServiceID]Service{}, failed: map[ServiceID]error{}}}
+	m := &Member{services: map[ServiceID]Service{}, failed: map[ServiceID]error{}}
+	m.Use(t)
+	return Handle{m}
 }
+
+// Use changes the transport for another among the same ranks, all of which must do so between the same two exchanges.
+func (m *Member) Use(t Transport) { m.transport.Store(&t) }
+
+// Transport returns the one in use. Like Rank and Size, it needs no lock.
+func (m *Member) Transport() Transport { return *m.transport.Load() }
+
+// Rank returns this rank's number.
+func (m *Member) Rank() int { return m.Transport().Rank() }
+
+// Size returns the number of ranks.
+func (m *Member) Size() int { return m.Transport().Size() }
 
 // A ServiceID names one service on all ranks.
 type ServiceID int
@@ -126,7 +140,7 @@ func Cancelled(ctx context.Context, rank int) error {
 
 // Leave takes this rank out of the group. It needs no lock and does not block.
 func (m *Member) Leave(cause error) {
-	m.Close(cause)
+	m.Transport().Close(cause)
 	m.takeNotices()
 }
 

@@ -47,7 +47,9 @@ func (w World) Test(t *testing.T) {
 }
 
 // TransportOf returns what lies under a group.
-func TransportOf(group comm.Group) comm.Transport { return rendezvous.Handle(group).Member().Transport }
+func TransportOf(group comm.Group) comm.Transport {
+	return rendezvous.Handle(group).Member().Transport()
+}
 
 // OnTransports runs body on each rank's bare transport.
 func (w World) OnTransports(t *testing.T, body func(ctx context.Context, transport comm.Transport)) {

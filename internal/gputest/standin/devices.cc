@@ -1,4 +1,6 @@
 // GPUs, their contexts, streams and events.
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstring>
 #include <vector>
@@ -29,6 +31,11 @@ CUresult cuDeviceGetCount(int* count) { return *count = visible(), CUDA_SUCCESS;
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int room, CUdevice) { return snprintf(name, room, "stand-in"), CUDA_SUCCESS; }
 
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice gpu) {
+  const char* list = getenv("CUDA_VISIBLE_DEVICES");
+  return *uuid = {{list ? list[2 * gpu] : char('0' + gpu)}}, CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return *value = 9, CUDA_SUCCESS;
@@ -58,9 +65,13 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
 }
 
 void CUstream_st::runTo(size_t position) {
-  if (done >= position) return;
-  Access access(gpu);
-  for (; done < position; done++, queued.pop_front()) queued.front()();
+  while (done < position) {
+    for (Access access(gpu); done < position; done++, queued.pop_front()) {
+      stalled = false, queued.front()();
+      if (stalled) break;
+    }
+    if (done < position) everything.unlock(), usleep(500), everything.lock();
+  }
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned) {

@@ -36,6 +36,7 @@ Access::~Access() {
 }
 
 bool allocated(int gpu, const void* at, size_t n) { return n == 0 || memories[gpu].blocks.hold(at, n); }
+bool isPinned(const void* at, size_t n) { return pinned.hold(at, n); }
 
 static char* bytes(CUdeviceptr at) { return reinterpret_cast<char*>(at); }
 

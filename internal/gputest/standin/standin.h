@@ -17,6 +17,7 @@ struct CUstream_st {
   int gpu;
   std::deque<std::function<void()>> queued;
   size_t done = 0;
+  bool stalled = false;  // set by work that is waiting for another GPU, and is to be run again
 
   size_t end() const { return done + queued.size(); }
   void runTo(size_t position);
@@ -38,6 +39,7 @@ int currentGPU();  // the calling thread's, or -1
 
 // Whether some bytes lie within one allocation of a GPU.
 bool allocated(int gpu, const void* at, size_t n);
+bool isPinned(const void* at, size_t n);
 
 // While one of these lives, the host can touch a GPU's memory.
 struct Access {

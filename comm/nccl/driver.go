@@ -1,0 +1,107 @@
+package nccl
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/zeroshard/zeroshard/internal/gpu"
+	"github.com/zeroshard/zeroshard/internal/nvidia"
+)
+
+// patience is how long NCCL may take over what every rank has asked of it, while all of them answer in rounds.
+var patience = 30 * time.Minute
+
+// drive joins the link, and launches exchanges on it for as long as the transport lives.
+func (t *transport) drive(link *gpu.Link, id nvidia.UniqueID, joined *atomic.Bool) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer close(t.driven)
+	timer := t.timeOut("join the ranks")
+	err := t.settle(link, link.Join(id, t.Rank(), t.Size()))
+	timer.Stop()
+	joined.Store(err == nil)
+
+	ticker := time.NewTicker(pulse)
+	defer ticker.Stop()
+	for err == nil {
+		select {
+		case x, ok := <-t.launches:
+			if err = context.Cause(t.alive); ok {
+				err = t.launch(link, x)
+			}
+		case <-ticker.C:
+			_, err = link.Busy()
+		case <-t.alive.Done():
+			err = context.Cause(t.alive)
+		}
+	}
+	err = t.abandon(err)
+	link.Close()
+	for x := range t.launches {
+		t.land(x, err)
+	}
+}
+
+// launch queues an exchange, and sees to it that it ends.
+func (t *transport) launch(link *gpu.Link, x *exchange) error {
+	if err := context.Cause(t.alive); err != nil || x.largest == 0 {
+		t.land(x, err)
+		return err
+	}
+	timer := t.timeOut("finish an exchange")
+	err := t.settle(link, link.Exchange(x.ready, x.send, x.recv))
+	x.endTruce()
+	var done gpu.Mark
+	if err == nil {
+		done, err = link.Mark()
+	}
+	if err != nil {
+		timer.Stop()
+		err = t.abandon(err)
+		link.Close() // The kernel may have been queued.
+		t.land(x, err)
+		return err
+	}
+	go func() {
+		if err := done.Wait(); err != nil {
+			t.abandon(err)
+		}
+		timer.Stop()
+		done.Free()
+		t.land(x, context.Cause(t.alive)) // A kernel that is aborted ends like any other.
+	}()
+	return nil
+}
+
+func (t *transport) land(x *exchange, err error) {
+	t.moving.Add(-1)
+	x.end(err)
+}
+
+// eager is how long a call of NCCL is watched without sleeping. Only those that connect ranks take longer.
+const eager = time.Millisecond
+
+// settle waits for the call that returned err to be over, unless that failed or the transport is abandoned.
+func (t *transport) settle(link *gpu.Link, err error) error {
+	for began, busy := time.Now(), true; busy && err == nil; {
+		if time.Since(began) > eager {
+			time.Sleep(eager)
+		}
+		if busy, err = link.Busy(); err == nil {
+			err = context.Cause(t.alive)
+		}
+	}
+	return err
+}
+
+// timeOut abandons the transport unless the timer is stopped in time.
+func (t *transport) timeOut(task string) *time.Timer {
+	limit := patience
+	return time.AfterFunc(limit, func() {
+		t.abandon(fmt.Errorf("NCCL did not %s within %v, and NCCL_DEBUG=INFO may show why: %w", task, limit, os.ErrDeadlineExceeded))
+	})
+}

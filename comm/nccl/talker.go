@@ -1,0 +1,200 @@
+package nccl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/internal/gpu"
+	"github.com/zeroshard/zeroshard/internal/wire"
+)
+
+// pulse is how often a rank looks for failures while NCCL is at work.
+const pulse = 100 * time.Millisecond
+
+// A state is what a rank is ready for.
+type state int
+
+const (
+	idle     state = iota
+	offering       // the oldest exchange in its queue
+	closed         // and has offered all that it started
+	finished       // and all its exchanges have ended
+)
+
+// A post is what a rank says in a round.
+type post struct {
+	state            state
+	moving           bool  // NCCL carries an exchange of this rank's
+	large, reachable bool  // of the exchange that it offers
+	cause            error // why it will offer no more
+}
+
+func (p post) encode(rank int) (w wire.Writer) {
+	w.Int(int(p.state))
+	w.Bool(p.moving)
+	w.Bool(p.large)
+	w.Bool(p.reachable)
+	if p.cause != nil {
+		blamed := origin(rank, p.cause)
+		w.Int(blamed.Rank)
+		w.Fault(blamed.Err)
+	}
+	return w
+}
+
+func decode(r wire.Reader) post {
+	p := post{state: state(r.Int()), moving: r.Bool(), large: r.Bool(), reachable: r.Bool()}
+	if len(r) > 0 {
+		p.cause = &comm.RankError{Rank: r.Int(), Err: r.Fault()}
+	}
+	return p
+}
+
+var errOver = errors.New("the ranks have stopped using NCCL")
+
+// talk holds rounds until all ranks have finished, or the transport is abandoned.
+func (t *transport) talk() {
+	defer close(t.talked)
+	defer close(t.launches)
+	if err := t.holdRounds(); err != nil {
+		t.abandon(err)
+	}
+	t.stop(origin(t.Rank(), errOver))
+	t.update(func() {
+		if t.closure != nil {
+			t.under.Close(t.closure)
+		}
+	})
+	t.shut(context.Cause(t.alive))
+}
+
+func (t *transport) holdRounds() error {
+	for moving := false; ; {
+		messages, err := t.rounds.AllGather(t.alive, t.nextPost(moving).encode(t.Rank()))
+		if err != nil {
+			return err
+		}
+		var count [finished + 1]int
+		var causes [finished + 1]error
+		large, reachable := false, true
+		moving = false
+		for _, message := range messages {
+			p := decode(message)
+			count[p.state]++
+			causes[p.state] = cmp.Or(causes[p.state], p.cause)
+			moving, large, reachable = moving || p.moving, large || p.large, reachable && p.reachable
+		}
+		switch {
+		case count[finished] == t.Size():
+			return nil
+		case count[closed] > 0 || count[finished] > 0 && count[offering] > 0:
+			t.shut(cmp.Or(causes[closed], causes[finished]))
+		case count[offering] == t.Size() && large && reachable:
+			if moving, err = true, t.handOver(t.dequeue()); err != nil {
+				return err
+			}
+		case count[offering] == t.Size():
+			t.forward(t.dequeue())
+		}
+	}
+}
+
+// nextPost waits until this rank has something to say, or for a pulse at most if NCCL is at work on any rank. An idle
+// rank otherwise stays away, so that the transport under this one can find it silent.
+func (t *transport) nextPost(moving bool) post {
+	var due <-chan time.Time
+	if moving {
+		due = time.After(pulse)
+	}
+	for {
+		if p := t.post(); p.state != idle {
+			return p
+		}
+		select {
+		case <-t.news:
+		case <-due:
+			return t.post()
+		case <-t.alive.Done():
+			return post{}
+		}
+	}
+}
+
+func (t *transport) post() post {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	p := post{moving: t.moving.Load() > 0}
+	switch {
+	case len(t.queue) > 0:
+		if len(t.launches) < cap(t.launches) { // or the talker might have to wait for the driver
+			p.state, p.large, p.reachable = offering, t.queue[0].largest > small, t.queue[0].reachable
+		}
+	case t.closure != nil && !t.told:
+		p.state, p.cause = closed, t.closure
+	case t.farewell != nil && t.open.Load() == 0:
+		p.state, p.cause = finished, t.farewell
+	}
+	return p
+}
+
+func (t *transport) dequeue() (x *exchange) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	x = t.queue[0]
+	t.queue = slices.Delete(t.queue, 0, 1)
+	return x
+}
+
+// shut fails the exchanges that not all ranks have started, and any that are started later.
+func (t *transport) shut(cause error) {
+	t.update(func() {
+		for _, x := range t.queue {
+			x.end(cause)
+		}
+		t.queue, t.closure, t.told = nil, cmp.Or(t.closure, cause), true
+	})
+}
+
+// forward has the transport under this one carry an exchange.
+func (t *transport) forward(x *exchange) {
+	wait := t.under.AllToAll(x.send, x.recv)
+	go func() {
+		err := wait(t.alive)
+		if err != nil {
+			err = t.abandon(err)
+		}
+		x.end(err)
+	}()
+}
+
+// handOver gives an exchange to the driver. Ranks that share a process each keep a truce from before any has launched
+// its kernel until their own is.
+func (t *transport) handOver(x *exchange) error {
+	if t.shared {
+		x.endTruce = gpu.DeclareTruce()
+		if err := t.untilAll(gpu.TruceHolds); err != nil {
+			x.end(t.abandon(err))
+			return err
+		}
+	}
+	t.moving.Add(1)
+	t.launches <- x
+	return nil
+}
+
+// untilAll holds rounds until something is true on every rank.
+func (t *transport) untilAll(holds func() bool) error {
+	for rest := time.Millisecond; ; rest = min(rest+rest/4, pulse) {
+		var w wire.Writer
+		w.Bool(holds())
+		messages, err := t.rounds.AllGather(t.alive, w)
+		if err != nil || !slices.ContainsFunc(messages, func(r wire.Reader) bool { return !r.Bool() }) {
+			return err
+		}
+		time.Sleep(rest)
+	}
+}
