@@ -12,4 +12,7 @@ package nccl
 // holds rounds: every rank posts what it is ready for, and all come to the same decision. So an exchange is launched only
 // when every rank has started it, and no kernel waits for a rank that is busy elsewhere or has closed. Nothing in NCCL
 // tells of a rank that gives up or dies after that, so rounds go on while any kernel is under way, and when one fails
-// the rest is aborted. The driver makes every call of NCCL, on one thread.
+// the rest is aborted. An aborted kernel ends like any other, and may let its peers' kernels end with bytes that it never
+// sent, so an exchange succeeds only in a round in which every rank says that its own has landed.
+//
+// The driver makes every call of NCCL, on one thread.

@@ -39,17 +39,17 @@ func (t *transport) drive(link *gpu.Link, id nvidia.UniqueID, joined *atomic.Boo
 			err = context.Cause(t.alive)
 		}
 	}
-	err = t.abandon(err)
+	t.abandon(err)
 	link.Close()
 	for x := range t.launches {
-		t.land(x, err)
+		x.land()
 	}
 }
 
-// launch queues an exchange, and sees to it that it ends.
+// launch queues an exchange, and sees to it that it lands.
 func (t *transport) launch(link *gpu.Link, x *exchange) error {
 	if err := context.Cause(t.alive); err != nil || x.largest == 0 {
-		t.land(x, err)
+		x.land()
 		return err
 	}
 	timer := t.timeOut("finish an exchange")
@@ -63,7 +63,7 @@ func (t *transport) launch(link *gpu.Link, x *exchange) error {
 		timer.Stop()
 		err = t.abandon(err)
 		link.Close() // The kernel may have been queued.
-		t.land(x, err)
+		x.land()
 		return err
 	}
 	go func() {
@@ -72,14 +72,9 @@ func (t *transport) launch(link *gpu.Link, x *exchange) error {
 		}
 		timer.Stop()
 		done.Free()
-		t.land(x, context.Cause(t.alive)) // A kernel that is aborted ends like any other.
+		x.land()
 	}()
 	return nil
-}
-
-func (t *transport) land(x *exchange, err error) {
-	t.moving.Add(-1)
-	x.end(err)
 }
 
 // eager is how long a call of NCCL is watched without sleeping. Only those that connect ranks take longer.

@@ -18,6 +18,7 @@ type exchange struct {
 	reachable  bool     // the GPU can address them all
 	ready      gpu.Mark // the work that was queued on them, if so
 	endTruce   func()
+	landed     chan struct{} // closed when NCCL is done with the buffers, if it was given them
 
 	ended chan struct{}
 	err   error
@@ -27,7 +28,7 @@ type exchange struct {
 func (t *transport) newExchange(send, recv []device.Buffer) (x *exchange, err error) {
 	x = &exchange{
 		transport: t, send: slices.Clone(send), recv: slices.Clone(recv),
-		reachable: true, endTruce: func() {}, ended: make(chan struct{}),
+		reachable: true, endTruce: func() {}, landed: make(chan struct{}), ended: make(chan struct{}),
 	}
 	t.underWay.Add(1)
 	t.open.Add(1)
@@ -41,6 +42,22 @@ func (t *transport) newExchange(send, recv []device.Buffer) (x *exchange, err er
 		x.ready, err = t.gpu.Mark()
 	}
 	return x, err
+}
+
+// land says that this rank's kernel is over, or will never run. Unless it ran well, abandon the transport first.
+func (x *exchange) land() {
+	x.endTruce()
+	close(x.landed)
+	x.transport.wake()
+}
+
+func (x *exchange) hasLanded() bool {
+	select {
+	case <-x.landed:
+		return true
+	default:
+		return false
+	}
 }
 
 // end is called once, when nothing uses the buffers any more.

@@ -28,14 +28,14 @@ const (
 // A post is what a rank says in a round.
 type post struct {
 	state            state
-	moving           bool  // NCCL carries an exchange of this rank's
+	landed           bool  // the oldest exchange that is moving has, on this rank
 	large, reachable bool  // of the exchange that it offers
 	cause            error // why it will offer no more
 }
 
 func (p post) encode(rank int) (w wire.Writer) {
 	w.Int(int(p.state))
-	w.Bool(p.moving)
+	w.Bool(p.landed)
 	w.Bool(p.large)
 	w.Bool(p.reachable)
 	if p.cause != nil {
@@ -47,7 +47,7 @@ func (p post) encode(rank int) (w wire.Writer) {
 }
 
 func decode(r wire.Reader) post {
-	p := post{state: state(r.Int()), moving: r.Bool(), large: r.Bool(), reachable: r.Bool()}
+	p := post{state: state(r.Int()), landed: r.Bool(), large: r.Bool(), reachable: r.Bool()}
 	if len(r) > 0 {
 		p.cause = &comm.RankError{Rank: r.Int(), Err: r.Fault()}
 	}
@@ -59,7 +59,6 @@ var errOver = errors.New("the ranks have stopped using NCCL")
 // talk holds rounds until all ranks have finished, or the transport is abandoned.
 func (t *transport) talk() {
 	defer close(t.talked)
-	defer close(t.launches)
 	if err := t.holdRounds(); err != nil {
 		t.abandon(err)
 	}
@@ -70,23 +69,31 @@ func (t *transport) talk() {
 		}
 	})
 	t.shut(context.Cause(t.alive))
+	close(t.launches)
+	for _, x := range t.moving {
+		<-x.landed
+		x.end(context.Cause(t.alive))
+	}
 }
 
 func (t *transport) holdRounds() error {
-	for moving := false; ; {
-		messages, err := t.rounds.AllGather(t.alive, t.nextPost(moving).encode(t.Rank()))
+	for {
+		messages, err := t.rounds.AllGather(t.alive, t.nextPost().encode(t.Rank()))
 		if err != nil {
 			return err
 		}
 		var count [finished + 1]int
 		var causes [finished + 1]error
-		large, reachable := false, true
-		moving = false
+		landed, large, reachable := true, false, true
 		for _, message := range messages {
 			p := decode(message)
 			count[p.state]++
 			causes[p.state] = cmp.Or(causes[p.state], p.cause)
-			moving, large, reachable = moving || p.moving, large || p.large, reachable && p.reachable
+			landed, large, reachable = landed && p.landed, large || p.large, reachable && p.reachable
+		}
+		if landed {
+			t.moving[0].end(nil)
+			t.moving = slices.Delete(t.moving, 0, 1)
 		}
 		switch {
 		case count[finished] == t.Size():
@@ -94,7 +101,7 @@ func (t *transport) holdRounds() error {
 		case count[closed] > 0 || count[finished] > 0 && count[offering] > 0:
 			t.shut(cmp.Or(causes[closed], causes[finished]))
 		case count[offering] == t.Size() && large && reachable:
-			if moving, err = true, t.handOver(t.dequeue()); err != nil {
+			if err := t.handOver(t.dequeue()); err != nil {
 				return err
 			}
 		case count[offering] == t.Size():
@@ -103,15 +110,15 @@ func (t *transport) holdRounds() error {
 	}
 }
 
-// nextPost waits until this rank has something to say, or for a pulse at most if NCCL is at work on any rank. An idle
+// nextPost waits until this rank has something to say, or for a pulse at most if NCCL is at work. An idle
 // rank otherwise stays away, so that the transport under this one can find it silent.
-func (t *transport) nextPost(moving bool) post {
+func (t *transport) nextPost() post {
 	var due <-chan time.Time
-	if moving {
+	if len(t.moving) > 0 {
 		due = time.After(pulse)
 	}
 	for {
-		if p := t.post(); p.state != idle {
+		if p := t.post(); p.state != idle || p.landed {
 			return p
 		}
 		select {
@@ -127,10 +134,10 @@ func (t *transport) nextPost(moving bool) post {
 func (t *transport) post() post {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p := post{moving: t.moving.Load() > 0}
+	p := post{landed: len(t.moving) > 0 && t.moving[0].hasLanded()}
 	switch {
 	case len(t.queue) > 0:
-		if len(t.launches) < cap(t.launches) { // or the talker might have to wait for the driver
+		if len(t.moving) < cap(t.launches) { // or the talker might have to wait for the driver
 			p.state, p.large, p.reachable = offering, t.queue[0].largest > small, t.queue[0].reachable
 		}
 	case t.closure != nil && !t.told:
@@ -181,7 +188,7 @@ func (t *transport) handOver(x *exchange) error {
 			return err
 		}
 	}
-	t.moving.Add(1)
+	t.moving = append(t.moving, x)
 	t.launches <- x
 	return nil
 }

@@ -30,7 +30,8 @@ type transport struct {
 	launches       chan *exchange // from the talker to the driver
 	talked, driven chan struct{}  // closed when each has returned
 	underWay       sync.WaitGroup
-	open, moving   atomic.Int32 // exchanges that have yet to end, and those of them that NCCL carries
+	open           atomic.Int32 // exchanges that have yet to end
+	moving         []*exchange  // those given to the driver, the oldest first: the talker's own, and alike on all ranks
 
 	mu       sync.Mutex
 	queue    []*exchange // that some ranks have yet to start, the oldest first
@@ -57,7 +58,8 @@ func (t *transport) start(ctx context.Context, link *gpu.Link, id nvidia.UniqueI
 	if err != nil {
 		err = t.abandon(err)
 	}
-	if go t.talk(); err != nil {
+	go t.talk()
+	if err != nil {
 		t.finish(nil)
 	}
 	return err

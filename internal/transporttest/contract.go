@@ -13,21 +13,21 @@ import (
 	"github.com/zeroshard/zeroshard/device"
 )
 
-func (w World) testUneven(t *testing.T, on device.Device) {
+func (w World) testUneven(t *testing.T, on placement) {
 	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
 		for label, unit := range []int{0, 1, 1024, w.Large} {
 			length := func(from, to int) int { return (from + 2*to + label) % 3 * unit }
-			assert.NoError(t, post(t, transport, on, label, length).Collect(ctx))
+			assert.NoError(t, post(t, transport, on(transport.Rank()), label, length).Collect(ctx))
 		}
 	})
 }
 
 // Rank 0 waits for all its exchanges at once, and each other rank in an order of its own.
-func (w World) testAnyOrder(t *testing.T, on device.Device) {
+func (w World) testAnyOrder(t *testing.T, on placement) {
 	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
 		var parcels []*Parcel
 		for label, n := range []int{w.Large, 64, 0, 5000, 64, 20_000, 1} {
-			parcels = append(parcels, Post(t, transport, on, label, n))
+			parcels = append(parcels, Post(t, transport, on(transport.Rank()), label, n))
 		}
 		var waiting sync.WaitGroup
 		for i := range parcels {
@@ -41,9 +41,9 @@ func (w World) testAnyOrder(t *testing.T, on device.Device) {
 	})
 }
 
-func (w World) testNoWaiter(t *testing.T, on device.Device) {
+func (w World) testNoWaiter(t *testing.T, on placement) {
 	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
-		parcel := Post(t, transport, on, 0, w.Large)
+		parcel := Post(t, transport, on(transport.Rank()), 0, w.Large)
 		if transport.Rank() != 1 {
 			w.Await(t, "collected", 1)
 		}
@@ -53,20 +53,20 @@ func (w World) testNoWaiter(t *testing.T, on device.Device) {
 }
 
 // Rank 1 closes with one exchange under way, which completes, and never starts the two that the others have.
-func (w World) testClose(t *testing.T, on device.Device) {
+func (w World) testClose(t *testing.T, on placement) {
 	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
 		rank := transport.Rank()
-		first := Post(t, transport, on, 0, w.Large)
+		first := Post(t, transport, on(transport.Rank()), 0, w.Large)
 		var doomed []*Parcel
 		if rank != 1 {
-			doomed = append(doomed, Post(t, transport, on, 1, w.Large), Post(t, transport, on, 2, 1))
+			doomed = append(doomed, Post(t, transport, on(transport.Rank()), 1, w.Large), Post(t, transport, on(transport.Rank()), 2, 1))
 		}
 		if w.Meet(t, "started", rank); rank == 1 {
 			transport.Close(&comm.RankError{Rank: 1, Err: errors.New("gone")})
 			transport.Close(&comm.RankError{Rank: 1, Err: errors.New("gone again")})
 		}
 		assert.NoError(t, first.Collect(ctx))
-		for _, parcel := range append(doomed, Post(t, transport, on, 3, 0)) {
+		for _, parcel := range append(doomed, Post(t, transport, on(transport.Rank()), 3, 0)) {
 			AssertBlames(t, parcel.Collect(ctx), 1, "gone")
 		}
 		w.Meet(t, "failed", rank) // so it was Close that ended the waits
@@ -74,17 +74,17 @@ func (w World) testClose(t *testing.T, on device.Device) {
 }
 
 // Rank 1 gives up on an exchange that the others start only afterwards.
-func (w World) testCancel(t *testing.T, on device.Device) {
+func (w World) testCancel(t *testing.T, on placement) {
 	w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
 		if transport.Rank() == 1 {
 			cancelled, cancel := context.WithCancel(ctx)
 			cancel()
-			assert.ErrorIs(t, Post(t, transport, on, 0, w.Large).Collect(cancelled), context.Canceled)
+			assert.ErrorIs(t, Post(t, transport, on(transport.Rank()), 0, w.Large).Collect(cancelled), context.Canceled)
 			w.Mark(t, "gave up", 1)
 			return
 		}
 		w.Await(t, "gave up", 1)
-		AssertBlames(t, Post(t, transport, on, 0, w.Large).Collect(ctx), 1, "context canceled")
+		AssertBlames(t, Post(t, transport, on(transport.Rank()), 0, w.Large).Collect(ctx), 1, "context canceled")
 	})
 }
 
@@ -93,13 +93,17 @@ func (w World) testCancel(t *testing.T, on device.Device) {
 func (w World) testDisorder(t *testing.T) {
 	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
+	on := w.Own
+	if on == nil {
+		on = allOn(device.CPU())
+	}
 	for seed := range uint64(25) {
 		w.OnTransports(t, func(ctx context.Context, transport comm.Transport) {
 			shared, own := rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, uint64(1+transport.Rank())))
 			var parcels []*Parcel
 			for i := range 3 + own.IntN(4) {
 				n := []int{0, 64, 3000, 20_000, w.Large / 4}[shared.IntN(5)]
-				parcels = append(parcels, Post(t, transport, device.CPU(), 6*int(seed)+i, n))
+				parcels = append(parcels, Post(t, transport, on(transport.Rank()), 6*int(seed)+i, n))
 			}
 			transport.Close(&comm.RankError{Rank: transport.Rank(), Err: errors.New("enough")})
 			for _, i := range own.Perm(len(parcels)) {

@@ -17,17 +17,17 @@ import (
 )
 
 // An engine gives the bits that it does on goroutines and the CPU.
-func (w World) testEngine(t *testing.T, on device.Device) {
+func (w World) testEngine(t *testing.T, on placement) {
 	for stage := zero.Stage1; stage <= zero.Stage3; stage++ {
 		var want, got sync.Map // by rank
-		into := func(results *sync.Map, on device.Device) func(context.Context, comm.Group) error {
+		into := func(results *sync.Map, on placement) func(context.Context, comm.Group) error {
 			return func(ctx context.Context, group comm.Group) error {
-				trace, err := train(ctx, group, on, stage)
+				trace, err := train(ctx, group, on(group.Rank()), stage)
 				results.Store(group.Rank(), trace)
 				return err
 			}
 		}
-		assert.NoError(t, comm.Run(t.Context(), w.Ranks, into(&want, device.CPU())))
+		assert.NoError(t, comm.Run(t.Context(), w.Ranks, into(&want, allOn(device.CPU()))))
 		assert.NoError(t, w.Run(t.Context(), into(&got, on)))
 		for rank, trace := range got.Range {
 			wanted, _ := want.Load(rank)

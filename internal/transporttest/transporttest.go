@@ -27,12 +27,24 @@ type World struct {
 	Dir string
 	// Large is a number of float32 values that the transport sends neither in one piece nor without the receiver's help.
 	Large int
+	// Own returns a rank's own device, if the transport has a way of its own for that one's memory.
+	Own func(rank int) device.Device
 }
+
+// A placement returns each rank's device.
+type placement func(rank int) device.Device
+
+func allOn(on device.Device) placement { return func(int) device.Device { return on } }
 
 // Test runs the suite. A check that fails on one rank does not end the test, which would leave the others waiting.
 func (w World) Test(t *testing.T) {
-	onDevices := func(test func(*testing.T, device.Device)) func(*testing.T) {
-		return func(t *testing.T) { devicetest.Each(t, test) }
+	onDevices := func(test func(*testing.T, placement)) func(*testing.T) {
+		return func(t *testing.T) {
+			devicetest.Each(t, func(t *testing.T, on device.Device) { test(t, allOn(on)) })
+			if w.Own != nil {
+				t.Run("own", func(t *testing.T) { test(t, w.Own) })
+			}
+		}
 	}
 	t.Run("Uneven", onDevices(w.testUneven))
 	t.Run("AnyOrder", onDevices(w.testAnyOrder))

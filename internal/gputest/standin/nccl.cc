@@ -1,6 +1,6 @@
 // NCCL's ranks meet in a temporary folder, where each message is a file. Every call is in progress when first asked
-// about, and a send ends only when it has been received. STANDIN_NCCL, such as "1 join", gives a rank trouble: it cannot
-// "join", or its kernels "stall", or "fail" too.
+// about, a send ends only when it has been received, and a rank that aborts lets its peers go on with no data.
+// STANDIN_NCCL, such as "1 join", gives a rank trouble: it cannot "join", or its kernels "stall", or "fail" too.
 #include <nccl.h>
 #include <unistd.h>
 
@@ -20,6 +20,7 @@ struct End {
   ncclComm_t comm;
   CUstream stream;
   bool sends;
+  int peer;
   char* at;
   size_t n;
   string file;
@@ -46,8 +47,9 @@ struct ncclComm {
     if (aborted || thread != gettid() || gpu != currentGPU()) die("a communicator was used after its end, or away from its thread or GPU");
   }
   void sign(const char* what) const { fclose(fopen((folder + what + to_string(rank)).c_str(), "w")); }
+  bool hasSigned(const char* what, int who) const { return fs::exists(folder + what + to_string(who)); }
   bool allSigned(const char* what) const {
-    for (int other = 0; other < size; other++) NEED(fs::exists(folder + what + to_string(other)), false);
+    for (int other = 0; other < size; other++) NEED(hasSigned(what, other), false);
     return true;
   }
 };
@@ -59,6 +61,7 @@ bool End::advance() {
   if (comm->aborted) return true;
   if (comm->has("fail")) comm->state = ncclRemoteError;
   if (comm->has("fail") || comm->has("stall")) return false;
+  if (comm->hasSigned("left", peer)) return true;
   if (sends && !begun) {
     FILE* f = fopen((file + "~").c_str(), "w");
     if (!f || fwrite(at, 1, n, f) != n || fclose(f) != 0) die("cannot write a message");
@@ -125,7 +128,7 @@ static ncclResult_t add(bool sends, const void* at, size_t n, ncclDataType_t typ
   NEED(c->state == ncclSuccess, c->state);
   NEED(type == ncclUint8 && peer >= 0 && peer < c->size && stream && stream->gpu == c->gpu && reachable(c->gpu, at, n), ncclInvalidArgument);
   string way = sends ? to_string(c->rank) + "-" + to_string(peer) : to_string(peer) + "-" + to_string(c->rank);
-  group.push_back({c, stream, sends, (char*)at, n, c->folder + way + "-" + to_string(c->counts[sends][peer]++)});
+  group.push_back({c, stream, sends, peer, (char*)at, n, c->folder + way + "-" + to_string(c->counts[sends][peer]++)});
   return ncclSuccess;
 }
 
