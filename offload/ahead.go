@@ -6,67 +6,109 @@ import (
 	"slices"
 )
 
-// ahead returns a move between host memory and the disk that no pin waits for yet, if one is worth making: reading
-// the page that is needed soonest, or evicting the one that is needed last, to have room ready.
+// ahead returns a move that no pin waits for yet, if one is worth making.
 func (p *planner) ahead() (m move, ok bool) {
-	if p.largest == 0 { // nothing has had to go to disk
+	if p.largest == 0 { // nothing has had to move
 		return move{}, false
 	}
-	host := &p.memories[p.host()]
+	for t := top; t <= p.host() && !ok; t++ {
+		m, ok = p.prepare(t)
+	}
+	return m, ok
+}
+
+// prepare returns a move that readies a memory tier for the pins to come: bringing in the page that is needed soonest,
+// or evicting the one that is needed last, to have room ready.
+func (p *planner) prepare(t tier) (m move, ok bool) {
+	memory := &p.memories[t]
 	// Looking further would hide no more waits, and would push out pages that could have stayed for the next step.
-	unpinned := host.free() + host.spare + host.leaving
+	unpinned := memory.free() + memory.spare + memory.leaving
 	horizon := min(unpinned/2, 8*p.largest*int64(min(len(p.histories), 8)))
 	// Room is kept free for scratch memory, which no forecast names, and for the pins that are waiting.
 	reserve := min(unpinned/8, 2*p.largest)
 	for _, page := range p.awaited {
-		if page.absent() {
+		if page.passes(t, page.home) && page.absent(t) {
 			reserve += page.size
 		}
 	}
 
 	wanted := reserve
-	for page := range p.upcoming(horizon) {
-		if !page.absent() {
+	for page := range p.upcoming(t, horizon) {
+		if !page.absent(t) {
 			continue
 		}
-		if wanted += page.size; page.tier == disk && wanted <= host.free() {
-			return move{page, p.host()}, true
+		adjacent := page.tier != nowhere && (t == p.host() || page.tier == p.host())
+		if wanted += page.size; adjacent && wanted <= memory.free() {
+			return move{page, t}, true
 		}
 	}
-	if wanted <= host.free()+host.leaving {
+	if wanted <= memory.free()+memory.leaving || !memory.overflowed {
 		return move{}, false
 	}
-	victim := p.neededLast(p.host())
-	return move{victim, disk}, victim != nil && victim.pins == 0 && !p.comingSoon(victim)
+	victim := p.neededLast(t)
+	if victim == nil || victim.pins > 0 || p.comingSoon(victim, t) {
+		return move{}, false
+	}
+	to := p.below(victim, 0)
+	return move{victim, to}, to == disk || victim.size <= p.memories[to].free()
 }
 
-// absent reports whether the page has no memory, and is not on its way to any.
-func (p *placement) absent() bool { return p.tier < top && !p.moving }
+// passes reports whether the page takes room in a tier, from now until it is pinned in home.
+func (p *placement) passes(t, home tier) bool {
+	return t == home || t > home && (p.tier == t || p.tier == disk)
+}
 
-// comingSoon reports whether the latest walk of upcoming came upon the page.
-func (p *planner) comingSoon(page *Page) bool { return p.looks > 0 && page.soon == p.looks }
+// absent reports whether the page is not in a tier, nor on its way anywhere.
+func (p *placement) absent(t tier) bool { return p.tier != t && !p.moving }
 
-// upcoming yields the pages that will be pinned next, each once and soonest first, up to a number of bytes.
-// It marks them as coming soon.
-func (p *planner) upcoming(horizon int64) iter.Seq[*Page] {
+// comingSoon reports whether the latest walk of upcoming for a tier yielded the page.
+func (p *planner) comingSoon(page *Page, t tier) bool {
+	return page.soon[t] > 0 && page.soon[t] == p.memories[t].look
+}
+
+// upcoming yields the pages whose next pins will take room in a tier, each once and soonest first, up to a number of
+// bytes. It marks them as coming soon.
+func (p *planner) upcoming(t tier, horizon int64) iter.Seq[*Page] {
 	return func(yield func(*Page) bool) {
 		p.looks++
-		for page := range p.forecast {
-			if page == nil || page.freed || page.pins > 0 || p.comingSoon(page) {
+		p.memories[t].look = p.looks
+		for page, home := range p.forecast(t) {
+			if page == nil || page.freed || page.pins > 0 || page.seen == p.looks {
+				continue
+			}
+			if page.anchor && page.tier != top { // it has left the device since, and the work will follow it
+				home = p.host()
+			}
+			if page.seen = p.looks; !page.passes(t, home) {
 				continue
 			}
 			if horizon -= page.size; horizon < 0 {
 				return
 			}
-			if page.soon = p.looks; !yield(page) {
+			if page.soon[t] = p.looks; !yield(page) {
 				return
 			}
 		}
 	}
 }
 
-// forecast yields what accounts have said that they expect, and then their histories' forecasts merged.
-func (p *planner) forecast(yield func(*Page) bool) {
+// forecast yields the pins to come, each as a page and its home: what accounts have said that they expect, and then
+// what their histories foretell. An account does not say where it will pin, so its word counts only in host memory.
+func (p *planner) forecast(t tier) iter.Seq2[*Page, tier] {
+	return func(yield func(*Page, tier) bool) {
+		for _, h := range p.histories {
+			for _, page := range h.expected {
+				if t == p.host() && (page.tier == t || page.tier < top) && !yield(page, t) {
+					return
+				}
+			}
+		}
+		p.foretold(yield)
+	}
+}
+
+// foretold yields the forecasts of all histories, merged.
+func (p *planner) foretold(yield func(*Page, tier) bool) {
 	type cursor struct {
 		in       *history
 		position int
@@ -82,16 +124,12 @@ func (p *planner) forecast(yield func(*Page) bool) {
 	}
 	for _, h := range p.histories {
 		enqueue(h, h.next)
-		for _, page := range h.expected {
-			if !yield(page) {
-				return
-			}
-		}
 	}
 	const furthest = 512 // pins: it bounds the work where most are of the same few pages
 	for i := 0; i < furthest && len(queue) > 0; i++ {
 		c := queue[len(queue)-1]
-		if queue = queue[:len(queue)-1]; !yield(c.in.use(c.position).page) {
+		queue = queue[:len(queue)-1]
+		if u := c.in.use(c.position); !yield(u.page, u.home) {
 			return
 		}
 		enqueue(c.in, c.position+1)

@@ -29,6 +29,7 @@ const never tick = math.MaxInt64
 type use struct {
 	page *Page // nil once it is freed: such a use stands for that of any new page, as of scratch memory
 	at   tick
+	home tier
 }
 
 // A sighting lists the positions of one page in one history, in order.
@@ -61,7 +62,7 @@ func (h *history) record(page *Page, now tick) {
 		h.next++
 	}
 	page.sightings[i].positions = append(page.sightings[i].positions, h.end())
-	h.uses = append(h.uses, use{page, now})
+	h.uses = append(h.uses, use{page, now, page.home})
 
 	// Room for a step of many passes, in memory that is small beside the pages'.
 	if len(h.uses) > 4096+32*h.pages {
@@ -73,7 +74,7 @@ func (h *history) follow(position, streak int, now tick) {
 	h.next, h.streak, h.lag = position+1, streak+1, now-h.use(position).at
 }
 
-// trusted reports whether the forecast has been right for long enough to read from disk on its word.
+// trusted reports whether the forecast has been right for long enough to move pages on its word.
 func (h *history) trusted() bool { return h.streak >= 8 }
 
 // likest returns the position that the most of the latest pins also led up to, and how many did.
@@ -113,15 +114,17 @@ func (h *history) forgetOldest(n int) {
 	}
 }
 
-// nextUse returns when any account is forecast to pin the page.
-func (p *placement) nextUse(now tick) tick {
-	soonest := never
+// nextUse returns when any account is forecast to pin the page, and where.
+func (p *placement) nextUse(now tick) (soonest tick, home tier) {
+	soonest = never
 	for _, s := range p.sightings {
 		if i, _ := slices.BinarySearch(s.positions, s.in.next); i < len(s.positions) {
-			soonest = min(soonest, s.in.due(s.positions[i], now))
+			if due := s.in.due(s.positions[i], now); due < soonest {
+				soonest, home = due, s.in.use(s.positions[i]).home
+			}
 		}
 	}
-	return soonest
+	return soonest, home
 }
 
 // leaveHistories takes a freed page out of every forecast.

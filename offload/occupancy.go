@@ -9,6 +9,9 @@ type occupancy struct {
 	leaving int64     // on their way out
 	spare   int64     // in idle
 	idle    list.List // of *Page, the longest unused first
+
+	overflowed bool // a page has had to leave for a slower tier
+	look       int  // the number of the latest look ahead for this tier
 }
 
 func (o *occupancy) free() int64 { return o.limit - o.used }

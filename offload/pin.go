@@ -17,7 +17,7 @@ const (
 	Write
 )
 
-// A Pin keeps a page in the memory of the pool's device.
+// A Pin keeps a page in the memory of the pool's device, or if [Account.PinOnHost] made it, in the host's.
 type Pin struct {
 	account *Account
 	page    *Page
@@ -43,11 +43,20 @@ func (a *Account) pin(page *Page, access Access) (pin *Pin, waited bool, err err
 	if err := a.admit(page); err != nil {
 		return nil, false, err
 	}
+	a.ask(page, top)
+	return a.await(page, access)
+}
+
+func (a *Account) ask(page *Page, home tier) {
 	page.discarded = false
-	p.planner.asked(&a.history, page)
+	a.pool.planner.asked(&a.history, page, home)
+}
+
+// await turns a request into a pin, or else withdraws it. It gives up the lock meanwhile.
+func (a *Account) await(page *Page, access Access) (pin *Pin, waited bool, err error) {
+	p := a.pool
 	if waited, err = p.raise(page, a); err != nil {
-		p.planner.gaveUp(page)
-		a.dismiss(page)
+		a.withdraw(page)
 		return nil, waited, err
 	}
 	p.planner.pinned(page, access)
@@ -55,13 +64,29 @@ func (a *Account) pin(page *Page, access Access) (pin *Pin, waited bool, err err
 	return &Pin{a, page, page.frame.Slice(0, page.length)}, waited, nil
 }
 
-// admit counts a pin against the account, if there is room for it.
-func (a *Account) admit(page *Page) error {
+func (a *Account) withdraw(page *Page) {
+	a.pool.planner.gaveUp(page)
+	a.dismiss(page)
+}
+
+// mayUse returns an error unless the page and the account are open, and of one pool.
+func (a *Account) mayUse(page *Page) error {
 	if page.owner.pool != a.pool {
 		return fmt.Errorf("a page of %s belongs to another pool", size(page.size))
 	}
 	if a.closed || page.freed {
 		return errClosed
+	}
+	return nil
+}
+
+// admit counts a pin in the top tier against the account, if there is room for it.
+func (a *Account) admit(page *Page) error {
+	if err := a.mayUse(page); err != nil {
+		return err
+	}
+	if page.pins > 0 && page.home != top {
+		return fmt.Errorf("a page of %s is pinned in host memory, and cannot be on %v too", size(page.size), a.pool.Device())
 	}
 	pinned, stored := a.pinned, a.stored
 	if a.pins[page] == 0 {
@@ -82,11 +107,13 @@ func (a *Account) admit(page *Page) error {
 	return nil
 }
 
-// dismiss undoes admit, and finishes any Free or Close that was waiting for that.
+// dismiss undoes any admit, and finishes any Free or Close that was waiting for that.
 func (a *Account) dismiss(page *Page) {
-	if a.pins[page]--; a.pins[page] == 0 {
-		delete(a.pins, page)
-		a.pinned -= page.size
+	if page.home == top {
+		if a.pins[page]--; a.pins[page] == 0 {
+			delete(a.pins, page)
+			a.pinned -= page.size
+		}
 	}
 	page.settle()
 	if a.closed {

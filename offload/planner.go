@@ -20,12 +20,18 @@ type placement struct {
 	size      int64
 	tier      tier
 	pins      int           // held or asked for
+	home      tier          // where those pins are
+	anchor    bool          // work on it is done where it lies: see prefersHost
 	saved     bool          // the swap file has the current contents
 	moving    bool          // a move has begun and not ended; tier is still where from
 	idle      *list.Element // the page's place in its tier's queue, while it may be evicted
 	sightings []sighting
-	soon      int // the number of the latest look ahead that came upon it
+	seen      int    // the number of the latest look ahead that came upon it
+	soon      [2]int // by memory tier, that of the latest that wanted it there
 }
+
+// settled reports whether the page is where pins hold it, or have asked for it.
+func (p *placement) settled() bool { return p.pins > 0 && p.tier == p.home }
 
 // A move takes one page to another tier. The zero move means: wait for one that has begun to end.
 type move struct {
@@ -42,12 +48,20 @@ type planner struct {
 	now       tick
 	awaited   []*Page // asked for, and not yet pinned
 	moving    int     // pages
-	largest   int64   // of the pages that have gone to disk: 0 for as long as everything fits
+	largest   int64   // of the pages that have changed tier: 0 for as long as everything fits
+	lodged    int64   // bytes that are pinned, or asked for, below the top tier
 	looks     int
 }
 
-// asked records that an account wants a page pinned. Then comes pinned, or gaveUp.
-func (p *planner) asked(by *history, page *Page) {
+// asked records that an account wants a page pinned in a tier, which is that of any other pins of it. Then comes
+// pinned, or gaveUp.
+func (p *planner) asked(by *history, page *Page, home tier) {
+	if page.home = home; home != top && page.pins == 0 {
+		p.lodged += page.size
+	}
+	if home == top && page.tier != top && page.tier != nowhere { // it is brought to the work after all
+		page.anchor = false
+	}
 	if p.now++; p.hasDisk || len(p.memories) > 1 {
 		by.record(page, p.now)
 	}
@@ -56,7 +70,7 @@ func (p *planner) asked(by *history, page *Page) {
 	p.requeue(page)
 }
 
-// pinned records that a page that was asked for has reached the top tier.
+// pinned records that a page that was asked for has reached its home.
 func (p *planner) pinned(page *Page, access Access) {
 	p.stopAwaiting(page)
 	page.saved = page.saved && access == Read
@@ -73,19 +87,43 @@ func (p *planner) stopAwaiting(page *Page) {
 }
 
 func (p *planner) unpinned(page *Page) {
-	page.pins--
+	if page.pins--; page.home != top && page.pins == 0 {
+		p.lodged -= page.size
+	}
 	p.requeue(page)
 }
 
-// next returns the next move on the way to having page in the top tier.
+// prefersHost reports whether pages are best pinned in host memory, below the top tier: some anchor is there or on disk,
+// or the new ones would take room at the top that is promised. The host must keep room for a page on its way through.
+func (p *planner) prefersHost(anchors, all []*Page, promised, passing int64) bool {
+	room := p.memories[p.host()].limit - p.lodged - passing
+	for _, page := range all {
+		if page.pins == 0 {
+			room -= page.size
+		} else if page.home == top {
+			return false
+		}
+	}
+	fresh, below := int64(0), false
+	for _, page := range anchors {
+		if page.anchor = room >= 0; page.tier == nowhere {
+			fresh += page.size
+		} else if page.tier != top {
+			below = true
+		}
+	}
+	return room >= 0 && (below || fresh > max(p.memories[top].free()-promised, 0))
+}
+
+// next returns the next move on the way to having a page that was asked for in its home.
 func (p *planner) next(page *Page) (move, error) {
 	if page.moving {
 		return move{}, nil
 	}
-	to := top
+	to := page.home
 	// Room at the top comes first, as the pages that leave it may have to push this one further down.
-	if page.size <= p.memories[top].free() && page.tier != nowhere {
-		to = p.above(page.tier)
+	if page.tier == disk && page.size <= p.memories[to].free() {
+		to = p.host()
 	}
 	return p.toward(move{page, to})
 }
@@ -99,15 +137,14 @@ func (p *planner) toward(m move) (move, error) {
 	if m.page.size <= memory.free()+memory.leaving {
 		return move{}, nil
 	}
-	victim, below := p.neededLast(m.to), m.to+1
+	victim := p.neededLast(m.to)
 	switch {
 	case victim == nil && p.moving > 0:
 		return move{}, nil
 	case victim == nil:
 		return move{}, fmt.Errorf("%w for a page of %s", ErrNoRoom, size(m.page.size))
-	case victim.saved || int(below) == len(p.memories):
-		below = disk
 	}
+	below := p.below(victim, m.page.size)
 	if below == disk && !p.hasDisk {
 		return move{}, fmt.Errorf("%w for a page of %s, and no offload directory", ErrNoRoom, size(m.page.size))
 	}
@@ -115,12 +152,16 @@ func (p *planner) toward(m move) (move, error) {
 }
 
 // neededLast returns the idle page of a tier whose next use is furthest off. Those that the latest look ahead came
-// upon go after all others, and of those with no forecast, the longest unused goes first.
+// upon go after all others, and of those with no forecast, the longest unused goes first. One that will next be pinned
+// in a slower tier has no use for this one.
 func (p *planner) neededLast(t tier) (victim *Page) {
 	latest := tick(-1)
 	for page := range p.memories[t].candidates {
-		due := page.nextUse(p.now)
-		if p.comingSoon(page) {
+		due, home := page.nextUse(p.now)
+		switch {
+		case home > t || page.pins > 0 && page.home > t:
+			return page
+		case p.comingSoon(page, t):
 			due = min(due, p.now)
 		}
 		if due > latest {
@@ -130,11 +171,13 @@ func (p *planner) neededLast(t tier) (victim *Page) {
 	return victim
 }
 
-func (p *planner) above(t tier) tier {
-	if t == disk {
-		return p.host()
+// below returns the tier that a page is evicted to. If the disk has its contents, it goes to host memory only where that
+// has room for it beside so many other bytes.
+func (p *planner) below(page *Page, beside int64) tier {
+	if page.tier == p.host() || page.saved && page.size+beside > p.memories[p.host()].free() {
+		return disk
 	}
-	return t - 1
+	return p.host()
 }
 
 func (p *planner) host() tier { return tier(len(p.memories) - 1) }
@@ -142,14 +185,17 @@ func (p *planner) host() tier { return tier(len(p.memories) - 1) }
 // began records that m is being carried out. The page takes room at both ends until it has ended.
 func (p *planner) began(m move) {
 	page := m.page
-	if page.moving || page.pins > 0 && page.tier == top {
+	if page.moving || page.settled() {
 		panic(fmt.Sprintf("offload: a page that is pinned or moving cannot move to tier %d", m.to))
 	}
 	page.moving = true
 	p.requeue(page)
 	p.count(m, 1)
-	if m.to == disk {
+	if page.tier != nowhere && m.to != nowhere {
 		p.largest = max(p.largest, page.size)
+	}
+	if page.tier >= top && (m.to == disk || m.to > page.tier) {
+		p.memories[page.tier].overflowed = true
 	}
 }
 
@@ -160,8 +206,8 @@ func (p *planner) ended(m move, succeeded bool) tier {
 	if succeeded && m.to < top {
 		page.saved = m.to == disk
 	}
-	// A page that was asked for on its way out of the top tier stays.
-	if succeeded && (page.tier != top || page.pins == 0) {
+	// A page that was asked for on its way out of its home stays.
+	if succeeded && !page.settled() {
 		if page.tier >= top {
 			p.memories[page.tier].used -= page.size
 		}
@@ -187,6 +233,6 @@ func (p *planner) count(m move, sign int) {
 // requeue keeps a page in its tier's queue for just as long as it may be evicted.
 func (p *planner) requeue(page *Page) {
 	if page.tier >= top {
-		p.memories[page.tier].setIdle(page, !page.moving && (page.pins == 0 || page.tier != top))
+		p.memories[page.tier].setIdle(page, !page.moving && !page.settled())
 	}
 }

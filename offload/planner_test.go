@@ -48,16 +48,27 @@ func (s *stage) play(t *testing.T, event string, args []string) (moves []string)
 	case "disk":
 		s.hasDisk = true
 	case "read":
-		return s.pin(s.page(args[0]), Read)
+		return s.pin(Read, top, s.page(args[0]))
 	case "write":
-		return s.pin(s.page(args[0]), Write)
+		return s.pin(Write, top, s.page(args[0]))
+	case "update": // works on pages where the first is best worked on, and releases them
+		var pages []*Page
+		for _, name := range args {
+			pages = append(pages, s.page(name))
+		}
+		home := top
+		if s.prefersHost(pages[:1], pages, 1, 1) {
+			home = s.host()
+		}
+		moves = append(s.pin(Write, home, pages...), "on "+s.tiers[home])
+		s.play(t, "release", args)
 	case "release":
 		for _, name := range args {
 			s.unpinned(s.page(name))
 		}
 	case "use": // reads pages one after another
 		for _, name := range args {
-			moves = append(moves, s.pin(s.page(name), Read)...)
+			moves = append(moves, s.pin(Read, top, s.page(name))...)
 			s.unpinned(s.page(name))
 		}
 	case "expect":
@@ -82,17 +93,21 @@ func (s *stage) page(name string) *Page {
 	return s.pages[name]
 }
 
-func (s *stage) pin(page *Page, access Access) (moves []string) {
-	s.asked(s.histories[0], page)
-	for page.tier != top {
-		m, err := s.next(page)
-		if err != nil {
-			s.gaveUp(page)
-			return append(moves, "no room")
-		}
-		moves = append(moves, s.carryOut(m))
+func (s *stage) pin(access Access, home tier, pages ...*Page) (moves []string) {
+	for _, page := range pages {
+		s.asked(s.histories[0], page, home)
 	}
-	s.pinned(page, access)
+	for _, page := range pages {
+		for page.tier != home {
+			m, err := s.next(page)
+			if err != nil {
+				s.gaveUp(page)
+				return append(moves, "no room")
+			}
+			moves = append(moves, s.carryOut(m))
+		}
+		s.pinned(page, access)
+	}
 	return moves
 }
 

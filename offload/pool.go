@@ -67,7 +67,7 @@ func (p *Pool) addMemory(on device.Device, limit int64) {
 	p.mover.memories = append(p.mover.memories, frames{on: on, limit: limit, spare: map[int64][]device.Buffer{}})
 }
 
-// Device returns the device whose memory pins are in.
+// Device returns the device whose memory [Account.Pin] brings pages to.
 func (p *Pool) Device() device.Device { return p.budget.On }
 
 // Stats returns the bytes held and moved so far. It still works after Close.

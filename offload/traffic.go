@@ -23,7 +23,7 @@ const (
 // requests at once, and a pin that does have to wait should not find a long queue.
 const movesAhead = 4
 
-// raise brings a page that has been asked for to the top tier, and reports whether it had to wait for a copy.
+// raise brings a page that has been asked for to its home, and reports whether it had to wait for a copy.
 // It gives up the lock meanwhile.
 func (p *Pool) raise(page *Page, by *Account) (waited bool, err error) {
 	for {
@@ -33,7 +33,7 @@ func (p *Pool) raise(page *Page, by *Account) (waited bool, err error) {
 		case p.fault.of == page.owner:
 			err, p.fault = p.fault.err, fault{}
 			return waited, err
-		case page.tier == top && !page.moving:
+		case page.settled() && !page.moving:
 			return waited, nil
 		}
 		m, err := p.planner.next(page)

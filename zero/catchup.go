@@ -12,6 +12,7 @@ import (
 )
 
 // catchUp carries out the update that is due in a chunk, if one is. It comes before any other use of the chunk's planes.
+// The update runs where the optimizer's state lives.
 func (e *Engine) catchUp(ctx context.Context, s *store) error {
 	if len(s.due) == 0 {
 		return nil
@@ -22,14 +23,20 @@ func (e *Engine) catchUp(ctx context.Context, s *store) error {
 	defer s.discardSums() // before the next chunk needs room, or they would be written to disk for nothing
 	held := pins{account: e.work}
 	defer held.release()
-	into := updated{on: e.on, master: held.write(s.master), weights: held.write(s.weights)}
-	grad := held.write(s.sums()[0])
+	sums := s.sums()
+	if s.sheets != nil {
+		sums = sums[:s.sheets.inUse(len(due[0].rows))]
+	}
+	held.near(offload.Write, s.private(), append([]*plane{s.weights}, sums...)...)
+	into := updated{master: held.write(s.master), weights: held.write(s.weights)}
+	grad := held.write(sums[0])
 	for _, p := range s.state {
 		into.state = append(into.state, held.write(p))
 	}
 	if e.followStorage(&held, s, s.shard); held.err != nil {
 		return held.err
 	}
+	into.on = grad.buffer.Device()
 	defer trace.From(ctx).Begin(trace.Compute, "update").End()
 	for _, c := range due {
 		own := c.Intersect(s.shard)
@@ -39,10 +46,10 @@ func (e *Engine) catchUp(ctx context.Context, s *store) error {
 		}
 		apply := func(r chunk.Range, grad device.Buffer) error { return into.apply(c, r, grad) }
 		if s.sheets != nil {
-			return s.sheets.eachRun(e.work, c.rows, apply)
+			return s.sheets.eachRun(&held, c.rows, apply)
 		}
 		if c.absent {
-			fillAbsent(e.on, grad.at(own))
+			fillAbsent(into.on, grad.at(own))
 		}
 		if err := apply(own, grad.at(own)); err != nil {
 			return err
@@ -67,7 +74,7 @@ func (u *updated) clearState(r chunk.Range) {
 // apply makes a change to a range of the chunk.
 func (u *updated) apply(c change, r chunk.Range, grad device.Buffer) error {
 	args := c.args
-	args.Offset, args.Master, args.Grad = c.offset(r.Lo), u.master.at(r), grad
+	args.On, args.Offset, args.Master, args.Grad = u.on, c.offset(r.Lo), u.master.at(r), grad
 	if c.store.master != c.store.weights {
 		args.Weights = u.weights.at(r)
 	}
@@ -95,9 +102,7 @@ func (e *Engine) expectUpdates(from int) {
 	for _, s := range e.stores[from:min(from+near, len(e.stores))] {
 		if len(s.due) > 0 && found < 2 {
 			found++
-			for _, p := range s.updated() {
-				pages = append(pages, p.page)
-			}
+			pages = append(pages, pagesOf(s.updated())...)
 		}
 	}
 	e.work.Expect(pages...)

@@ -35,7 +35,7 @@ func (p *Param) WriteMaster(ctx context.Context, src []float32) error {
 		for _, part := range p.parts() {
 			if err := e.changeMaster(ctx, part.store, part.span, func(master, weights view) error {
 				own, values := part.own(src)
-				defer e.cast(part.store, master, weights, own)
+				defer part.store.cast(master, weights, own)
 				return master.at(own).WriteFloats(values)
 			}); err != nil {
 				return err

@@ -8,6 +8,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/trace"
+	"github.com/zeroshard/zeroshard/offload"
 )
 
 // LoadOptions ask for less than all of a checkpoint. Ranks must agree on them.
@@ -113,7 +114,7 @@ func (e *Engine) load(ctx context.Context, from *source) error {
 			}
 		}
 		for _, loaded := range s.stretches(0, from.places) {
-			e.cast(s, master, weights, loaded.in)
+			s.cast(master, weights, loaded.in)
 		}
 		return nil
 	})
@@ -125,7 +126,7 @@ func (e *Engine) readPlane(from *checkpoint.Stream, p *plane, stretches []stretc
 	}
 	held := pins{account: e.work}
 	defer held.release()
-	values := held.write(p)
+	values := held.inPlace(p, offload.Write)
 	err := held.err
 	for i := 0; i < len(stretches) && err == nil; i++ {
 		err = from.Next(values.at(stretches[i].in))

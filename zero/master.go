@@ -7,6 +7,7 @@ import (
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/offload"
 )
 
 // changeMaster changes weights so that no copy of them is left stale. All ranks call it together: after any update that
@@ -14,12 +15,17 @@ import (
 // whole weights swap their shards, and gathered copies are dropped.
 func (e *Engine) changeMaster(ctx context.Context, s *store, span chunk.Range, change func(master, weights view) error) error {
 	e.forgetGathered(s)
-	held := e.enter(ctx, s)
-	defer held.release()
-	weights, err := held.change(s, change)
+	return e.shareWeights(ctx, s, span, e.changeShard(ctx, s, change))
+}
+
+// shareWeights ends a change that all ranks have made to their shards within span, or have failed to.
+func (e *Engine) shareWeights(ctx context.Context, s *store, span chunk.Range, failure error) error {
 	if s.weights.span == s.shard {
-		return e.agree(ctx, err)
+		return e.agree(ctx, failure)
 	}
+	held := pins{account: e.work, err: failure}
+	defer held.release()
+	weights := held.write(s.weights)
 	var routes []route
 	for _, run := range s.weights.runs(span) {
 		routes = append(routes, func(peer int) (send, recv device.Buffer) {
@@ -29,7 +35,7 @@ func (e *Engine) changeMaster(ctx context.Context, s *store, span chunk.Range, c
 			return weights.at(run.Intersect(s.shard)), weights.at(run.Intersect(s.shardOf(peer)))
 		})
 	}
-	return e.exchange(ctx, err, routes...)
+	return e.exchange(ctx, held.err, routes...)
 }
 
 // fillShards is changeMaster for all of every chunk. All ranks must call it together.
@@ -42,26 +48,29 @@ func (e *Engine) fillShards(ctx context.Context, fill func(s *store, master, wei
 				return err
 			}
 		} else if own = cmp.Or(own, context.Cause(ctx)); own == nil {
-			held := e.enter(ctx, s)
-			_, own = held.change(s, change)
-			held.release()
+			own = e.changeShard(ctx, s, change)
 		}
 	}
 	return e.agree(ctx, own)
 }
 
-// change pins a chunk's master and weights for writing, calls change on them, and returns the weights.
-func (p *pins) change(s *store, change func(master, weights view) error) (view, error) {
-	master, weights := p.write(s.master), p.write(s.weights)
-	if p.err != nil {
-		return view{}, p.err
+// changeShard calls change on a chunk's master and weights, pinned for writing where the master lives.
+func (e *Engine) changeShard(ctx context.Context, s *store, change func(master, weights view) error) error {
+	held := e.enter(ctx, s)
+	defer held.release()
+	if s.master != s.weights {
+		held.near(offload.Write, []*plane{s.master}, s.weights)
 	}
-	return weights, change(master, weights)
+	master, weights := held.write(s.master), held.write(s.weights)
+	if held.err != nil {
+		return held.err
+	}
+	return change(master, weights)
 }
 
 // cast rounds a range of the master into the weights, unless they are the same memory.
-func (e *Engine) cast(s *store, master, weights view, r chunk.Range) {
+func (s *store) cast(master, weights view, r chunk.Range) {
 	if s.master != s.weights {
-		compute.Launch(e.on, compute.Convert{Dst: weights.at(r), Src: master.at(r)})
+		compute.Launch(master.buffer.Device(), compute.Convert{Dst: weights.at(r), Src: master.at(r)})
 	}
 }

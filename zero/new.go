@@ -113,7 +113,7 @@ func (e *Engine) initialise(ctx context.Context) error {
 
 func (e *Engine) initialiseShard(s *store, master, weights view, staging []float32) error {
 	if !s.lent {
-		compute.Launch(e.on, compute.Fill{Dst: master.at(s.shard)})
+		compute.Launch(master.buffer.Device(), compute.Fill{Dst: master.at(s.shard)})
 	}
 	for _, f := range s.fragments {
 		own := f.Intersect(s.shard)
@@ -133,7 +133,7 @@ func (e *Engine) initialiseShard(s *store, master, weights view, staging []float
 		}
 	}
 	for _, run := range s.weights.runs(s.shard) {
-		e.cast(s, master, weights, run)
+		s.cast(master, weights, run)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package zero
 
 import (
 	"context"
+	"slices"
 
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
@@ -31,6 +32,7 @@ func (v view) at(r chunk.Range) device.Buffer {
 type pins struct {
 	account *offload.Account
 	held    []*offload.Pin
+	onHost  map[*plane]view // see near
 	err     error
 }
 
@@ -41,6 +43,29 @@ func (e *Engine) enter(ctx context.Context, s *store) pins {
 
 func (p *pins) read(of *plane) view  { return p.pin(of, offload.Read) }
 func (p *pins) write(of *plane) view { return p.pin(of, offload.Write) }
+
+// near moves the work to the host, if that is where the anchors live: read and write then find them there, and the others
+// too. Kernels must be launched on the device that the views are in.
+func (p *pins) near(access offload.Access, anchors []*plane, others ...*plane) {
+	planes := slices.Concat(anchors, others)
+	if p.err != nil || slices.ContainsFunc(planes, func(of *plane) bool { return of.lent != nil }) { // Storage cannot move
+		return
+	}
+	var pinned []*offload.Pin
+	pinned, p.err = p.account.PinOnHost(access, pagesOf(anchors), pagesOf(others)...)
+	for i, pin := range pinned {
+		if p.onHost == nil {
+			p.onHost = map[*plane]view{}
+		}
+		p.onHost[planes[i]] = p.keep(planes[i], pin)
+	}
+}
+
+// inPlace pins a plane for work that needs no other, and so need not bring it to the device.
+func (p *pins) inPlace(of *plane, access offload.Access) view {
+	p.near(access, []*plane{of})
+	return p.pin(of, access)
+}
 
 // scratch returns a view of undefined values that lasts until release.
 func (p *pins) scratch(span chunk.Range, dtype device.DType) view {
@@ -71,11 +96,18 @@ func (p *pins) pin(of *plane, access offload.Access) view {
 	if of.lent != nil {
 		return view{span: of.span, lent: of.lent}
 	}
+	if values, ok := p.onHost[of]; ok {
+		return values
+	}
 	pin, err := p.account.Pin(of.page, access)
 	if err != nil {
 		p.err = err
 		return view{}
 	}
+	return p.keep(of, pin)
+}
+
+func (p *pins) keep(of *plane, pin *offload.Pin) view {
 	p.held = append(p.held, pin)
 	return view{span: of.span, buffer: pin.Buffer().As(of.dtype)}
 }
@@ -84,7 +116,15 @@ func (p *pins) release() {
 	for _, pin := range p.held {
 		pin.Release()
 	}
-	p.held = nil
+	p.held, p.onHost = nil, nil
+}
+
+func pagesOf(planes []*plane) []*offload.Page {
+	pages := make([]*offload.Page, len(planes))
+	for i, p := range planes {
+		pages[i] = p.page
+	}
+	return pages
 }
 
 func newPlane(owner *offload.Account, span chunk.Range, dtype device.DType) *plane {

@@ -126,7 +126,7 @@ func (e *Engine) writePlane(w *checkpoint.Writer, p *plane, stretches []stretch)
 	for _, s := range stretches {
 		var values view
 		if s.Plane == 0 || s.fragment.started {
-			values = held.read(p)
+			values = held.inPlace(p, offload.Read)
 		} else if values = held.scratch(s.in, device.Float32); held.err == nil { // no row of this sparse chunk has had a gradient
 			compute.Launch(e.on, compute.Fill{Dst: values.buffer})
 		}
@@ -148,9 +148,7 @@ func (e *Engine) expectSaving(from int) {
 		if len(s.due) > 0 {
 			planes = s.updated()
 		}
-		for _, p := range planes {
-			pages = append(pages, p.page)
-		}
+		pages = append(pages, pagesOf(planes)...)
 	}
 	e.work.Expect(pages...)
 }

@@ -54,7 +54,7 @@ func (s *sheets) write(on device.Device, account *offload.Account, p pairing, sr
 	}
 	fresh.Hi = len(s.rows)
 	for i, within := range slotted.split(0, s.perSheet) {
-		if err := s.onSheet(account, i, offload.Write, func(values device.Buffer) {
+		if err := s.onSheet(pins{account: account}, i, offload.Write, func(values device.Buffer) {
 			blank := fresh.Shift(-i * s.perSheet).Intersect(chunk.Range{Hi: s.perSheet})
 			fillAbsent(on, values.Slice(blank.Lo*s.width, blank.Hi*s.width))
 			move := within.in(values, src, s.width)
@@ -81,7 +81,7 @@ func (s *sheets) measure(on device.Device, i int, values device.Buffer) {
 func (s *sheets) measureEdits(on device.Device, account *offload.Account) (err error) {
 	for i := 0; i < s.inUse(len(s.rows)) && err == nil; i++ {
 		if s.edited[i] > 0 {
-			err = s.onSheet(account, i, offload.Read, func(values device.Buffer) { s.measure(on, i, values) })
+			err = s.onSheet(pins{account: account}, i, offload.Read, func(values device.Buffer) { s.measure(on, i, values) })
 		}
 	}
 	return err
@@ -97,7 +97,7 @@ func (s *sheets) read(on device.Device, account *offload.Account, p pairing, dst
 		}
 	}
 	for i, within := range slotted.split(0, s.perSheet) {
-		if err := s.onSheet(account, i, offload.Read, func(values device.Buffer) {
+		if err := s.onSheet(pins{account: account}, i, offload.Read, func(values device.Buffer) {
 			compute.Launch(on, within.out(dst, values, s.width))
 		}); err != nil {
 			return err
@@ -107,11 +107,11 @@ func (s *sheets) read(on device.Device, account *offload.Account, p pairing, dst
 }
 
 // eachRun calls apply on each run of consecutive rows among those that the slots held, with its range in the chunk.
-func (s *sheets) eachRun(account *offload.Account, rows []int, apply func(chunk.Range, device.Buffer) error) error {
+func (s *sheets) eachRun(held *pins, rows []int, apply func(chunk.Range, device.Buffer) error) error {
 	for i := range s.inUse(len(rows)) {
 		var failure error
 		rows := rows[i*s.perSheet : min((i+1)*s.perSheet, len(rows))]
-		if err := s.onSheet(account, i, offload.Read, func(values device.Buffer) {
+		if err := s.onSheet(pins{account: held.account, onHost: held.onHost}, i, offload.Read, func(values device.Buffer) {
 			for lo, hi := 0, 1; lo < len(rows) && failure == nil; lo, hi = hi, hi+1 {
 				for hi < len(rows) && rows[hi] == rows[hi-1]+1 {
 					hi++
@@ -126,8 +126,8 @@ func (s *sheets) eachRun(account *offload.Account, rows []int, apply func(chunk.
 	return nil
 }
 
-func (s *sheets) onSheet(account *offload.Account, i int, access offload.Access, use func(values device.Buffer)) error {
-	held := pins{account: account}
+// onSheet calls use on one sheet, which held pins for just so long.
+func (s *sheets) onSheet(held pins, i int, access offload.Access, use func(values device.Buffer)) error {
 	defer held.release()
 	if values := held.pin(s.planes[i], access); held.err == nil {
 		use(values.buffer)

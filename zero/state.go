@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/offload"
 )
 
 // Updates returns the number of steps that have updated the parameter, which is t in its rule's equations.
@@ -68,12 +69,12 @@ func (e *Engine) writeState(ctx context.Context, p *Param, f *fragment, src [][]
 	held := e.enter(ctx, s)
 	defer held.release()
 	for i := range src {
-		state := held.write(s.state[i])
+		state := held.inPlace(s.state[i], offload.Write)
 		if held.err != nil {
 			break
 		}
 		if !f.started {
-			compute.Launch(e.on, compute.Fill{Dst: state.at(f.Intersect(s.shard))})
+			compute.Launch(state.buffer.Device(), compute.Fill{Dst: state.at(f.Intersect(s.shard))})
 		}
 		own, values := written.own(src[i])
 		held.err = state.at(own).WriteFloats(values)

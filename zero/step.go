@@ -34,7 +34,7 @@ var ErrDiverged = errors.New("training has diverged")
 // Step consumes the gradient: it averages, unscales and clips it, and updates every parameter that has one.
 // It is collective, and happens on all ranks or on none. No rank may hold a lease.
 //
-// When state is on disk, an update may be left until its weights are next used. Any access sees it done, and
+// When state is offloaded, an update may be left until its weights are next used. Any access sees it done, and
 // [Engine.Wait] finishes them all.
 func (e *Engine) Step(ctx context.Context) (result Result, err error) {
 	factor, invalid := e.scheduled()
@@ -73,7 +73,7 @@ func (e *Engine) step(ctx context.Context, factor float64) (Result, error) {
 			t.version.Add(1)
 		}
 	}
-	shared := update.Args{On: e.on, Scale: float32(result.ClipFactor / divisor), Limit: float32(cfg.Clip.Limit()), LR: factor}
+	shared := update.Args{Scale: float32(result.ClipFactor / divisor), Limit: float32(cfg.Clip.Limit()), LR: factor}
 	if err := e.shareBuffers(ctx); err != nil {
 		return result, err
 	}

@@ -101,6 +101,14 @@ func (s *store) discardSums() {
 	}
 }
 
+// private returns the planes that no pass uses: the optimizer's state, and a master that is not the weights.
+func (s *store) private() []*plane {
+	if s.master == s.weights {
+		return s.state
+	}
+	return s.lasting()
+}
+
 // updated returns the distinct planes that an update begins with, and holds at once.
 func (s *store) updated() []*plane {
 	planes := append([]*plane{s.weights}, s.state...)

@@ -19,8 +19,8 @@ type change struct {
 // commit makes a step's updates due, and carries out those that gain nothing from waiting. In shared, LR is the
 // schedule's factor. All ranks must call it together.
 //
-// When chunks are on disk, an update waits until its chunk is next used. The weights are then read once for both,
-// and the disk works while the next forward pass does.
+// When chunks are offloaded, an update waits until its chunk is next used. The weights are then moved once for both,
+// and the disk, or the host beside an accelerator, works while the next forward pass does.
 func (e *Engine) commit(ctx context.Context, m *measurement, shared update.Args) error {
 	var changed []*store
 	var err error
@@ -44,20 +44,15 @@ func (e *Engine) commit(ctx context.Context, m *measurement, shared update.Args)
 			continue
 		}
 		// The other ranks, or the caller, hold a copy of this shard, and could not ask for the new one later.
-		if err := e.updateAndShare(ctx, s); err != nil {
+		if err := e.shareWeights(ctx, s, s.whole, e.catchUp(ctx, s)); err != nil {
 			return err
 		}
 	}
-	if e.pool.Stats().Disk.Held == 0 {
+	if stats := e.pool.Stats(); stats.Disk.Held == 0 && stats.Device.Out == 0 {
 		err = e.catchUpAll(ctx)
 	}
 	e.expectUpdates(0)
 	return e.agree(ctx, err)
-}
-
-// updateAndShare carries out a chunk's update, as any change of the master begins by doing, and swaps the new shards.
-func (e *Engine) updateAndShare(ctx context.Context, s *store) error {
-	return e.changeMaster(ctx, s, s.whole, func(_, _ view) error { return nil })
 }
 
 // changes reports whether a step changes the chunk.
