@@ -40,8 +40,17 @@ inline long long __double_as_longlong(double v) { return bitsAs<long long>(v); }
 #define INTEGER template <class T, class = decltype(T() % T(1))>
 INTEGER T min(T a, T b) { return a < b ? a : b; }
 INTEGER T max(T a, T b) { return a > b ? a : b; }
-INTEGER T atomicAdd(T* at, T v) { return (*at += v) - v; }
-INTEGER T atomicMax(T* at, T v) {
+
+void noteAtomic(const void* at, unsigned long n);
+
+template <class T>
+[[gnu::noipa, gnu::no_sanitize_thread]] T atomically(T* at, T v, T combine(T, T)) {
+#ifdef __SANITIZE_THREAD__
+  noteAtomic(at, sizeof v);
+#endif
   T old = *at;
-  return *at = max(old, v), old;
+  return *at = combine(old, v), old;
 }
+
+INTEGER T atomicAdd(T* at, T v) { return atomically<T>(at, v, [](T a, T b) { return a + b; }); }
+INTEGER T atomicMax(T* at, T v) { return atomically<T>(at, v, max<T>); }

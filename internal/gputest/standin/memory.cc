@@ -38,6 +38,11 @@ Access::~Access() {
 bool allocated(int gpu, const void* at, size_t n) { return n == 0 || memories[gpu].blocks.hold(at, n); }
 bool isPinned(const void* at, size_t n) { return pinned.hold(at, n); }
 
+bool anyGPUs(const void* at) {
+  for (const Memory& m : memories) NEED(size_t(at) - size_t(m.base) >= addresses, true);
+  return false;
+}
+
 static char* bytes(CUdeviceptr at) { return reinterpret_cast<char*>(at); }
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {

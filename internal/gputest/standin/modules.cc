@@ -31,8 +31,8 @@ struct File {
   }
 };
 
-// No real version is 0, and what an older stand-in has left in the cache goes unused.
-nvrtcResult nvrtcVersion(int* major, int* minor) { return *major = 0, *minor = VERSION, NVRTC_SUCCESS; }
+// No real version is so low, and what another stand-in has left in the cache goes unused.
+nvrtcResult nvrtcVersion(int* major, int* minor) { return *major = seekingRaces(), *minor = VERSION, NVRTC_SUCCESS; }
 const char* nvrtcGetErrorString(nvrtcResult) { return "g++ failed"; }
 nvrtcResult nvrtcDestroyProgram(nvrtcProgram* p) { return delete *p, NVRTC_SUCCESS; }
 
@@ -50,11 +50,13 @@ nvrtcResult nvrtcCompileProgram(nvrtcProgram p, int, const char* const*) {
   Dl_info self;
   dladdr(reinterpret_cast<void*>(&die), &self);
   setenv("ZEROSHARD_STANDIN", string(self.dli_fname, strrchr(self.dli_fname, '/')).c_str(), 0);
-  File source(text), log, library;
-  string command =
-      "cd \"$ZEROSHARD_STANDIN\" && g++ -std=c++17 -O2 -ffp-contract=off -fno-strict-aliasing -fno-gnu-unique -shared -fPIC"
-      " -fsanitize=alignment -fsanitize-undefined-trap-on-error -Wl,-Bsymbolic,-z,defs -include kernel.h -x c++ " +
-      source.path + " -x none libstandin.so -o " + library.path + " 2>" + log.path;
+  File source(text), object, log, library;
+  string command =  // The link is a step of its own, so that it leaves ThreadSanitizer's library out.
+      "cd \"$ZEROSHARD_STANDIN\" && g++ -std=c++17 -O2 -ffp-contract=off -fno-strict-aliasing -fno-gnu-unique -fPIC"
+      " -fsanitize=alignment -fsanitize-undefined-trap-on-error -include kernel.h " +
+      string(seekingRaces() ? "-fsanitize=thread --param=tsan-instrument-func-entry-exit=0" : "") + " -c -x c++ " + source.path +
+      " -o " + object.path + " 2>" + log.path + " && g++ -shared -Wl,-Bsymbolic,-z,defs " + object.path + " libstandin.so -o " +
+      library.path + " 2>>" + log.path;
   int status = system(command.c_str());
   p->log = log.read(), p->image = library.read();
   size_t size = p->image.size();
@@ -106,5 +108,5 @@ CUresult cuLaunchKernel(CUfunction f, unsigned blocks, unsigned gridY, unsigned 
   NEED(blocks > 0 && threads > 0 && threads <= 1024, CUDA_ERROR_INVALID_VALUE);
   NEED(threads % 32 == 0 && gridY * gridZ * blockY * blockZ == 1 && sharedBytes == 0 && !extra, CUDA_ERROR_NOT_SUPPORTED);
   string argument(static_cast<char*>(params[0]), *f->argumentSize);
-  return stream->queued.push_back([=] { runGrid(f->kernel, argument.data(), blocks, threads); }), CUDA_SUCCESS;
+  return stream->queued.push_back([=] { runGrid(f->kernel, argument, blocks, threads); }), CUDA_SUCCESS;
 }

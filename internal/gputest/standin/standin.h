@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <string_view>
 
 constexpr int gpuCount = 4;
 
@@ -48,7 +49,19 @@ struct Access {
   int gpu;
 };
 
+bool anyGPUs(const void* at);     // whether an address is in the range of one
+bool threadsOwn(const void* at);  // whether it is in the running kernel's argument, or its thread's stack
+
+extern struct Place {
+  unsigned x;
+} threadIdx, blockIdx, blockDim, gridDim;
+
+// The search for races follows a kernel's progress.
+bool seekingRaces();
+void beginLaunch(), beginBlock(), beginPhase();
+
 // Runs a kernel, whose argument is taken by reference.
-void runGrid(void (*kernel)(const void*), const void* argument, unsigned blocks, unsigned threads);
+void runGrid(void (*kernel)(const void*), std::string_view argument, unsigned blocks, unsigned threads);
 
 [[noreturn]] void die(const char* why);
+[[noreturn]] void dieInKernel(const char* why);  // It names the kernel and the thread.
