@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/check"
@@ -41,7 +42,14 @@ type Job struct {
 	Dropout float64
 	// Memory is the budget of each process in bytes (nine tenths of what is available to this one).
 	Memory int64
+	// GPUs, unless it is 0, is the number that each process sees. Its ranks take them in turn.
+	GPUs int
+	// DeviceMemory is a process's budget on each GPU in bytes, or [Minimum] (no cap). No GPU need be at hand.
+	DeviceMemory int64
 }
+
+// Minimum is the DeviceMemory that asks for the least that would do.
+const Minimum = sizing.Minimum
 
 // A Plan is what a job takes. Sizes are in bytes.
 type Plan struct {
@@ -52,8 +60,8 @@ type Plan struct {
 	// Budget is the job's Memory, and Least the least that would do. If Budget is less, the rest is the plan for Least.
 	Budget int64 `json:"budget"`
 	Least  int64 `json:"least"`
-	// Host is a process's peak resident size, of which Runtime is for the program, the Go heap, MPI and the buffers of
-	// a save. Disk is the space that it sets aside for offloading.
+	// Host is a process's peak resident size, of which Runtime is for the program, the Go heap, MPI, NVIDIA's
+	// libraries and the buffers of a save. Disk is the space that it sets aside for offloading.
 	Host    int64 `json:"host"`
 	Runtime int64 `json:"runtime"`
 	Disk    int64 `json:"disk"`
@@ -61,26 +69,39 @@ type Plan struct {
 	DiskRead    int64 `json:"disk_read"`
 	DiskWritten int64 `json:"disk_written"`
 
+	// GPUs counts those that a process uses. On each, it has DeviceBudget (0 for no cap), needs DeviceLeast, and
+	// allocates at most Device.
+	GPUs         int   `json:"gpus"`
+	DeviceBudget int64 `json:"device_budget"`
+	DeviceLeast  int64 `json:"device_least"`
+	Device       int64 `json:"device"`
+
 	// Checkpoint is the size of one, of all the ranks together, or a little more. CheckpointDisk is the space that saving
 	// needs besides Disk, since the old checkpoint stays until the new one is whole.
 	Checkpoint     int64 `json:"checkpoint"`
 	CheckpointDisk int64 `json:"checkpoint_disk"`
 
 	// Each rank holds Weights, Gradients, Optimizer (state and master weights) and SavedActivations, in whichever tier has
-	// room. Its WorkingActivations stay in memory.
+	// room. Its WorkingActivations stay where it computes.
 	Weights            int64 `json:"weights"`
 	Gradients          int64 `json:"gradients"`
 	Optimizer          int64 `json:"optimizer"`
 	SavedActivations   int64 `json:"saved_activations"`
 	WorkingActivations int64 `json:"working_activations"`
+	// OnDevice, OnHost and OnDisk estimate how much of the first four lies in each tier.
+	OnDevice int64 `json:"on_device"`
+	OnHost   int64 `json:"on_host"`
+	OnDisk   int64 `json:"on_disk"`
 	// Recomputes says that backward computes activations again to save memory.
 	Recomputes bool `json:"recomputes"`
 	// Network estimates what a rank receives from the others in a step, and what it sends.
 	Network int64 `json:"network"`
 }
 
-// Fits reports whether the job runs in its budget.
-func (p Plan) Fits() bool { return p.Budget >= p.Least }
+// Fits reports whether the job runs in its budgets.
+func (p Plan) Fits() bool {
+	return p.Budget >= p.Least && (p.DeviceBudget == 0 || p.DeviceBudget >= p.DeviceLeast)
+}
 
 // For plans a job. A budget that is too small is not an error: see [Plan.Fits].
 func For(ctx context.Context, job Job) (Plan, error) {
@@ -88,7 +109,7 @@ func For(ctx context.Context, job Job) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	budget, err := sizing.OrAvailable(job.Memory)
+	budget, err := job.budget()
 	if err != nil {
 		return Plan{}, err
 	}
@@ -96,8 +117,14 @@ func For(ctx context.Context, job Job) (Plan, error) {
 	if _, small := errors.AsType[*sizing.TooSmall](err); err != nil && !small {
 		return Plan{}, err
 	}
+	if job.DeviceMemory == Minimum {
+		job.DeviceMemory = s.Least.Device
+	}
+	placed := sized.Placement(s)
 	p := Plan{
-		Budget: budget, Least: s.Least, Host: s.Peak, Runtime: s.Runtime + s.Saving, Disk: s.Disk,
+		GPUs: sized.GPUs, DeviceBudget: job.DeviceMemory, DeviceLeast: s.Least.Device, Device: s.DevicePeak,
+		OnDevice: placed.Device, OnHost: placed.Host, OnDisk: placed.Disk,
+		Budget: budget.Host, Least: s.Least.Host, Host: s.Peak, Runtime: s.Runtime + s.Saving, Disk: s.Disk,
 		Weights: s.Engine.Weights, Gradients: s.Engine.Gradients, Optimizer: s.Engine.Masters + s.Engine.State,
 		SavedActivations: s.Activations.Saved, WorkingActivations: s.Activations.Working, Recomputes: s.Thrift > 0,
 		Network: sized.NetworkTraffic(s), Checkpoint: sized.CheckpointBytes(),
@@ -110,6 +137,14 @@ func For(ctx context.Context, job Job) (Plan, error) {
 		}
 	}
 	return p, nil
+}
+
+func (j Job) budget() (budget sizing.Budget, err error) {
+	if j.GPUs > 0 {
+		budget.Device = cmp.Or(j.DeviceMemory, math.MaxInt64)
+	}
+	budget.Host, err = sizing.OrAvailable(j.Memory)
+	return budget, err
 }
 
 func (j Job) sized(ctx context.Context) (job sizing.Job, err error) {
@@ -130,6 +165,9 @@ func (j Job) sized(ctx context.Context) (job sizing.Job, err error) {
 	job = sizing.Job{
 		Config: zero.Config{Rule: j.Rule, Stage: j.Stage, Precision: j.Precision},
 		Ranks:  j.Ranks, Local: j.Ranks / j.Processes, Passes: j.Accumulate, Library: j.library(),
+	}
+	if job.GPUs = min(j.GPUs, job.Local); job.GPUs > 0 {
+		job.Library += sizing.GPULibraryBytes(0, job.GPUs, job.Ranks > 1 && job.GPUs == job.Local)
 	}
 	job.Workload, err = model.Training(model.Specs(0), j.Batch, j.Seq)
 	return job, err
@@ -161,5 +199,8 @@ func (j *Job) settle() error {
 	faults.That(j.LoRARank >= 0, "LoRARank", j.LoRARank, "0 or more")
 	faults.That(len(j.LoRATargets) == 0 || j.LoRARank != 0, "LoRARank", 0, "set for LoRATargets to apply")
 	faults.That(j.Memory >= 0, "Memory", j.Memory, "0 or more")
+	faults.That(j.GPUs >= 0, "GPUs", j.GPUs, "0 or more")
+	faults.That(j.DeviceMemory >= Minimum, "DeviceMemory", j.DeviceMemory, "Minimum, or 0 or more")
+	faults.That(j.DeviceMemory == 0 || j.GPUs != 0, "GPUs", 0, "set for DeviceMemory to apply")
 	return faults.Err()
 }

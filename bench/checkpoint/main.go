@@ -78,7 +78,7 @@ func measure(ctx context.Context, dir string, memory int64, rounds int) (r resul
 	}
 	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error {
 		for range rounds {
-			played, err := play(ctx, w.Engine, machine.Pool, dir)
+			played, err := play(ctx, w.Engine, w.Pool, dir)
 			if err != nil {
 				return err
 			}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -34,8 +35,7 @@ type evaluateCommand struct {
 	Chat      bool      `group:"Text" help:"Put --prompt to the model as a user's message, through its chat template."`
 	MaxTokens int       `group:"Text" placeholder:"N" default:"40" help:"The most tokens in the completion."`
 
-	Ranks     *int          `group:"Engine" placeholder:"N" help:"Ranks to share the data among. Default: those of mpirun or srun; without them, 1 for a language model, otherwise one for each processor, as far as memory allows."`
-	Device    string        `group:"Engine" placeholder:"NAME" default:"cpu" help:"Only cpu is supported."`
+	Ranks     *int          `group:"Engine" placeholder:"N" help:"Ranks to share the data among. Default: those of mpirun or srun; without them, 1 for a language model or on a GPU, otherwise one for each processor, as far as memory allows."`
 	Resources resourceFlags `embed:"" set:"offload=the system's temporary folder"`
 }
 
@@ -49,28 +49,35 @@ func (c *evaluateCommand) Validate() error {
 	c.Text.check(&f)
 	f.count("--batch", c.Batch, maxCount)
 	f.count("--max-tokens", c.MaxTokens, maxCount)
-	f.machine(valueOr(c.Ranks, 1), c.Device)
-	c.Resources.Launch.check(&f)
+	c.Resources.check(&f, valueOr(c.Ranks, 1))
 	return f.Err()
 }
 
 func (c *evaluateCommand) Run(ctx context.Context, processes crew.Crew, stdout io.Writer, parsed *kong.Context) error {
-	var language bool
-	err := processes.LeadThenFollow(ctx, "the finding of the model", func() (err error) {
-		language, err = c.settleKind(ctx, groupedFlags(parsed))
-		return err
-	})
-	if err == nil {
-		evaluate := c.classifier
-		if language {
-			evaluate = c.languageModel
-		}
-		err = evaluate(ctx, newProgress(stdout, ""), c.Resources.resources(processes, os.TempDir()))
-	}
-	if err != nil && crew.Interrupted(ctx) {
+	resources := c.Resources.resources(processes, os.TempDir())
+	err := c.evaluate(ctx, newProgress(stdout, ""), &resources, parsed)
+	if err = cmp.Or(err, resources.Close()); err != nil && crew.Interrupted(ctx) {
 		return errInterrupted
 	}
 	return err
+}
+
+func (c *evaluateCommand) evaluate(ctx context.Context, p *progress, resources *train.Resources, parsed *kong.Context) error {
+	if err := resources.Open(ctx, valueOr(c.Ranks, 1)); err != nil {
+		return err
+	}
+	var language bool
+	err := resources.Crew.LeadThenFollow(ctx, "the finding of the model", func() (err error) {
+		language, err = c.settleKind(ctx, groupedFlags(parsed))
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if language {
+		return c.languageModel(ctx, p, *resources)
+	}
+	return c.classifier(ctx, p, *resources)
 }
 
 func (c *evaluateCommand) languageModel(ctx context.Context, p *progress, resources train.Resources) error {

@@ -40,12 +40,13 @@ type trainFlags struct {
 
 	Ranks     int           `group:"Engine" placeholder:"N" default:"${ranks}" help:"Data-parallel ranks, all in this process. Under mpirun or srun, each of its processes is a rank instead."`
 	Stage     int           `group:"Engine" placeholder:"N" default:"3" help:"What is sharded: 1, optimizer state; 2, gradients too; 3, weights too."`
-	Device    string        `group:"Engine" placeholder:"NAME" default:"cpu" help:"Only cpu is supported."`
 	Resources resourceFlags `embed:""`
 }
 
 // resourceFlags say what a command may use.
 type resourceFlags struct {
+	On deviceFlags `embed:"" set:"gpu_default=most of what is free"`
+
 	Memory     size `group:"Engine" placeholder:"SIZE" help:"Cap on each process's resident size, such as 512MiB; the rest goes to --offload-dir. Default: nine tenths of the memory that is available, shared among a machine's processes."`
 	OffloadDir path `group:"Engine" placeholder:"DIR" help:"Folder for what exceeds --memory, and for data in the form that it is read from. Nothing is left there. Default: ${offload}."`
 	Trace      path `group:"Engine" placeholder:"FILE" help:"Write a trace of compute, transfers and waits, for Perfetto or chrome://tracing."`
@@ -53,12 +54,21 @@ type resourceFlags struct {
 	Launch launchFlags `embed:""`
 }
 
+func (r resourceFlags) check(f *faults, ranks int) {
+	f.count("--ranks", ranks, comm.MaxRanks)
+	r.On.check(f)
+	r.Launch.check(f)
+}
+
 // resources also holds the Go heap to the budget, until a job has been sized and gives it less.
 func (r resourceFlags) resources(c crew.Crew, offloadDir string) train.Resources {
 	if r.Memory > 0 {
 		confine(max(int64(r.Memory)-sizing.Program-c.Share.Library, sizing.Program), runtime.GOMAXPROCS(0))
 	}
-	return train.Resources{Memory: int64(r.Memory), OffloadDir: cmp.Or(string(r.OffloadDir), offloadDir), Trace: string(r.Trace), Crew: c, Confine: confine}
+	return train.Resources{
+		Device: r.On.Device, DeviceMemory: int64(r.On.DeviceMemory), Memory: int64(r.Memory),
+		OffloadDir: cmp.Or(string(r.OffloadDir), offloadDir), Trace: string(r.Trace), Crew: c, Confine: confine,
+	}
 }
 
 // maxCount is far beyond any real use, and keeps the product of any three counts within an int.
@@ -76,11 +86,6 @@ func (f *faults) number(flag string, x, least, most float64) {
 
 func (f *faults) momentum(x float64) {
 	f.That(x >= 0 && x < 1, "--momentum", x, "at least 0 and below 1")
-}
-
-func (f *faults) machine(ranks int, device string) {
-	f.count("--ranks", ranks, comm.MaxRanks)
-	f.That(device == "cpu", "--device", device, "cpu, the only device supported")
 }
 
 // check takes the highest rate that --lr may default to.
@@ -103,9 +108,8 @@ func (t *trainFlags) check(f *faults, defaultLR float64) {
 	f.momentum(t.Momentum)
 	f.NonNegative("--clip", t.Clip)
 
-	f.machine(t.Ranks, t.Device)
 	f.count("--stage", t.Stage, 3)
-	t.Resources.Launch.check(f)
+	t.Resources.check(f, t.Ranks)
 }
 
 // settings fills in the defaults that depend on other flags.
@@ -129,6 +133,6 @@ func (t *trainFlags) settings(c crew.Crew, command string, model, data path, def
 		Optimizer: t.Optimizer, LR: valueOr(t.LR, defaultLR), LRMin: t.LRMin, Schedule: t.Schedule, Warmup: valueOr(t.Warmup, warmup),
 		WeightDecay: valueOr(t.WeightDecay, weightDecay), Momentum: t.Momentum, Clip: t.Clip,
 		Precision: t.Precision, LossScale: scale.initial, Dynamic: scale.dynamic,
-		Ranks: ranks, Stage: t.Stage, Device: t.Device, Resources: t.Resources.resources(c, ""),
+		Ranks: ranks, Stage: t.Stage, Resources: t.Resources.resources(c, ""),
 	}
 }

@@ -57,7 +57,7 @@ var (
 	// inputFlags may name other paths on other machines. What they name is compared once it has been read.
 	inputFlags = []string{"model", "weights", "data", "eval-data"}
 	// ownFlags may differ among processes.
-	ownFlags = []string{"ranks", "memory", "offload-dir", "trace", "timeout", "mpi-library"}
+	ownFlags = []string{"ranks", "memory", "device-memory", "offload-dir", "trace", "timeout", "mpi-library"}
 )
 
 // checkLaunch holds a command line against the launcher's, and against the other processes'.

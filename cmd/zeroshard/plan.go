@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/plan"
 	"github.com/zeroshard/zeroshard/zero"
@@ -31,6 +32,9 @@ type planCommand struct {
 	Processes int  `group:"Engine" placeholder:"N" default:"1" help:"Processes that the ranks are spread over. Under mpirun or srun, each rank has its own."`
 	Stage     int  `group:"Engine" placeholder:"N" default:"3" help:"What is sharded: 1, optimizer state; 2, gradients too; 3, weights too."`
 	Memory    size `group:"Engine" placeholder:"SIZE" help:"Cap on each process's resident size, such as 512MiB. Default: nine tenths of the memory that is available."`
+
+	On   deviceFlags `embed:"" set:"gpu_default=no cap"`
+	GPUs *int        `group:"Engine" name:"gpus" placeholder:"N" help:"GPUs that each process sees. Default: one for each of its ranks."`
 }
 
 func (c *planCommand) Validate() error {
@@ -43,13 +47,21 @@ func (c *planCommand) Validate() error {
 	f.count("--ranks", c.Ranks, maxCount)
 	f.That(c.Processes > 0 && c.Ranks%c.Processes == 0, "--processes", c.Processes, "a divisor of --ranks")
 	f.count("--stage", c.Stage, 3)
+	c.On.check(&f)
+	f.count("--gpus", valueOr(c.GPUs, 1), maxCount)
+	f.That(c.GPUs == nil || c.On.Device == "cuda", "--device", c.On.Device, "cuda for --gpus to apply")
 	return f.Err()
 }
 
 func (c *planCommand) Run(ctx context.Context, stdout io.Writer) error {
+	gpus := 0
+	if c.On.Device == "cuda" {
+		gpus = valueOr(c.GPUs, c.Ranks/c.Processes)
+	}
 	p, err := plan.For(ctx, plan.Job{
 		Model: string(c.Model), Batch: c.Batch, Seq: valueOr(c.Seq, 0), Accumulate: c.Accumulate,
 		Ranks: c.Ranks, Processes: c.Processes, Stage: zero.Stage(c.Stage), Memory: int64(c.Memory),
+		GPUs: gpus, DeviceMemory: int64(c.On.DeviceMemory),
 		Precision: train.Precisions[c.Precision], Rule: train.Settings{Optimizer: c.Optimizer, Momentum: c.Momentum}.Rule(),
 		LoRARank: valueOr(c.Tuning.LoRARank, 0), LoRATargets: c.Tuning.LoRATargets, Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout,
 	})
@@ -74,7 +86,7 @@ func (c *planCommand) print(w io.Writer, p plan.Plan) {
 	}
 	fmt.Fprintf(w, "%s has %s parameters, of which %s are trained.\n", c.Model, humanize.Comma(p.Parameters), humanize.Comma(p.Trained))
 	if !p.Fits() {
-		fmt.Fprintf(w, "It does not fit in %s. This is the plan for the least budget.\n", train.Bytes(p.Budget))
+		fmt.Fprintf(w, "It does not fit in %v. This is the plan for the least budget.\n", sizing.Budget{Host: p.Budget, Device: p.DeviceBudget})
 	}
 
 	fmt.Fprintf(w, "\nEach rank (%d, at stage %d)\n", c.Ranks, c.Stage)
@@ -84,14 +96,27 @@ func (c *planCommand) print(w io.Writer, p plan.Plan) {
 	row("activations", p.WorkingActivations+p.SavedActivations, map[bool]string{true: "  with recomputation"}[p.Recomputes])
 	row("network, a step", p.Network, "  each way, about")
 
+	if p.GPUs > 0 {
+		fmt.Fprintln(w, "\nWhere a rank keeps those, about")
+		row("on its GPU", p.OnDevice+p.WorkingActivations, "")
+		row("pinned on the host", p.OnHost, "")
+		row("on disk", p.OnDisk, "")
+
+		fmt.Fprintf(w, "\nEach GPU (%d)\n", c.Processes*p.GPUs)
+		row("peak memory", p.Device, map[bool]string{true: "  of " + train.Bytes(max(p.DeviceBudget, p.DeviceLeast))}[p.DeviceBudget > 0])
+		row("least budget", p.DeviceLeast, fmt.Sprintf("  --device-memory %dMiB", wholeMebibytes(p.DeviceLeast)))
+	}
+
 	fmt.Fprintf(w, "\nEach process (%d)\n", c.Processes)
 	row("peak memory", p.Host, "  of "+train.Bytes(max(p.Budget, p.Least)))
 	row("disk space", p.Disk, "")
 	row("disk reads, a step", p.DiskRead, "  about")
 	row("disk writes, a step", p.DiskWritten, "  about")
-	row("least budget", p.Least, fmt.Sprintf("  --memory %dMiB", (p.Least+1<<20-1)>>20))
+	row("least budget", p.Least, fmt.Sprintf("  --memory %dMiB", wholeMebibytes(p.Least)))
 
 	fmt.Fprintln(w, "\nThe whole job, if it saves")
 	row("a checkpoint", p.Checkpoint, "")
 	row("disk space to save", p.CheckpointDisk, "  for the old and the new")
 }
+
+func wholeMebibytes(bytes int64) int64 { return (bytes + 1<<20 - 1) >> 20 }

@@ -59,7 +59,7 @@ func (p *progress) Scoring(share float64) {
 func (p *progress) Start(plan train.Plan, sizes sizing.Sizes) {
 	p.plan, p.steps = plan, plan.From.Step
 	if sizes.Disk > 0 {
-		p.Note(fmt.Sprintf("Keeping within %s of memory, with up to %s on disk.", train.Bytes(sizes.Budget), train.Bytes(sizes.Disk)))
+		p.Note(fmt.Sprintf("Keeping within %s of memory, with up to %s on disk.", train.Bytes(sizes.Budget.Host), train.Bytes(sizes.Disk)))
 	}
 	left, more := plan.Steps-plan.From.Step, ""
 	if plan.From.Step > 0 {
@@ -135,6 +135,9 @@ func printSummary(w io.Writer, s train.Summary, out string) {
 	}
 	if s.LargestResident > s.ResidentBytes {
 		fmt.Fprintf(w, "                 That is rank 0's. Another's was %s.\n", train.Bytes(s.LargestResident))
+	}
+	if s.GPUs != nil {
+		fmt.Fprintf(w, "peak in the pool %s on a GPU, and %s pinned on the host\n", train.Bytes(s.PeakBytes.Device), train.Bytes(s.PeakBytes.Host))
 	}
 	fmt.Fprintf(w, "results          %s\n", out)
 }

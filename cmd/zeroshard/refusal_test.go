@@ -26,12 +26,12 @@ func TestBadFlagsAreNamed(t *testing.T) {
 		"adversarial --out": `--epochs=0 --epochs=9999999999 --epochs=1.5 --steps=0 --batch=-1 --batch=9223372036854775807 --accumulate=0
 			--seed=-1 --optimizer=lion --lr=0 --lr=NaN --lr=Inf --lr-min=1 --lr-min=NaN --warmup=2.5 --warmup=-1 --warmup=NaN
 			--schedule=step --weight-decay=-1 --momentum=1 --momentum=NaN --clip=-1 --clip=NaN --precision=float64
-			--loss-scale=0 --loss-scale=NaN --loss-scale=auto --ranks=0 --ranks=100000 --stage=4 --device=cuda
+			--loss-scale=0 --loss-scale=NaN --loss-scale=auto --ranks=0 --ranks=100000 --stage=4 --device=tpu --device-memory=1GiB --device-memory=most
 			--memory=0 --memory=-1MiB --memory=lots --memory=1,5GiB --memory=99EiB --restart
 			--model= --data= --out= --offload-dir= --steps=0x10 --seed=0b1 --epochs=1_0
 			--method=cw --eps=8 --eps=-0.1 --eps=NaN --eps=1/0 --eps=0/0 --eps=0,1 --alpha=2 --attack-steps=3 --delta-init=last --attack-backward=no
 			--weights= --classes=1 --size=0 --augment=rotate --augment=crop,none --augment= --eval-data= --eval-samples=-1 --attack-mode=probe`,
-		"evaluate --model": `--eps=0.1,2 --eps= --attack-steps=0 --restarts=0 --samples=0 --size=0 --model= --data= --ranks=0 --device=cuda`,
+		"evaluate --model": `--eps=0.1,2 --eps= --attack-steps=0 --restarts=0 --samples=0 --size=0 --model= --data= --ranks=0 --device=tpu --device-memory=min`,
 	} {
 		for flag := range strings.FieldsSeq(flags) {
 			name, _, _ := strings.Cut(flag, "=")

@@ -15,6 +15,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/imageset"
 	"github.com/zeroshard/zeroshard/internal/imageset/settest"
 	"github.com/zeroshard/zeroshard/internal/report"
+	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/vision"
 	"github.com/zeroshard/zeroshard/offload"
@@ -76,9 +77,9 @@ func TestTheLeastBudgetCoversOpeningTheData(t *testing.T) {
 	_, model := blanks(t, 0)
 	set := settest.Grey(t, 4, 4, make([]byte, count*16), make([]byte, count)).Spread(1)
 	require.Greater(t, set.Opening(), set.Heap(model.Config.View(), 1), "what grows is there twice")
-	sizes, err := exam{model, set, set.Heap, train.Resources{}}.fit(t.Context(), 1, 0)
+	sizes, err := exam{model, set, set.Heap, train.Resources{}}.fit(t.Context(), 1, sizing.Budget{})
 	require.NoError(t, err)
-	assert.GreaterOrEqual(t, sizes.Least, sizes.Runtime+set.Opening())
+	assert.GreaterOrEqual(t, sizes.Least.Host, sizes.Runtime+set.Opening())
 }
 
 func TestGalleryHasColoursAndNames(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"runtime"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/comm"
@@ -55,15 +54,15 @@ func (e exam) take(ctx context.Context, trials []Trial, ranks int, progress Prog
 	return cmp.Or(err, machine.Close())
 }
 
-// ranksWithin halves the ranks until they need no disk. Fewer still use every processor, only less well.
+// ranksWithin halves the ranks until they need no slower tier. Fewer still use every processor, only less well.
 func (e exam) ranksWithin(ctx context.Context) (int, error) {
 	budget, err := e.Budget()
 	if err != nil {
 		return 0, err
 	}
-	for ranks := min(runtime.GOMAXPROCS(0), comm.MaxRanks, e.batches()); ranks > 1; ranks /= 2 {
+	for ranks := min(e.Processors(), comm.MaxRanks, e.batches()); ranks > 1; ranks /= 2 {
 		sizes, err := e.fit(ctx, ranks, budget)
-		if err != nil || sizes.Least <= budget && sizes.Disk == 0 {
+		if err != nil || budget.Covers(sizes.Least) && sizes.Pinned+sizes.Disk == 0 {
 			return ranks, err
 		}
 	}
@@ -71,13 +70,13 @@ func (e exam) ranksWithin(ctx context.Context) (int, error) {
 }
 
 // least returns the least budget in which the exam can be taken.
-func (e exam) least(ctx context.Context) (int64, error) {
-	sizes, err := e.fit(ctx, 1, 0)
+func (e exam) least(ctx context.Context) (sizing.Budget, error) {
+	sizes, err := e.fit(ctx, 1, sizing.Budget{})
 	return sizes.Least, err
 }
 
 // fit is [sizing.Fit], but takes a budget that is too small for no error.
-func (e exam) fit(ctx context.Context, ranks int, budget int64) (sizing.Sizes, error) {
+func (e exam) fit(ctx context.Context, ranks int, budget sizing.Budget) (sizing.Sizes, error) {
 	sizes, err := sizing.Fit(ctx, e.job(ranks), budget)
 	if _, small := errors.AsType[*sizing.TooSmall](err); small {
 		return sizes, nil

@@ -38,7 +38,7 @@ func (r *reader) open(ctx context.Context, flag string, open opener) (*imageset.
 		return nil, err
 	}
 	taken := r.resources.Idle() + r.kept
-	r.Scratch, r.Memory = r.resources.OffloadDir, max(budget-taken, leastReading)
+	r.Scratch, r.Memory = r.resources.OffloadDir, max(budget.Host-taken, leastReading)
 	r.Note, r.Checking = r.progress.Note, r.progress.Checking
 	set, err := open(ctx, r.Options)
 	if large, ok := errors.AsType[*imageset.TooLarge](err); ok {

@@ -6,6 +6,7 @@ package crew
 
 import (
 	"context"
+	"slices"
 
 	"github.com/zeroshard/zeroshard/comm"
 )
@@ -29,6 +30,9 @@ func (c Crew) Rank() int {
 	}
 	return c.group.Rank()
 }
+
+// HostRank returns this process's number among those on its machine.
+func (c Crew) HostRank() int { return max(slices.Index(c.host, c.Rank()), 0) }
 
 // Leads reports whether this is the process that prints and writes.
 func (c Crew) Leads() bool { return c.Rank() == 0 }

@@ -70,7 +70,7 @@ func (r *reader) read(ctx context.Context, flag, path string, how Reading, resou
 	taken := resources.Idle() + r.model.TokenizerBytes()
 	set, err := corpus.Build(ctx, path, corpus.Options{
 		Seq: how.Seq, TextField: how.TextField, End: r.end, Vocab: r.model.Config.Vocab, Tokenizer: r.Tokenizer,
-		Scratch: resources.OffloadDir, Room: max(budget-taken, pretrained.ReadingBytes),
+		Scratch: resources.OffloadDir, Room: max(budget.Host-taken, pretrained.ReadingBytes),
 		Chat:     func() (corpus.Chat, error) { return r.template() },
 		Progress: func(done, total int64) { progress.Reading(path, done, total) },
 	})

@@ -56,7 +56,7 @@ func (r Report) gradNorm() *plot.Plot {
 		}
 	}
 	if r.Clip > 0 {
-		c.limit(fmt.Sprintf("threshold: %d of %d steps clipped", clipped, len(r.Steps)), r.Clip)
+		c.limit(red, fmt.Sprintf("threshold: %d of %d steps clipped", clipped, len(r.Steps)), r.Clip)
 	}
 	if skipped > 0 {
 		c.Legend.Add(fmt.Sprintf("not finite: %d of %d steps skipped", skipped, len(r.Steps)))
@@ -72,12 +72,20 @@ func (r Report) rate() *plot.Plot {
 
 func (r Report) memory() *plot.Plot {
 	c := r.newChart("Engine memory per tier (MiB)")
+	headroom := 1.3 // These curves are level, and would run through the legend.
+	if slices.ContainsFunc(r.Steps, func(s rundir.Step) bool { return s.DeviceBytes > 0 }) {
+		c.Legend.Add("device", c.curve(green, func(s rundir.Step) rundir.Float { return rundir.Float(s.DeviceBytes) / mebibyte }))
+		headroom = 1.8
+	}
 	c.Legend.Add("host", c.curve(blue, func(s rundir.Step) rundir.Float { return rundir.Float(s.HostBytes) / mebibyte }))
 	c.Legend.Add("disk", c.curve(orange, func(s rundir.Step) rundir.Float { return rundir.Float(s.DiskBytes) / mebibyte }))
 	if r.HostBudget > 0 {
-		c.limit("host budget", float64(r.HostBudget)/mebibyte)
+		c.limit(red, "host budget", float64(r.HostBudget)/mebibyte)
 	}
-	c.Y.Max *= 1.3 // These curves are level, and would run through the legend.
+	if r.DeviceBudget > 0 {
+		c.limit(green, "device budget", float64(r.DeviceBudget)/mebibyte)
+	}
+	c.Y.Max *= headroom
 	return c.Plot
 }
 
@@ -136,10 +144,10 @@ func (c chart) dots(hue color.NRGBA, points plotter.XYs, largest vg.Length) *plo
 	return dots
 }
 
-func (c chart) limit(name string, y float64) {
+func (c chart) limit(hue color.NRGBA, name string, y float64) {
 	line := &plotter.Line{
 		XYs:       plotter.XYs{{X: 0, Y: y}, {X: c.X.Max, Y: y}},
-		LineStyle: draw.LineStyle{Color: red, Width: 1, Dashes: []vg.Length{5, 3}},
+		LineStyle: draw.LineStyle{Color: hue, Width: 1, Dashes: []vg.Length{5, 3}},
 	}
 	c.Add(line)
 	c.Legend.Add(name, line)

@@ -25,6 +25,7 @@ type Report struct {
 	FirstEvalLoss   *rundir.Float // before the first step, if it was measured
 	Clip            float64       // the threshold on the gradient norm; 0 for none
 	HostBudget      int64         // in bytes; 0 for none
+	DeviceBudget    int64         // likewise
 	Gallery         []Row         // below the charts
 }
 
@@ -57,6 +58,7 @@ var (
 	faint  = color.NRGBA{0xe6, 0xe8, 0xeb, 0xff}
 	blue   = color.NRGBA{0x1f, 0x6f, 0xb8, 0xff}
 	orange = color.NRGBA{0xe0, 0x84, 0x14, 0xff}
+	green  = color.NRGBA{0x2e, 0x8b, 0x57, 0xff}
 	red    = color.NRGBA{0xc4, 0x2b, 0x2b, 0xff}
 )
 

@@ -9,20 +9,21 @@ import (
 
 // A Step is one line of metrics.jsonl.
 type Step struct {
-	Step      int     `json:"step"`  // from 1
-	Epoch     int     `json:"epoch"` // from 1
-	Loss      Float   `json:"loss"`
-	Accuracy  *Float  `json:"accuracy,omitzero"`  // of a classifier
-	EvalLoss  *Float  `json:"eval_loss,omitzero"` // after this step, if it was measured
-	Tokens    int64   `json:"tokens,omitzero"`    // that a language model predicted in this step
-	GradNorm  Float   `json:"grad_norm"`
-	LR        Float   `json:"lr"`
-	LossScale Float   `json:"loss_scale"`
-	Skipped   bool    `json:"skipped"`
-	Seconds   float64 `json:"seconds"` // that this step took
-	HostBytes int64   `json:"host_bytes"`
-	DiskBytes int64   `json:"disk_bytes"`
-	SentBytes int64   `json:"sent_bytes"` // by rank 0 to the others, in this step
+	Step        int     `json:"step"`  // from 1
+	Epoch       int     `json:"epoch"` // from 1
+	Loss        Float   `json:"loss"`
+	Accuracy    *Float  `json:"accuracy,omitzero"`  // of a classifier
+	EvalLoss    *Float  `json:"eval_loss,omitzero"` // after this step, if it was measured
+	Tokens      int64   `json:"tokens,omitzero"`    // that a language model predicted in this step
+	GradNorm    Float   `json:"grad_norm"`
+	LR          Float   `json:"lr"`
+	LossScale   Float   `json:"loss_scale"`
+	Skipped     bool    `json:"skipped"`
+	Seconds     float64 `json:"seconds"` // that this step took
+	DeviceBytes int64   `json:"device_bytes,omitzero"`
+	HostBytes   int64   `json:"host_bytes"`
+	DiskBytes   int64   `json:"disk_bytes"`
+	SentBytes   int64   `json:"sent_bytes"` // by rank 0 to the others, in this step
 }
 
 // A Float is written as null when it is not finite, since JSON has no other way to say so.

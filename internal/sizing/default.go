@@ -20,3 +20,7 @@ func OrAvailable(budget int64) (int64, error) {
 
 // MostOf returns the default budget of a process that could have so much. The rest is for the page cache and other programs.
 func MostOf(available int64) int64 { return available / 10 * 9 / mebibyte * mebibyte }
+
+// MostOfGPU returns the default budget of a process that could have so much of a GPU. The rest is for what NVIDIA's
+// libraries allocate there, and for the driver's rounding of blocks.
+func MostOfGPU(free int64) int64 { return max((free-max(free/16, 1<<30))/mebibyte, 1) * mebibyte }

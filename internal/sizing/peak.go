@@ -2,15 +2,31 @@ package sizing
 
 import "github.com/zeroshard/zeroshard/zero"
 
-// poolPeak returns the most that the pool would hold at once if it had the room.
-func (j Job) poolPeak(s Sizes) int64 {
+// poolPeak returns the most that the pools hold at once.
+func (j Job) poolPeak(s Sizes) Budget {
+	local, placed := int64(j.Local), j.Placement(s)
+	if j.GPUs == 0 {
+		return Budget{Host: min(j.demand(s, local, placed.Disk > 0), s.Pool.Host)}
+	}
+	spilled := placed.Host + placed.Disk
+	peak := Budget{Device: min(j.demand(s, j.sharers(), spilled > 0), s.Pool.Device)}
+	if spilled > 0 {
+		peak.Host = min(withSpares(local*(spilled+s.passage())), s.Pool.Host)
+	}
+	return peak
+}
+
+// demand returns the most that some ranks would hold where they compute, if they had the room.
+func (j Job) demand(s Sizes, ranks int64, spills bool) int64 {
 	rank := s.working() + s.Lease + s.Engine.Passing + s.stored()
-	if s.Disk == 0 { // otherwise updates wait, and their gradients with them
+	if !spills { // otherwise updates wait, and their gradients with them
 		rank -= j.neverTogether(s)
 	}
-	all := int64(j.Local) * rank
-	return all + min(all/8, 16*mebibyte) // frames that the pool keeps spare
+	return withSpares(ranks * rank)
 }
+
+// withSpares adds the frames that a pool keeps spare.
+func withSpares(bytes int64) int64 { return bytes + min(bytes/8, 16*mebibyte) }
 
 // neverTogether returns how much of what a rank stores takes turns in the same memory.
 func (j Job) neverTogether(s Sizes) (bytes int64) {

@@ -1,13 +1,10 @@
-// Package sizing shares a process's memory budget out among the Go runtime, activations and engines, and says what
+// Package sizing shares a process's memory budgets out among the Go runtime, activations and engines, and says what
 // will then lie where. A run and its plan both come from here, so they cannot disagree.
 package sizing
 
 import (
 	"context"
-	"fmt"
 	"runtime"
-
-	"github.com/dustin/go-humanize"
 
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
@@ -25,7 +22,7 @@ type Workload struct {
 	// Heap is what the caller keeps on the Go heap while the engines exist. Before then, it may have Prelude.
 	Heap, Prelude int64
 	// Sequel is the least budget of what the process goes on to do once the engines are gone.
-	Sequel int64
+	Sequel Budget
 	// Slack is more working memory, for passes that are smaller than the rehearsed one and yet pack worse.
 	Slack int64
 	// Thrifts is the number of ways to make the pass, at least 1. Each recomputes more than the one before, and
@@ -40,21 +37,24 @@ type Job struct {
 	Config zero.Config // but for Memory and ChunkBytes
 	Ranks  int
 	Local  int // ranks in one process
+	GPUs   int // that those take in turn, at most one each; 0 on the CPU
 	Passes int // in a step
 
-	Library int64   // resident in each process for MPI, which the Go runtime does not count
+	Library int64   // resident in each process for MPI and NVIDIA's libraries, which the Go runtime does not count
 	Choice  *Choice // nil for whatever suits the budget
 }
 
 // Sizes are one process's, in bytes, but for those that say they are a rank's.
 type Sizes struct {
-	Budget, Least int64
-	Peak          int64 // resident
-	Runtime       int64 // the part of Peak that is the program, the Go heap and MPI
-	Saving        int64 // the part that a checkpoint passes through, which is in neither that heap nor the pool
-	Threads       int   // that the process may run at once, each with scratch memory on the Go heap
-	Pool          int64 // the pool's cap
-	Disk          int64 // set aside for what the pool spills; 0 if all fits
+	Budget, Least Budget
+	Peak          int64  // resident
+	DevicePeak    int64  // allocated on a GPU
+	Runtime       int64  // the part of Peak that is the program, the Go heap and the libraries
+	Saving        int64  // the part that a checkpoint passes through, which is in neither that heap nor the pool
+	Threads       int    // that the process may run at once, each with scratch memory on the Go heap
+	Pinned        int64  // the part that holds what the GPUs spill; 0 if all fits there
+	Pool          Budget // the caps on the pools: on all of them together on the host, and on each one's GPU
+	Disk          int64  // set aside for what the pool spills; 0 if all fits
 
 	Choice
 	// A rank's.
@@ -63,17 +63,10 @@ type Sizes struct {
 	Lease       int64
 }
 
-// A TooSmall is the error of a budget in which the job cannot run.
-type TooSmall struct{ Budget, Least int64 }
-
-func (e *TooSmall) Error() string {
-	return fmt.Sprintf("a memory budget of %s is too small: the least that would do is %s",
-		humanize.IBytes(uint64(e.Budget)), humanize.IBytes(uint64(e.Least)))
-}
-
-// Fit sizes a job for a budget. It takes the least thrift with which everything fits in memory, and failing that the
-// most, to leave room for hiding the disk. If the error is a [*TooSmall], the sizes are those of the least budget.
-func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
+// Fit sizes a job for a budget. It takes the least thrift with which everything fits where it computes, and failing
+// that the most, to leave room for hiding the slower tiers. If the error is a [*TooSmall], the sizes are for a budget
+// that has been raised to the least.
+func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	activations, err := job.rehearse(ctx)
 	if err != nil {
 		return Sizes{}, err
@@ -90,53 +83,51 @@ func Fit(ctx context.Context, job Job, budget int64) (Sizes, error) {
 			Choice: Choice{c.bytes, thrift}, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease), Activations: activations[thrift],
 		}
 	}
-	local := int64(job.Local)
-	least := max(outside+local*sized(finest, thriftiest).pinned(), outside+job.Prelude, job.Sequel)
-	least = offload.PageSize(int(least))
-	if budget < least {
-		err, budget = &TooSmall{budget, least}, least
+	least := job.least(sized(finest, thriftiest), outside)
+	if budget.Device == Minimum {
+		budget.Device = least.Device
+	}
+	if !budget.Covers(least) {
+		err, budget = &TooSmall{budget, least}, budget.atLeast(least)
 	}
 
 	// More threads may have a quarter of what is to spare.
-	threads = int(min(int64(runtime.GOMAXPROCS(0)), int64(threads)+(budget-least)/4/perThread))
+	threads = int(min(int64(runtime.GOMAXPROCS(0)), int64(threads)+(budget.Host-least.Host)/4/perThread))
 	outside = job.runtime(finest, threads) + job.saving()
 
-	s := choose(chunkings, job.Thrifts, (budget-outside)/local, sized)
+	pool := Budget{budget.Host - outside, budget.Device - job.deviceOverhead()}
+	s := job.choose(chunkings, job.room(pool), sized)
 	for _, c := range chunkings {
 		if job.Choice != nil && job.Choice.ChunkBytes == c.bytes {
 			s = sized(c, job.Choice.Thrift)
 		}
 	}
-	s.Budget, s.Least, s.Threads, s.Pool = budget, least, threads, budget-outside
+	s.Budget, s.Least, s.Threads, s.Pool = budget, least, threads, pool
 	s.Runtime, s.Saving = job.runtime(finest, threads), job.saving()
-	if local*(s.pinned()+s.stored()) > s.Pool {
-		s.Disk = local * s.stored()
+	if job.Placement(s).Disk > 0 {
+		s.Disk = int64(job.Local) * s.stored()
 	}
-	s.Peak = min(budget, outside+max(job.poolPeak(s), job.Prelude))
+	peak := job.poolPeak(s)
+	s.Peak, s.DevicePeak = min(budget.Host, outside+max(peak.Host, job.Prelude)), job.deviceOverhead()+peak.Device
+	if job.GPUs > 0 {
+		s.Pinned = peak.Host
+	}
 	return s, err
 }
 
 // choose picks the sizes for a rank with so much room in the pool.
-func choose(chunkings []chunking, thrifts int, room int64, sized func(chunking, int) Sizes) Sizes {
-	for thrift := range thrifts {
-		if s := sized(chunkings[0], thrift); s.pinned()+s.stored() <= room {
+func (j Job) choose(chunkings []chunking, room Budget, sized func(chunking, int) Sizes) Sizes {
+	for thrift := range j.Thrifts {
+		if s := sized(chunkings[0], thrift); room.Covers(j.need(s, s.stored())) {
 			return s
 		}
 	}
 	// What an engine pins is a few chunks. As much again must be on its way in, and as much on its way out.
 	var s Sizes
 	for _, c := range chunkings {
-		if s = sized(c, thrifts-1); s.pinned()+2*s.Engine.Least <= room {
+		if s = sized(c, j.Thrifts-1); room.Covers(j.need(s, 2*s.Engine.Least)) {
 			break
 		}
 	}
 	return s
 }
-
-// pinned is the room that a rank must be sure of.
-func (s Sizes) pinned() int64 { return s.working() + s.Engine.Least + s.Lease }
-
-func (s Sizes) working() int64 { return s.Activations.Need().Pinned }
-
-// stored is what a rank keeps in whichever tier has room.
-func (s Sizes) stored() int64 { return s.Engine.Kept() + s.Activations.Need().Stored }

@@ -12,9 +12,8 @@ func (j Job) DiskTraffic(s Sizes) (read, written int64) {
 	// reads and writes the rest.
 	read = passes*(2*e.Weights+e.Gradients+saved) + e.Masters + e.State
 	written = passes*(e.Gradients+saved) + e.Trained + e.Masters + e.State
-	// What stays in memory saves its share of that. The pages that are on their way in and out save nothing.
-	stays := s.Pool/int64(j.Local) - s.working() - e.Least
-	share := float64(j.Local) * max(0, 1-float64(max(stays, 0))/float64(s.stored()))
+	// What stays in memory saves its share of that.
+	share := float64(j.Local) * float64(j.Placement(s).Disk) / float64(s.stored())
 	return int64(share * float64(read)), int64(share * float64(written))
 }
 

@@ -46,7 +46,7 @@ func (r Resources) fit(ctx context.Context, job sizing.Job) (sizing.Sizes, error
 	}
 	sizes, err := sizing.Fit(ctx, job, budget)
 	if small, ok := errors.AsType[*sizing.TooSmall](err); ok {
-		return sizes, budgetError{small, r.Memory > 0}
+		return sizes, budgetError{small, r}
 	}
 	if err != nil {
 		return sizes, err

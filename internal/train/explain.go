@@ -3,6 +3,7 @@ package train
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -22,21 +23,29 @@ func explain(err error) error {
 	return err
 }
 
-// A budgetError words a refusal for a user who gave --memory, or did not.
+// A budgetError words a refusal for a user who gave --memory and --device-memory, or did not.
 type budgetError struct {
 	*sizing.TooSmall
-	given bool
+	asked Resources
 }
 
 func (e budgetError) Unwrap() error { return e.TooSmall }
 
 func (e budgetError) Error() string {
-	budget := "--memory " + Bytes(e.Budget)
-	if !e.given {
-		budget = "the memory that is available, " + Bytes(e.Budget) + ","
+	var refusals []string
+	refuse := func(flag, otherwise string, asked, budget, least int64) {
+		what := flag + " " + Bytes(budget)
+		if asked == 0 {
+			what = otherwise + ", " + Bytes(budget) + ","
+		}
+		if budget < least {
+			refusals = append(refusals, fmt.Sprintf("%s is too small for this model, batch and number of ranks; the least that would do is %s %dKiB (%s)",
+				what, flag, least>>10, Bytes(least)))
+		}
 	}
-	return fmt.Sprintf("%s is too small for this model, batch and number of ranks; the least that would do is --memory %dKiB (%s)",
-		budget, e.Least>>10, Bytes(e.Least))
+	refuse("--device-memory", "the GPU's memory that is available", e.asked.DeviceMemory, e.Budget.Device, e.Least.Device)
+	refuse("--memory", "the memory that is available", e.asked.Memory, e.Budget.Host, e.Least.Host)
+	return strings.Join(refusals, "; and ")
 }
 
 // Bytes writes a size for people to read.

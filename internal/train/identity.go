@@ -41,7 +41,7 @@ func (s Settings) identity(own Identity) Identity {
 			{"--epochs", s.Epochs}, {"--ranks", s.Ranks}, {"--batch", s.Batch}, {"--accumulate", s.Accumulate},
 			{"--lr", s.LR}, {"--lr-min", s.LRMin}, {"--schedule", s.Schedule}, {"--warmup", s.Warmup},
 			{"--weight-decay", s.WeightDecay}, {"--momentum", s.Momentum}, {"--clip", s.Clip},
-			{"--precision", s.Precision}, {"--loss-scale", lossScale},
+			{"--precision", s.Precision}, {"--loss-scale", lossScale}, {"--device", s.Device},
 		}, own.Free),
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/report"
 	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/system"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -16,9 +17,9 @@ import (
 // record completes and writes a step's line, whose loss is a mean over count samples or tokens. Rank 0 has sent
 // so many bytes in all.
 func (r *Run) record(step Step, line rundir.Step, count float64, sent int64) error {
-	now, memory := time.Now(), r.machine.Pool.Stats()
+	now, memory := time.Now(), r.machine.pools.stats()
 	line.Step, line.Epoch, line.Seconds = step.Number, step.Epoch, now.Sub(r.stepped).Seconds()
-	line.HostBytes, line.DiskBytes = memory.Host.Held, memory.Disk.Held
+	line.DeviceBytes, line.HostBytes, line.DiskBytes = memory.Device.Held, memory.Host.Held, memory.Disk.Held
 	line.SentBytes = sent - r.sent
 	r.stepped, r.sent = now, sent
 	s := &r.state
@@ -62,18 +63,16 @@ type Summary struct {
 	// LargestResident is the peak of the process that took most. The rest are the leading process's.
 	LargestResident int64 `json:"largest_resident_bytes"`
 	// Budget is --memory or what stood in for it. The process was to peak at PlannedBytes, and did at ResidentBytes.
-	Budget        int64 `json:"memory_budget_bytes"`
-	PlannedBytes  int64 `json:"planned_resident_bytes"`
-	ResidentBytes int64 `json:"peak_resident_bytes"`
-	PeakBytes     Tiers `json:"peak_bytes"` // in the pool
-	DiskWritten   int64 `json:"disk_written_bytes"`
-	DiskRead      int64 `json:"disk_read_bytes"`
-}
-
-// Tiers holds a number of bytes for each tier.
-type Tiers struct {
-	Host int64 `json:"host"`
-	Disk int64 `json:"disk"`
+	Budget        int64        `json:"memory_budget_bytes"`
+	PlannedBytes  int64        `json:"planned_resident_bytes"`
+	ResidentBytes int64        `json:"peak_resident_bytes"`
+	PeakBytes     sizing.Tiers `json:"peak_bytes"` // in the pool
+	DiskWritten   int64        `json:"disk_written_bytes"`
+	DiskRead      int64        `json:"disk_read_bytes"`
+	// GPUs are the leading process's. DeviceBudget is --device-memory or what stood in for it.
+	GPUs          []string `json:"gpus,omitzero"`
+	DeviceBudget  int64    `json:"device_budget_bytes,omitzero"`
+	PlannedDevice int64    `json:"planned_device_bytes,omitzero"`
 }
 
 // Finish has the leading process write the last results. The others wait, since a launcher may end a job when one of
@@ -95,12 +94,17 @@ func (r *Run) Finish(ctx context.Context, write func(*rundir.Dir) error) error {
 // Summary sums up all the run's steps, and the memory that the process has taken so far. It and Report are
 // for the function that Finish calls.
 func (r *Run) Summary() (Summary, error) {
-	memory, sizes := r.machine.Pool.Stats(), r.machine.Sizes
+	memory, sizes := r.machine.pools.stats(), r.machine.Sizes
 	resident, err := system.PeakResident()
 	s := Summary{Steps: r.state.Step, SkippedSteps: r.skipped, TrainSeconds: r.state.TrainSeconds, SentBytes: r.state.SentBytes}
-	s.Budget, s.PlannedBytes, s.ResidentBytes = sizes.Budget, sizes.Peak, resident
+	s.Budget, s.PlannedBytes, s.ResidentBytes = sizes.Budget.Host, sizes.Peak, resident
 	s.LargestResident = max(r.largestResident, resident)
-	s.PeakBytes, s.DiskWritten, s.DiskRead = Tiers{memory.Host.Peak, memory.Disk.Peak}, memory.Disk.In, memory.Disk.Out
+	s.PeakBytes = sizing.Tiers{Device: memory.Device.Peak, Host: memory.Host.Peak, Disk: memory.Disk.Peak}
+	s.DiskWritten, s.DiskRead = memory.Disk.In, memory.Disk.Out
+	s.DeviceBudget, s.PlannedDevice = sizes.Budget.Device, sizes.DevicePeak
+	for _, g := range r.machine.gpus.open {
+		s.GPUs = append(s.GPUs, g.Model())
+	}
 	return s, err
 }
 
@@ -110,5 +114,9 @@ func (r *Run) Report() (report.Report, error) {
 	if err == nil && len(steps) != r.state.Step-r.unlogged {
 		err = fmt.Errorf("%s was changed during the run, so there is no report; the weights are whole", rundir.Metrics)
 	}
-	return report.Report{Steps: steps, Clip: r.Settings.Clip, HostBudget: r.Settings.Memory}, err
+	page := report.Report{Steps: steps, Clip: r.Settings.Clip, HostBudget: r.Settings.Memory}
+	if r.Settings.DeviceMemory != 0 {
+		page.DeviceBudget = r.machine.Sizes.Budget.Device
+	}
+	return page, err
 }

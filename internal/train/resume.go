@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -55,7 +56,9 @@ func (r *Run) admit() error {
 		return err
 	}
 	r.progress.Note(fmt.Sprintf("Resuming after step %d, from %s.", saved.Step, r.checkpointDir()))
-	for _, change := range changes(identity.Free, saved.Free) {
+	free := map[string]string{"--device": "cpu"} // for a checkpoint that names none
+	maps.Copy(free, saved.Free)
+	for _, change := range changes(identity.Free, free) {
 		r.progress.Note(change + ".")
 	}
 	if was := min(len(r.resumed.Files)*saved.Batch*saved.Accumulate, r.Plan.Samples); was != r.Plan.StepSamples() {

@@ -58,8 +58,9 @@ type opening struct {
 	Now     time.Time
 }
 
-// NewRun has the leading process claim a folder for a run, which is a new one if the settings name none. Nothing there
-// changes until Train has made its engines. NewRun is collective among the processes. The caller must Close the run.
+// NewRun opens the device, and has the leading process claim a folder for a run, which is a new one if the settings name
+// none. Nothing there changes until Train has made its engines. NewRun is collective among the processes. The caller
+// must Close the run.
 func NewRun(ctx context.Context, settings Settings, progress Progress) (*Run, error) {
 	r := &Run{Settings: settings, progress: progress, stop: stopOf(ctx)}
 	if err := r.open(ctx); err != nil {
@@ -70,6 +71,9 @@ func NewRun(ctx context.Context, settings Settings, progress Progress) (*Run, er
 
 func (r *Run) open(ctx context.Context) (err error) {
 	s, found := &r.Settings, opening{}
+	if err := s.Open(ctx, s.Ranks); err != nil {
+		return err
+	}
 	if s.Crew.Leads() {
 		if found, err = r.claim(); err != nil {
 			return err
@@ -114,10 +118,10 @@ func (r *Run) CheckShared(reason string) error {
 	return nil
 }
 
-// Close gives up the run's folder.
+// Close gives up the run's folder and its device.
 func (r *Run) Close() error {
 	if r.dir == nil {
-		return nil
+		return r.Settings.Close()
 	}
-	return r.dir.Close()
+	return cmp.Or(r.dir.Close(), r.Settings.Close())
 }

@@ -40,9 +40,8 @@ type Settings struct {
 	Dynamic     bool    `json:"dynamic_loss_scale"`
 	Precision   string  `json:"precision"`
 
-	Ranks  int    `json:"ranks"`
-	Stage  int    `json:"stage"`
-	Device string `json:"device"`
+	Ranks int `json:"ranks"`
+	Stage int `json:"stage"`
 	Resources
 }
 
