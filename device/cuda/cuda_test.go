@@ -18,6 +18,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/compute"
 	"github.com/zeroshard/zeroshard/internal/gputest"
 	"github.com/zeroshard/zeroshard/internal/norm"
+	"github.com/zeroshard/zeroshard/internal/nvidia"
 )
 
 func open(t *testing.T) *cuda.GPU {
@@ -169,6 +170,15 @@ func TestOpenSaysWhatIsMissing(t *testing.T) {
 	})
 	t.Run("GPU", func(t *testing.T) {
 		assert.Regexp(t, "^NVIDIA's driver finds no GPU", elsewhere(t, append(gputest.Environment(t), "CUDA_VISIBLE_DEVICES=")...))
+	})
+	t.Run("version", func(t *testing.T) {
+		if gputest.OnHardware() {
+			t.Skip("only the stand-in can pose as another driver")
+		}
+		assert.Regexp(t, "^NVIDIA's driver is for CUDA 11: ", elsewhere(t, append(gputest.Environment(t), "STANDIN_DRIVER=11080")...))
+		if _, err := nvidia.OpenNVRTC("libnvrtc.so.12"); err != nil { // The stand-in has only that of 13.
+			assert.Regexp(t, "^cannot load NVRTC: install that of CUDA 12, ", elsewhere(t, append(gputest.Environment(t), "STANDIN_DRIVER=12040")...))
+		}
 	})
 	t.Run("number", func(t *testing.T) {
 		gputest.Require(t)

@@ -20,7 +20,7 @@ type blas struct {
 
 func (b *blas) open(g *GPU) error {
 	if err := b.Err(b.Create(&b.handle)); err != nil {
-		return fmt.Errorf("cuBLAS cannot start, as when the driver is for an older CUDA or memory is short: %w", err)
+		return fmt.Errorf("cuBLAS cannot start, as when memory is short: %w", err)
 	}
 	workspace := g.memory.Allocate(blasWorkspace)
 	if workspace == nil {

@@ -41,9 +41,7 @@ type BLAS struct {
 // LoadBLAS loads cuBLAS, once.
 func LoadBLAS() (*BLAS, error) { return loadBLAS() }
 
-var loadBLAS = sync.OnceValues(func() (*BLAS, error) {
-	return bind[BLAS]("cuBLAS", fromToolkit, "libcublas.so.13", "libcublas.so.12")
-})
+var loadBLAS = sync.OnceValues(func() (*BLAS, error) { return bindFromToolkit[BLAS]("cuBLAS", "libcublas") })
 
 // A BLASStatus is what a function of cuBLAS returns.
 type BLASStatus int32

@@ -26,8 +26,9 @@ func (a Address) Slice(n int) []byte { return unsafe.Slice(*(**byte)(unsafe.Poin
 
 // The driver's constants.
 const (
-	NoDevice Result = 100 // CUDA_ERROR_NO_DEVICE
-	NotReady Result = 600 // CUDA_ERROR_NOT_READY
+	OutOfMemory Result = 2   // CUDA_ERROR_OUT_OF_MEMORY
+	NoDevice    Result = 100 // CUDA_ERROR_NO_DEVICE
+	NotReady    Result = 600 // CUDA_ERROR_NOT_READY
 
 	CapabilityMajor = 75 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 	CapabilityMinor = 76 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
@@ -41,6 +42,7 @@ const (
 // Driver is libcuda. Its functions from MemGetInfo on need a context that is current on the calling thread.
 type Driver struct {
 	Init               func(flags uint32) Result                          `c:"cuInit"`
+	DriverGetVersion   func(version *int32) Result                        `c:"cuDriverGetVersion"`
 	GetErrorString     func(r Result, text **byte) Result                 `c:"cuGetErrorString"`
 	DeviceGetCount     func(count *int32) Result                          `c:"cuDeviceGetCount"`
 	DeviceGet          func(device *int32, ordinal int32) Result          `c:"cuDeviceGet"`

@@ -34,8 +34,28 @@ func bind[Library any](what, remedy string, files ...string) (*Library, error) {
 	return nil, fmt.Errorf("cannot load %s: %s (%s)", what, remedy, strings.Join(causes, "; "))
 }
 
-// fromToolkit is the remedy for a library that comes with the CUDA toolkit.
-const fromToolkit = "install that of CUDA 12 or 13, and put its folder in LD_LIBRARY_PATH"
+// bindFromToolkit is bind for a library that comes with CUDA. A machine may have several of those, and one that is newer
+// than its driver loads, but cannot run.
+func bindFromToolkit[Library any](what, stem string) (*Library, error) {
+	const oldest, newest = 12, 13
+	driver, err := LoadDriver()
+	if err != nil {
+		return nil, err
+	}
+	var version int32
+	if err := driver.DriverGetVersion(&version).Err(); err != nil {
+		return nil, err
+	}
+	var majors, files []string
+	for major := min(version/1000, newest); major >= oldest; major-- {
+		majors, files = append(majors, fmt.Sprint(major)), append(files, fmt.Sprint(stem, ".so.", major))
+	}
+	if files == nil {
+		return nil, fmt.Errorf("NVIDIA's driver is for CUDA %d: install one for CUDA %d or later", version/1000, oldest)
+	}
+	remedy := fmt.Sprintf("install that of CUDA %s, to suit the driver, and put its folder in LD_LIBRARY_PATH", strings.Join(majors, " or "))
+	return bind[Library](what, remedy, files...)
+}
 
 // Preload loads a library by its path, after which the system finds it by its name.
 func Preload(path string) error {

@@ -26,10 +26,10 @@ type NVRTC struct {
 // LoadNVRTC loads the compiler, once.
 func LoadNVRTC() (*NVRTC, error) { return loadNVRTC() }
 
-var loadNVRTC = sync.OnceValues(func() (*NVRTC, error) { return OpenNVRTC("libnvrtc.so.13", "libnvrtc.so.12") })
+var loadNVRTC = sync.OnceValues(func() (*NVRTC, error) { return bindFromToolkit[NVRTC]("NVRTC", "libnvrtc") })
 
-// OpenNVRTC loads the first of some files that is found.
-func OpenNVRTC(files ...string) (*NVRTC, error) { return bind[NVRTC]("NVRTC", fromToolkit, files...) }
+// OpenNVRTC loads the compiler in a file, with no regard to any driver.
+func OpenNVRTC(file string) (*NVRTC, error) { return bind[NVRTC]("NVRTC", "check its path", file) }
 
 // Compile returns a source's machine code, and any warnings.
 func (n *NVRTC) Compile(name, source string, options []string) (image []byte, warnings string, err error) {

@@ -27,6 +27,12 @@ static int visible() {
 CUresult cuInit(unsigned) { return visible() > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE; }
 CUresult cuGetExportTable(const void**, const CUuuid*) { return CUDA_ERROR_NOT_SUPPORTED; }  // The real NVRTC asks.
 CUresult cuGetErrorString(CUresult, const char** text) { return *text = "the stand-in refuses", CUDA_SUCCESS; }
+
+CUresult cuDriverGetVersion(int* version) {
+  const char* setting = getenv("STANDIN_DRIVER");  // such as "12040"
+  return *version = setting ? atoi(setting) : CUDA_VERSION, CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetCount(int* count) { return *count = visible(), CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return *device = ordinal, CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int room, CUdevice) { return snprintf(name, room, "stand-in"), CUDA_SUCCESS; }
