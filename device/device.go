@@ -36,8 +36,12 @@ func (d Device) Alloc(t DType, n int) (Buffer, error) {
 	if !t.valid() || n < 0 || n > math.MaxInt/t.Size() {
 		return Buffer{}, fmt.Errorf("cannot allocate %d elements of %v", n, t)
 	}
-	data := driver.Handle(d).Allocator().Allocate(n * t.Size())
+	allocator := driver.Handle(d).Allocator()
+	data := allocator.Allocate(n * t.Size())
 	if data == nil {
+		if fallible, ok := allocator.(driver.Fallible); ok && fallible.Failure() != nil {
+			return Buffer{}, fallible.Failure()
+		}
 		return Buffer{}, fmt.Errorf("%v is out of memory: it cannot allocate %d bytes", d, n*t.Size())
 	}
 	return Buffer{d, data, t}, nil

@@ -27,7 +27,7 @@ func Open(index int) (*GPU, error) {
 
 // Device returns the GPU's memory and processor. Its Host allocates pinned memory.
 //
-// After any failure but an allocation's, the device does no more work, and every call that can return that error does.
+// After any failure but a lack of memory, the device does no more work, and every call that can return that error does.
 func (g *GPU) Device() device.Device { return g.gpu.Device() }
 
 // Model returns the product's name, such as "NVIDIA H100 80GB HBM3".

@@ -103,6 +103,26 @@ func TestRunningOutOfMemoryHarmsNothing(t *testing.T) {
 	assert.NoError(t, gpu.Close())
 }
 
+func TestAFaultIsNotTakenForALackOfMemory(t *testing.T) {
+	if gputest.OnHardware() {
+		t.Skip("a real fault would last as long as the process")
+	}
+	for name, memory := range map[string]func(device.Device) device.Device{
+		"device": func(on device.Device) device.Device { return on },
+		"pinned": device.Device.Host,
+	} {
+		t.Run(name, func(t *testing.T) {
+			gpu := open(t)
+			on := gpu.Device()
+			compute.Launch(on, compute.Fill{Dst: alloc(t, on, 5), Value: 1}) // Close must wait for this, to unload it.
+			t.Setenv("STANDIN_FAULT", "1")
+			_, err := memory(on).Alloc(device.Byte, 1)
+			assert.ErrorContains(t, err, "CUDA error 700")
+			assert.Equal(t, err, gpu.Close())
+		})
+	}
+}
+
 func TestClosingGivesAllMemoryBack(t *testing.T) {
 	watcher, gpu := open(t), open(t)
 	on := gpu.Device()
@@ -111,14 +131,16 @@ func TestClosingGivesAllMemoryBack(t *testing.T) {
 	before, _, _ := watcher.Memory()
 	require.NoError(t, gpu.Close())
 	after, _, _ := watcher.Memory()
-	assert.GreaterOrEqual(t, after-before, int64(64<<20))
+	if !gputest.OnHardware() { // where other packages' tests take memory meanwhile
+		assert.GreaterOrEqual(t, after-before, int64(64<<20))
+	}
 
 	compute.Launch(on, compute.Fill{Dst: kept, Value: 1})
 	assert.EqualError(t, on.Wait(), "cuda:0: it is closed")
 	on.Free(kept)
 	on.Host().Free(pinned)
 	_, err := on.Alloc(device.Byte, 1)
-	assert.Error(t, err)
+	assert.EqualError(t, err, "cuda:0: it is closed")
 }
 
 func TestAKernelRefusesTheHostsMemory(t *testing.T) {

@@ -32,6 +32,12 @@ type Driver interface {
 	Wait() error
 }
 
+// A Fallible allocator may refuse for another cause than a lack of memory.
+type Fallible interface {
+	// Failure returns that cause, or nil. It does not block.
+	Failure() error
+}
+
 // A Handle converts to and from a device.Device, which only this module can do. The zero Handle is the CPU.
 type Handle struct {
 	driver Driver

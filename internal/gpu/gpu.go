@@ -80,7 +80,7 @@ func Open(ordinal int, launch func(*Work, driver.Kernel)) (*GPU, error) {
 		return nil, fmt.Errorf("cannot start %s: %w", g.Name(), err)
 	}
 	g.memory, g.pinned = g.deviceMemory(), g.pinnedMemory()
-	g.self = device.Device(driver.NewHandle(g, &g.pinned))
+	g.self = device.Device(driver.NewHandle(g, hostMemory{&g.pinned, g}))
 	g.work = Work{gpu: g, launch: launch, modules: map[*Source]*module{}}
 	err = g.Do(func() (err error) {
 		for _, stream := range []*nvidia.Stream{&g.compute, &g.upload, &g.download} {
@@ -137,6 +137,11 @@ func (g *GPU) Do(f func() error) error {
 	if g.failure.Load() == nil {
 		g.fail(g.inContext(f))
 	}
+	return g.Failure()
+}
+
+// Failure implements driver.Fallible.
+func (g *GPU) Failure() error {
 	if err := g.failure.Load(); err != nil {
 		return *err
 	}
@@ -175,6 +180,7 @@ func (g *GPU) Close() (err error) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		_ = g.inContext(func() error { // Nothing could be done about a failure to tidy up.
+			g.cu.StreamSynchronize(g.compute) // Wait does not, after a failure.
 			g.work.close()
 			g.blas.close()
 			g.memory.close()

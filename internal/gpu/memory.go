@@ -1,9 +1,12 @@
 package gpu
 
 import (
+	"errors"
+	"fmt"
 	"slices"
 	"sync"
 
+	"github.com/zeroshard/zeroshard/internal/driver"
 	"github.com/zeroshard/zeroshard/internal/hostmem"
 	"github.com/zeroshard/zeroshard/internal/nvidia"
 )
@@ -91,13 +94,22 @@ func (c *cache) close() {
 	c.obtain = func(int) []byte { return nil }
 }
 
+// granted makes a request for memory. Any refusal but for a lack of that is a failure: most likely an earlier kernel's.
+func (g *GPU) granted(verb string, size int, request func() error) bool {
+	err := g.outsideTruce(request)
+	if err != nil && !errors.Is(err, nvidia.OutOfMemory) {
+		g.fail(fmt.Errorf("cannot %s %d bytes: %w", verb, size, err))
+	}
+	return err == nil
+}
+
 func (g *GPU) deviceMemory() cache {
 	return cache{
 		slack: deviceSlack,
 		lent:  map[nvidia.Address][]byte{},
 		obtain: func(size int) []byte {
 			var at nvidia.Address
-			if g.outsideTruce(func() error { return g.cu.MemAlloc(&at, uint64(size)).Err() }) != nil {
+			if !g.granted("allocate", size, func() error { return g.cu.MemAlloc(&at, uint64(size)).Err() }) {
 				return nil
 			}
 			return at.Slice(size)
@@ -111,6 +123,12 @@ func (g *GPU) deviceMemory() cache {
 	}
 }
 
+// hostMemory is the allocator of a GPU's host.
+type hostMemory struct {
+	*cache
+	driver.Fallible
+}
+
 // pinnedMemory is the host's, locked so that the GPU can copy it unaided. It is mapped here and not by the driver,
 // since the swap file's direct I/O needs ordinary pages.
 func (g *GPU) pinnedMemory() cache {
@@ -121,7 +139,7 @@ func (g *GPU) pinnedMemory() cache {
 		obtain: func(size int) []byte {
 			block := host.Allocate(size)
 			lock := func() error { return g.cu.MemHostRegister(&block[0], uint64(size), nvidia.ForAllContexts).Err() }
-			if block != nil && g.outsideTruce(lock) != nil {
+			if block != nil && !g.granted("pin", size, lock) {
 				host.Free(block)
 				return nil
 			}

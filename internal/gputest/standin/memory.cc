@@ -50,9 +50,13 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
   return *free = capacity - memories[currentGPU()].used, *total = capacity, CUDA_SUCCESS;
 }
 
+// After a kernel's fault, any call may be the first to return it.
+#define NOT_FAULTED NEED(!getenv("STANDIN_FAULT"), CUDA_ERROR_ILLEGAL_ADDRESS)
+
 CUresult cuMemAlloc(CUdeviceptr* at, size_t n) {
   IN_CONTEXT;
   Memory& m = memories[currentGPU()];
+  NOT_FAULTED;
   NEED(n > 0, CUDA_ERROR_INVALID_VALUE);
   NEED(n <= capacity - m.used, CUDA_ERROR_OUT_OF_MEMORY);
   char* block = m.base + m.end;
@@ -75,6 +79,7 @@ CUresult cuMemFree(CUdeviceptr at) {
 
 CUresult cuMemHostRegister(void* at, size_t n, unsigned) {
   IN_CONTEXT;
+  NOT_FAULTED;
   return pinned.emplace(static_cast<char*>(at), n).second ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
 }
 
