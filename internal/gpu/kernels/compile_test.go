@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -34,9 +35,24 @@ func TestNVRTCCompilesEveryKernel(t *testing.T) {
 				for _, name := range source.Kernels() {
 					assert.NotNil(t, cubin.Section(".text."+name), name)
 				}
+				if source.Names[0] == "update.cu" {
+					assertRoundsAsTheCPU(t, cubin)
+				}
 			})
 		}
 	}
+}
+
+// assertRoundsAsTheCPU sees what the stand-in cannot: that NVRTC's options leave each operation rounded to nearest by
+// itself, with subnormal numbers kept. The assembler fuses only operations that name no rounding.
+func assertRoundsAsTheCPU(t *testing.T, cubin *elf.File) {
+	section := cubin.Section(".nv_debug_ptx_txt")
+	require.NotNil(t, section)
+	ptx, err := section.Data()
+	require.NoError(t, err)
+	arithmetic := regexp.MustCompile(`\b(add|sub|mul|mad|fma|div|rcp|r?sqrt)(\.\w+)*\.f32\b`).FindAllString(string(ptx), -1)
+	slices.Sort(arithmetic)
+	assert.Equal(t, []string{"add.rn.f32", "div.rn.f32", "mul.rn.f32", "sqrt.rn.f32", "sub.rn.f32"}, slices.Compact(arithmetic))
 }
 
 func TestEveryKernelOfTheCPUIsImplemented(t *testing.T) {

@@ -36,6 +36,18 @@ inline unsigned __float_as_uint(float v) { return bitsAs<unsigned>(v); }
 inline float __uint_as_float(unsigned v) { return bitsAs<float>(v); }
 inline long long __double_as_longlong(double v) { return bitsAs<long long>(v); }
 
+// CUDA's functions may be off by so many units in the last place, and here they mostly are. At 0 they are exact.
+inline float offBy(int units, float x, float y) {
+  if (x == 0 || !isnormal(y)) return y;
+  return __uint_as_float(__float_as_uint(y) + (__float_as_uint(x) * 0x9e3779b9 >> 31 ? units : -units));
+}
+inline float roughExp(float x) { return offBy(2, x, expf(x)); }
+inline float roughErfc(float x) { return offBy(4, x, erfcf(x)); }
+inline void roughSinCos(float x, float* sine, float* cosine) { *sine = offBy(2, x, sinf(x)), *cosine = offBy(2, x, cosf(x)); }
+#define expf roughExp
+#define erfcf roughErfc
+#define sincosf roughSinCos
+
 // These take integers only. CUDA's min and max of floats drop a NaN, and its atomic sums of them have no fixed order.
 #define INTEGER template <class T, class = decltype(T() % T(1))>
 INTEGER T min(T a, T b) { return a < b ? a : b; }
