@@ -6,6 +6,7 @@ import (
 	"context"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -16,8 +17,10 @@ import (
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/comm/mpi"
 	"github.com/zeroshard/zeroshard/comm/nccl"
+	"github.com/zeroshard/zeroshard/device/cuda"
 	"github.com/zeroshard/zeroshard/internal/gputest"
 	"github.com/zeroshard/zeroshard/internal/mpitest"
+	"github.com/zeroshard/zeroshard/internal/nvidia"
 	"github.com/zeroshard/zeroshard/internal/transporttest"
 )
 
@@ -45,6 +48,29 @@ func TestSuiteOverMPI(t *testing.T) {
 	require.NoError(t, err)
 	withNCCL(t, transporttest.World{Ranks: world.Size(), Run: world.Run, Dir: os.Getenv(dirVariable), Large: large}).Test(t)
 	assert.NoError(t, world.Close())
+}
+
+func TestAMissingLibraryIsOneLine(t *testing.T) {
+	if gputest.OnHardware() {
+		t.Skip("only the stand-in's library can be taken away")
+	}
+	if os.Getenv(dirVariable) == "" {
+		variable, standIn, _ := strings.Cut(gputest.Environment(t)[0], "=")
+		dir := t.TempDir()
+		require.NoError(t, os.CopyFS(dir, os.DirFS(standIn)))
+		require.NoError(t, os.Remove(filepath.Join(dir, "libnccl.so.2")))
+		pass(t, exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$"), 1, variable+"="+dir)
+		return
+	}
+	if _, err := nvidia.LoadNCCL(); err == nil {
+		t.Skip("the system has one")
+	}
+	gpu, err := cuda.Open(0)
+	require.NoError(t, err)
+	defer gpu.Close()
+	err = nccl.Run(t.Context(), comm.Single(), gpu.Device(), func(context.Context, comm.Group) error { panic("it was called") })
+	require.Error(t, err)
+	assert.Regexp(t, `^.*cannot load NCCL: install it, and put its folder in LD_LIBRARY_PATH \(libnccl.so.2: .*\)$`, err.Error())
 }
 
 // withTrouble runs a test in a process whose stand-in for NCCL has some trouble on rank 1.

@@ -134,7 +134,8 @@ func (t *transport) nextPost() post {
 func (t *transport) post() post {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p := post{landed: len(t.moving) > 0 && t.moving[0].hasLanded()}
+	// An aborted kernel lands too, and a round may yet get out before the transport under this one is closed.
+	p := post{landed: len(t.moving) > 0 && t.moving[0].hasLanded() && t.alive.Err() == nil}
 	switch {
 	case len(t.queue) > 0:
 		if len(t.moving) < cap(t.launches) { // or the talker might have to wait for the driver

@@ -16,6 +16,7 @@ const blasWorkspace = 32 << 20
 type blas struct {
 	*nvidia.BLAS
 	handle nvidia.BLASHandle
+	met    map[product]bool
 }
 
 func (b *blas) open(g *GPU) error {
@@ -76,15 +77,44 @@ func (w *Work) Multiply(c, a, b Dense, add bool) {
 	if b.Transposed {
 		opB = nvidia.Transposed
 	}
-	var alpha, beta float32 = 1, 0
-	if add {
-		beta = 1
+	p := product{
+		opA: opA, opB: opB, factors: blasTypes[a.Data.DType()], result: blasTypes[c.Data.DType()],
+		rows: int64(c.Rows), cols: int64(c.Cols), depth: int64(depth), count: int64(c.Data.Len() / (c.Rows * c.Cols)),
 	}
-	// Read by columns, each matrix is its transpose, so the factors change places.
-	lib := &w.gpu.blas
-	w.Must(lib.Err(lib.GemmStridedBatched(lib.handle, opB, opA, int64(c.Cols), int64(c.Rows), int64(depth), &alpha,
-		uintptr(w.Address(b.Data)), blasTypes[b.Data.DType()], int64(b.Cols), int64(b.Rows*b.Cols),
-		uintptr(w.Address(a.Data)), blasTypes[a.Data.DType()], int64(a.Cols), int64(a.Rows*a.Cols), &beta,
-		uintptr(w.Address(c.Data)), blasTypes[c.Data.DType()], int64(c.Cols), int64(c.Rows*c.Cols),
-		int64(c.Data.Len()/(c.Rows*c.Cols)), nvidia.SumInFloat32, nvidia.AnyAlgorithm)))
+	if add {
+		p.beta = 1
+	}
+	lib, alpha := &w.gpu.blas, float32(1)
+	queue := func() error { // Read by columns, each matrix is its transpose, so the factors change places.
+		return lib.Err(lib.GemmStridedBatched(lib.handle, p.opB, p.opA, p.cols, p.rows, p.depth, &alpha,
+			uintptr(w.Address(b.Data)), blasTypes[b.Data.DType()], int64(b.Cols), int64(b.Rows*b.Cols),
+			uintptr(w.Address(a.Data)), p.factors, int64(a.Cols), int64(a.Rows*a.Cols), &p.beta,
+			uintptr(w.Address(c.Data)), p.result, p.cols, p.rows*p.cols,
+			p.count, nvidia.SumInFloat32, nvidia.AnyAlgorithm))
+	}
+	if lib.meet(p) {
+		w.Must(w.gpu.outsideTruce(queue))
+	} else {
+		w.Must(queue())
+	}
+}
+
+// A product is all by which cuBLAS chooses its kernels.
+type product struct {
+	opA, opB, factors, result int32
+	rows, cols, depth, count  int64
+	beta                      float32
+}
+
+// meet reports whether a product may be the first of its kind, for which cuBLAS may have to load a kernel.
+func (b *blas) meet(p product) (first bool) {
+	const most = 1 << 12
+	if b.met[p] {
+		return false
+	}
+	if b.met == nil || len(b.met) == most {
+		b.met = map[product]bool{}
+	}
+	b.met[p] = true
+	return true
 }

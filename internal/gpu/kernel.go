@@ -101,14 +101,14 @@ func (w *Work) function(s *Source, name string) nvidia.Function {
 		image, err := s.cachedImage(g.compiler, g.arch)
 		w.Must(err)
 		m = &module{functions: map[string]nvidia.Function{}}
-		if err := g.cu.ModuleLoadData(&m.handle, &image[0]).Err(); err != nil {
-			w.Must(fmt.Errorf("the driver refuses NVRTC's code, as it does if it is for an older CUDA: %w", err))
+		if err := g.outsideTruce(func() error { return g.cu.ModuleLoadData(&m.handle, &image[0]).Err() }); err != nil {
+			w.Must(fmt.Errorf("the driver cannot load NVRTC's code: %w", err))
 		}
 		w.modules[s] = m
 	}
 	if _, ok := m.functions[name]; !ok {
 		var f nvidia.Function
-		w.Must(g.cu.ModuleGetFunction(&f, m.handle, name).Err())
+		w.Must(g.outsideTruce(func() error { return g.cu.ModuleGetFunction(&f, m.handle, name).Err() }))
 		m.functions[name] = f
 	}
 	return m.functions[name]

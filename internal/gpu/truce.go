@@ -2,15 +2,15 @@ package gpu
 
 import "sync"
 
-// To make or free memory, the driver may wait for every GPU of the process to be idle, and let no kernel be launched
-// meanwhile. That is a deadlock if one GPU has its kernel of an exchange and another has yet to get it. A truce keeps
-// such calls back.
+// To make or free memory, or to load a kernel, the driver may wait for every GPU of the process to be idle, and let no
+// kernel be launched meanwhile. That is a deadlock if one GPU has its kernel of an exchange and another has yet to get
+// it. A truce keeps such calls back.
 var truces = struct {
 	sync.Cond
 	declared, calls int
 }{Cond: sync.Cond{L: new(sync.Mutex)}}
 
-// DeclareTruce does not block. Until end is called, which it may be more than once, no GPU begins to make or free memory.
+// DeclareTruce does not block. Until end is called, which it may be more than once, no GPU begins such a call.
 func DeclareTruce() (end func()) {
 	count := func(change int) {
 		truces.L.Lock()

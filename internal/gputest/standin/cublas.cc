@@ -1,5 +1,6 @@
 // cuBLAS's one product. As in the real one, the order of its sums depends on every dimension and on alignment.
 #include <cublas_v2.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <vector>
@@ -39,6 +40,7 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
 cublasStatus_t cublasSetWorkspace(cublasHandle_t handle, void* at, size_t n) {
   WITH(handle);
   NEED(size_t(at) % 256 == 0, CUBLAS_STATUS_INVALID_VALUE);
+  madvise(at, n, MADV_DONTNEED);  // Nothing here uses it, and its pages would slow every wait.
   return handle->workspace = at, handle->workspaceBytes = n, CUBLAS_STATUS_SUCCESS;
 }
 

@@ -61,6 +61,7 @@ CUresult cuMemAlloc(CUdeviceptr* at, size_t n) {
   NEED(n <= capacity - m.used, CUDA_ERROR_OUT_OF_MEMORY);
   char* block = m.base + m.end;
   m.blocks[block] = n, m.used += n, m.end += (n + page - 1) / page * page;
+  madvise(m.base, addresses, MADV_HUGEPAGE);  // Every wait changes the protection of every page, so they had better be few.
   mprotect(block, n, PROT_READ | PROT_WRITE);
   memset(block, 0xff, n);  // NaN in every floating type
   if (m.accesses == 0) mprotect(block, n, PROT_NONE);
