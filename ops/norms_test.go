@@ -150,7 +150,10 @@ func TestNormsMatchPyTorchWithAnyInputsFrozen(t *testing.T) {
 }
 
 func TestSyncBatchNormIsBatchNormOnTheJoinedBatch(t *testing.T) {
-	on := devicetest.Opaque(t)
+	devicetest.Each(t, checkSyncBatchNorm)
+}
+
+func checkSyncBatchNorm(t *testing.T, on device.Device) {
 	cache := ops.NewCache(on)
 	t.Cleanup(cache.Close)
 	eachNormCase(t, "batch", func(t *testing.T, c normCase) {

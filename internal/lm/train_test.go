@@ -9,6 +9,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/devicetest"
+	"github.com/zeroshard/zeroshard/internal/gputest"
 	"github.com/zeroshard/zeroshard/internal/lm"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
@@ -68,6 +69,37 @@ func TestMemorySettingsKeepTheBits(t *testing.T) {
 			}
 		}
 	})
+}
+
+// The variants have a head of several tiles, shared keys, and frozen weights.
+var gpuVariants = []string{"gpt2-tiles", "llama-gqa", "llama-lora"}
+
+func onGPU(t *testing.T, s settings) settings {
+	t.Helper()
+	gpu := gputest.Device(t, 0)
+	s.engine.Memory, s.tape.Device = newPool(t, offload.Budget{On: gpu}), gpu
+	return s
+}
+
+func TestTrainingOnAGPUMatchesTransformers(t *testing.T) {
+	for _, name := range gpuVariants {
+		v := fixture(t, name, lm.Options{})
+		got := v.train(t, onGPU(t, settings{steps: 3, ranks: 2}))
+		assert.InEpsilonSlice(t, v.Losses[:3], got.losses, 1e-5, name)
+		assert.InEpsilonSlice(t, v.Norms[:3], got.norms, 1e-4, name)
+	}
+}
+
+// cuBLAS, like its stand-in, orders its sums by a product's shape, strides and alignment. So no setting may reach those.
+func TestMemorySettingsKeepTheBitsOnAGPU(t *testing.T) {
+	for _, name := range gpuVariants {
+		v := fixture(t, name, lm.Options{Dropout: 0.1})
+		for _, precision := range []device.DType{device.Float32, device.BFloat16} {
+			plain := settings{steps: 2, pass: lm.Pass{Training: true}, engine: zero.Config{Precision: precision, Stage: zero.Stage1}}
+			thrifty := settings{steps: 2, pass: recomputeAll, engine: zero.Config{Precision: precision, Stage: zero.Stage3, ChunkBytes: 4 << 10}}
+			assert.Equal(t, v.train(t, onGPU(t, plain)), v.train(t, onGPU(t, thrifty)), "%s in %v", name, precision)
+		}
+	}
 }
 
 func TestHalfPrecisionTrainsNearFloat32(t *testing.T) {

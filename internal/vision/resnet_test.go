@@ -12,6 +12,7 @@ import (
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/devicetest"
+	"github.com/zeroshard/zeroshard/internal/gputest"
 	"github.com/zeroshard/zeroshard/internal/phantom"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
@@ -52,6 +53,16 @@ func TestThriftsAndDevicesChangeNoBit(t *testing.T) {
 	for tr.thrift = 1; tr.thrift < m.Config.Thrifts(); tr.thrift++ {
 		assert.Equal(t, want, tr.run(t, m))
 	}
+}
+
+func TestOnAGPUMatchesTimmAndThriftsChangeNoBit(t *testing.T) {
+	t.Parallel()
+	m, tr := byFormula(t, tinyBasic), tinyTrial
+	tr.on, tr.cuts = gputest.Device(t, 0), []int{2}
+	want := tr.run(t, m)
+	tr.thrift = recomputeBlocks
+	assert.Equal(t, want, tr.run(t, m))
+	assertMatches(t, tinyAnswers(t, tinyBasic), want)
 }
 
 func TestHasTimmsParameters(t *testing.T) {

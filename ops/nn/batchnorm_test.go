@@ -11,6 +11,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/devicetest"
+	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/optim"
@@ -49,6 +51,12 @@ func onEachRank(t *testing.T, ranks int, layer nn.Layer, config zero.Config, bod
 	})
 }
 
+// onEachDevice runs test with a pool on each kind of device.
+func onEachDevice(t *testing.T, test func(t *testing.T, config zero.Config)) {
+	t.Helper()
+	devicetest.Each(t, func(t *testing.T, on device.Device) { test(t, zero.Config{Memory: newPool(t, offload.Budget{On: on})}) })
+}
+
 // valuesOf leaves any error on x's tape.
 func valuesOf(x *ops.Tensor) []float32 {
 	values, _ := x.Floats()
@@ -71,43 +79,47 @@ func column(tape *ops.Tape, values ...float32) *ops.Tensor {
 var syncedChannel = nn.BatchNorm("bn", 1, nn.BatchNormOptions{Sync: true})
 
 func TestSyncBatchNormTakesEmptyBatches(t *testing.T) {
-	batches, outputs := [][]float32{{1, 3}, {}, {5}}, [][]float32{{-1.2247, 0}, {}, {1.2247}}
-	require.NoError(t, onEachRank(t, 3, syncedChannel, zero.Config{}, func(rank int, model *nn.Model, tape *ops.Tape) error {
-		for _, round := range []struct{ x, y, stats []float32 }{
-			{nil, []float32{}, []float32{0, 1, 0}},
-			{batches[rank], outputs[rank], []float32{0.3, 1.3, 1}},
-			{nil, []float32{}, []float32{0.3, 1.3, 1}},
-		} {
-			x := column(tape, round.x...)
-			y := model.Forward(x)
-			assert.InDeltaSlice(t, round.y, valuesOf(y), 1e-4)
-			grads, err := model.Backward(y.Sum(), nn.BackwardOptions{Inputs: []*ops.Tensor{x}})
-			if err != nil {
-				return err
+	onEachDevice(t, func(t *testing.T, config zero.Config) {
+		batches, outputs := [][]float32{{1, 3}, {}, {5}}, [][]float32{{-1.2247, 0}, {}, {1.2247}}
+		require.NoError(t, onEachRank(t, 3, syncedChannel, config, func(rank int, model *nn.Model, tape *ops.Tape) error {
+			for _, round := range []struct{ x, y, stats []float32 }{
+				{nil, []float32{}, []float32{0, 1, 0}},
+				{batches[rank], outputs[rank], []float32{0.3, 1.3, 1}},
+				{nil, []float32{}, []float32{0.3, 1.3, 1}},
+			} {
+				x := column(tape, round.x...)
+				y := model.Forward(x)
+				assert.InDeltaSlice(t, round.y, valuesOf(y), 1e-4)
+				grads, err := model.Backward(y.Sum(), nn.BackwardOptions{Inputs: []*ops.Tensor{x}})
+				if err != nil {
+					return err
+				}
+				assert.InDeltaSlice(t, make([]float32, len(round.x)), valuesOf(grads[0]), 1e-6, "the outputs' sum is a constant")
+				result, err := model.Engine().Step(tape.Context())
+				if err != nil {
+					return err
+				}
+				assert.False(t, result.Skipped)
+				assert.InDeltaSlice(t, round.stats, runningStats(model, tape), 1e-6)
 			}
-			assert.InDeltaSlice(t, make([]float32, len(round.x)), valuesOf(grads[0]), 1e-6, "the outputs' sum is a constant")
-			result, err := model.Engine().Step(tape.Context())
-			if err != nil {
-				return err
-			}
-			assert.False(t, result.Skipped)
-			assert.InDeltaSlice(t, round.stats, runningStats(model, tape), 1e-6)
-		}
-		return nil
-	}))
+			return nil
+		}))
+	})
 }
 
 func TestSyncBatchNormCountsBeyondFloat16(t *testing.T) {
-	const n = 70_000
-	config := zero.Config{Precision: device.Float16}
-	require.NoError(t, onEachRank(t, 2, syncedChannel, config, func(rank int, model *nn.Model, tape *ops.Tape) error {
-		y := model.Forward(tape.Full(device.Float16, float32(1+2*rank), n, 1))
-		assert.Equal(t, device.Float16, y.DType())
-		assert.True(t, slices.Equal(slices.Repeat([]float32{float32(2*rank - 1)}, n), valuesOf(y)), "the mean is 2, and the variance 1")
-		assert.Equal(t, device.Float32, model.Buffer(tape, "bn.running_var").DType())
-		assert.Equal(t, []float32{0.2, 0.9 + 0.1*(2.0*n)/(2*n-1), 1}, runningStats(model, tape))
-		return nil
-	}))
+	onEachDevice(t, func(t *testing.T, config zero.Config) {
+		const n = 70_000
+		config.Precision = device.Float16
+		require.NoError(t, onEachRank(t, 2, syncedChannel, config, func(rank int, model *nn.Model, tape *ops.Tape) error {
+			y := model.Forward(tape.Full(device.Float16, float32(1+2*rank), n, 1))
+			assert.Equal(t, device.Float16, y.DType())
+			assert.True(t, slices.Equal(slices.Repeat([]float32{float32(2*rank - 1)}, n), valuesOf(y)), "the mean is 2, and the variance 1")
+			assert.Equal(t, device.Float32, model.Buffer(tape, "bn.running_var").DType())
+			assert.Equal(t, []float32{0.2, 0.9 + 0.1*(2.0*n)/(2*n-1), 1}, runningStats(model, tape))
+			return nil
+		}))
+	})
 }
 
 func TestRunningStatsMoveOnceUnderRecomputationAndOnlyInTraining(t *testing.T) {
@@ -133,30 +145,34 @@ func TestRunningStatsMoveOnceUnderRecomputationAndOnlyInTraining(t *testing.T) {
 }
 
 func TestSyncBatchNormSurvivesALargeMean(t *testing.T) {
-	for _, mean := range []float32{10000, 4e6} {
-		for _, cuts := range [][]int{{0, 4}, {0, 3, 4}, {0, 1, 1, 4}} {
-			require.NoError(t, onEachRank(t, len(cuts)-1, syncedChannel, zero.Config{}, func(rank int, model *nn.Model, tape *ops.Tape) error {
-				x, want := []float32{mean, mean + 1, mean + 3, mean + 2}, []float32{-1.3416, -0.4472, 1.3416, 0.4472}
-				lo, hi := cuts[rank], cuts[rank+1]
-				assert.InDeltaSlice(t, want[lo:hi], valuesOf(model.Forward(column(tape, x[lo:hi]...))), 5e-5)
-				constant := slices.Repeat([]float32{mean + 0.3}, hi-lo)
-				assert.Equal(t, make([]float32, hi-lo), valuesOf(model.Forward(column(tape, constant...))))
-				return nil
-			}))
+	onEachDevice(t, func(t *testing.T, config zero.Config) {
+		for _, mean := range []float32{10000, 4e6} {
+			for _, cuts := range [][]int{{0, 4}, {0, 3, 4}, {0, 1, 1, 4}} {
+				require.NoError(t, onEachRank(t, len(cuts)-1, syncedChannel, config, func(rank int, model *nn.Model, tape *ops.Tape) error {
+					x, want := []float32{mean, mean + 1, mean + 3, mean + 2}, []float32{-1.3416, -0.4472, 1.3416, 0.4472}
+					lo, hi := cuts[rank], cuts[rank+1]
+					assert.InDeltaSlice(t, want[lo:hi], valuesOf(model.Forward(column(tape, x[lo:hi]...))), 5e-5)
+					constant := slices.Repeat([]float32{mean + 0.3}, hi-lo)
+					assert.Equal(t, make([]float32, hi-lo), valuesOf(model.Forward(column(tape, constant...))))
+					return nil
+				}))
+			}
 		}
-	}
+	})
 }
 
 func TestStatisticsThatAreNotFiniteAreNotTracked(t *testing.T) {
-	layer := nn.BatchNorm("bn", 2, nn.BatchNormOptions{Sync: true})
-	for _, bad := range []float64{math.NaN(), math.Inf(1), 1e30} {
-		require.NoError(t, onEachRank(t, 2, layer, zero.Config{}, func(rank int, model *nn.Model, tape *ops.Tape) error {
-			x := [][]float32{{1, 2, 3, 4}, {5, 6, 7, float32(bad)}}[rank]
-			model.Forward(tape.Tensor(device.Floats(x), 2, 2))
-			assert.Equal(t, []float32{0, 0, 1, 1, 0}, runningStats(model, tape))
-			return nil
-		}))
-	}
+	onEachDevice(t, func(t *testing.T, config zero.Config) {
+		layer := nn.BatchNorm("bn", 2, nn.BatchNormOptions{Sync: true})
+		for _, bad := range []float64{math.NaN(), math.Inf(1), 1e30} {
+			require.NoError(t, onEachRank(t, 2, layer, config, func(rank int, model *nn.Model, tape *ops.Tape) error {
+				x := [][]float32{{1, 2, 3, 4}, {5, 6, 7, float32(bad)}}[rank]
+				model.Forward(tape.Tensor(device.Floats(x), 2, 2))
+				assert.Equal(t, []float32{0, 0, 1, 1, 0}, runningStats(model, tape))
+				return nil
+			}))
+		}
+	})
 }
 
 func TestOneValueInEachChannelIsAnErrorOnEveryRank(t *testing.T) {

@@ -11,6 +11,7 @@ import (
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/devicetest"
+	"github.com/zeroshard/zeroshard/internal/gputest"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
@@ -33,6 +34,7 @@ type faceJob struct {
 	ranks  int
 	on     device.Device
 	disk   bool // the pool has the least budget, and saved values are spilled
+	gpu    bool // on is one, and does not round as the CPU does
 }
 
 func newFaceJob(classes int, rate float64) faceJob {
@@ -42,14 +44,20 @@ func newFaceJob(classes int, rate float64) faceJob {
 	return faceJob{head: head, specs: append(faceNet.Specs(0), head.Specs(0)...), config: zero.Config{Rule: rule, ChunkBytes: 4 << 10}, ranks: 1}
 }
 
-// everywhere runs a test at 1, 2 and 3 ranks: in memory, on disk, and on the opaque device.
+// everywhere runs a test at 1, 2 and 3 ranks: in memory, on disk, on the opaque device, and on a GPU.
 func (j faceJob) everywhere(t *testing.T, test func(t *testing.T, j faceJob)) {
 	t.Helper()
 	for j.ranks = 1; j.ranks <= 3; j.ranks++ {
-		for _, place := range []string{"memory", "disk", "opaque"} {
+		for _, place := range []string{"memory", "disk", "opaque", "cuda"} {
 			t.Run(fmt.Sprintf("%d ranks, %s", j.ranks, place), func(t *testing.T) {
-				if j.on, j.disk = devicetest.CPU(t), place == "disk"; place == "opaque" {
+				j.disk, j.gpu = place == "disk", place == "cuda"
+				switch place {
+				case "opaque":
 					j.on = devicetest.Opaque(t)
+				case "cuda":
+					j.on = gputest.Device(t, 0)
+				default:
+					j.on = devicetest.CPU(t)
 				}
 				test(t, j)
 			})

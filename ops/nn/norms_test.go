@@ -12,6 +12,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/devicetest"
+	"github.com/zeroshard/zeroshard/internal/gputest"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
@@ -127,6 +128,19 @@ func TestSyncBatchNormTrainsAsPyTorchDoesOnWholeBatches(t *testing.T) {
 					}
 				})
 			}
+		}
+	}
+}
+
+func TestSyncBatchNormTrainsOnAGPU(t *testing.T) {
+	run, gpu := loadNormRun(t, "batchnorm_network.json"), gputest.Device(t, 0)
+	for _, layout := range []ops.Layout{ops.ChannelsFirst, ops.ChannelsLast} {
+		train := func(recompute bool) [][][]float32 {
+			return run.train(t, normNetwork(layout, recompute), []int{0, 4, 4, 5}, zero.Config{Memory: newPool(t, offload.Budget{On: gpu})})
+		}
+		states := append(train(false), train(true)...)
+		for _, state := range states {
+			assert.Equal(t, states[0], state, "neither the rank nor recomputation changes a bit")
 		}
 	}
 }

@@ -129,15 +129,21 @@ func TestPartialFCHasTheSameBitsInAnyMemory(t *testing.T) {
 		})
 		return outcome, written
 	}
-	wants := map[int][][]float32{}
+	type kind struct {
+		ranks int
+		gpu   bool
+	}
+	var last kind
+	var want [][]float32
 	j.everywhere(t, func(t *testing.T, j faceJob) {
-		if wants[j.ranks] == nil {
-			j.config.ChunkBytes = 1 << 20
-			wants[j.ranks], _ = train(t, j)
-			return
+		if key := (kind{j.ranks, j.gpu}); key != last {
+			roomy := j
+			roomy.config.ChunkBytes, roomy.disk = 1<<20, false
+			want, _ = train(t, roomy)
+			last = key
 		}
 		got, written := train(t, j)
-		assert.True(t, slices.EqualFunc(wants[j.ranks], got, slices.Equal))
+		assert.True(t, slices.EqualFunc(want, got, slices.Equal))
 		assert.Equal(t, j.disk, written > 0)
 	})
 }
