@@ -18,7 +18,7 @@ func (p *planner) ahead() (m move, ok bool) {
 }
 
 // prepare returns a move that readies a memory tier for the pins to come: bringing in the page that is needed soonest,
-// or evicting the one that is needed last, to have room ready.
+// or evicting one, to have room ready.
 func (p *planner) prepare(t tier) (m move, ok bool) {
 	memory := &p.memories[t]
 	// Looking further would hide no more waits, and would push out pages that could have stayed for the next step.
@@ -45,8 +45,8 @@ func (p *planner) prepare(t tier) (m move, ok bool) {
 	if wanted <= memory.free()+memory.leaving || !memory.overflowed {
 		return move{}, false
 	}
-	victim := p.neededLast(t)
-	if victim == nil || victim.pins > 0 || p.comingSoon(victim, t) {
+	victim := p.victim(t)
+	if victim == nil || victim.pins > 0 || victim.claimed || p.comingSoon(victim, t) {
 		return move{}, false
 	}
 	to := p.below(victim, 0)
@@ -73,17 +73,21 @@ func (p *planner) upcoming(t tier, horizon int64) iter.Seq[*Page] {
 		p.looks++
 		p.memories[t].look = p.looks
 		for page, home := range p.forecast(t) {
-			if page == nil || page.freed || page.pins > 0 || page.seen == p.looks {
+			if page == nil || page.freed || page.pins > 0 || p.comingSoon(page, t) {
 				continue
 			}
 			if page.anchor && page.tier != top { // it has left the device since, and the work will follow it
 				home = p.host()
 			}
-			if page.seen = p.looks; !page.passes(t, home) {
+			if !page.passes(t, home) {
+				page.elsewhere = p.looks
 				continue
 			}
 			if horizon -= page.size; horizon < 0 {
 				return
+			}
+			if page.elsewhere == p.looks { // it will take this room, but must not be brought yet
+				continue
 			}
 			if page.soon[t] = p.looks; !yield(page) {
 				return

@@ -46,7 +46,7 @@ func TestAccountsWorkAtOnceWithinTheirGuarantees(t *testing.T) {
 						pages[i] = account.NewPage(1 + random.IntN(largest))
 					}
 					access := offload.Access(random.IntN(2))
-					held, err := account.Pin(pages[i], access)
+					held, err := pinWhereItLies(account, pages[i], access, i%3 == 0)
 					if !assert.NoError(t, err) {
 						return
 					}
@@ -67,6 +67,45 @@ func TestAccountsWorkAtOnceWithinTheirGuarantees(t *testing.T) {
 		assert.Positive(t, stats.Disk.Out)
 		assert.LessOrEqual(t, stats.Host.Peak, budget.Host)
 		assert.Zero(t, stats.Host.Held+stats.Device.Held+stats.Disk.Held)
+	})
+}
+
+// pinWhereItLies pins a page on the device, unless it is an anchor and belongs on the host.
+func pinWhereItLies(account *offload.Account, page *offload.Page, access offload.Access, anchor bool) (*offload.Pin, error) {
+	if anchor {
+		if pins, err := account.PinOnHost(access, []*offload.Page{page}); err != nil {
+			return nil, err
+		} else if pins != nil {
+			return pins[0], nil
+		}
+	}
+	return account.Pin(page, access)
+}
+
+func TestLearntPinsNeverWaitForAnyTier(t *testing.T) {
+	devicetest.Accelerators(t, func(t *testing.T, on device.Device) {
+		for _, host := range []int64{0, 16 * unit} {
+			var waits atomic.Int64
+			pool := newPool(t, offload.Budget{On: on, Device: 16 * unit, Host: host, Dir: t.TempDir(), Observe: func(e offload.Event) {
+				if e.Kind == offload.Wait {
+					waits.Add(1)
+				}
+			}})
+			account := pool.Open(offload.Need{})
+			pages := newPages(account, 64)
+			var before offload.Stats
+			for range 4 {
+				waits.Store(0)
+				before = pool.Stats()
+				for _, page := range pages {
+					pin(t, account, page, offload.Write).Release()
+					pool.Drain() // stands for computing
+				}
+			}
+			assert.Zero(t, waits.Load(), "with %d bytes on the host", host)
+			assert.GreaterOrEqual(t, pool.Stats().Device.In-before.Device.In, int64(48*unit))
+			assert.Equal(t, host > 0, pool.Stats().Disk.Out > before.Disk.Out)
+		}
 	})
 }
 

@@ -8,10 +8,13 @@
 // there. An [Account] owns pages, and is guaranteed room for some bytes of pins, so that users of one pool cannot
 // starve each other and no request ever waits for room.
 //
+// Beside an accelerator, work that the CPU can do as well may go to its pages rather than have them come to it: see
+// [Account.PinOnHost]. Such pages, called anchors, are the first to leave a full accelerator, and do not come back.
+//
 // The pool owns all the memory, which lies outside the Go heap. A pin's buffer must not be used after its Release.
 //
-// The pool learns the order in which each account pins its pages. Once some have had to go to disk, it evicts those
-// that are needed last, and in the background it reads those that are needed next and writes others to make room.
+// The pool learns the order in which each account pins its pages. Once a tier has overflowed, it evicts those
+// that are needed last, and in the background it fetches those that are needed next and sends others down to make room.
 // Pins in another order are slower, never wrong.
 //
 // Inside, a planner with no I/O decides each move, and a mover carries it out.

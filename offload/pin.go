@@ -130,13 +130,19 @@ func (pin *Pin) Buffer() device.Buffer {
 }
 
 // Release lets the page move again. A second call does nothing.
-func (pin *Pin) Release() {
+func (pin *Pin) Release() { pin.end(false) }
+
+// Discard is Release and then [Page.Discard], with no moment between in which the page could begin to move.
+func (pin *Pin) Discard() { pin.end(true) }
+
+func (pin *Pin) end(discard bool) {
 	p := pin.account.pool
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if page := pin.page; page != nil {
 		pin.page, pin.buffer = nil, device.Buffer{}
 		p.planner.unpinned(page)
+		page.discarded = discard && page.pins == 0
 		pin.account.dismiss(page)
 		p.lookAhead()
 	}

@@ -1,6 +1,7 @@
 package offload
 
 import (
+	"cmp"
 	"container/list"
 	"fmt"
 	"slices"
@@ -22,12 +23,13 @@ type placement struct {
 	pins      int           // held or asked for
 	home      tier          // where those pins are
 	anchor    bool          // work on it is done where it lies: see prefersHost
+	claimed   bool          // an anchor that work in the top tier is about to pin
 	saved     bool          // the swap file has the current contents
 	moving    bool          // a move has begun and not ended; tier is still where from
 	idle      *list.Element // the page's place in its tier's queue, while it may be evicted
 	sightings []sighting
-	seen      int    // the number of the latest look ahead that came upon it
-	soon      [2]int // by memory tier, that of the latest that wanted it there
+	soon      [2]int // by memory tier, the number of the latest look ahead that wanted it there
+	elsewhere int    // that of the latest that found it wanted first in another tier
 }
 
 // settled reports whether the page is where pins hold it, or have asked for it.
@@ -59,9 +61,7 @@ func (p *planner) asked(by *history, page *Page, home tier) {
 	if page.home = home; home != top && page.pins == 0 {
 		p.lodged += page.size
 	}
-	if home == top && page.tier != top && page.tier != nowhere { // it is brought to the work after all
-		page.anchor = false
-	}
+	page.anchor, page.claimed = home != top && page.anchor || page.claimed, false
 	if p.now++; p.hasDisk || len(p.memories) > 1 {
 		by.record(page, p.now)
 	}
@@ -106,13 +106,20 @@ func (p *planner) prefersHost(anchors, all []*Page, promised, passing int64) boo
 	}
 	fresh, below := int64(0), false
 	for _, page := range anchors {
-		if page.anchor = room >= 0; page.tier == nowhere {
+		if page.tier == nowhere {
 			fresh += page.size
 		} else if page.tier != top {
 			below = true
 		}
 	}
-	return room >= 0 && (below || fresh > max(p.memories[top].free()-promised, 0))
+	if room < 0 {
+		return false
+	}
+	onHost := below || fresh > max(p.memories[top].free()-promised, 0)
+	for _, page := range anchors {
+		page.anchor, page.claimed = true, !onHost
+	}
+	return onHost
 }
 
 // next returns the next move on the way to having a page that was asked for in its home.
@@ -137,7 +144,7 @@ func (p *planner) toward(m move) (move, error) {
 	if m.page.size <= memory.free()+memory.leaving {
 		return move{}, nil
 	}
-	victim := p.neededLast(m.to)
+	victim := p.victim(m.to)
 	switch {
 	case victim == nil && p.moving > 0:
 		return move{}, nil
@@ -151,24 +158,30 @@ func (p *planner) toward(m move) (move, error) {
 	return p.toward(move{victim, below})
 }
 
-// neededLast returns the idle page of a tier whose next use is furthest off. Those that the latest look ahead came
-// upon go after all others, and of those with no forecast, the longest unused goes first. One that will next be pinned
-// in a slower tier has no use for this one.
-func (p *planner) neededLast(t tier) (victim *Page) {
+// victim returns the idle page of a tier that is best evicted:
+//   - one that will next be pinned in a slower tier, and so has no use for this one;
+//   - on an accelerator, the longest unused anchor, as it leaves once where any other page would come back at every step;
+//   - the one whose next use is furthest off, or of those with no forecast the longest unused.
+//
+// Those that are claimed, or that the latest look ahead came upon, go after all others.
+func (p *planner) victim(t tier) *Page {
+	var anchor, last *Page
 	latest := tick(-1)
 	for page := range p.memories[t].candidates {
 		due, home := page.nextUse(p.now)
 		switch {
 		case home > t || page.pins > 0 && page.home > t:
 			return page
-		case p.comingSoon(page, t):
+		case page.claimed || p.comingSoon(page, t):
 			due = min(due, p.now)
+		case page.anchor && t != p.host():
+			anchor = cmp.Or(anchor, page)
 		}
 		if due > latest {
-			victim, latest = page, due
+			last, latest = page, due
 		}
 	}
-	return victim
+	return cmp.Or(anchor, last)
 }
 
 // below returns the tier that a page is evicted to. If the disk has its contents, it goes to host memory only where that

@@ -20,10 +20,9 @@ func (e *Engine) catchUp(ctx context.Context, s *store) error {
 	e.expectUpdates(s.id)
 	due := s.due
 	s.due = due[:0]
-	defer s.discardSums() // before the next chunk needs room, or they would be written to disk for nothing
-	held := pins{account: e.work}
+	held, sums := pins{account: e.work}, s.sums()
 	defer held.release()
-	sums := s.sums()
+	defer held.discard(sums)
 	if s.sheets != nil {
 		sums = sums[:s.sheets.inUse(len(due[0].rows))]
 	}

@@ -26,4 +26,7 @@
 // The engine owns all of a parameter's memory but its Spec.Storage, and keeps it in the pool. A lease's buffer is valid
 // until its Release, and a loan's until its Commit. Buffers and slices that a caller passes in are borrowed only until
 // the call returns.
+//
+// If the pool's device is an accelerator, each chunk is updated where its optimizer state lies: there, for as many
+// chunks as its budget has room for, and by the CPU for the rest. Both give the same bits.
 package zero

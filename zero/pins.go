@@ -31,9 +31,14 @@ func (v view) at(r chunk.Range) device.Buffer {
 // not be used: check err once, after asking for them all.
 type pins struct {
 	account *offload.Account
-	held    []*offload.Pin
+	held    []heldPin
 	onHost  map[*plane]view // see near
 	err     error
+}
+
+type heldPin struct {
+	*offload.Pin
+	of *plane
 }
 
 // enter starts the engine's own work on a chunk, which first catches up with any update that is due.
@@ -108,7 +113,7 @@ func (p *pins) pin(of *plane, access offload.Access) view {
 }
 
 func (p *pins) keep(of *plane, pin *offload.Pin) view {
-	p.held = append(p.held, pin)
+	p.held = append(p.held, heldPin{pin, of})
 	return view{span: of.span, buffer: pin.Buffer().As(of.dtype)}
 }
 
@@ -117,6 +122,18 @@ func (p *pins) release() {
 		pin.Release()
 	}
 	p.held, p.onHost = nil, nil
+}
+
+// discard drops the planes' values, and any pins that it has of them, before the pool can move them for nothing.
+func (p *pins) discard(planes []*plane) {
+	for _, pin := range p.held {
+		if slices.Contains(planes, pin.of) {
+			pin.Discard()
+		}
+	}
+	for _, of := range planes {
+		of.page.Discard()
+	}
 }
 
 func pagesOf(planes []*plane) []*offload.Page {

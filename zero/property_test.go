@@ -3,7 +3,6 @@ package zero_test
 import (
 	"cmp"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"math"
@@ -19,6 +18,7 @@ import (
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/checkpoint/checkpointtest"
 	"github.com/zeroshard/zeroshard/internal/devicetest"
+	"github.com/zeroshard/zeroshard/internal/gputest"
 	"github.com/zeroshard/zeroshard/internal/update"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/optim"
@@ -30,10 +30,51 @@ type memory struct {
 	ChunkBytes int64
 	Threads    int
 	Opaque     bool
+	Room       int64  // on an accelerator, a tight rank's budget has so many of its largest pages more
+	Host       int64  // and the host's has room for so many of them, or with 0 no cap
 	Restarts   bool   // whenever there is no gradient, the engine is saved and then loaded, or replaced by one that is
 	Rewrites   bool   // after each step, the optimizer's state is read, dropped and written back
 	Lent       []bool // by parameter: the caller has its Storage
 	Tight      []bool // by rank: its pool has the least budget that it accepts
+
+	gpu *device.Device // unless nil, it takes the place of the CPU and of the opaque device
+}
+
+func drawMemory(t *rapid.T, s *script) memory {
+	return memory{
+		ChunkBytes: rapid.SampledFrom([]int64{1, 5000, 20_000, 0}).Draw(t, "chunk bytes"),
+		Threads:    rapid.IntRange(1, 4).Draw(t, "threads"),
+		Opaque:     rapid.Bool().Draw(t, "opaque"),
+		Room:       rapid.SampledFrom([]int64{0, 0, 2}).Draw(t, "room"),
+		Host:       rapid.SampledFrom([]int64{1, 5, 0}).Draw(t, "host"),
+		Restarts:   rapid.Bool().Draw(t, "restarts"),
+		Rewrites:   rapid.Bool().Draw(t, "rewrites"),
+		Lent:       rapid.SliceOfN(rapid.Bool(), len(s.Params), len(s.Params)).Draw(t, "lent"),
+		Tight:      rapid.SliceOfN(rapid.SampledFrom([]bool{true, true, false}), s.Ranks, s.Ranks).Draw(t, "tight"),
+	}
+}
+
+// tester is what a test and a property test have in common.
+type tester interface {
+	devicetest.T
+	require.TestingT
+	Context() context.Context
+	Fatalf(format string, args ...any)
+}
+
+// spills counts the runs in which bytes moved.
+type spills struct{ offDevice, offDisk, both int }
+
+func (s *spills) count(stats ...offload.Stats) {
+	for counter, happened := range map[*int]func(offload.Stats) bool{
+		&s.offDevice: func(s offload.Stats) bool { return s.Device.Out > 0 },
+		&s.offDisk:   func(s offload.Stats) bool { return s.Disk.Out > 0 },
+		&s.both:      func(s offload.Stats) bool { return s.Device.Out > 0 && s.Disk.Out > 0 },
+	} {
+		if slices.ContainsFunc(stats, happened) {
+			*counter++
+		}
+	}
 }
 
 // Random scripts under random settings give the reference's answers, and the bits of the plainest setting.
@@ -45,45 +86,58 @@ func TestRandomScripts(t *testing.T) {
 		require.NoError(t, flag.Set("rapid.seed", "1"))
 	}
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	dir, spills := t.TempDir(), 0
+	dir, moved := t.TempDir(), spills{}
 	rapid.Check(t, func(t *rapid.T) {
 		s := drawScript(t)
-		m := memory{
-			ChunkBytes: rapid.SampledFrom([]int64{1, 5000, 20_000, 0}).Draw(t, "chunk bytes"),
-			Threads:    rapid.IntRange(1, 4).Draw(t, "threads"),
-			Opaque:     rapid.Bool().Draw(t, "opaque"),
-			Restarts:   rapid.Bool().Draw(t, "restarts"),
-			Rewrites:   rapid.Bool().Draw(t, "rewrites"),
-			Lent:       rapid.SliceOfN(rapid.Bool(), len(s.Params), len(s.Params)).Draw(t, "lent"),
-			Tight:      rapid.SliceOfN(rapid.SampledFrom([]bool{true, true, false}), s.Ranks, s.Ranks).Draw(t, "tight"),
-		}
-		plainest := memory{Threads: 2, Tight: make([]bool, s.Ranks)}
-		if s.Divergent {
-			plainest.ChunkBytes, plainest.Lent = m.ChunkBytes, m.Lent
-		}
-		plain, _ := play(t, s, plainest, dir)
-		want := playReference(s)
-		require.Len(t, plain, len(want))
-		for i, w := range want {
-			if got := plain[i]; got != w && !(math.IsNaN(got) && math.IsNaN(w)) && !(math.Abs(got-w) <= 5e-6*max(1, math.Abs(w))) {
-				t.Fatalf("value %d of %d is %v, but the reference has %v", i, len(want), got, w)
-			}
-		}
-		other, spilled := play(t, s, m, dir)
-		require.True(t, sameBits(plain, other), "memory settings changed the bits")
-		if spilled {
-			spills++
-		}
+		moved.count(s.check(t, drawMemory(t, s), dir)...)
 	})
-	require.Greater(t, spills, 10, "too few runs reached the disk")
+	t.Log(moved)
+	require.Greater(t, moved.offDisk, 10, "too few runs reached the disk")
+	require.Greater(t, moved.offDevice, 10, "too few runs exceeded a device's budget")
+	require.Greater(t, moved.both, 5, "too few exceeded the host's too")
+}
+
+func TestRandomScriptsOnAGPU(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	gpu, moved := gputest.Device(t, 0), spills{}
+	for seed := range 8 {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			s := rapid.Custom(drawScript).Example(seed)
+			m := rapid.Custom(func(t *rapid.T) memory { return drawMemory(t, s) }).Example(seed)
+			m.gpu, m.ChunkBytes, m.Tight[0], m.Room = &gpu, 5000, true, 0
+			moved.count(s.check(t, m, t.TempDir())...)
+		})
+	}
+	t.Log(moved)
+	require.Greater(t, moved.offDevice, 2, "too few runs exceeded the GPU's budget")
+	require.Positive(t, moved.both, "none exceeded the host's too")
+}
+
+// check plays a script in the plainest setting and in another, and returns what the ranks' pools did in that one.
+func (s *script) check(t tester, m memory, dir string) []offload.Stats {
+	plainest := memory{Threads: 2, Tight: make([]bool, s.Ranks), gpu: m.gpu}
+	if s.Divergent {
+		plainest.ChunkBytes, plainest.Lent = m.ChunkBytes, m.Lent
+	}
+	plain, _ := play(t, s, plainest, dir)
+	want := playReference(s)
+	require.Len(t, plain, len(want))
+	for i, w := range want {
+		if got := plain[i]; got != w && !(math.IsNaN(got) && math.IsNaN(w)) && !(math.Abs(got-w) <= 5e-6*max(1, math.Abs(w))) {
+			t.Fatalf("value %d of %d is %v, but the reference has %v", i, len(want), got, w)
+		}
+	}
+	other, stats := play(t, s, m, dir)
+	require.True(t, sameBits(plain, other), "memory settings changed the bits")
+	return stats
 }
 
 func sameBits(a, b []float64) bool {
 	return slices.EqualFunc(a, b, func(x, y float64) bool { return math.Float64bits(x) == math.Float64bits(y) })
 }
 
-// play returns what a script shows, which must be the same on all ranks, and whether it used the disk.
-func play(t *rapid.T, s *script, m memory, dir string) (trace []float64, spilled bool) {
+// play returns what a script shows, which must be the same on all ranks, and what their pools did.
+func play(t tester, s *script, m memory, dir string) (trace []float64, stats []offload.Stats) {
 	runtime.GOMAXPROCS(m.Threads)
 	traces, pools := make([][]float64, s.Ranks), make([]*offload.Pool, s.Ranks)
 	for rank := range pools {
@@ -119,7 +173,7 @@ func play(t *rapid.T, s *script, m memory, dir string) (trace []float64, spilled
 		return p.engine.Close(ctx)
 	})
 	for _, pool := range pools {
-		spilled = spilled || pool.Stats().Disk.Out > 0
+		stats = append(stats, pool.Stats())
 		require.True(t, empties(pool))
 		require.NoError(t, pool.Close())
 	}
@@ -127,39 +181,32 @@ func play(t *rapid.T, s *script, m memory, dir string) (trace []float64, spilled
 	for rank := range traces {
 		require.True(t, sameBits(traces[0], traces[rank]), "rank %d disagrees with rank 0", rank)
 	}
-	return traces[0], spilled
+	return traces[0], stats
 }
 
-func (s *script) budget(t *rapid.T, m memory, rank int, dir string) offload.Budget {
+func (s *script) budget(t tester, m memory, rank int, dir string) offload.Budget {
 	budget := offload.Budget{On: devicetest.CPU(t), Dir: dir}
-	if m.Opaque {
+	if m.gpu != nil {
+		budget.On = *m.gpu
+	} else if m.Opaque {
 		budget.On = devicetest.Opaque(t)
 	}
 	if !m.Tight[rank] {
 		return budget
 	}
-	// A refusal names the least for all the ranks, as they share this trial's pool.
-	if budget.Host = 1; m.Opaque {
-		budget.Device = 1
-	}
-	pool := got(offload.NewPool(budget))
+	specs, free := s.specs(m, budget.On)
+	defer free()
+	pool := got(offload.NewPool(budget)) // only to say where Storage belongs
 	defer func() { must(pool.Close()) }()
-	refusal, _ := errors.AsType[*offload.BudgetError](comm.Run(t.Context(), s.Ranks, func(ctx context.Context, group comm.Group) error {
-		specs, free := s.specs(m, pool.Device())
-		defer free()
-		_, err := zero.New(ctx, group, specs, s.config(m, pool))
-		return err
-	}))
-	if refusal == nil {
-		return budget // the parameters are all empty
-	}
+	f := got(zero.Measure(specs, s.config(m, pool), s.Ranks))
 	// A whole parameter may be leased while another is borrowed, which is more than New reserves.
-	largest := 0
+	var largest int64
 	for _, p := range s.Params {
-		largest = max(largest, p.Rows*p.Width*4)
+		largest = max(largest, offload.PageSize(p.Rows*p.Width*4))
 	}
-	if budget.Host = refusal.Least/int64(s.Ranks) + 2*offload.PageSize(largest); m.Opaque {
-		budget.Device = budget.Host
+	if budget.Host = f.Least + 2*largest; budget.On != budget.On.Host() {
+		page := max(f.Chunk, largest)
+		budget.Device, budget.Host = budget.Host+m.Room*page, m.Host*page
 	}
 	return budget
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"math/rand/v2"
+	"path"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -96,16 +97,15 @@ func (s *tableScript) reference() (trace []float64) {
 	return trace
 }
 
-// play returns what reference does, as the last rank sees it.
-func (s *tableScript) play(t *testing.T, chunkBytes int64, tight, opaque bool) (trace []float64, spilled bool) {
+// play returns what reference does, as the last rank sees it. If it is tight, the device has the least budget, and any host below it half of that.
+func (s *tableScript) play(t *testing.T, on device.Device, chunkBytes int64, tight bool) (trace []float64, stats offload.Stats) {
 	specs := []zero.Spec{table(s.rows, s.width), vector("w", 0)}
 	config := zero.Config{Rule: tableRule, Clip: clip.ByNorm(1), Stage: s.stage, Precision: s.precision, ChunkBytes: chunkBytes}
-	budget := offload.Budget{On: devicetest.CPU(t), Dir: t.TempDir()}
-	switch least := got(zero.Measure(specs, config, s.ranks)).Least * int64(s.ranks); {
-	case opaque:
-		budget.On, budget.Device = devicetest.Opaque(t), least
-	case tight:
-		budget.Host = least
+	budget := offload.Budget{On: on, Dir: t.TempDir()}
+	if tight {
+		if budget.Host = got(zero.Measure(specs, config, s.ranks)).Least * int64(s.ranks); on != on.Host() {
+			budget.Device, budget.Host = budget.Host, budget.Host/2
+		}
 	}
 	config.Memory = got(offload.NewPool(budget))
 	require.NoError(t, comm.Run(deadline(t), s.ranks, func(ctx context.Context, group comm.Group) error {
@@ -120,10 +120,10 @@ func (s *tableScript) play(t *testing.T, chunkBytes int64, tight, opaque bool) (
 		}
 		return r.Close(ctx)
 	}))
-	spilled = config.Memory.Stats().Disk.Out > 0
+	stats = config.Memory.Stats()
 	require.True(t, empties(config.Memory))
 	require.NoError(t, config.Memory.Close())
-	return trace, spilled
+	return trace, stats
 }
 
 func (r *rank) playTableStep(step tableStep) (trace []float64) {
@@ -150,20 +150,22 @@ func (r *rank) playTableStep(step tableStep) (trace []float64) {
 }
 
 func TestRandomSparseScripts(t *testing.T) {
-	random, spills := rand.New(rand.NewPCG(1, 1)), 0
-	for i := range 40 {
-		s := drawTableScript(random)
-		plain, _ := s.play(t, 0, false, false)
-		for k, want := range s.reference() {
-			if !(math.Abs(plain[k]-want) <= 5e-6*max(1, math.Abs(want))) {
-				t.Fatalf("script %d: value %d is %v, but the reference has %v", i, k, plain[k], want)
+	devicetest.Each(t, func(t *testing.T, on device.Device) {
+		random, moved := rand.New(rand.NewPCG(1, 1)), spills{}
+		scripts := map[string]int{"cpu": 30, "opaque": 15, "cuda": 4}[path.Base(t.Name())]
+		for i := range scripts {
+			s := drawTableScript(random)
+			plain, _ := s.play(t, on, 0, false)
+			for k, want := range s.reference() {
+				if !(math.Abs(plain[k]-want) <= 5e-6*max(1, math.Abs(want))) {
+					t.Fatalf("script %d: value %d is %v, but the reference has %v", i, k, plain[k], want)
+				}
 			}
+			other, stats := s.play(t, on, []int64{1, 5000}[random.IntN(2)], true)
+			require.True(t, sameBits(plain, other), "script %d: memory settings changed the bits", i)
+			moved.count(stats)
 		}
-		other, spilled := s.play(t, []int64{1, 5000}[random.IntN(2)], true, i%4 == 0)
-		require.True(t, sameBits(plain, other), "script %d: memory settings changed the bits", i)
-		if spilled {
-			spills++
-		}
-	}
-	require.Greater(t, spills, 5, "too few runs reached the disk")
+		t.Log(moved)
+		require.Greater(t, moved.offDisk, scripts/8, "too few runs reached the disk")
+	})
 }

@@ -38,6 +38,12 @@ func Opaque(t T) device.Device {
 func Each(t *testing.T, test func(t *testing.T, on device.Device)) {
 	t.Helper()
 	t.Run("cpu", func(t *testing.T) { test(t, CPU(t)) })
+	Accelerators(t, test)
+}
+
+// Accelerators runs test once on each kind of device that has memory of its own.
+func Accelerators(t *testing.T, test func(t *testing.T, on device.Device)) {
+	t.Helper()
 	t.Run("opaque", func(t *testing.T) { test(t, Opaque(t)) })
 	t.Run("cuda", func(t *testing.T) { test(t, gputest.Device(t, 0)) })
 }
