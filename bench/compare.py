@@ -38,6 +38,15 @@ def run(*command: object) -> str:
     return subprocess.check_output(words, cwd=ROOT, env=ENV, text=True)
 
 
+def build(package: str, scratch: Path) -> str:
+    """Return a package's program: built now, unless gpu/pack.sh has done that."""
+    name = Path(package).name
+    if packed := os.environ.get("ZEROSHARD_PROGRAMS"):
+        return str(Path(packed) / name)
+    run("go", "build", "-o", scratch / name, package)
+    return str(scratch / name)
+
+
 def least_budget(*command: object) -> str:
     """Return the least --memory of a command, which names it in refusing less."""
     words = [*map(str, command), "--memory", "1KiB"]
@@ -63,8 +72,7 @@ def report(work: str, unit: str, ours: Sequence[float], peer: Sequence[float]) -
 def compare_step(scratch: Path, turns: int) -> bool:
     """Time norm, clip, AdamW and clearing on GPT-2 small's tensors."""
     warm_up = 2
-    step = str(scratch / "step")
-    run("go", "build", "-o", step, "./bench/step")
+    step = build("./bench/step", scratch)
     pipe = subprocess.PIPE
     workers = [
         subprocess.Popen(command, stdin=pipe, stdout=pipe, env=ENV, text=True)
@@ -93,8 +101,7 @@ def compare_step(scratch: Path, turns: int) -> bool:
 
 def compare_training(scratch: Path, data: Path, turns: int) -> bool:
     """Time five epochs of fast FGSM, and score both models in PyTorch."""
-    epochs, command = 5, scratch / "zeroshard"
-    run("go", "build", "-o", command, "./cmd/zeroshard")
+    epochs, command = 5, build("./cmd/zeroshard", scratch)
     train = [command, "adversarial", "--data", data, "--epochs", epochs]
     ours, peer, accurate = [], [], True
     for seed in range(turns):

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from compare import ENV, ROOT, numbers, report, run
+from compare import ENV, ROOT, build, numbers, report, run
 
 MODEL = "openai-community/gpt2"
 PEER = [sys.executable, str(ROOT / "bench" / "finetune_peer.py")]
@@ -38,8 +38,10 @@ class Bench:
 
     def __init__(self, scratch: Path) -> None:
         self.scratch, self.runs = scratch, 0
-        self.command, self.data = scratch / "zeroshard", scratch / "notes.txt"
-        run("go", "build", "-o", self.command, "./cmd/zeroshard")
+        self.command, self.data = (
+            build("./cmd/zeroshard", scratch),
+            scratch / "notes.txt",
+        )
         # Any text takes the same time.
         sources = sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("zero/*.go")])
         self.data.write_text("".join(path.read_text() for path in sources))

@@ -3,6 +3,7 @@
 time MODEL BATCH STEPS   print the seconds of each step
 peak MODEL BATCH STEPS   print the peak resident size in bytes
 generate MODEL DIR       write a random model like it, of ten times the size
+draw DIR                 write random weights for the config.json there
 """
 
 import resource
@@ -43,6 +44,13 @@ def generate(name: str, folder: str) -> None:
     transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folder)
 
 
+def draw(folder: str) -> None:
+    """Complete a model that has only its configuration."""
+    auto: Any = transformers.AutoModelForCausalLM
+    config = transformers.AutoConfig.from_pretrained(folder)
+    auto.from_config(config).save_pretrained(folder)
+
+
 def main() -> None:
     """Do what the arguments ask."""
     logging: Any = transformers.logging
@@ -56,6 +64,8 @@ def main() -> None:
             print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss << 10)
         case ["generate", name, folder]:
             generate(name, folder)
+        case ["draw", folder]:
+            draw(folder)
         case _:
             sys.exit(__doc__)
 

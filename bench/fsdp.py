@@ -11,29 +11,39 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
-from compare import ENV, ROOT, numbers, report
+from compare import ROOT, numbers, report, run
 from finetune import MIB, MODEL, Bench
 
 RANKS = 2
-PEER = [sys.executable, ROOT / "bench" / "fsdp_peer.py", MODEL, RANKS]
+PEER = [sys.executable, ROOT / "bench" / "fsdp_peer.py"]
 TARGET_RATIO, TARGET_MEMORY = 1.3, 0.5
 WARM_UP = 2  # steps in which ours learns the order of use, and PyTorch's heap grows
 
 
-def measure(command: Sequence[object], env: Mapping[str, str]) -> tuple[str, int]:
-    """Return what a job prints, and the peak resident size of its largest process."""
+def peak_of(command: Sequence[object]) -> int:
+    """Run a job, and return the peak resident size of its largest process."""
     words = [str(word) for word in command]
-    with subprocess.Popen(words, stdout=subprocess.PIPE, env=env, text=True) as job:
-        assert job.stdout is not None
-        printed = job.stdout.read()
+    with subprocess.Popen(words, stdout=subprocess.DEVNULL) as job:
         _, status, usage = os.wait4(job.pid, 0)
     if status != 0:
         sys.exit(f"{words} failed")
-    return printed, usage.ru_maxrss << 10
+    return usage.ru_maxrss << 10
+
+
+def steady(out: Path, field: str) -> list[float]:
+    """Return a field of a run's timed steps. The last makes two updates."""
+    lines = (out / "metrics.jsonl").read_text().splitlines()
+    return [json.loads(line)[field] for line in lines[WARM_UP:-1]]
+
+
+def peer_seconds(model: object, ranks: int, steps: int, *flags: object) -> list[float]:
+    """Return the seconds of so many of FSDP2's steps, after its warm-up."""
+    printed = run(*PEER, model, ranks, WARM_UP + steps, *flags)
+    return numbers(printed.splitlines()[-1])[WARM_UP:]  # Gloo may print a greeting.
 
 
 def compare(bench: Bench, mpirun: list[str], turns: int, steps: int) -> bool:
@@ -41,20 +51,18 @@ def compare(bench: Bench, mpirun: list[str], turns: int, steps: int) -> bool:
     out = bench.scratch / "run"
     command: list[object] = [*mpirun, "-np", RANKS, bench.command, "finetune"]
     command += ["--model", MODEL, "--data", bench.data, "--out", out]
-    # The last step makes two updates, and is left out.
     command += ["--batch", 1, "--seq", 256, "--steps", WARM_UP + steps + 1]
     ours, peer, sent, peak = [], [], [], 0
     for _ in range(turns):
-        peak = max(peak, measure(command, os.environ)[1])
-        for line in (out / "metrics.jsonl").read_text().splitlines()[WARM_UP:-1]:
-            ours.append(json.loads(line)["seconds"])
-            sent.append(json.loads(line)["sent_bytes"])
+        peak = max(peak, peak_of(command))
+        ours += steady(out, "seconds")
+        sent += steady(out, "sent_bytes")
         size = (out / "model.safetensors").stat().st_size
         shutil.rmtree(out)
-        peer += numbers(measure([*PEER, WARM_UP + steps], ENV)[0])[WARM_UP:]
+        peer += peer_seconds(MODEL, RANKS, steps)
     ratio = report(f"a step on {RANKS} processes", "s", ours, peer)
 
-    _, peer_peak = measure([*PEER, 2], os.environ)  # without the settings of malloc
+    peer_peak = peak_of([*PEER, MODEL, RANKS, 2])  # without the settings of malloc
     print(f"peak memory of a rank: {peak / peer_peak:.2f} of PyTorch's")
     print(f"  zeroshard {peak / MIB:6.0f} MiB\n  PyTorch   {peer_peak / MIB:6.0f} MiB")
     # A rank has its own shard already, and ZeRO's analysis leaves that factor out.

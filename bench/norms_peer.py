@@ -16,15 +16,16 @@ def main() -> None:
     """Read a job, and time its rounds once for each further line."""
     job = json.loads(input())
     shape, dtype = job["shape"], getattr(torch, job["dtype"])
+    like = {"dtype": dtype, "device": job["device"]}
 
     def fill(pattern: list[float]) -> Tensor:
         n = math.prod(shape)
-        values = torch.tensor(pattern, dtype=dtype).repeat(n // len(pattern) + 1)[:n]
+        values = torch.tensor(pattern, **like).repeat(n // len(pattern) + 1)[:n]
         return values.view(shape).contiguous(memory_format=FORMATS[job["layout"]])
 
     x, grad = fill(job["input"]).requires_grad_(), fill(job["grad"])
-    weight = torch.ones(shape[1], dtype=dtype, requires_grad=True)
-    bias = torch.zeros(shape[1], dtype=dtype, requires_grad=True)
+    weight = torch.ones(shape[1], **like, requires_grad=True)
+    bias = torch.zeros(shape[1], **like, requires_grad=True)
 
     def one_round() -> Tensor:
         if job["groups"]:
@@ -37,8 +38,9 @@ def main() -> None:
         start = time.perf_counter()
         for _ in range(job["rounds"]):
             weight_grad = one_round()
+        norm = float(weight_grad.float().norm())  # which waits for a GPU
         seconds = (time.perf_counter() - start) / job["rounds"]
-        print(seconds, float(weight_grad.float().norm()), flush=True)
+        print(seconds, norm, flush=True)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/device/cuda"
 	"github.com/zeroshard/zeroshard/ops"
 )
 
@@ -20,6 +21,7 @@ type job struct {
 	Shape       []int // with the channels second, whatever the layout
 	Groups      int   // 0 for BatchNorm
 	DType       string
+	Device      string // cpu or cuda
 	Layout      ops.Layout
 	Rounds      int       // that are timed together
 	Input, Grad []float32 // each is repeated to fill its tensor
@@ -41,7 +43,16 @@ func serve(ctx context.Context) error {
 	if err := json.Unmarshal(requests.Bytes(), &j); err != nil {
 		return err
 	}
-	cache := ops.NewCache(device.CPU())
+	on := device.CPU()
+	if j.Device == "cuda" {
+		gpu, err := cuda.Open(0)
+		if err != nil {
+			return err
+		}
+		defer gpu.Close()
+		on = gpu.Device()
+	}
+	cache := ops.NewCache(on)
 	defer cache.Close()
 	tape := ops.NewTape(ctx, ops.Options{Allocator: cache.Allocator()})
 	defer tape.Close()
@@ -50,9 +61,9 @@ func serve(ctx context.Context) error {
 	grad := j.fill(tape, j.Grad)
 	for requests.Scan() {
 		start, norm := time.Now(), 0.0
-		for range j.Rounds {
+		for i := range j.Rounds {
 			var err error
-			if norm, err = j.round(leaves, grad); err != nil {
+			if norm, err = j.round(leaves, grad, i == j.Rounds-1); err != nil {
 				return err
 			}
 		}
@@ -81,8 +92,9 @@ func (j job) fill(tape *ops.Tape, pattern []float32) *ops.Tensor {
 	return x.ToChannelsLast()
 }
 
-// round takes the gradients of the input, the weight and the bias, and returns the norm of the weight's.
-func (j job) round(leaves []*ops.Tensor, grad *ops.Tensor) (norm float64, err error) {
+// round takes the gradients of the input, the weight and the bias. The last returns the norm of the weight's, and so
+// waits for a GPU.
+func (j job) round(leaves []*ops.Tensor, grad *ops.Tensor, last bool) (norm float64, err error) {
 	var y *ops.Tensor
 	if x, weight, bias := leaves[0], leaves[1], leaves[2]; j.Groups > 0 {
 		y = x.GroupNorm(j.Groups, weight, bias, ops.GroupNormOptions{Layout: j.Layout})
@@ -94,7 +106,10 @@ func (j job) round(leaves []*ops.Tensor, grad *ops.Tensor) (norm float64, err er
 	if err != nil {
 		return 0, err
 	}
-	dweight, err := grads[1].Floats()
+	var dweight []float32
+	if last {
+		dweight, err = grads[1].Floats()
+	}
 	for _, v := range dweight {
 		norm += float64(v) * float64(v)
 	}
