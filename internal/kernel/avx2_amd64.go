@@ -17,6 +17,9 @@ func init() {
 	adam, sgd = adamAVX2, sgdAVX2
 	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
 	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
+	if hasAVX512 {
+		multiply = multiplyAVX512
+	}
 	transform = transformAVX2
 	gate, addReLU, confine = gateAVX2, addReLUAVX2, confineAVX2
 	raise, addAt = raiseAVX2, addAtAVX2

@@ -12,5 +12,6 @@
 // values and on lengths, but never on addresses.
 package kernel
 
-//go:generate go run -C gen . -out ../avx2_amd64.s
-//go:generate go run -C gen . -norms -out ../norms_amd64.s
+//go:generate go run -C gen . -part avx2 -out ../avx2_amd64.s
+//go:generate go run -C gen . -part norms -out ../norms_amd64.s
+//go:generate go run -C gen . -part avx512 -out ../avx512_amd64.s

@@ -6,9 +6,12 @@ import (
 	. "github.com/mmcloughlin/avo/reg"
 )
 
-// A leftOperand emits what it needs to read column k+skip of a tile's rows of A, and returns a function that
-// emits the broadcast of one row's element. The compact copy of that column is at scratch.
-type leftOperand func(k Register, skip int, scratch Mem) func(r int) VecVirtual
+// A leftOperand emits what it needs to read column k+skip of a tile's rows of A. The compact copy of that column
+// is at scratch.
+type leftOperand func(k Register, skip int, scratch Mem) leftColumn
+
+// A leftColumn emits the broadcast of one row's element to v.
+type leftColumn func(r int, v VecVirtual)
 
 // inPlace reads the rows from i on through A's tables.
 func inPlace(i Mem) leftOperand {
@@ -18,20 +21,32 @@ func inPlace(i Mem) leftOperand {
 	for r := range origins {
 		origins[r] = row(data, entry(rows, first).Offset(r*intSize))
 	}
-	cols := Load(a.Field("Cols").Base(), GP64())
-	return func(k Register, skip int, _ Mem) func(int) VecVirtual {
-		col := clone(entry(cols, k).Offset(skip * intSize))
-		return func(r int) VecVirtual { return broadcast(element(origins[r], col)) }
+	return func(k Register, skip int, _ Mem) leftColumn {
+		col := Load(a.Field("Cols").Base(), GP64())
+		MOVQ(entry(col, k).Offset(skip*intSize), col)
+		return func(r int, v VecVirtual) { VBROADCASTSS(element(origins[r], col), v) }
 	}
 }
 
-// copying copies what it reads. It gathers a column into one vector: a store for each element would halve the rate.
-func copying(from leftOperand) leftOperand {
-	return func(k Register, skip int, scratch Mem) func(int) VecVirtual {
+// copyingElements copies what it reads.
+func copyingElements(from leftOperand) leftOperand {
+	return func(k Register, skip int, scratch Mem) leftColumn {
+		read := from(k, skip, scratch)
+		return func(r int, v VecVirtual) {
+			read(r, v)
+			VMOVSS(v.AsX(), scratch.Offset(r*floatSize))
+		}
+	}
+}
+
+// copyingColumns gathers a column into one vector first: in a tile of one panel, a store for each element would
+// halve the rate.
+func copyingColumns(from leftOperand) leftOperand {
+	return func(k Register, skip int, scratch Mem) leftColumn {
 		var column VecVirtual
 		read := from(k, skip, scratch)
-		return func(r int) VecVirtual {
-			v := read(r)
+		return func(r int, v VecVirtual) {
+			read(r, v)
 			if r == 0 {
 				column = v
 			} else {
@@ -40,11 +55,10 @@ func copying(from leftOperand) leftOperand {
 			if r == tileRows-1 {
 				VMOVUPS(column, scratch)
 			}
-			return v
 		}
 	}
 }
 
-func copied(_ Register, _ int, scratch Mem) func(int) VecVirtual {
-	return func(r int) VecVirtual { return broadcast(scratch.Offset(r * floatSize)) }
+func copied(_ Register, _ int, scratch Mem) leftColumn {
+	return func(r int, v VecVirtual) { VBROADCASTSS(scratch.Offset(r*floatSize), v) }
 }

@@ -1,4 +1,4 @@
-// Gen writes package kernel's AVX2 assembly. Each function implements a declaration in the Go file
+// Gen writes package kernel's x86 assembly. Each function implements a declaration in the Go file
 // that is named as its output is, and the twin of the same name says what it computes.
 //
 // Operands are in the Go assembler's order, with the destination last: VSUBPS(b, a, d) is d = a - b.
@@ -12,7 +12,10 @@ import (
 	. "github.com/mmcloughlin/avo/build"
 )
 
-var forNorms = flag.Bool("norms", false, "write the loops of the normalisations, in place of all the others")
+var (
+	part  = flag.String("part", "", "which loops to write: avx2, norms or avx512")
+	parts = map[string]func(){"avx2": others, "norms": norms, "avx512": avx512.multiply}
+)
 
 func main() {
 	// Parsing opens the output, whose path is relative to this folder. The declarations are in the one above.
@@ -22,11 +25,7 @@ func main() {
 	}
 	Package(".")
 	ConstraintExpr("!purego")
-	if *forNorms {
-		norms()
-	} else {
-		others()
-	}
+	parts[*part]()
 	Generate()
 }
 
@@ -41,7 +40,7 @@ func others() {
 	copyEach()
 	copyRuns()
 	transpose()
-	multiply()
+	avx2.multiply()
 	transform()
 	gate()
 	addReLU()

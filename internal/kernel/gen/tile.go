@@ -8,57 +8,72 @@ import (
 	. "github.com/mmcloughlin/avo/reg"
 )
 
-// corner returns the address of element (i, j) of Src or Dst, and the pitch of its rows.
-func corner(name string, i, j Mem) (at, pitch Register) {
-	at, pitch = clone(i), Load(operand(name).Field("Pitch"), GP64())
+// A tile is the part of a product, from element (i, j) on, whose sums stay in registers.
+type tile struct {
+	multiplier
+	panels int
+	i, j   Mem
+}
+
+type sums [tileRows][]VecVirtual
+
+// corner returns the address of the tile in Src or Dst, and the pitch of its rows.
+func (t tile) corner(name string) (at, pitch Register) {
+	at, pitch = clone(t.i), Load(operand(name).Field("Pitch"), GP64())
 	IMULQ(pitch, at)
-	ADDQ(j, at)
+	ADDQ(t.j, at)
 	LEAQ(element(Load(operand(name).Field("Data").Base(), GP64()), at), at)
 	return at, pitch
 }
 
-// store sets the tile of Dst at (i, j) to that of Src plus t.
-func (t tile) store(i, j Mem) {
-	src, srcPitch := corner("Src", i, j)
-	dst, dstPitch := corner("Dst", i, j)
-	for r := range t {
-		for v, sum := range t[r] {
-			VADDPS(Mem{Base: src, Disp: v * lanes * floatSize}, sum, sum)
-			VMOVUPS(sum, Mem{Base: dst, Disp: v * lanes * floatSize})
+// store sets the tile of Dst to that of Src plus s.
+func (t tile) store(s sums) {
+	src, srcPitch := t.corner("Src")
+	dst, dstPitch := t.corner("Dst")
+	for r := range s {
+		for v, sum := range s[r] {
+			VADDPS(Mem{Base: src, Disp: v * t.lanes * floatSize}, sum, sum)
+			VMOVUPS(sum, Mem{Base: dst, Disp: v * t.lanes * floatSize})
 		}
 		advance(srcPitch, src)
 		advance(dstPitch, dst)
 	}
 }
 
-// fetchTile asks for the ends of a tile's rows. If their starts are in other cache lines, the last tile had those.
-func fetchTile(name string, i, j Mem) {
-	at, pitch := corner(name, i, j)
+// fetch asks for the ends of each panel's rows. If their starts are in other cache lines, the last panel had those.
+func (t tile) fetch(name string) {
+	at, pitch := t.corner(name)
 	for range tileRows {
-		PREFETCHT0(Mem{Base: at, Disp: (tileCols - 1) * floatSize})
+		for panel := range t.panels {
+			PREFETCHT0(Mem{Base: at, Disp: ((panel+1)*panelCols - 1) * floatSize})
+		}
 		advance(pitch, at)
 	}
 }
 
-// fetchAhead takes one tile's share of the addresses in Ahead, and counts them in fetched. It returns what asks for
-// the next of them, and the column of A before which each turn of a product is to do that: asking for all at
+// fetchAhead takes so many panels' share of the addresses in Ahead, and counts them in fetched. It returns what asks for
+// the next few of them, and the column of A before which each turn of a product is to do that: asking for all at
 // once would hold up the product's own loads.
-func fetchAhead(fetched, depth Mem) (end Mem, fetch func()) {
-	share, most := clone(argument(operand("Ahead").Len())), clone(depth)
-	SUBQ(fetched, share)
+func fetchAhead(fetched, depth Mem, panels int) (end Mem, fetch func()) {
+	turns, most := clone(argument(operand("Ahead").Len())), clone(depth)
+	SUBQ(fetched, turns)
+	SHRQ(U8(bits.Len(uint(panels-1))), turns) // a quotient that errs low
 	SHRQ(U8(bits.TrailingZeros(depthUnroll)), most)
 	for _, limit := range []Op{most, argument(Param("perTile"))} {
-		CMPQ(share, limit)
-		CMOVQGT(limit, share)
+		CMPQ(turns, limit)
+		CMOVQGT(limit, turns)
 	}
-	next := Load(operand("Ahead").Base(), GP64())
+	next, share := Load(operand("Ahead").Base(), GP64()), GP64()
 	LEAQ(entry(next, clone(fetched)), next)
+	IMUL3Q(U32(panels), turns, share)
 	ADDQ(share, fetched)
-	SHLQ(U8(bits.TrailingZeros(depthUnroll)), share)
+	SHLQ(U8(bits.TrailingZeros(depthUnroll)), turns)
 	end = AllocLocal(intSize)
-	MOVQ(share, end)
+	MOVQ(turns, end)
 	return end, func() {
-		PREFETCHT1(Mem{Base: clone(Mem{Base: next})})
-		ADDQ(U8(intSize), next)
+		for panel := range panels {
+			PREFETCHT1(Mem{Base: clone(Mem{Base: next, Disp: panel * intSize})})
+		}
+		ADDQ(U8(panels*intSize), next)
 	}
 }

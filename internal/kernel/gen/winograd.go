@@ -18,8 +18,8 @@ var bases = [][][]float32{
 	{{1, 1, 1, 0}, {0, 1, -1, 1}},
 }
 
-// A run is tileCols values side by side: a cache line.
-type run [tileVectors]Op
+// A run is panelCols values side by side: a cache line.
+type run [panelCols / lanes]Op
 
 func runAt(at Mem) (r run) {
 	for v := range r {
