@@ -5,7 +5,7 @@ import "math"
 // lanes is the number of float32 values in a vector.
 const lanes = 8
 
-// The vector versions of these take whole vectors only, since AVX2 cannot mask 16-bit elements.
+// The vector versions of these take whole vectors only, since neither AVX2 nor NEON can mask 16-bit elements.
 var (
 	toBFloat16   = toBFloat16Go
 	fromBFloat16 = fromBFloat16Go

@@ -66,10 +66,12 @@ func TestCopyMatchesItsDefinition(t *testing.T) {
 	}
 }
 
-func TestMultiplyTwins(t *testing.T) {
-	for depth := 1; depth < 14; depth++ {
-		rows, width := (1+depth%3)*TileRows, (1+depth%7)*TileCols
-		compareTwins(t, multiply, multiplyGo, exactValues, func(multiply func(Product, int, int), b *bench) {
+func TestMultiplyTwins(t *testing.T) { compareMultiply(t, multiply, multiplyGo, exactValues) }
+
+func compareMultiply(t *testing.T, chosen, twin func(Product, int, int), draws []draw) {
+	for depth := 1; depth < 19; depth++ {
+		rows, width := (1+depth%3)*TileRows, (1+depth%9)*TileCols
+		compareTwins(t, chosen, twin, draws, func(multiply func(Product, int, int), b *bench) {
 			// What the loops leave in their scratch may differ, but not what they leave around it.
 			scratch := b.operand(depth * ScratchRows)
 			defer clear(scratch)
@@ -78,7 +80,7 @@ func TestMultiplyTwins(t *testing.T) {
 			slices.Reverse(a.Cols)
 			multiply(Product{sums, sums, a, b.operand(depth * width), scratch, nil}, width, 0)
 
-			spaced, bias, nowhere := Rows{b.operand((rows-1)*(width+3) + width), width + 3}, Rows{Data: b.operand(width)}, []int{0, -1, 64}
+			spaced, bias, nowhere := Rows{b.operand((rows-1)*(width+3) + width), width + 3}, Rows{Data: b.operand(width)}, []int{0, -1, 64, 1 << 30, 7}
 			multiply(Product{spaced, bias, b.matrix(depth, rows, 4).T(), b.operand(depth * width), scratch, nowhere}, width, 2)
 		})
 	}
