@@ -18,7 +18,8 @@ inline float saturated(float x) { return confine(x, -128, 128); }
 
 constexpr float rootHalf = 0.70710678118654752, normalPeak = 0.39894228040143268;
 
-inline float normalCDF(float x) { return x < 0 && -x * x / 2 < leastExponent ? 0 : erfcf(-x * rootHalf) / 2; }
+// CUDA does not promise that erfcf stays within 2, and a little more would make the largest x overflow.
+inline float normalCDF(float x) { return x < 0 && -x * x / 2 < leastExponent ? 0 : confine(erfcf(-x * rootHalf) / 2, 0, 1); }
 
 inline float geluSlope(float x) {
   x = saturated(x);
