@@ -44,9 +44,9 @@ func drawMemory(t *rapid.T, s *script) memory {
 	return memory{
 		ChunkBytes: rapid.SampledFrom([]int64{1, 5000, 20_000, 0}).Draw(t, "chunk bytes"),
 		Threads:    rapid.IntRange(1, 4).Draw(t, "threads"),
-		Opaque:     rapid.Bool().Draw(t, "opaque"),
+		Opaque:     rapid.SampledFrom([]bool{true, true, false}).Draw(t, "opaque"),
 		Room:       rapid.SampledFrom([]int64{0, 0, 2}).Draw(t, "room"),
-		Host:       rapid.SampledFrom([]int64{1, 5, 0}).Draw(t, "host"),
+		Host:       rapid.SampledFrom([]int64{1, 1, 1, 5, 0}).Draw(t, "host"),
 		Restarts:   rapid.Bool().Draw(t, "restarts"),
 		Rewrites:   rapid.Bool().Draw(t, "rewrites"),
 		Lent:       rapid.SliceOfN(rapid.Bool(), len(s.Params), len(s.Params)).Draw(t, "lent"),
@@ -104,7 +104,7 @@ func TestRandomScriptsOnAGPU(t *testing.T) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			s := rapid.Custom(drawScript).Example(seed)
 			m := rapid.Custom(func(t *rapid.T) memory { return drawMemory(t, s) }).Example(seed)
-			m.gpu, m.ChunkBytes, m.Tight[0], m.Room = &gpu, 5000, true, 0
+			m.gpu, m.ChunkBytes, m.Tight[0], m.Room, m.Host = &gpu, 5000, true, 0, int64(1-seed%2)
 			moved.count(s.check(t, m, t.TempDir())...)
 		})
 	}
