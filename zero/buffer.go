@@ -8,9 +8,9 @@ import (
 	"github.com/zeroshard/zeroshard/internal/compute"
 )
 
-// Set replaces this rank's values of a [Buffer] with others, of any floating type and on any device. It does not
+// SetBuffer replaces this rank's values of a [Buffer] with others, of any floating type and on any device. It does not
 // communicate, and may be called during a pass. A lease that is held may or may not show the new values.
-func (p *Param) Set(ctx context.Context, values device.Buffer) error {
+func (p *Param) SetBuffer(ctx context.Context, values device.Buffer) error {
 	e := p.engine
 	return e.call(ctx, func() error {
 		if err := p.matchFloats("the source", values); err != nil {

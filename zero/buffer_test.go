@@ -22,7 +22,7 @@ func TestABufferIsEachRanksOwnUntilAStep(t *testing.T) {
 		assert.Equal(r.t, filled(n, 7), r.read(mean))
 
 		mine := filled(n, fine+float32(r.id()))
-		require.NoError(r.t, r.Backward(r.ctx, func(*zero.Pass) error { return mean.Set(r.ctx, device.Floats(mine)) }))
+		require.NoError(r.t, r.Backward(r.ctx, func(*zero.Pass) error { return mean.SetBuffer(r.ctx, device.Floats(mine)) }))
 		r.spill()
 		assert.Equal(r.t, mine, r.read(mean))
 		r.step()
@@ -30,7 +30,7 @@ func TestABufferIsEachRanksOwnUntilAStep(t *testing.T) {
 
 		require.NoError(r.t, mean.Rows(1, 2).WriteMaster(r.ctx, []float32{5}))
 		assert.Equal(r.t, []float32{fine, 5, fine}, r.read(mean.Rows(0, 3)))
-		assert.ErrorContains(r.t, r.w().Set(r.ctx, device.Floats([]float32{1, 2})), `"w" is not a buffer`)
-		assert.ErrorContains(r.t, mean.Set(r.ctx, device.Floats([]float32{1})), "has 1 elements")
+		assert.ErrorContains(r.t, r.w().SetBuffer(r.ctx, device.Floats([]float32{1, 2})), `"w" is not a buffer`)
+		assert.ErrorContains(r.t, mean.SetBuffer(r.ctx, device.Floats([]float32{1})), "has 1 elements")
 	})
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/lossscale"
 	"github.com/zeroshard/zeroshard/internal/update"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/optim"
@@ -61,7 +62,7 @@ type settings struct {
 	specs  []Spec
 	rules  map[string]*update.Rule // by group; "" is Config.Rule
 	rates  map[string]float64      // of the groups for which SetLR has replaced the rule's
-	scaler *clip.Scaler
+	scaler *lossscale.Scaler
 }
 
 func settle(cfg Config, specs []Spec) (*settings, error) {
@@ -79,7 +80,7 @@ func settle(cfg Config, specs []Spec) (*settings, error) {
 	faults.That(cfg.ChunkBytes >= 0, "ChunkBytes", cfg.ChunkBytes, "0 or more")
 	faults.Nested("Clip", cfg.Clip.Validate())
 	var err error
-	s.scaler, err = clip.NewScaler(cfg.LossScale)
+	s.scaler, err = lossscale.New(cfg.LossScale)
 	faults.Nested("LossScale", err)
 	if cfg.Rule != nil {
 		faults.Nested("Rule", s.addRule("", cfg.Rule))

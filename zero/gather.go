@@ -5,8 +5,8 @@ import (
 	"context"
 	"slices"
 
-	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/chunk"
 	"github.com/zeroshard/zeroshard/internal/compute"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/wire"

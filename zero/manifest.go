@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/lossscale"
 )
 
 var kindNames = [...]string{Dense: "dense", Sparse: "sparse", Buffer: "buffer"}
@@ -34,7 +34,7 @@ type match struct {
 	LoadOptions
 	places          []place // by tensor
 	missing, unused []string
-	scaler          *clip.Scaler
+	scaler          *lossscale.Scaler
 }
 
 // whole reports whether loading leaves nothing of what the engine held.
@@ -77,8 +77,8 @@ func (e *Engine) match(saved checkpoint.Manifest, options LoadOptions) (*match, 
 		return nil, errors.New("the engine has failed, and only a load of all its state can mend it")
 	}
 	var err error
-	if m.scaler, err = clip.NewScaler(e.settings.LossScale); err == nil && saved.LossScale != nil {
-		err = m.scaler.Restore(clip.ScalerState(*saved.LossScale))
+	if m.scaler, err = lossscale.New(e.settings.LossScale); err == nil && saved.LossScale != nil {
+		err = m.scaler.Restore(lossscale.State(*saved.LossScale))
 	}
 	return m, err
 }

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/internal/chunk"
 	"github.com/zeroshard/zeroshard/internal/compute"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/safely"

@@ -51,7 +51,7 @@ func (r *rank) startVaried(precision device.DType, first bool) {
 // stepVaried takes a step whose gradient is rank 0's alone, and so the same on any number of ranks.
 func (r *rank) stepVaried() {
 	step := r.Steps()
-	must(r.Param("running_mean").Rows(step%4, step%4+1).Set(r.ctx, device.Floats([]float32{float32(10*r.id() - step)})))
+	must(r.Param("running_mean").Rows(step%4, step%4+1).SetBuffer(r.ctx, device.Floats([]float32{float32(10*r.id() - step)})))
 	must(r.Backward(r.ctx, func(pass *zero.Pass) error {
 		if r.id() > 0 {
 			return nil

@@ -19,7 +19,7 @@ const (
 	// [Param.Pick]. A step updates only the rows that were given a gradient. The others, and their optimizer state,
 	// keep their bits: no decay and no momentum reaches them. The count of steps is the whole parameter's.
 	Sparse
-	// Buffer parameters are state that the model changes itself with [Param.Set], such as running statistics.
+	// Buffer parameters are state that the model changes itself with [Param.SetBuffer], such as running statistics.
 	// They are frozen, and whole on every rank. A step that is not skipped leaves all ranks with rank 0's values.
 	Buffer
 )

@@ -84,7 +84,7 @@ func (p simulatedProcess) Size() int    { return len(p.bodies) }
 func (p simulatedProcess) Close() error { return nil }
 func (p simulatedProcess) Fail(int)     {}
 
-func (p simulatedProcess) Host() (ranks []int) {
+func (p simulatedProcess) LocalRanks() (ranks []int) {
 	for rank := range p.bodies {
 		ranks = append(ranks, rank)
 	}

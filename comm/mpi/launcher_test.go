@@ -16,7 +16,7 @@ func TestAlone(t *testing.T) {
 	assert.False(t, mpi.Launched())
 	world, err := mpi.Join(mpi.Options{})
 	require.NoError(t, err)
-	assert.Equal(t, []any{0, 1, []int{0}}, []any{world.Rank(), world.Size(), world.Host()})
+	assert.Equal(t, []any{0, 1, []int{0}}, []any{world.Rank(), world.Size(), world.LocalRanks()})
 	assert.NoError(t, world.Close())
 
 	_, err = mpi.Join(mpi.Options{Timeout: -time.Second})

@@ -40,9 +40,9 @@ func TestSuite(t *testing.T) {
 	assert.True(t, mpi.Launched())
 	world, suite := join(t)
 	if os.Getenv("MPIR_CVAR_NOLOCAL") == "" {
-		assert.Equal(t, []int{0, 1, 2}[:world.Size()], world.Host())
+		assert.Equal(t, []int{0, 1, 2}[:world.Size()], world.LocalRanks())
 	}
-	assert.Contains(t, world.Host(), world.Rank())
+	assert.Contains(t, world.LocalRanks(), world.Rank())
 	_, err := mpi.Join(mpi.Options{})
 	assert.ErrorContains(t, err, "only once")
 

@@ -93,8 +93,8 @@ func (w *World) Rank() int { return w.rank }
 // Size returns the number of processes.
 func (w *World) Size() int { return w.size }
 
-// Host returns the ranks that share this one's machine, itself included, ascending.
-func (w *World) Host() []int { return slices.Clone(w.host) }
+// LocalRanks returns the ranks that share this one's machine, itself included, ascending.
+func (w *World) LocalRanks() []int { return slices.Clone(w.host) }
 
 // Run calls body with a new group of all the ranks, and waits for theirs to return too. It is collective.
 //

@@ -30,8 +30,8 @@ func Open(index int) (*GPU, error) {
 // After any failure but a lack of memory, the device does no more work, and every call that can return that error does.
 func (g *GPU) Device() device.Device { return g.gpu.Device() }
 
-// Model returns the product's name, such as "NVIDIA H100 80GB HBM3".
-func (g *GPU) Model() string { return g.gpu.Model() }
+// Name returns the product's name, such as "NVIDIA H100 80GB HBM3".
+func (g *GPU) Name() string { return g.gpu.Model() }
 
 // Memory returns how many of the GPU's bytes no process holds, and how many it has.
 func (g *GPU) Memory() (free, total int64, err error) { return g.gpu.Memory() }

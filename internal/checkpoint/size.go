@@ -1,6 +1,6 @@
 package checkpoint
 
-import "github.com/zeroshard/zeroshard/chunk"
+import "github.com/zeroshard/zeroshard/internal/chunk"
 
 // Size returns a close upper bound on the bytes that a checkpoint takes on disk, without the caller's state. The params
 // must name the State that they will have.

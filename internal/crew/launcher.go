@@ -16,7 +16,7 @@ import (
 type World interface {
 	Rank() int
 	Size() int
-	Host() []int
+	LocalRanks() []int
 	Run(ctx context.Context, body func(context.Context, comm.Group) error) error
 	Close() error
 	Fail(status int)
@@ -49,7 +49,7 @@ func (l Launcher) Run(ctx context.Context, o mpi.Options, body func(context.Cont
 
 	var own error
 	err = world.Run(ctx, func(ctx context.Context, group comm.Group) error {
-		c := Crew{group: &group, host: world.Host()}
+		c := Crew{group: &group, host: world.LocalRanks()}
 		if c.Share, own = c.share(ctx); own == nil {
 			c.Share.Library = sizing.LibraryBytes(after-before, len(c.host))
 			own = body(ctx, c)

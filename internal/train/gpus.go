@@ -129,7 +129,7 @@ func (g gpus) overNCCL(job sizing.Job) bool {
 func (g gpus) describe(job sizing.Job, s sizing.Sizes) string {
 	var names []string
 	for _, opened := range g.open[:job.GPUs] {
-		names = append(names, fmt.Sprintf("%v (%s)", opened.Device(), opened.Model()))
+		names = append(names, fmt.Sprintf("%v (%s)", opened.Device(), opened.Name()))
 	}
 	text := fmt.Sprintf("Computing on %s, within %s", english.WordSeries(names, "and"), Bytes(s.Budget.Device))
 	if job.GPUs > 1 {

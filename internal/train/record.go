@@ -103,7 +103,7 @@ func (r *Run) Summary() (Summary, error) {
 	s.DiskWritten, s.DiskRead = memory.Disk.In, memory.Disk.Out
 	s.DeviceBudget, s.PlannedDevice = sizes.Budget.Device, sizes.DevicePeak
 	for _, g := range r.machine.gpus.open {
-		s.GPUs = append(s.GPUs, g.Model())
+		s.GPUs = append(s.GPUs, g.Name())
 	}
 	return s, err
 }

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/random"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
@@ -34,14 +33,8 @@ func standardise(mean, std []float32) nn.Layer {
 // conv returns a padded convolution with no bias, whose weights start as He's do: normal, with variance 2 / fan-out.
 func conv(name string, in, out, kernel, stride int) nn.Layer {
 	layer := nn.Conv2d(name, in, out, kernel, nn.ConvOptions{Stride: stride, Padding: kernel / 2, NoBias: true, Layout: layout})
-	std := math.Sqrt(2 / float64(out*kernel*kernel))
-	return respecified(layer, func(spec *zero.Spec, seed uint64) {
-		stream := random.New(seed, spec.Name)
-		spec.Init = func(dst []float32, offset int) error {
-			stream.Normal(dst, offset, std)
-			return nil
-		}
-	})
+	std := float32(math.Sqrt(2 / float64(out*kernel*kernel)))
+	return respecified(layer, func(spec *zero.Spec, seed uint64) { spec.Init = nn.Normal(spec.Name, seed, std).Init })
 }
 
 // norm keeps its weight and bias in float32 at any precision, as PyTorch's autocast does.

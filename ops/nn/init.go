@@ -15,11 +15,11 @@ func Uniform(name string, seed uint64, bound float32, shape ...int) zero.Spec {
 	}}
 }
 
-// normal is [Uniform] for values that are normally distributed around zero.
-func normal(name string, seed uint64, deviation float64, shape ...int) zero.Spec {
+// Normal is [Uniform] for values that are normally distributed around zero.
+func Normal(name string, seed uint64, deviation float32, shape ...int) zero.Spec {
 	stream := random.New(seed, name)
 	return zero.Spec{Name: name, Shape: shape, Init: func(dst []float32, offset int) error {
-		stream.Normal(dst, offset, deviation)
+		stream.Normal(dst, offset, float64(deviation))
 		return nil
 	}}
 }

@@ -39,6 +39,6 @@ func (m *Model) SetBuffer(name string, x *ops.Tensor) {
 	}
 	x.Tape().Apply(ops.Op{
 		Name: "set buffer", Inputs: []*ops.Tensor{x}, Shape: []int{0}, DType: x.DType(), Once: true,
-		Forward: func(c ops.Call) error { return m.engine.Param(name).Set(c.Context, c.In[0]) },
+		Forward: func(c ops.Call) error { return m.engine.Param(name).SetBuffer(c.Context, c.In[0]) },
 	}).Free()
 }

@@ -43,7 +43,7 @@ func TestAnEmbeddingTableLearnsInTheRowsThatWereLookedUp(t *testing.T) {
 			return []zero.Spec{{Name: "table", Kind: zero.Sparse, Shape: []int{3, 1}, Init: from(10, 20, 30)}}
 		},
 		Forward: func(m *nn.Model, x *ops.Tensor) *ops.Tensor {
-			return m.Rows(x.Tape(), "table", []int{2, 0, 2}).Reshape(3).Mul(x)
+			return m.Pick(x.Tape(), "table", []int{2, 0, 2}).Reshape(3).Mul(x)
 		},
 	}
 	model, engine := build(t, table, zero.Config{})

@@ -46,8 +46,8 @@ func (m *Model) Weight(tape *ops.Tape, name string) *ops.Tensor {
 	return m.weight(tape, m.engine.Param(name))
 }
 
-// Rows is [Model.Weight] for any rows of a sparse parameter, as in an embedding's lookup: see [zero.Param.Pick].
-func (m *Model) Rows(tape *ops.Tape, name string, rows []int) *ops.Tensor {
+// Pick is [Model.Weight] for any rows of a sparse parameter, as in an embedding's lookup: see [zero.Param.Pick].
+func (m *Model) Pick(tape *ops.Tape, name string, rows []int) *ops.Tensor {
 	return m.weight(tape, m.engine.Param(name).Pick(rows))
 }
 

@@ -31,7 +31,7 @@ type PartialFC struct {
 
 // Specs returns the centres, which start normally distributed with a standard deviation of 0.01.
 func (h PartialFC) Specs(seed uint64) []zero.Spec {
-	centres := normal(h.weight(), seed, 0.01, h.Classes, h.Width)
+	centres := Normal(h.weight(), seed, 0.01, h.Classes, h.Width)
 	centres.Kind = zero.Sparse
 	return []zero.Spec{centres}
 }
@@ -57,7 +57,7 @@ func (h PartialFC) Loss(m *Model, embeddings *ops.Tensor, labels []int32, draw u
 		draws := random.New(h.Seed, h.Name+" negatives").Split(draw).Split(uint64(lo))
 		classes = sampleClasses(lo, hi, int(rate*float64(hi-lo)), labels, draws)
 		for first := 0; first < max(len(classes), 1); first += TileRows { // a rank with no classes gives an empty tile
-			tiles = append(tiles, m.Rows(tape, h.weight(), classes[first:min(first+TileRows, len(classes))]))
+			tiles = append(tiles, m.Pick(tape, h.weight(), classes[first:min(first+TileRows, len(classes))]))
 		}
 		return classes, tiles
 	}, h.Margin)

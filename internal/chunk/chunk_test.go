@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/zeroshard/zeroshard/chunk"
+	"github.com/zeroshard/zeroshard/internal/chunk"
 )
 
 func ExamplePack() {
