@@ -20,8 +20,8 @@ func report(w io.Writer, results []result) error {
 	fmt.Fprintf(table, "A checkpoint has %s.\n\nmemory\twhat\tseconds\tcheckpoint\tshare\tall moved\tshare\n", train.Bytes(results[0].rounds[0].bytes))
 	for _, r := range results {
 		r.printDisk(table)
-		r.printTransfer(table, "save", func(x round) (transfer, float64) { return x.save, x.disk.write })
-		r.printTransfer(table, "load", func(x round) (transfer, float64) { return x.load, x.disk.read })
+		r.printTransfer(table, "save", func(x round) (transfer, float64) { return x.save, x.disk.Write })
+		r.printTransfer(table, "load", func(x round) (transfer, float64) { return x.load, x.disk.Read })
 	}
 	fmt.Fprintln(table)
 	for _, r := range results {
@@ -36,9 +36,9 @@ func report(w io.Writer, results []result) error {
 }
 
 func (r result) printDisk(w io.Writer) {
-	write := r.median(func(x round) float64 { return x.disk.write })
-	read := r.median(func(x round) float64 { return x.disk.read })
-	both := r.median(func(x round) float64 { return x.disk.copy })
+	write := r.median(func(x round) float64 { return x.disk.Write })
+	read := r.median(func(x round) float64 { return x.disk.Read })
+	both := r.median(func(x round) float64 { return x.disk.Copy })
 	bytes := float64(r.rounds[0].bytes)
 	fmt.Fprintf(w, "%s\tplain write\t%.2f\t%s\t\t\t\n", r.name(), write, speed(bytes/write))
 	fmt.Fprintf(w, "\tplain read\t%.2f\t%s\t\t\t\n", read, speed(bytes/read))
@@ -61,7 +61,7 @@ func (r result) printTransfer(w io.Writer, what string, pick func(round) (transf
 		return
 	}
 	moved := func(x round, t transfer, _ float64) float64 { return float64(x.bytes+t.swapped) / t.seconds }
-	ofCopy := of(func(x round, t transfer, _ float64) float64 { return moved(x, t, 0) * x.disk.copy / float64(2*x.bytes) })
+	ofCopy := of(func(x round, t transfer, _ float64) float64 { return moved(x, t, 0) * x.disk.Copy / float64(2*x.bytes) })
 	fmt.Fprintf(w, "%s\t%s\n", speed(of(moved)), share(ofCopy))
 }
 

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/zeroshard/zeroshard/bench/internal/disk"
 	"github.com/zeroshard/zeroshard/internal/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/random"
 	"github.com/zeroshard/zeroshard/offload"
@@ -15,7 +16,7 @@ import (
 type round struct {
 	bytes      int64 // of the checkpoint
 	save, load transfer
-	disk       diskTimes
+	disk       disk.Times
 }
 
 // A transfer is a save or a load.
@@ -47,7 +48,7 @@ func play(ctx context.Context, engine *zero.Engine, pool *offload.Pool, dir stri
 	if r.load, err = timed(engine.Load); err != nil {
 		return r, err
 	}
-	r.disk, err = timeDisk(dir, r.bytes)
+	r.disk, err = disk.Time(dir, r.bytes)
 	return r, err
 }
 

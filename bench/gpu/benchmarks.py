@@ -9,18 +9,18 @@ import math
 import shutil
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
 
-import finetune
-import fsdp
-import norms
-from compare import ROOT, build, report, run
+from ..gpt2 import Finetune, pytorch
+from ..machine import UPDATE_BYTES
+from ..norms import GROUP_SHAPES, Setup
+from ..results import HEADING, Row
+from ..setting import Setting
+from ..sides import ROOT, Worker, peer, run, take_turns
 
-TARGET_SHARE, TARGET_NORMS, TARGET_OFFLOAD = 0.85, 1, 1.5
-# An update reads a weight, its gradient and two moments, and writes three of them.
-UPDATE_BYTES, COPY_BYTES = 7 * 4, 2 * 4
+COPY_BYTES = 2 * 4
 
 
 @dataclass(frozen=True)
@@ -34,79 +34,56 @@ class Sizes:
     gpt2: dict[str, int]  # what differs from GPT-2 small
     batch: int
     seq: int
+    steps: int  # in a turn
 
 
-FULL = Sizes("cuda", turns=9, elements=1 << 27, images=1024, gpt2={}, batch=8, seq=256)
+FULL = Sizes("cuda", 9, 1 << 27, images=1024, gpt2={}, batch=8, seq=256, steps=4)
 TINY_GPT2 = {"vocab_size": 300, "n_embd": 128, "n_head": 2, "n_layer": 2}
-TINY = Sizes("cpu", turns=1, elements=64, images=2, gpt2=TINY_GPT2, batch=1, seq=8)
+TINY = Sizes("cpu", 2, 64, images=2, gpt2=TINY_GPT2, batch=1, seq=8, steps=4)
 
 
-def update(scratch: Path, sizes: Sizes) -> bool:
+def update(setting: Setting, sizes: Sizes) -> Iterator[Row]:
     """Time AdamW's kernel in float32. The bandwidth is that of the faster copy."""
-    job = {"elements": sizes.elements, "rounds": 20, "device": sizes.peer_device}
-    peer_command = [sys.executable, str(ROOT / "bench" / "gpu" / "update_peer.py")]
-    commands = [build("./bench/gpu/update", scratch)], peer_command
-    workers = [norms.start(command, job) for command in commands]
-    turns = [
-        [norms.turn(worker, pause=0) for worker in workers]
-        for _ in range(norms.WARM_UP + sizes.turns)
-    ]
-    for worker in workers:
-        worker.communicate()
-    (ours, our_copies, our_weights), (peer, peer_copies, peer_weights) = (
-        zip(*side, strict=True) for side in zip(*turns[norms.WARM_UP :], strict=True)
-    )
-    if not math.isclose(our_weights[-1], peer_weights[-1], rel_tol=1e-3):
-        sys.exit(f"the weights differ: {our_weights}, and PyTorch's {peer_weights}")
-
-    micros = ([1e6 * seconds for seconds in side] for side in (ours, peer))
-    report(f"AdamW on {sizes.elements:,} weights", "us", *micros)
-    bandwidth = COPY_BYTES / min(median(our_copies), median(peer_copies))
-    share, peer_share = (UPDATE_BYTES / median(s) / bandwidth for s in (ours, peer))
-    print(
-        f"{share:.1%} of a copy's {bandwidth * sizes.elements / 1e9:.0f} GB/s",
-        f"(PyTorch {peer_share:.1%}); the target is {TARGET_SHARE:.0%}",
-    )
-    return bool(share >= TARGET_SHARE)
+    job = {"elements": sizes.elements, "rounds": 20}
+    ours = setting.worker("adam", **job)
+    torch = Worker(peer("adam", device=sizes.peer_device, **job))
+    take_turns([ours, torch], sizes.turns)
+    if not math.isclose(ours["weight"][-1], torch["weight"][-1], rel_tol=1e-3):
+        sys.exit(f"the weights differ: {ours['weight']}, {torch['weight']}")
+    copies = map(min, ours["copy"], torch["copy"])
+    stream = [seconds * UPDATE_BYTES / COPY_BYTES for seconds in copies]
+    work = f"AdamW on {sizes.elements:,} weights", ours["update"]
+    yield Row(*work, "a copy of as many bytes", stream, 0.85)
+    yield Row(*work, "PyTorch", torch["update"])
 
 
-def group_norm(scratch: Path, sizes: Sizes) -> bool:
+def group_norm(setting: Setting, sizes: Sizes) -> Iterator[Row]:
     """Time GroupNorm, forward and backward, on the shapes that a CPU is timed on."""
-    cases = [
-        replace(case, shape=(sizes.images, *case.shape[1:]), target=TARGET_NORMS)
-        for case in norms.CASES["group"]
-    ]
-    setup = norms.Setup("cuda", sizes.peer_device, 10 * sizes.elements, pause=0)
-    met = norms.compare(build("./bench/norms", scratch), cases, sizes.turns, setup)
-    print(f"the target is {TARGET_NORMS:.2f} times as fast, with the channels first")
-    return met
+    setup = Setup("cuda", sizes.peer_device, 10 * sizes.elements, sizes.turns)
+    for shape in GROUP_SHAPES:
+        yield from setup.compare(setting, (sizes.images, *shape[1:]), 8, target=1)
 
 
-def offload(scratch: Path, sizes: Sizes) -> bool:
+def offload(setting: Setting, sizes: Sizes) -> Iterator[Row]:
     """Time a step of GPT-2 in float32 with its state on the host, as FSDP2 has it."""
-    bench, model, out = finetune.Bench(scratch), scratch / "gpt2", scratch / "run"
-    shutil.copytree(ROOT / "internal/tokenizer/testdata/bytelevel", model)
-    (model / "config.json").write_text(json.dumps({"model_type": "gpt2", **sizes.gpt2}))
-    run(*finetune.PEER, "draw", model)
+    like, model = setting.path(), setting.path()
+    shutil.copytree(ROOT / "internal/tokenizer/testdata/bytelevel", like)
+    (like / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
+    run(*peer("draw", like=like, sizes=sizes.gpt2, dir=model))
+    shutil.copytree(like, model, ignore=lambda *_: ["config.json"], dirs_exist_ok=True)
 
-    work = ["--batch", sizes.batch, "--seq", sizes.seq]
-    flags = ["--model", model, "--data", bench.data, "--out", out, *work]
-    flags += ["--steps", fsdp.WARM_UP + sizes.turns + 1]
-    run(bench.command, "finetune", *flags, "--device", "cuda", "--device-memory", "min")
-    peaks = json.loads((out / "summary.json").read_text())["peak_bytes"]
-    print("the pool's peaks:", *(f"{n >> 20} MiB {tier}" for tier, n in peaks.items()))
-    if peaks["host"] < 2 * (model / "model.safetensors").stat().st_size:
+    steps, seq = (sizes.turns + 3) * sizes.steps, sizes.seq
+    flags = ["--batch", sizes.batch, "--device", "cuda", "--device-memory", "min"]
+    ours = Finetune(setting, *flags, model=model, seq=seq, turns=steps)
+    job = {"model": model, "seq": seq, "batch": sizes.batch, "ranks": 1}
+    fsdp = pytorch(setting, steps, optimizer="fsdp", device=sizes.peer_device, **job)
+    ours.steps = fsdp.steps = sizes.steps
+    take_turns([ours, fsdp], sizes.turns)
+    moments = 2 * (model / "model.safetensors").stat().st_size
+    if ours.summary()["peak_bytes"]["host"] < moments:
         sys.exit("the host held less than the two moments, so this is no comparison")
-
-    on = ["--device", sizes.peer_device, "--offload"]
-    sides = (
-        fsdp.steady(out, "seconds"),
-        fsdp.peer_seconds(model, 1, sizes.turns, *work, *on),
-    )
-    millis = ([1000 * seconds for seconds in side] for side in sides)
-    ratio = report(f"a step of {sizes.batch} x {sizes.seq} tokens", "ms", *millis)
-    print(f"the target is {TARGET_OFFLOAD:.2f} times as fast")
-    return ratio >= TARGET_OFFLOAD
+    work = f"GPT-2 step on {sizes.batch} x {seq} tokens"
+    yield Row(work, ours["seconds"], "FSDP2 with CPU offload", fsdp["seconds"], 1.5)
 
 
 def main() -> None:
@@ -117,9 +94,11 @@ def main() -> None:
     parser.add_argument("--rehearse", action="store_true")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        met = benchmarks[args.name](Path(scratch), TINY if args.rehearse else FULL)
-    sys.exit(None if met or args.rehearse else "The target was missed.")
+        setting = Setting(Path(scratch), Path(scratch))
+        rows = list(benchmarks[args.name](setting, TINY if args.rehearse else FULL))
+    print(HEADING, *rows, sep="\n")
+    met = args.rehearse or all(row.met for row in rows)
+    sys.exit(None if met else "The target was missed.")
 
 
-if __name__ == "__main__":
-    main()
+main()

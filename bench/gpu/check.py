@@ -122,7 +122,6 @@ def main() -> None:
         ZEROSHARD_GPU="1",
         ZEROSHARD_PROGRAMS=str(ROOT / "bin"),
         LD_LIBRARY_PATH=library_path(),
-        PYTHONPATH=f"{ROOT / 'bench'}:{os.environ.get('PYTHONPATH', '')}".rstrip(":"),
         PYTHONUNBUFFERED="1",
         HF_HUB_OFFLINE="1",
     )
@@ -130,7 +129,7 @@ def main() -> None:
         sys.exit(1)
 
     parts = tests(args.run)
-    script = [sys.executable, str(ROOT / "bench" / "gpu" / "benchmarks.py")]
+    script = [sys.executable, "-m", "bench.gpu.benchmarks"]
     script += ["--rehearse"] if args.rehearse else []
     benchmarks = [Part(name, [*script, name], by) for name, by in BENCHMARKS_BY.items()]
     with args.log.open("w") as log:

@@ -11,7 +11,7 @@ trap 'rm -rf "$scratch"' EXIT
 tree=$scratch/zeroshard-gpu
 mkdir "$tree"
 git ls-files -z --cached --others --exclude-standard | tar --null --files-from - -c | tar -x -C "$tree" # Tests read their neighbours.
-go build -ldflags '-s -w' -o "$tree/bin/" ./cmd/zeroshard ./bench/norms ./bench/gpu/update
+go build -ldflags '-s -w' -o "$tree/bin/" ./cmd/zeroshard ./bench/worker
 
 module=$(go list -m)
 suites=$(go list -test -f '{{.ImportPath}} {{.Deps}}' ./... | sed -n 's|^\([^ ]*\)\.test .*/internal/gputest .*|\1|p')

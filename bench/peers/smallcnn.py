@@ -1,37 +1,18 @@
-"""PyTorch's side of the benchmarks, each at its best. compare.py runs it.
-
-peer.py step                     times steps on request, as bench/step does
-peer.py train DATA EPOCHS SEED   trains small-cnn; prints seconds and accuracies
-peer.py score DATA WEIGHTS       prints the clean and PGD-20 accuracy of a file
-"""
+"""Train small-cnn by fast FGSM, or load its weights, and print its accuracies."""
 
 import gzip
-import json
-import sys
-import time
 from collections import OrderedDict
 from pathlib import Path
+from typing import TextIO
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from . import Job, job, tell
+
 EPS, ALPHA, BATCH = 0.1, 0.125, 100
-
-
-def serve_steps() -> None:
-    """Answer each line of standard input with a step's seconds and gradient norm."""
-    params = [nn.Parameter(torch.full(shape, 0.02)) for shape in json.loads(input())]
-    optimizer = torch.optim.AdamW(params, lr=1e-4, fused=True)
-    for _ in sys.stdin:
-        for p in params:
-            p.grad = torch.full_like(p, 0.01)
-        start = time.perf_counter()
-        norm = nn.utils.clip_grad_norm_(params, 1.0, foreach=True)
-        optimizer.step()
-        optimizer.zero_grad()
-        print(time.perf_counter() - start, float(norm), flush=True)
 
 
 def small_cnn() -> nn.Module:
@@ -74,8 +55,8 @@ def attack(model: nn.Module, x: Tensor, y: Tensor, alpha: float, steps: int) -> 
     return moved
 
 
-def train(model: nn.Module, data: Path, epochs: int) -> float:
-    """Train by fast FGSM with our defaults, and return the seconds that it took."""
+def train(model: nn.Module, data: Path, epochs: int, log: TextIO) -> None:
+    """Train by fast FGSM with our defaults, and log each step."""
     images, labels = load(data, "train")
     steps = epochs * -(-len(images) // BATCH)
     peak = round(0.4 * steps)
@@ -83,7 +64,6 @@ def train(model: nn.Module, data: Path, epochs: int) -> float:
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda t: min(t / peak, (steps - t) / (steps - peak))
     )
-    start = time.perf_counter()
     for _ in range(epochs):
         for batch in torch.randperm(len(images)).split(BATCH):  # type: ignore[no-untyped-call]
             x, y = images[batch], labels[batch]
@@ -93,10 +73,10 @@ def train(model: nn.Module, data: Path, epochs: int) -> float:
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
-    return time.perf_counter() - start
+            print(loss.item(), file=log, flush=True)
 
 
-def score(model: nn.Module, data: Path) -> tuple[float, float]:
+def score(model: nn.Module, data: Path) -> dict[str, float]:
     """Return the shares of test images that are right clean, and under PGD-20 too."""
     images, labels = load(data, "t10k")
     model.requires_grad_(False)
@@ -106,26 +86,19 @@ def score(model: nn.Module, data: Path) -> tuple[float, float]:
         right = model(x).argmax(1) == y
         still = model(attack(model, x, y, EPS / 4, 20)).argmax(1) == y
         clean, robust = clean + int(right.sum()), robust + int((right & still).sum())
-    return clean / len(images), robust / len(images)
+    return {"clean": clean / len(images), "pgd": robust / len(images)}
 
 
-def main() -> None:
-    """Do the job that the arguments name."""
-    match sys.argv[1:]:
-        case ["step"]:
-            serve_steps()
-        case ["train", data, epochs, seed]:
-            torch.manual_seed(int(seed))
-            model = small_cnn()
-            print(train(model, Path(data), int(epochs)), *score(model, Path(data)))
-        case ["score", data, weights]:
-            torch.manual_seed(0)
-            model = small_cnn()
-            model.load_state_dict(load_file(weights), strict=True)
-            print(*score(model, Path(data)))
-        case _:
-            sys.exit(__doc__)
+def main(job: Job) -> None:
+    """Do the job."""
+    torch.manual_seed(job.get("seed", 0))
+    model, data = small_cnn(), Path(job["data"])
+    if "weights" in job:
+        model.load_state_dict(load_file(job["weights"]), strict=True)
+    else:
+        with open(job["log"], "w") as log:
+            train(model, data, job["epochs"], log)
+    tell(score(model, data))
 
 
-if __name__ == "__main__":
-    main()
+main(job())

@@ -1,15 +1,9 @@
-// Command update times AdamW's kernel on a GPU, and a copy there, for bench/gpu/benchmarks.py. It reads the job as one
-// line of JSON, and then answers each further line with the seconds of an update, those of a copy, and the last weight.
 package main
 
 import (
-	"bufio"
 	"cmp"
-	"encoding/json"
-	"fmt"
-	"log"
+	"context"
 	"math"
-	"os"
 	"time"
 
 	"github.com/zeroshard/zeroshard/device"
@@ -17,19 +11,10 @@ import (
 	"github.com/zeroshard/zeroshard/internal/compute"
 )
 
-func main() {
-	if err := serve(); err != nil {
-		log.Fatal(err)
-	}
-}
+// An adamJob times AdamW's kernel on a GPU, and a copy there.
+type adamJob struct{ Elements, Rounds int }
 
-func serve() error {
-	requests := bufio.NewScanner(os.Stdin)
-	requests.Scan()
-	var job struct{ Elements, Rounds int }
-	if err := json.Unmarshal(requests.Bytes(), &job); err != nil {
-		return err
-	}
+func (j *adamJob) run(context.Context) error {
 	gpu, err := cuda.Open(0)
 	if err != nil {
 		return err
@@ -44,27 +29,23 @@ func serve() error {
 	}
 	var spare device.Buffer
 	for _, b := range []*device.Buffer{&adam.Master, &adam.Grad, &adam.Mean, &adam.Variance, &spare} {
-		if *b, err = on.Alloc(device.Float32, job.Elements); err != nil {
+		if *b, err = filled(on, device.Float32, j.Elements, 1); err != nil {
 			return err
 		}
-		compute.Launch(on, compute.Fill{Dst: *b, Value: 1})
 	}
 	seconds := func(round func()) float64 {
 		start := time.Now()
-		for range job.Rounds {
+		for range j.Rounds {
 			round()
 		}
 		err = cmp.Or(err, on.Wait())
-		return time.Since(start).Seconds() / float64(job.Rounds)
+		return time.Since(start).Seconds() / float64(j.Rounds)
 	}
-	for requests.Scan() {
+	return serve(func() (figures, error) {
 		updating := seconds(func() { compute.Launch(on, adam) })
 		copying := seconds(func() { err = cmp.Or(err, device.Copy(spare, adam.Master)) })
 		last := make([]float32, 1)
-		if err := cmp.Or(err, spare.Slice(job.Elements-1, job.Elements).ReadFloats(last)); err != nil {
-			return err
-		}
-		fmt.Println(updating, copying, last[0])
-	}
-	return requests.Err()
+		err = cmp.Or(err, spare.Slice(j.Elements-1, j.Elements).ReadFloats(last))
+		return figures{"update": updating, "copy": copying, "weight": float64(last[0])}, err
+	})
 }

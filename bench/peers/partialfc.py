@@ -1,13 +1,10 @@
-"""Do the job of examples/partialfc in plain PyTorch, with everything in memory.
-
-Usage: python bench/partialfc_peer.py CLASSES WIDTH RATE BATCH STEPS
-"""
-
-import sys
+"""The job of examples/partialfc in plain PyTorch, with everything in memory."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+
+from . import job
 
 FEATURES, PEOPLE = 64, 200
 LR, MOMENTUM, DECAY, SCALE, ANGLE = 0.005, 0.9, 5e-4, 64, 0.5
@@ -55,6 +52,4 @@ def train(classes: int, width: int, rate: float, batch: int, steps: int) -> None
         del taken, moved
 
 
-if __name__ == "__main__":
-    classes, width, rate, batch, steps = sys.argv[1:]
-    train(int(classes), int(width), float(rate), int(batch), int(steps))
+train(**job())

@@ -1,4 +1,5 @@
-package main
+// Package disk times plain direct I/O, which is as fast as offloading or saving could be.
+package disk
 
 import (
 	"cmp"
@@ -20,10 +21,11 @@ const (
 	depth      = 8
 )
 
-// diskTimes are the seconds that direct I/O takes to write a new file durably, to read it, and to copy it.
-type diskTimes struct{ write, read, copy float64 }
+// Times are the seconds that direct I/O takes to write a new file durably, to read it, and to copy it.
+type Times struct{ Write, Read, Copy float64 }
 
-func timeDisk(dir string, size int64) (t diskTimes, err error) {
+// Time moves so many bytes through files in a folder, and removes those.
+func Time(dir string, size int64) (t Times, err error) {
 	var files [2]*os.File
 	for i, name := range []string{"original", "copy"} {
 		path := filepath.Join(dir, name)
@@ -34,13 +36,13 @@ func timeDisk(dir string, size int64) (t diskTimes, err error) {
 		defer files[i].Close()
 		directio.Bypass(files[i])
 	}
-	if t.write, err = pump(nil, files[0], size); err != nil {
+	if t.Write, err = pump(nil, files[0], size); err != nil {
 		return t, err
 	}
-	if t.read, err = pump(files[0], nil, size); err != nil {
+	if t.Read, err = pump(files[0], nil, size); err != nil {
 		return t, err
 	}
-	t.copy, err = pump(files[0], files[1], size)
+	t.Copy, err = pump(files[0], files[1], size)
 	return t, err
 }
 

@@ -1,0 +1,1 @@
+"""Comparisons with peers. bench/run installs those, and runs this package."""

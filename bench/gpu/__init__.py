@@ -1,0 +1,1 @@
+"""The check of the CUDA back end on hardware: see docs/gpu.md."""

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/zeroshard/zeroshard/clip"
+	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/ops/nn"
+	"github.com/zeroshard/zeroshard/optim"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// A stepJob times a clipped step of AdamW from the first gradient handed over, and the update within it.
+type stepJob struct {
+	Shapes   [][]int
+	Gradient float32 // every element's
+	Scale    float32 // of the loss; with one, the weights and the gradients are bfloat16
+
+	engine *zero.Engine
+	halves []device.Buffer
+}
+
+func (j *stepJob) run(ctx context.Context) (err error) {
+	config := zero.Config{Rule: optim.NewAdamW(1e-4), Clip: clip.ByNorm(1)}
+	handOver := j.commit
+	if j.Scale != 0 {
+		config.Precision, config.LossScale, handOver = device.BFloat16, clip.Static(float64(j.Scale)), j.add
+	}
+	var specs []zero.Spec
+	for i, shape := range j.Shapes {
+		specs = append(specs, nn.Constant(fmt.Sprint(i), 0.02, shape...))
+	}
+	if j.engine, err = zero.New(ctx, comm.Single(), specs, config); err != nil {
+		return err
+	}
+	return serve(func() (figures, error) {
+		var start time.Time
+		err := j.engine.Backward(ctx, func(pass *zero.Pass) (err error) {
+			start, err = handOver(pass)
+			return err
+		})
+		if err != nil {
+			return nil, err
+		}
+		update := time.Now()
+		result, err := j.engine.Step(ctx)
+		err = cmp.Or(err, j.engine.Wait(ctx))
+		return figures{"seconds": time.Since(start).Seconds(), "update": time.Since(update).Seconds(), "norm": result.GradNorm}, err
+	})
+}
+
+// commit writes every gradient in place before the start, as backward has in PyTorch.
+func (j *stepJob) commit(pass *zero.Pass) (start time.Time, err error) {
+	var loans []*zero.Loan
+	for _, p := range j.engine.Params() {
+		for _, slab := range p.Slabs() {
+			loan, err := pass.Borrow(slab)
+			if err != nil {
+				return start, err
+			}
+			compute.Fill{Dst: loan.Buffer(), Value: j.Gradient}.Run()
+			loans = append(loans, loan)
+		}
+	}
+	start = time.Now()
+	for _, loan := range slices.Backward(loans) {
+		err = errors.Join(err, loan.Commit())
+	}
+	return start, err
+}
+
+// add hands over gradients that lie in memory of the caller's.
+func (j *stepJob) add(pass *zero.Pass) (start time.Time, err error) {
+	params := j.engine.Params()
+	for _, p := range params[len(j.halves):] {
+		grad, err := filled(device.CPU(), device.BFloat16, p.Len(), j.Gradient*j.Scale)
+		if err != nil {
+			return start, err
+		}
+		j.halves = append(j.halves, grad)
+	}
+	start = time.Now()
+	for i, p := range slices.Backward(params) {
+		err = errors.Join(err, pass.Add(p, j.halves[i]))
+	}
+	return start, err
+}
+
+func filled(on device.Device, t device.DType, n int, value float32) (device.Buffer, error) {
+	b, err := on.Alloc(t, n)
+	if err == nil {
+		compute.Launch(on, compute.Fill{Dst: b, Value: value})
+	}
+	return b, err
+}
