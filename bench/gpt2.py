@@ -39,10 +39,13 @@ class Finetune(Trainer):
         """Return what the run says of itself."""
         return dict(json.loads((self.out / "summary.json").read_text()))
 
+    def plan(self) -> dict[str, Any]:
+        """Return what `zeroshard plan` says of it."""
+        return dict(json.loads(run(self.program, "plan", "--json", *self.flags)))
+
     def memory(self, name: str, reference: "Finetune") -> Note:
         """Check the peak against the plan, and the weights against another run's."""
-        plan = json.loads(run(self.program, "plan", "--json", *self.flags))
-        summary = self.summary()
+        plan, summary = self.plan(), self.summary()
         moved = summary["disk_read_bytes"] + summary["disk_written_bytes"]
         same = filecmp.cmp(
             *(side.out / "model.safetensors" for side in (self, reference)),
@@ -136,7 +139,7 @@ def ten_times_larger(setting: Setting) -> Iterator[Result]:
     large = Finetune(setting, "--batch", 8, "--memory", "1GiB", turns=1, model=model)
     take_turns([small, large], 1, WARM_UP)
     small_each, large_each = (
-        side["seconds"][0] / side.summary()["parameters"] for side in (small, large)
+        side["seconds"][0] / side.plan()["parameters"] for side in (small, large)
     )
     yield large.memory("ten times the size, in 1 GiB", large)
     yield Note(
