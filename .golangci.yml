@@ -32,6 +32,9 @@ linters:
     presets:
       - std-error-handling # printing, and closing what was only read
     rules:
+      - path: ^internal/gpu/ # These fail only if the GPU has, which its next call reports.
+        linters: [errcheck]
+        source: cu\.\w+(Destroy|Free|Unload|Release|PopCurrent)\(
       - path: (^|/)gen/
         linters: [revive]
         text: dot-imports

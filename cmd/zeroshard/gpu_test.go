@@ -113,7 +113,11 @@ func TestAttackOnAGPUFollowsTheCPU(t *testing.T) {
 	assertCloseSteps(t, trainUnscored(t, data, flags), readRun(t, out))
 
 	evaluate := with("evaluate --attack-steps 1 --model", out, "--data", data)
-	scores := func(printed string) string { return printed[strings.Index(printed, "clean accuracy"):] }
+	scores := func(printed string) string {
+		_, after, found := strings.Cut(printed, "clean accuracy")
+		require.True(t, found, printed)
+		return after
+	}
 	assert.Equal(t, scores(succeed(t, evaluate)), scores(g.alone().succeed(t, evaluate)))
 }
 

@@ -39,7 +39,7 @@ func (t *transport) drive(link *gpu.Link, id nvidia.UniqueID, joined *atomic.Boo
 			err = context.Cause(t.alive)
 		}
 	}
-	t.abandon(err)
+	_ = t.abandon(err)
 	link.Close()
 	for x := range t.launches {
 		x.land()
@@ -68,7 +68,7 @@ func (t *transport) launch(link *gpu.Link, x *exchange) error {
 	}
 	go func() {
 		if err := done.Wait(); err != nil {
-			t.abandon(err)
+			_ = t.abandon(err)
 		}
 		timer.Stop()
 		done.Free()
@@ -97,6 +97,6 @@ func (t *transport) settle(link *gpu.Link, err error) error {
 func (t *transport) timeOut(task string) *time.Timer {
 	limit := patience
 	return time.AfterFunc(limit, func() {
-		t.abandon(fmt.Errorf("NCCL did not %s within %v, and NCCL_DEBUG=INFO may show why: %w", task, limit, os.ErrDeadlineExceeded))
+		_ = t.abandon(fmt.Errorf("NCCL did not %s within %v, and NCCL_DEBUG=INFO may show why: %w", task, limit, os.ErrDeadlineExceeded))
 	})
 }

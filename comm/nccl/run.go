@@ -30,7 +30,7 @@ func Run(ctx context.Context, over comm.Group, on device.Device, body func(ctx c
 	err = errors.New("its goroutine exited") // stands if body calls runtime.Goexit
 	defer func() {
 		if err = rendezvous.Attribute(m.Rank(), err); err != nil {
-			t.abandon(err)
+			_ = t.abandon(err)
 		}
 		t.finish(m.Untold())
 		m.Use(t.under)

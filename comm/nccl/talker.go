@@ -60,7 +60,7 @@ var errOver = errors.New("the ranks have stopped using NCCL")
 func (t *transport) talk() {
 	defer close(t.talked)
 	if err := t.holdRounds(); err != nil {
-		t.abandon(err)
+		_ = t.abandon(err)
 	}
 	t.stop(origin(t.Rank(), errOver))
 	t.update(func() {

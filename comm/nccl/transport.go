@@ -51,7 +51,7 @@ func newTransport(under comm.Transport, g *gpu.GPU, shared bool) *transport {
 
 // start returns once every rank's link has joined.
 func (t *transport) start(ctx context.Context, link *gpu.Link, id nvidia.UniqueID) error {
-	defer context.AfterFunc(ctx, func() { t.abandon(rendezvous.Cancelled(ctx, t.Rank())) })()
+	defer context.AfterFunc(ctx, func() { _ = t.abandon(rendezvous.Cancelled(ctx, t.Rank())) })()
 	var joined atomic.Bool
 	go t.drive(link, id, &joined)
 	err := t.untilAll(joined.Load)
@@ -82,7 +82,7 @@ func (t *transport) AllToAll(send, recv []device.Buffer) func(context.Context) e
 	})
 	return func(ctx context.Context) error {
 		if !parallel.Await(x.ended, ctx.Done()) {
-			t.abandon(rendezvous.Cancelled(ctx, t.Rank()))
+			_ = t.abandon(rendezvous.Cancelled(ctx, t.Rank()))
 			<-x.ended
 		}
 		return x.err

@@ -127,7 +127,7 @@ func (g *GPU) Name() string { return fmt.Sprint("cuda:", g.ordinal) }
 // Model returns the product's name.
 func (g *GPU) Model() string {
 	var name [256]byte
-	g.cu.DeviceGetName(&name[0], int32(len(name)-1), g.handle)
+	_ = g.cu.DeviceGetName(&name[0], int32(len(name)-1), g.handle)
 	return nvidia.String(&name[0])
 }
 
@@ -180,7 +180,7 @@ func (g *GPU) Close() (err error) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		_ = g.inContext(func() error { // Nothing could be done about a failure to tidy up.
-			g.cu.StreamSynchronize(g.compute) // Wait does not, after a failure.
+			_ = g.cu.StreamSynchronize(g.compute) // Wait does not, after a failure.
 			g.work.close()
 			g.blas.close()
 			g.memory.close()

@@ -118,7 +118,7 @@ func (l *Link) Close() {
 			l.nccl.CommAbort(l.comm)
 		}
 		if l.stream != 0 {
-			l.gpu.cu.StreamSynchronize(l.stream)
+			_ = l.gpu.cu.StreamSynchronize(l.stream)
 			l.gpu.cu.StreamDestroy(l.stream)
 		}
 		return nil

@@ -6,12 +6,16 @@ import (
 	"unsafe"
 )
 
-// The driver's handles.
 type (
-	Context  uintptr
-	Stream   uintptr
-	Event    uintptr
-	Module   uintptr
+	// A Context is a process's state on one GPU.
+	Context uintptr
+	// A Stream is a queue of work.
+	Stream uintptr
+	// An Event marks a place in a stream.
+	Event uintptr
+	// A Module is loaded code.
+	Module uintptr
+	// A Function is a kernel in a module.
 	Function uintptr
 )
 

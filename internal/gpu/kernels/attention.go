@@ -23,7 +23,10 @@ type stretch struct{ First, Len int }
 // stretches cuts n things into runs of at most some length.
 func stretches(n, most int) iter.Seq[stretch] {
 	return func(yield func(stretch) bool) {
-		for first := 0; first < n && yield(stretch{first, min(most, n-first)}); first += most {
+		for first := 0; first < n; first += most {
+			if !yield(stretch{first, min(most, n-first)}) {
+				return
+			}
 		}
 	}
 }
