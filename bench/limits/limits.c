@@ -35,20 +35,18 @@ static void stream(long vectors, vector *w, const vector *g, vector *m, vector *
   }
 }
 
-static volatile float unknown = 0.5f;  // to the compiler
+static volatile vector unknown = {0.5f}, kept;  // so that the compiler leaves the work in
 
 // There are enough chains to hide the latency of each.
 static void multiplyAdd(long operations) {
 #pragma omp parallel for schedule(dynamic)
   for (int piece = 0; piece < PIECES; piece++) {
-    vector factor = unknown - (vector){0}, sums[CHAINS];
-    for (int c = 0; c < CHAINS; c++) sums[c] = factor + unknown;
+    vector factor = unknown, sums[CHAINS];
+    for (int c = 0; c < CHAINS; c++) sums[c] = unknown;
     for (long i = operations / (2 * LANES * CHAINS * PIECES); i > 0; i--) {
       for (int c = 0; c < CHAINS; c++) sums[c] = sums[c] * factor + factor;
     }
-    for (int c = 0; c < CHAINS; c++) factor += sums[c];
-    volatile vector kept = factor;
-    (void)kept;
+    for (int c = 0; c < CHAINS; c++) kept = sums[c];
   }
 }
 
