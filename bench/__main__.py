@@ -5,6 +5,7 @@ The exit status is 1 if a target is missed.
 """
 
 import argparse
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -62,6 +63,8 @@ def main() -> None:
     )
     parser.add_argument("--seed", type=int, default=0, help="of small-cnn")
     args = parser.parse_args()
+    # As an interrupt does, it must end the sides that are stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     out = args.out.resolve()
     out.mkdir(parents=True, exist_ok=True)
     results: list[Result] = []

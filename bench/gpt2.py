@@ -15,6 +15,11 @@ MODEL, SEQ, TURNS = "openai-community/gpt2", 256, 5
 WARM_UP = 2  # steps in which ours learns the order of use, and PyTorch's heap grows
 BUDGETS = {512: 1.0, 1024: 0, 2048: 0}  # in MiB, with their targets
 TARGET_PLAN, TARGET_SCALING, TARGET_MEMORY = 1.15, 1.3, 0.5
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_ess_base_forward_signals": "none",  # or it tells of each turn
+}
 
 
 class Finetune(Trainer):
@@ -113,8 +118,8 @@ def in_budgets(setting: Setting) -> Iterator[Result]:
 
 def on_processes(setting: Setting) -> Iterator[Result]:
     """Time 2 processes with one sequence each, ours at stage 3."""
-    launcher = ["env", "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"]
-    ours = Finetune(setting, "--batch", 1, launcher=[*launcher, "mpirun", "-np", 2])
+    ours = Finetune(setting, "--batch", 1, launcher=["mpirun", "-np", 2])
+    ours.env.update(OPEN_MPI)
     fsdp, deepspeed = (
         pytorch(setting, batch=1, ranks=2, optimizer=name)
         for name in ("fsdp", "deepspeed")

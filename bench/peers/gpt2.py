@@ -139,6 +139,7 @@ def main(job: Job) -> None:
     if "ranks" not in job:
         return train(0, job)
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    os.environ["PYTHONWARNINGS"] = "ignore::FutureWarning"  # DeepSpeed causes many
     processes: Any = torch.multiprocessing
     with tempfile.TemporaryDirectory() as folder:
         processes.spawn(train_in_group, (job, f"file://{folder}/store"), job["ranks"])
