@@ -208,3 +208,17 @@ func TestOpenSaysWhatIsMissing(t *testing.T) {
 		assert.ErrorContains(t, err, "there is no GPU 99")
 	})
 }
+
+// The example cannot have its output checked in the usual way, since that could not skip.
+func TestExample(t *testing.T) {
+	gputest.Require(t)
+	output, err := os.Create(filepath.Join(t.TempDir(), "output"))
+	require.NoError(t, err)
+	defer output.Close()
+	defer func(stdout *os.File) { os.Stdout = stdout }(os.Stdout)
+	os.Stdout = output
+	Example()
+	printed, err := os.ReadFile(output.Name())
+	require.NoError(t, err)
+	assert.Equal(t, "the gradient's norm is 5\n", string(printed))
+}
