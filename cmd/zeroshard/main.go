@@ -19,6 +19,8 @@ import (
 )
 
 type commands struct {
+	Version kong.VersionFlag `help:"Show zeroshard's version."`
+
 	Adversarial adversarialCommand `cmd:"" help:"Train an image classifier to withstand attack, and score it."`
 	Finetune    finetuneCommand    `cmd:"" help:"Fine-tune a language model on text, within a memory budget."`
 	Evaluate    evaluateCommand    `cmd:"" help:"Score a classifier, clean and under attack; or score a language model, and complete a prompt."`
@@ -56,6 +58,7 @@ func runUnder(ctx context.Context, launcher *crew.Launcher, args []string, stdou
 	parser := kong.Must(new(commands),
 		kong.Name("zeroshard"),
 		kong.Description("Train with a sharded, offloaded optimizer."),
+		kong.Vars{"version": version()},
 		kong.Writers(stdout, stderr),
 		kong.Exit(func(int) { helped = true }),
 		kong.ValueFormatter(helpWithDefault),
@@ -79,6 +82,15 @@ func runUnder(ctx context.Context, launcher *crew.Launcher, args []string, stdou
 		err = alone(ctx, command, stdout, complain)
 	}
 	return statusOf(err)
+}
+
+// version names the release that was installed, or the commit of a build in a clone, and the Go that built it.
+func version() string {
+	release := "(devel)"
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
+		release = build.Main.Version
+	}
+	return fmt.Sprintf("zeroshard %s, built with %s for %s/%s", release, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 func statusOf(err error) int {

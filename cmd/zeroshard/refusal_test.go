@@ -17,6 +17,15 @@ func TestHelp(t *testing.T) {
 	assert.Contains(t, succeed(t, with("evaluate --help")), "--restarts")
 }
 
+func TestVersionIsOneLineAndRunsNothing(t *testing.T) {
+	t.Parallel()
+	out := filepath.Join(t.TempDir(), "run")
+	for _, args := range [][]string{with("--version"), with("finetune --version"), with("adversarial --version --out", out)} {
+		assert.Regexp(t, `^zeroshard \S+, built with .*go1\..*\n$`, succeed(t, args))
+	}
+	assert.NoDirExists(t, out)
+}
+
 func TestBadFlagsAreNamed(t *testing.T) {
 	t.Parallel()
 	assert.Contains(t, fail(t, statusUsage, nil), "adversarial")
