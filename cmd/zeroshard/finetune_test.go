@@ -159,3 +159,20 @@ func TestLongExamplesAreCounted(t *testing.T) {
 	assert.Equal(t, []any{3.0 + 20}, r.column("tokens"))
 	assert.Contains(t, r.printed, "1 truncated, and 1 left out")
 }
+
+func TestOneIsCountedInTheSingular(t *testing.T) {
+	t.Parallel()
+	model := tinyModel(t, "llama")
+	for data, want := range map[string]string{
+		saved(t, "a.txt", prose(1, 40)):          `: \d+ samples with \d+ tokens, from 1 document\.`,
+		saved(t, "b.jsonl", completions(1, 1)):   `: 1 sample with \d+ tokens, from 1 prompt with its completion\.`,
+		saved(t, "c.jsonl", completions(1, 2)):   `: 2 samples with \d+ tokens, from 2 prompts with completions\.`,
+		saved(t, "d.jsonl", conversations(1, 1)): `: 1 sample with \d+ tokens, from 1 conversation\.`,
+	} {
+		assert.Regexp(t, want, succeed(t, with("evaluate --seq 64 --model", model, "--data", data)))
+	}
+	one := saved(t, "a.jsonl", completions(1, 1))
+	printed := succeed(t, tuning(model, one, t.TempDir(), "--seq 64 --steps 1 --eval-data", one))
+	assert.Contains(t, printed, ": 1 sample, 1 step of")
+	assert.Contains(t, printed, "after 1 step\n")
+}

@@ -65,7 +65,8 @@ func (p *progress) Start(plan train.Plan, sizes sizing.Sizes) {
 	if plan.From.Step > 0 {
 		more = "more "
 	}
-	p.Note(fmt.Sprintf("%s: %d samples, %d %s%s of %d.", p.heading, plan.Samples, left, more, english.PluralWord(left, "step", ""), plan.StepSamples()))
+	samples := english.PluralWord(plan.Samples, "sample", "")
+	p.Note(fmt.Sprintf("%s: %d %s, %d %s%s of %d.", p.heading, plan.Samples, samples, left, more, english.PluralWord(left, "step", ""), plan.StepSamples()))
 	if file, ok := p.out.(*os.File); ok && left > 0 && term.IsTerminal(int(file.Fd())) {
 		p.bar = progressbar.NewOptions(left,
 			progressbar.OptionSetWriter(p.out),

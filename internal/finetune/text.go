@@ -7,6 +7,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/zeroshard/zeroshard/internal/chat"
 	"github.com/zeroshard/zeroshard/internal/corpus"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
@@ -89,7 +91,9 @@ func (r *reader) read(ctx context.Context, flag, path string, how Reading, resou
 
 func describe(path string, set *corpus.Set, seq int) string {
 	s := set.Stats()
-	text := fmt.Sprintf("%s: %d samples with %d tokens, from %d %s.", path, set.Len(), s.Tokens, s.Rows, s.Kind)
+	one := map[corpus.Kind]string{corpus.Documents: "document", corpus.Completions: "prompt with its completion", corpus.Conversations: "conversation"}
+	samples, rows := english.PluralWord(set.Len(), "sample", ""), english.PluralWord(int(s.Rows), one[s.Kind], string(s.Kind))
+	text := fmt.Sprintf("%s: %d %s with %d tokens, from %d %s.", path, set.Len(), samples, s.Tokens, s.Rows, rows)
 	if s.Truncated+s.Dropped > 0 {
 		text += fmt.Sprintf(" Longer than --seq %d: %d truncated, and %d left out with no reply remaining.", seq, s.Truncated, s.Dropped)
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/zeroshard/zeroshard/internal/lm"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
 	"github.com/zeroshard/zeroshard/internal/random"
@@ -91,7 +93,7 @@ func (t trainer) evaluation(ctx context.Context, step int) func() (float64, erro
 		loss, err := score(ctx, t.model, t.rank.Worker, t.held, t.settings.Batch)
 		if err == nil && t.rank.Leads() {
 			t.history.add(Evaluation{step, rundir.Float(loss)})
-			t.progress.Note(fmt.Sprintf("eval_loss %.4f after %d steps", loss, step))
+			t.progress.Note(fmt.Sprintf("eval_loss %.4f after %d %s", loss, step, english.PluralWord(step, "step", "")))
 		}
 		return loss, err
 	}
