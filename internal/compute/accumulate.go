@@ -31,12 +31,11 @@ func (k Accumulate) Run() {
 	var merging sync.Mutex // tallies merge exactly, so the order in which threads finish does not matter
 	inParallel(len(dst), streamPiece, func(w *workspace, lo, hi int) {
 		var tally norm.Tally
-		switch { // With one step there is nothing for tiles to keep in cache.
-		case k.Keep && len(k.Srcs) == 0:
+		switch {
+		case k.Keep && len(k.Srcs) == 0: // With one step there is nothing for tiles to keep in cache.
 			w.measure(&tally, dst[lo:hi])
-		case !k.Keep && len(k.Srcs) == 1 && k.Srcs[0].DType() == device.Float32 && len(dst) > streamPiece:
-			squares := w.squares[:ceilDiv(hi-lo, norm.Block)]
-			record(&tally, squares, kernel.Deposit(dst[lo:hi], squares, floats(k.Srcs[0])[lo:hi]))
+		case !k.Keep && len(k.Srcs) > 0 && len(dst) > streamPiece:
+			k.deposit(w, &tally, dst[lo:hi], lo)
 		default:
 			w.eachTile(lo, hi, func(lo, hi int) {
 				k.sum(w, dst[lo:hi], lo)
@@ -69,6 +68,25 @@ func (k Accumulate) sum(w *workspace, tile []float32, lo int) {
 		sum = tile
 		w.rewind(start)
 	}
+}
+
+// deposit replaces the piece of Dst that starts at lo, without fetching what was there.
+func (k Accumulate) deposit(w *workspace, tally *norm.Tally, piece []float32, lo int) {
+	squares, scratch := w.squares[:ceilDiv(len(piece), norm.Block)], w.floats.take(streamRun)
+	start, largest := w.checkpoint(), float32(0)
+	for i := 0; i < len(piece); i += streamRun {
+		run := piece[i:min(i+streamRun, len(piece))]
+		sums := scratch[:len(run)]
+		if len(k.Srcs) == 1 && k.Srcs[0].DType() == device.Float32 {
+			sums = floats(k.Srcs[0])[lo+i:][:len(run)]
+		} else {
+			k.sum(w, sums, lo+i)
+		}
+		largest = max(largest, kernel.Deposit(run, squares[i/norm.Block:][:ceilDiv(len(run), norm.Block)], sums))
+		w.rewind(start)
+	}
+	kernel.Settle()
+	record(tally, squares, largest)
 }
 
 // measure adds at most a piece to a tally.

@@ -1,6 +1,9 @@
 package compute
 
-import "github.com/zeroshard/zeroshard/internal/norm"
+import (
+	"github.com/zeroshard/zeroshard/internal/norm"
+	"github.com/zeroshard/zeroshard/internal/parallel"
+)
 
 // A kernel that streams through memory gives each thread a piece at a time, and works on a tile of it at a
 // time: all its steps find the tile in cache, so memory is crossed once.
@@ -8,6 +11,10 @@ const (
 	streamTile  = 16 * norm.Block
 	streamPiece = 32 * streamTile
 )
+
+// streamRun is a tile for steps that cross different memory. It is so short that what each step has asked for
+// ahead is still arriving while the others work.
+const streamRun = 2 * norm.Block
 
 // shortRun is a number of values that a kernel can go over several times within the first-level cache.
 const shortRun = 1024
@@ -25,5 +32,14 @@ func (w *workspace) eachTile(lo, hi int, body func(lo, hi int)) {
 func stream(n int, body func(w *workspace, lo, hi int)) {
 	inParallel(n, streamPiece, func(w *workspace, lo, hi int) {
 		w.eachTile(lo, hi, func(lo, hi int) { body(w, lo, hi) })
+	})
+}
+
+// streamRuns calls body, from several threads, on each run of [0, n).
+func streamRuns(n int, body func(lo, hi int)) {
+	parallel.For(n, streamPiece, func(lo, hi int) {
+		for ; lo < hi; lo += streamRun {
+			body(lo, min(lo+streamRun, hi))
+		}
 	})
 }

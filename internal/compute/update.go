@@ -25,7 +25,7 @@ func (k Adam) Run() {
 	master, grad, mean, variance, weights := floats(k.Master), floats(k.Grad), floats(k.Mean), floats(k.Variance), k.Weights
 	checkLen(len(master), k.Grad, k.Mean, k.Variance)
 	checkOptionalLen(len(master), weights)
-	stream(len(master), func(_ *workspace, lo, hi int) {
+	streamRuns(len(master), func(lo, hi int) {
 		step.Update(master[lo:hi], grad[lo:hi], mean[lo:hi], variance[lo:hi])
 		narrow(section(weights, lo, hi), master[lo:hi])
 	})
@@ -46,7 +46,7 @@ func (k SGD) Run() {
 	master, grad, velocity, weights := floats(k.Master), floats(k.Grad), k.Velocity, k.Weights
 	checkLen(len(master), k.Grad)
 	checkOptionalLen(len(master), velocity, weights)
-	stream(len(master), func(_ *workspace, lo, hi int) {
+	streamRuns(len(master), func(lo, hi int) {
 		step.Update(master[lo:hi], grad[lo:hi], floats(section(velocity, lo, hi)))
 		narrow(section(weights, lo, hi), master[lo:hi])
 	})

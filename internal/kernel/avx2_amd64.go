@@ -13,7 +13,7 @@ func init() {
 	}
 	toBFloat16, fromBFloat16 = toBFloat16AVX2, fromBFloat16AVX2
 	toFloat16, fromFloat16 = toFloat16AVX2, fromFloat16AVX2
-	add, measure, deposit = addAVX2, measureAVX2, depositAVX2
+	add, measure, deposit, settle = addAVX2, measureAVX2, depositAVX2, settleAVX2
 	adam, sgd = adamAVX2, sgdAVX2
 	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
 	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
@@ -40,6 +40,7 @@ func measureAVX2(squares []float64, values []float32) (largest uint32)
 //
 //go:noescape
 func depositAVX2(dst []float32, squares []float64, values []float32) (largest uint32)
+func settleAVX2()
 
 func adamAVX2(s Adam, master, grad, mean, variance []float32)
 func sgdAVX2(s SGD, master, grad, velocity []float32)

@@ -402,6 +402,12 @@ test2:
 	VMOVSHDUP    X0, X1
 	VPMAXUD      X1, X0, X0
 	VMOVSS       X0, largest+72(FP)
+	VZEROUPPER
+	RET
+
+// func settleAVX2()
+// Requires: AVX, MMX+
+TEXT ·settleAVX2(SB), NOSPLIT, $0
 	SFENCE
 	VZEROUPPER
 	RET

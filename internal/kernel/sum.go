@@ -11,6 +11,7 @@ var (
 	add     = addGo
 	measure = measureGo
 	deposit = depositGo
+	settle  = func() {}
 )
 
 // Add sets dst to a + b. It may be either of them.
@@ -33,7 +34,7 @@ func Measure(squares []float64, values []float32) float32 {
 }
 
 // Deposit is Measure, and copies values to a dst that will not be read soon. It writes past the caches, and so
-// saves fetching what it is about to replace.
+// saves fetching what it is about to replace. Other threads may not see the copy until this one has called [Settle].
 func Deposit(dst []float32, squares []float64, values []float32) float32 {
 	checkLengths(len(dst), len(values))
 	checkLengths((len(values)+norm.Block-1)/norm.Block, len(squares))
@@ -43,6 +44,9 @@ func Deposit(dst []float32, squares []float64, values []float32) float32 {
 	}
 	return math.Float32frombits(deposit(dst, squares, values))
 }
+
+// Settle waits for what [Deposit] has written.
+func Settle() { settle() }
 
 func depositGo(dst []float32, squares []float64, values []float32) (largest uint32) {
 	copy(dst, values)

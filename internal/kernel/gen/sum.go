@@ -32,8 +32,8 @@ func measures() {
 				at.store(v, dst)
 			}
 		})
-		SFENCE()
 	})
+	function("settleAVX2", SFENCE)
 }
 
 // measure shows each vector of values to seen as well.
