@@ -20,8 +20,7 @@ const (
 // A Pin keeps a page in the memory of the pool's device, or if [Account.PinOnHost] made it, in the host's.
 type Pin struct {
 	account *Account
-	page    *Page
-	buffer  device.Buffer
+	page    *Page // nil after Release
 }
 
 // Pin brings a page, which may be another account's, into the memory of the pool's device. If that would take
@@ -61,7 +60,7 @@ func (a *Account) await(page *Page, access Access) (pin *Pin, waited bool, err e
 	}
 	p.planner.pinned(page, access)
 	p.lookAhead()
-	return &Pin{a, page, page.frame.Slice(0, page.length)}, waited, nil
+	return &Pin{a, page}, waited, nil
 }
 
 func (a *Account) withdraw(page *Page) {
@@ -126,7 +125,10 @@ func (a *Account) dismiss(page *Page) {
 func (pin *Pin) Buffer() device.Buffer {
 	pin.account.pool.mu.Lock()
 	defer pin.account.pool.mu.Unlock()
-	return pin.buffer
+	if pin.page == nil {
+		return device.Buffer{}
+	}
+	return pin.page.frame.Slice(0, pin.page.length)
 }
 
 // Release lets the page move again. A second call does nothing.
@@ -140,7 +142,7 @@ func (pin *Pin) end(discard bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if page := pin.page; page != nil {
-		pin.page, pin.buffer = nil, device.Buffer{}
+		pin.page = nil
 		p.planner.unpinned(page)
 		page.discarded = discard && page.pins == 0
 		pin.account.dismiss(page)

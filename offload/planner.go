@@ -2,7 +2,6 @@ package offload
 
 import (
 	"cmp"
-	"container/list"
 	"fmt"
 	"slices"
 )
@@ -20,16 +19,18 @@ const (
 type placement struct {
 	size      int64
 	tier      tier
-	pins      int           // held or asked for
-	home      tier          // where those pins are
-	anchor    bool          // work on it is done where it lies: see prefersHost
-	claimed   bool          // an anchor that work in the top tier is about to pin
-	saved     bool          // the swap file has the current contents
-	moving    bool          // a move has begun and not ended; tier is still where from
-	idle      *list.Element // the page's place in its tier's queue, while it may be evicted
+	pins      int  // held or asked for
+	home      tier // where those pins are
+	anchor    bool // work on it is done where it lies: see prefersHost
+	claimed   bool // an anchor that work in the top tier is about to pin
+	saved     bool // the swap file has the current contents
+	moving    bool // a move has begun and not ended; tier is still where from
+	idle      bool // it may be evicted, and is in its tier's queue
 	sightings []sighting
 	soon      [2]int // by memory tier, the number of the latest look ahead that wanted it there
 	elsewhere int    // that of the latest that found it wanted first in another tier
+
+	before, after *Page // in that queue
 }
 
 // settled reports whether the page is where pins hold it, or have asked for it.

@@ -19,7 +19,7 @@ func (p *Param) SetBuffer(ctx context.Context, values device.Buffer) error {
 		if p.tensor.Kind != Buffer {
 			return fmt.Errorf("%q is not a buffer: replace its weights with WriteMaster", p.Name())
 		}
-		for _, part := range p.parts() {
+		for _, part := range p.parts {
 			if err := e.writeWith(ctx, part.store, part.store.weights, part.of(values), func(weights view, values device.Buffer) {
 				compute.Launch(e.on, compute.Convert{Dst: weights.at(part.span), Src: values})
 			}); err != nil {

@@ -62,6 +62,7 @@ type updated struct {
 	on              device.Device
 	master, weights view
 	state           []view
+	pieces          []device.Buffer // of state, for the latest change
 }
 
 func (u *updated) clearState(r chunk.Range) {
@@ -77,9 +78,11 @@ func (u *updated) apply(c change, r chunk.Range, grad device.Buffer) error {
 	if c.store.master != c.store.weights {
 		args.Weights = u.weights.at(r)
 	}
+	u.pieces = u.pieces[:0]
 	for _, values := range u.state {
-		args.State = append(args.State, values.at(r))
+		u.pieces = append(u.pieces, values.at(r))
 	}
+	args.State = u.pieces
 	return c.rule(args)
 }
 

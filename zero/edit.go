@@ -32,7 +32,7 @@ func (p *Param) WriteMaster(ctx context.Context, src []float32) error {
 		if p.tensor.version.Add(1); p.tensor.Kind == Sparse {
 			return e.replaceOwned(ctx, p, masterPlane, src, 1)
 		}
-		for _, part := range p.parts() {
+		for _, part := range p.parts {
 			if err := e.changeMaster(ctx, part.store, part.span, func(master, weights view) error {
 				own, values := part.own(src)
 				defer part.store.cast(master, weights, own)
@@ -104,7 +104,7 @@ func times(values []float32, factor float64) []float32 {
 // inGradShards calls edit on each part of p that reaches into this rank's shards. All ranks must call it together.
 func (p *Param) inGradShards(ctx context.Context, edit func(part, view) error) error {
 	var err error
-	for _, part := range p.parts() {
+	for _, part := range p.parts {
 		if err == nil && part.span.Intersect(part.store.shard).Len() > 0 {
 			held := p.engine.enter(ctx, part.store)
 			values := held.write(&part.store.grad.plane)

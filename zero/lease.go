@@ -43,7 +43,7 @@ func (e *Engine) lease(ctx context.Context, p *Param, held *pins) (device.Buffer
 	if p.err != nil {
 		return device.Buffer{}, p.err
 	}
-	parts := p.parts()
+	parts := p.parts
 	if len(parts) == 1 && !e.fewRemoteRows(parts[0]) {
 		whole, err := e.wholeWeights(ctx, parts[0].store)
 		if err != nil {

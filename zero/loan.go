@@ -47,7 +47,7 @@ func (p *Pass) Borrow(param *Param) (*Loan, error) {
 
 // lend sets the loan's buffer, and what committing it takes, unless its pins fail.
 func (l *Loan) lend() error {
-	parts := l.param.parts()
+	parts := l.param.parts
 	if len(parts) == 1 {
 		switch p := parts[0]; {
 		case p.store.outbox != nil:

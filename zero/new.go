@@ -60,6 +60,7 @@ func (e *Engine) plan(specs []Spec, cfg Config) (err error) {
 	e.byName = map[string]*Param{}
 	for _, t := range e.tensors {
 		p := &Param{engine: e, tensor: t, span: chunk.Range{Hi: t.len}, shape: t.Shape}
+		p.findParts()
 		e.params, e.byName[t.Name] = append(e.params, p), p
 	}
 	work, callers := e.needs()

@@ -15,6 +15,7 @@ type Param struct {
 	span   chunk.Range // in the tensor, or in its picked rows
 	picks  []int       // see Pick; nil if they were not picked
 	shape  []int
+	parts  []part // none in a sparse parameter, whose elements are reached by rows
 	err    error
 }
 
@@ -48,6 +49,7 @@ func (p *Param) Rows(lo, hi int) *Param {
 		rows.picks = p.picks
 		rows.span = chunk.Range{Lo: lo * p.tensor.row, Hi: hi * p.tensor.row}.Shift(p.span.Lo)
 		rows.shape = append([]int{hi - lo}, p.shape[1:]...)
+		rows.findParts()
 	} else if p.err == nil {
 		rows.err = fmt.Errorf("%q has no rows %d to %d: its shape is %v", p.Name(), lo, hi, p.shape)
 	}
@@ -66,7 +68,7 @@ func (p *Param) Slabs() []*Param {
 		}
 		return slabs
 	}
-	parts := p.parts()
+	parts := p.parts
 	if len(parts) <= 1 {
 		return []*Param{p}
 	}
@@ -88,22 +90,19 @@ type part struct {
 	within chunk.Range // in the Param
 }
 
-// parts returns none for a sparse parameter, whose elements are reached by rows.
-func (p *Param) parts() []part {
+func (p *Param) findParts() {
 	if p.tensor.Kind == Sparse {
-		return nil
+		return
 	}
 	fragments := p.tensor.fragments
 	first, _ := slices.BinarySearchFunc(fragments, p.span.Lo, func(f *fragment, lo int) int { return f.offset(f.Hi-1) - lo })
-	var parts []part
 	for _, f := range fragments[first:] {
 		in := p.partIn(f)
 		if in.span.Len() == 0 {
 			break
 		}
-		parts = append(parts, in)
+		p.parts = append(p.parts, in)
 	}
-	return parts
 }
 
 // partIn returns p's part in one of its tensor's fragments, which may be empty.

@@ -72,7 +72,7 @@ func (p *Pass) add(param *Param, grad device.Buffer) error {
 	if param.tensor.Kind == Sparse {
 		return p.engine.sendRows(p.ctx, param, grad)
 	}
-	for _, part := range param.parts() {
+	for _, part := range param.parts {
 		if err := p.engine.deposit(p.ctx, part, part.of(grad)); err != nil {
 			return err
 		}

@@ -16,7 +16,7 @@ func (p *Param) read(ctx context.Context, which planeName, dst []float32) error 
 			return e.readThrough(dst, p.tensor.dtype(which), func(landing device.Buffer) error { return e.fetchRows(ctx, slab, which, landing) })
 		})
 	}
-	for _, part := range p.parts() {
+	for _, part := range p.parts {
 		if err := e.readPart(ctx, gather{store: part.store, which: which, span: part.span}, dst[part.within.Lo:part.within.Hi]); err != nil {
 			return err
 		}

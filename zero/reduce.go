@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/chunk"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/wire"
 )
@@ -97,7 +98,7 @@ func (e *Engine) reduce(ctx context.Context, s *store, ready bool) error {
 		}
 		// What lies between parcels travels too, and is ignored.
 		received[peer] = view{span: s.shard, buffer: inbox.at(s.shardOf(peer)).As(manifests[peer].dtype)}
-		return received[me].at(mine.hull().Intersect(s.shardOf(peer))), received[peer].at(manifests[peer].hull().Intersect(s.shard))
+		return received[me].at(mine.parcels.hull().Intersect(s.shardOf(peer))), received[peer].at(manifests[peer].parcels.hull().Intersect(s.shard))
 	})
 	s.dropUnsent()
 	e.reducing.arrived = func(held *pins) {
@@ -132,24 +133,27 @@ func (e *Engine) swapManifests(ctx context.Context, mine manifest, ready bool) (
 // sumParcels adds what the ranks sent to this rank's shard, in rank order. Usually they sent the same range of a
 // fragment, and that is one pass over memory.
 func (e *Engine) sumParcels(s *store, sums view, manifests []manifest, received []view) {
-	type arrival struct {
-		parcel
-		values device.Buffer
-	}
-	var arrivals []arrival
-	for rank, m := range manifests {
-		for _, p := range m.parcels {
-			if p.Range = p.Intersect(s.shard); p.Len() > 0 {
-				arrivals = append(arrivals, arrival{p, received[rank].at(p.Range)})
+	var sources []device.Buffer
+	for _, f := range s.fragments {
+		own, last := f.Intersect(s.shard), chunk.Range{}
+		if own.Len() == 0 {
+			continue
+		}
+		flush := func() {
+			if len(sources) > 0 {
+				s.grad.add(e.on, sums, f, last, slices.Clone(sources)...) // A device may read them later.
+				sources = sources[:0]
 			}
 		}
-	}
-	slices.SortStableFunc(arrivals, func(a, b arrival) int { return a.fragment - b.fragment })
-	var sources []device.Buffer
-	for i, a := range arrivals {
-		if sources = append(sources, a.values); i+1 == len(arrivals) || arrivals[i+1].parcel != a.parcel {
-			s.grad.add(e.on, sums, s.fragments[a.fragment], a.Range, sources...)
-			sources = nil
+		for rank, m := range manifests {
+			for i, _ := m.parcels.find(own); i < len(m.parcels) && m.parcels[i].Lo < own.Hi; i++ {
+				if r := m.parcels[i].Intersect(own); r != last {
+					flush()
+					last = r
+				}
+				sources = append(sources, received[rank].at(last))
+			}
 		}
+		flush()
 	}
 }
