@@ -15,7 +15,7 @@ type measure string
 
 const (
 	byNorm    measure = "norm"
-	byMaxNorm measure = "max norm"
+	byInfNorm measure = "infinity norm"
 	byValue   measure = "value"
 )
 
@@ -23,9 +23,9 @@ const (
 // It is PyTorch's clip_grad_norm_.
 func ByNorm(bound float64) Rule { return Rule{byNorm, bound} }
 
-// ByMaxNorm scales the gradient so that its largest magnitude is at most bound.
+// ByInfNorm scales the gradient so that its largest magnitude is at most bound.
 // It is PyTorch's clip_grad_norm_ with norm_type=inf.
-func ByMaxNorm(bound float64) Rule { return Rule{byMaxNorm, bound} }
+func ByInfNorm(bound float64) Rule { return Rule{byInfNorm, bound} }
 
 // ByValue clamps each element of the gradient to [-bound, bound]. It is PyTorch's clip_grad_value_.
 func ByValue(bound float64) Rule { return Rule{byValue, bound} }
@@ -33,13 +33,13 @@ func ByValue(bound float64) Rule { return Rule{byValue, bound} }
 // Factor returns what a gradient with the given Euclidean norm and largest magnitude is multiplied by:
 //
 //	min(1, bound / (norm + 1e-6))
-func (r Rule) Factor(norm, maxNorm float64) float64 {
+func (r Rule) Factor(norm, largest float64) float64 {
 	const guard = 1e-6
 	switch r.by {
 	case byNorm:
 		return min(1, r.bound/(norm+guard))
-	case byMaxNorm:
-		return min(1, r.bound/(maxNorm+guard))
+	case byInfNorm:
+		return min(1, r.bound/(largest+guard))
 	default:
 		return 1
 	}

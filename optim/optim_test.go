@@ -82,7 +82,7 @@ func TestRulesMatchPyTorch(t *testing.T) {
 		"momentum":        {Rule: heavyBall},
 		"nesterov":        {Rule: optim.SGD{LR: 0.1, Momentum: 0.9, WeightDecay: 0.01, Nesterov: true}},
 		"by norm":         {Rule: heavyBall, Clip: clip.ByNorm(0.5)},
-		"by max norm":     {Rule: heavyBall, Clip: clip.ByMaxNorm(0.5)},
+		"by max norm":     {Rule: heavyBall, Clip: clip.ByInfNorm(0.5)},
 		"by value":        {Rule: heavyBall, Clip: clip.ByValue(0.5)},
 	}
 	f := readFixture(t)

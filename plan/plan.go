@@ -44,12 +44,12 @@ type Job struct {
 	Memory int64
 	// GPUs, unless it is 0, is the number that each process sees. Its ranks take them in turn.
 	GPUs int
-	// DeviceMemory is a process's budget on each GPU in bytes, or [Minimum] (no cap). No GPU need be at hand.
+	// DeviceMemory is a process's budget on each GPU in bytes, or [LeastDeviceMemory] (no cap). No GPU need be at hand.
 	DeviceMemory int64
 }
 
-// Minimum is the DeviceMemory that asks for the least that would do.
-const Minimum = sizing.Minimum
+// LeastDeviceMemory is the DeviceMemory that asks for the least that would do.
+const LeastDeviceMemory = sizing.Minimum
 
 // A Plan is what a job takes. Sizes are in bytes.
 type Plan struct {
@@ -117,7 +117,7 @@ func For(ctx context.Context, job Job) (Plan, error) {
 	if _, small := errors.AsType[*sizing.TooSmall](err); err != nil && !small {
 		return Plan{}, err
 	}
-	if job.DeviceMemory == Minimum {
+	if job.DeviceMemory == LeastDeviceMemory {
 		job.DeviceMemory = s.Least.Device
 	}
 	placed := sized.Placement(s)
@@ -200,7 +200,7 @@ func (j *Job) settle() error {
 	faults.That(len(j.LoRATargets) == 0 || j.LoRARank != 0, "LoRARank", 0, "set for LoRATargets to apply")
 	faults.That(j.Memory >= 0, "Memory", j.Memory, "0 or more")
 	faults.That(j.GPUs >= 0, "GPUs", j.GPUs, "0 or more")
-	faults.That(j.DeviceMemory >= Minimum, "DeviceMemory", j.DeviceMemory, "Minimum, or 0 or more")
+	faults.That(j.DeviceMemory >= LeastDeviceMemory, "DeviceMemory", j.DeviceMemory, "LeastDeviceMemory, or 0 or more")
 	faults.That(j.DeviceMemory == 0 || j.GPUs != 0, "GPUs", 0, "set for DeviceMemory to apply")
 	return faults.Err()
 }

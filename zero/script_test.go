@@ -55,7 +55,7 @@ var floatTypes = []device.DType{device.Float32, device.Float32, device.BFloat16,
 const clipBound = 0.5
 
 func (s *script) clip() clip.Rule {
-	return map[string]clip.Rule{"norm": clip.ByNorm(clipBound), "max": clip.ByMaxNorm(clipBound), "value": clip.ByValue(clipBound)}[s.ClipBy]
+	return map[string]clip.Rule{"norm": clip.ByNorm(clipBound), "max": clip.ByInfNorm(clipBound), "value": clip.ByValue(clipBound)}[s.ClipBy]
 }
 
 func drawScript(t *rapid.T) *script {
