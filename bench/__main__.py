@@ -71,7 +71,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=out) as scratch:
         setting = Setting(Path(scratch), out, args.seed)
         for part in args.parts or USUAL:
-            for result in PARTS[part](setting):
+            for result in machine.noting_theft(part, PARTS[part](setting)):
                 print(result, flush=True)
                 results.append(result)
     rows = [str(r) for r in results if isinstance(r, Row)]

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Iterator
 
+import psutil  # type: ignore[import-untyped]
+
 from .results import Note, Result, spread
 from .setting import Setting
 from .sides import take_turns
@@ -26,3 +28,11 @@ def limits(setting: Setting) -> Iterator[Result]:
         ("both at once, GB/s", 2 * FILE, disk["copy"]),
     ):
         yield Note(f"{name}: {spread([amount / s / 1e9 for s in seconds], '.3g')}")
+
+
+def noting_theft(part: str, results: Iterator[Result]) -> Iterator[Result]:
+    """Add the share of time that a virtual machine's host took, if there was any."""
+    psutil.cpu_times_percent()
+    yield from results
+    if (stolen := psutil.cpu_times_percent().steal) >= 1:
+        yield Note(f"{part}: the host took {stolen:.0f}% of the processors' time")
