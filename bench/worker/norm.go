@@ -33,7 +33,7 @@ func (j *normJob) run(ctx context.Context) error {
 	}
 	cache := ops.NewCache(on)
 	defer cache.Close()
-	tape := ops.NewTape(ctx, ops.Options{Allocator: cache.Allocator()})
+	tape := ops.NewTape(ctx, ops.Options{Device: on, Allocator: cache.Allocator()})
 	defer tape.Close()
 	dtype, channels := dtypes[j.DType], j.Shape[1]
 	leaves := []*ops.Tensor{j.fill(tape, 10007).Watch(), tape.Full(dtype, 1, channels).Watch(), tape.Full(dtype, 0, channels).Watch()}
