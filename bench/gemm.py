@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from .results import Result, Row
 from .setting import Setting
-from .sides import Worker, peer, take_turns
+from .sides import OPENBLAS, Worker, peer, take_turns, with_openblas
 
 # Rows, inputs and outputs. ResNet-50's are its 1x1 convolutions.
 LAYERS = {
@@ -27,10 +27,12 @@ def products(setting: Setting) -> Iterator[Result]:
     for name, layers in LAYERS.items():
         ours = setting.worker("gemm", layers=layers)
         torch = Worker(peer("gemm", layers=layers))
+        openblas = Worker(peer("gemm", layers=layers), with_openblas())
         fma = setting.limit("fma", 3 * 2 * sum(map(math.prod, layers)))
-        take_turns([torch, ours, fma], turns=21)
+        take_turns([torch, fma, ours, openblas], turns=21)
         if ours["corners"] != torch["corners"]:
             sys.exit(f"the products differ: {ours['corners']}, {torch['corners']}")
         work = f"GEMM on {name}", ours["seconds"]
         yield Row(*work, "the FMA peak", fma["seconds"], 0.8)
         yield Row(*work, "PyTorch", torch["seconds"], 1.15)
+        yield Row(*work, OPENBLAS, openblas["seconds"])

@@ -9,11 +9,11 @@ from typing import Any
 from .chart import speed_against_memory
 from .results import MIB, Note, Result, Row
 from .setting import Setting
-from .sides import KEEP_MEMORY, Trainer, peer, run, take_turns
+from .sides import KEEP_MEMORY, OPENBLAS, Trainer, peer, run, take_turns, with_openblas
 
 MODEL, SEQ, TURNS = "openai-community/gpt2", 256, 5
 WARM_UP = 2  # steps in which ours learns the order of use, and PyTorch's heap grows
-BUDGETS = {512: 1.0, 1024: 0, 2048: 0}  # in MiB, with their targets
+BUDGETS = {512: 1.0, 1536: 0}  # in MiB, with their targets
 TARGET_PLAN, TARGET_SCALING, TARGET_MEMORY = 1.15, 1.3, 0.5
 OPEN_MPI = {
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
@@ -90,9 +90,11 @@ def in_memory(setting: Setting) -> Iterator[Result]:
     one = Finetune(setting, "--batch", 4)
     two = Finetune(setting, "--batch", 2, "--ranks", 2)
     torch = pytorch(setting, batch=4)
-    take_turns([torch, one, two], TURNS, WARM_UP)
+    openblas = pytorch(setting, env=with_openblas(), batch=4)
+    take_turns([torch, openblas, one, two], TURNS, WARM_UP)
     work = "GPT-2 step in memory, batch 4"
     yield Row(work, one["seconds"], "PyTorch", torch["seconds"], 1.25)
+    yield Row(work, one["seconds"], OPENBLAS, openblas["seconds"])
     work = "the same on 2 ranks at stage 3"
     yield Row(work, two["seconds"], "our single rank", one["seconds"], 0.9)
 
@@ -101,7 +103,8 @@ def in_budgets(setting: Setting) -> Iterator[Result]:
     """Time batch 8 with no cap and with some, and draw the chart."""
     free, torch = Finetune(setting, "--batch", 8), pytorch(setting, batch=8)
     capped = [Finetune(setting, "--batch", 8, "--memory", f"{n}MiB") for n in BUDGETS]
-    take_turns([free, torch, *capped], TURNS, WARM_UP)
+    openblas = pytorch(setting, env=with_openblas(), batch=8)
+    take_turns([torch, free, openblas, *capped], TURNS, WARM_UP)
     places = ["memory", *(f"{n} MiB" for n in BUDGETS)]
     sides, points = [free, *capped], []
     for place, side, target in zip(
@@ -109,11 +112,15 @@ def in_budgets(setting: Setting) -> Iterator[Result]:
     ):
         work = f"GPT-2 step in {place}, batch 8"
         yield Row(work, side["seconds"], "PyTorch", torch["seconds"], target)
+        yield Row(work, side["seconds"], OPENBLAS, openblas["seconds"])
         yield side.memory(work, free)
         points.append((side.peak, 8 * SEQ / median(side["seconds"])))
-    theirs = peak_of(setting, batch=8), 8 * SEQ / median(torch["seconds"])
-    yield Note(f"PyTorch at batch 8: a peak of {theirs[0] >> 20} MiB")
-    speed_against_memory(sorted(points), theirs, setting.out / "speed.svg")
+    peak = peak_of(setting, batch=8)
+    yield Note(f"PyTorch at batch 8: a peak of {peak >> 20} MiB")
+    series = {"zeroshard": sorted(points)}
+    for name, theirs in (("PyTorch", torch), (OPENBLAS, openblas)):
+        series[name] = [(peak, 8 * SEQ / median(theirs["seconds"]))]
+    speed_against_memory(series, setting.out / "speed.svg")
 
 
 def on_processes(setting: Setting) -> Iterator[Result]:

@@ -16,6 +16,18 @@ ROOT = Path(__file__).resolve().parent.parent
 # Without these, PyTorch's time goes to page faults as malloc maps and unmaps tensors.
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(16 << 30)}
 
+OPENBLAS = "PyTorch with OpenBLAS"
+
+
+def with_openblas() -> dict[str, str]:
+    """Return settings that replace PyTorch's MKL, which leaves AMD's AVX-512 unused."""
+    wide = "avx512f" in Path("/proc/cpuinfo").read_text()
+    return {
+        **KEEP_MEMORY,
+        "LD_PRELOAD": f"{sys.prefix}/lib/libopenblas.so.0",
+        **({"OPENBLAS_CORETYPE": "SkylakeX"} if wide else {}),
+    }
+
 
 def peer(name: str, **job: object) -> list[object]:
     """Return the command of a module in peers/."""
@@ -35,7 +47,9 @@ def reports(text: str) -> list[dict[str, Any]]:
 class Side:
     """A process. It is stopped during the others' turns, or its threads would spin."""
 
-    def __init__(self, command: Sequence[object], env: Mapping[str, str]) -> None:
+    def __init__(
+        self, command: Sequence[object], env: Mapping[str, str] = KEEP_MEMORY
+    ) -> None:
         self.command, self.env = list(map(str, command)), {**os.environ, **env}
         self.turns: list[dict[str, float]] = []
         self.peak = 0
@@ -77,9 +91,6 @@ class Side:
 
 class Worker(Side):
     """It answers each line of its input with a line of JSON: the figures of a turn."""
-
-    def __init__(self, command: Sequence[object]) -> None:
-        super().__init__(command, KEEP_MEMORY)
 
     def turn(self) -> dict[str, float]:
         assert self.process.stdout
