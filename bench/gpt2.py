@@ -52,10 +52,8 @@ class Finetune(Trainer):
         """Check the peak against the plan, and the weights against another run's."""
         plan, summary = self.plan(), self.summary()
         moved = summary["disk_read_bytes"] + summary["disk_written_bytes"]
-        same = filecmp.cmp(
-            *(side.out / "model.safetensors" for side in (self, reference)),
-            shallow=False,
-        )
+        mine, theirs = (side.out / "model.safetensors" for side in (self, reference))
+        same = filecmp.cmp(mine, theirs, shallow=False)
         most = min(TARGET_PLAN * self.peak, plan["budget"])
         return Note(
             f"{name}: a peak of {self.peak >> 20} MiB ({plan['host'] >> 20} planned),"

@@ -18,7 +18,7 @@ from ..machine import UPDATE_BYTES
 from ..norms import GROUP_SHAPES, Setup
 from ..results import HEADING, Row
 from ..setting import Setting
-from ..sides import ROOT, Worker, peer, run, take_turns
+from ..sides import KEEP_MEMORY, ROOT, Worker, peer, run, take_turns
 
 COPY_BYTES = 2 * 4
 
@@ -76,7 +76,8 @@ def offload(setting: Setting, sizes: Sizes) -> Iterator[Row]:
     flags = ["--batch", sizes.batch, "--device", "cuda", "--device-memory", "min"]
     ours = Finetune(setting, *flags, model=model, seq=seq, turns=steps)
     job = {"model": model, "seq": seq, "batch": sizes.batch, "ranks": 1}
-    fsdp = pytorch(setting, steps, optimizer="fsdp", device=sizes.peer_device, **job)
+    job |= {"optimizer": "fsdp", "device": sizes.peer_device}
+    fsdp = pytorch(setting, steps, KEEP_MEMORY, **job)
     ours.steps = fsdp.steps = sizes.steps
     take_turns([ours, fsdp], sizes.turns)
     moments = 2 * (model / "model.safetensors").stat().st_size
