@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Iterator
+from statistics import median
 
 from .results import Note, Result, Row
 from .setting import Setting
@@ -23,4 +24,4 @@ def steps(setting: Setting) -> Iterator[Result]:
             sys.exit(f"a loss is not finite: {ours['loss']}, {torch['loss']}")
         work = f"ResNet-50 {'FGSM ' * fgsm}step, batch {batch}"
         yield Row(work, ours["seconds"], "PyTorch", torch["seconds"], 1.3)
-    yield Note(f"the last step takes {ours['heap'][-1] / 1024:.0f} KiB of the Go heap")
+    yield Note(f"{work}: {median(ours['heap']) / 1024:.0f} KiB of the Go heap")
