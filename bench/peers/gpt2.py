@@ -21,7 +21,10 @@ from torch.distributed.fsdp import CPUOffloadPolicy, OffloadPolicy, fully_shard
 from . import Job, job
 
 AUTO: Any = transformers.AutoModelForCausalLM
-NO_DROPOUT = {"attn_pdrop": 0.0, "embd_pdrop": 0.0, "resid_pdrop": 0.0}
+SETTINGS = {
+    **dict.fromkeys(["attn_pdrop", "embd_pdrop", "resid_pdrop"], 0.0),
+    "activation_function": "gelu_pytorch_tanh",  # GPT-2's own, in one kernel
+}
 # Offloaded gradients are clipped on the host, which NCCL cannot reach.
 BACKENDS = {"cpu": "gloo", "cuda": "cpu:gloo,cuda:nccl"}
 LR = 1e-4
@@ -105,11 +108,11 @@ def train(rank: int, job: Job) -> None:
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     if job["optimizer"] == "sharded":
-        config = transformers.AutoConfig.from_pretrained(job["model"], **NO_DROPOUT)
+        config = transformers.AutoConfig.from_pretrained(job["model"], **SETTINGS)
         with torch.device("meta"):
             model = AUTO.from_config(config)
     else:
-        model = AUTO.from_pretrained(job["model"], **NO_DROPOUT)
+        model = AUTO.from_pretrained(job["model"], **SETTINGS)
     learn = OPTIMIZERS[job["optimizer"]](model.train(), job)
     draws, shape = torch.Generator().manual_seed(rank), (job["batch"], job["seq"])
     with open(os.devnull if rank else job["log"], "w") as log:
