@@ -24,3 +24,4 @@ dependencies:
   - pytest=9
   - mypy=1.20
   - ruff=0.16
+  - golangci-lint=2.12
