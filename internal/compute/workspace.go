@@ -2,6 +2,7 @@ package compute
 
 import (
 	"sync"
+	"sync/atomic"
 
 	"github.com/zeroshard/zeroshard/internal/norm"
 	"github.com/zeroshard/zeroshard/internal/parallel"
@@ -37,9 +38,18 @@ type checkpoint struct{ floats, ints int }
 func (w *workspace) checkpoint() checkpoint { return checkpoint{w.floats.used, w.ints.used} }
 func (w *workspace) rewind(to checkpoint)   { w.floats.used, w.ints.used = to.floats, to.ints }
 
-// inParallel is parallel.For with a workspace for each piece.
+// loops counts those that had several pieces.
+var loops atomic.Uint64
+
+// inParallel is parallel.For with a workspace for each piece. Every other loop takes its pieces from the end: a kernel
+// usually reads what the one before has gone over, and the part that came last is still in the cache.
 func inParallel(n, size int, body func(w *workspace, lo, hi int)) {
+	backwards := n > size && loops.Add(1)%2 == 0
 	parallel.For(n, size, func(lo, hi int) {
+		if backwards {
+			lo = (n-1)/size*size - lo
+			hi = min(lo+size, n)
+		}
 		w := newWorkspace()
 		defer w.release()
 		body(w, lo, hi)
