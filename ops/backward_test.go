@@ -133,6 +133,21 @@ func TestGradientsAddUpOverBranches(t *testing.T) {
 	})
 }
 
+func TestNoGradientIsOverwrittenWhileItIsStillWanted(t *testing.T) {
+	devicetest.Each(t, func(t *testing.T, on device.Device) {
+		tape := newTape(t, ops.Options{Device: on})
+		x, y, dz := vector(1, -2).on(tape).Watch(), vector(3, 4).on(tape).Watch(), vector(1, 10).on(tape)
+		gated := x.ReLU()
+		// The sum hands one gradient to both its terms, the product has two rules, and gated's gradient is asked for.
+		z := gated.Scale(2).Add(x.Mul(y).Scale(3)).Scale(5)
+		grads := backward(t, z, ops.BackwardOptions{Inputs: tensors{x, y, gated}, Grad: dz})
+		assert.Equal(t, []float32{55, 600}, floats(t, grads[0]))
+		assert.Equal(t, []float32{15, -300}, floats(t, grads[1]))
+		assert.Equal(t, []float32{10, 100}, floats(t, grads[2]))
+		assert.Equal(t, []float32{1, 10}, floats(t, dz))
+	})
+}
+
 func TestARetainedGraphRunsAgain(t *testing.T) {
 	devicetest.Each(t, func(t *testing.T, on device.Device) {
 		tape, k := newTape(t, ops.Options{Device: on}), newKeeper(t, on)

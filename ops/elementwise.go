@@ -111,7 +111,7 @@ func mapInputs(m compute.Map) func(Call) error {
 
 // mapRule returns the rule that applies m to the result's gradient and the values that it reads, in that order.
 func mapRule(input int, m compute.Map, reads ...int) Rule {
-	return Rule{For: []int{input}, Reads: reads, Run: launch(func(c Call) compute.Map {
+	return Rule{For: []int{input}, Reads: reads, inPlace: true, Run: launch(func(c Call) compute.Map {
 		arguments := []device.Buffer{c.DOut}
 		for _, i := range reads {
 			if i == Out {

@@ -72,7 +72,7 @@ func TestBackwardFreesAsItGoes(t *testing.T) {
 	require.Equal(t, (1+layers)*size+4, m.live)
 
 	backward(t, loss, inputs(x))
-	assert.Equal(t, (1+layers+2)*size+4, m.peak, "two gradients at a time")
+	assert.Equal(t, (1+layers+1)*size+8, m.peak, "one gradient, which each ReLU overwrites")
 	assert.Equal(t, 2*size+4, m.live, "x, its gradient and the loss")
 }
 

@@ -45,6 +45,8 @@ type Rule struct {
 	Reads []int
 	// Run overwrites those of the call's DIn that are not empty. If it is nil, the inputs' gradient is the result's.
 	Run func(Call) error
+
+	inPlace bool // the one gradient that Run writes may take the memory of the result's
 }
 
 // What a [Rule] can read besides its operator's inputs.

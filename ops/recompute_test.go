@@ -63,7 +63,7 @@ func TestRecomputeKeepsOnlyTheBlocksInputsAndStates(t *testing.T) {
 		assert.Equal(t, plain.grads, k.grads)
 		assert.Equal(t, plain.arrivals, k.arrivals)
 		assert.Equal(t, 1, k.mostHeld)
-		assert.Equal(t, kept+2*narrow+3*wide, m.peak, "at the ReLU: its result and two gradients, the norm's result and the residual's gradient")
+		assert.Equal(t, kept+3*narrow+2*wide, m.peak, "at the second product: its input, its two gradients, the norm's result and the residual's gradient")
 		assert.Equal(t, 4, m.live)
 	})
 }

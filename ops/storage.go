@@ -39,6 +39,9 @@ func (s *storage) drop()          { s.holders--; s.settle() }
 func (s *storage) save()          { s.savers++ }
 func (s *storage) forget()        { s.savers--; s.settle() }
 
+// shared reports whether more than one holder would see a change to the values.
+func (s *storage) shared() bool { return s.holders > 1 }
+
 // gradType is the type of the gradient of the tensors that view s.
 func (s *storage) gradType() device.DType {
 	if s.weight != nil {

@@ -18,7 +18,8 @@ func (b *backward) visit(n *node) error {
 		n.read(rule).each(func(s *storage) { s.hold() })
 	}
 	f := &b.flows[n.id]
-	for _, rule := range n.rules {
+	for r, rule := range n.rules {
+		rule.inPlace = rule.inPlace && r == len(n.rules)-1 && !f.asked && !f.grad.shared()
 		needed := slices.DeleteFunc(slices.Clone(rule.For), func(i int) bool { return !b.needs(n.inputs[i]) })
 		if err := b.apply(n, rule, needed, f.grad); err != nil {
 			return err
@@ -68,7 +69,7 @@ func (b *backward) differentiate(n *node, rule Rule, needed []int, grad *storage
 	err = values.whileResident(func() error {
 		c := Call{DOut: grad.buffer, DIn: make([]device.Buffer, len(n.inputs))}
 		for _, i := range needed {
-			part, err := b.tape.newStorage(n.inputs[i].gradType, n.inputs[i].len)
+			part, err := b.room(n.inputs[i], grad, rule.inPlace)
 			if err != nil {
 				return err
 			}
@@ -79,10 +80,19 @@ func (b *backward) differentiate(n *node, rule Rule, needed []int, grad *storage
 	return grads, err
 }
 
-// pass gives n one more part of its gradient. Parts may be shared, so none is ever written to.
+// room returns where to write a gradient for n, which the caller then holds. If another is spent, and of the right type,
+// it is that one's memory: to write what has just been read spares the cache a fetch.
+func (b *backward) room(n *node, other *storage, spent bool) (*storage, error) {
+	if spent && other.dtype == n.gradType {
+		return other.hold(), nil
+	}
+	return b.tape.newStorage(n.gradType, n.len)
+}
+
+// pass gives n one more part of its gradient.
 func (b *backward) pass(n *node, part *storage) (err error) {
 	if part.dtype != n.gradType || part.weight != nil {
-		if part, err = b.derive(n, "gradient cast", convert, part); err != nil {
+		if part, err = b.derive(n, "gradient cast", convert, false, part); err != nil {
 			return err
 		}
 		defer part.drop()
@@ -99,14 +109,14 @@ func (b *backward) pass(n *node, part *storage) (err error) {
 		f.grad = part.hold()
 	default:
 		defer f.grad.drop()
-		f.grad, err = b.derive(n, "gradient sum", mapInputs(compute.Map{Func: compute.MapAdd}), f.grad, part)
+		f.grad, err = b.derive(n, "gradient sum", mapInputs(compute.Map{Func: compute.MapAdd}), !f.grad.shared(), f.grad, part)
 	}
 	return err
 }
 
-// derive computes a gradient for n from others, which the caller then holds.
-func (b *backward) derive(n *node, name string, f func(Call) error, from ...*storage) (*storage, error) {
-	grad, err := b.tape.newStorage(n.gradType, n.len)
+// derive computes a gradient for n from others, which the caller then holds. Spent says that the first may be overwritten.
+func (b *backward) derive(n *node, name string, f func(Call) error, spent bool, from ...*storage) (*storage, error) {
+	grad, err := b.room(n, from[0], spent)
 	if err != nil {
 		return nil, err
 	}

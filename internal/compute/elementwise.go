@@ -40,7 +40,7 @@ var (
 	geluTanh = kernel.Swish{Linear: 2 * math.Sqrt2 / math.SqrtPi, Cubic: 2 * math.Sqrt2 / math.SqrtPi * 0.044715}
 )
 
-// Map sets each element of Dst to a function of the same elements of A, B and C.
+// Map sets each element of Dst to a function of the same elements of A, B and C. Dst may be A.
 type Map struct {
 	Func         MapFunc
 	Dst, A, B, C device.Buffer
@@ -107,8 +107,11 @@ func (k Map) apply(_ int, dst, a, b, c []float32) {
 	case MapGELUTanhGrad:
 		geluTanh.Grad(dst, a, b)
 	case MapSwiGLU:
-		silu.Apply(dst, b)
-		kernel.Mul(dst, dst, a)
+		w := newWorkspace()
+		defer w.release()
+		gate := w.floats.take(len(dst))
+		silu.Apply(gate, b)
+		kernel.Mul(dst, gate, a)
 	case MapSwiGLUGrad:
 		silu.Grad(dst, a, c)
 		kernel.Mul(dst, dst, b)

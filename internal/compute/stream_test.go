@@ -58,6 +58,21 @@ func TestFill(t *testing.T) {
 	require.Equal(t, []int32{0, 0, 0}, ints)
 }
 
+func TestEveryMapCanOverwriteItsFirstOperand(t *testing.T) {
+	s := newSource()
+	for f := MapAdd; f <= MapSwiGLUGrad; f++ {
+		for _, n := range streamLengths {
+			dtype := s.dtype()
+			k := Map{Func: f, Dst: unwritten(dtype, n), A: s.normal(dtype, n), B: s.normal(dtype, n), C: s.normal(dtype, n), Alpha: -0.5, Beta: 0.75}
+			k.Run()
+			want := k.Dst
+			k.Dst = k.A
+			k.Run()
+			requireSameBits(t, want, k.Dst)
+		}
+	}
+}
+
 func TestAccumulateAddsLeftToRightAndReplacesTheTally(t *testing.T) {
 	s := newSource()
 	for _, n := range streamLengths {
