@@ -15,16 +15,9 @@ TURNS, TARGET_MEMORY = 21, 0.5
 def steps(setting: Setting) -> Iterator[Result]:
     """Time the Python package with malloc as it comes, since peaks count too."""
     package = setting.path()
-    install = [
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-deps",
-        "--no-build-isolation",
-        "--target",
-    ]
-    run(sys.executable, *install, package, ROOT / "python")
+    install = sys.executable, "-m", "pip", "install", "--target", package
+    quietly = "--quiet", "--root-user-action=ignore"
+    run(*install, *quietly, "--no-deps", "--no-build-isolation", ROOT / "python")
     env = {"PYTHONPATH": str(package)}
     torch, plain, sharded = (
         pytorch(setting, TURNS, env, batch=1, optimizer=name, dir=setting.scratch)
