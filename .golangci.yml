@@ -35,6 +35,8 @@ linters:
       - path: ^internal/gpu/ # These fail only if the GPU has, which its next call reports.
         linters: [errcheck]
         source: cu\.\w+(Destroy|Free|Unload|Release|PopCurrent)\(
+      - linters: [unparam] # A function in a table has the table's signature.
+        text: \$\d+ - result
       - path: (^|/)gen/
         linters: [revive]
         text: dot-imports
