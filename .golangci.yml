@@ -35,8 +35,9 @@ linters:
       - path: ^internal/gpu/ # These fail only if the GPU has, which its next call reports.
         linters: [errcheck]
         source: cu\.\w+(Destroy|Free|Unload|Release|PopCurrent)\(
-      - linters: [unparam] # A function in a table has the table's signature.
-        text: \$\d+ - result
+      - path: ^(internal/chat/jinja/run|zero/failure_test)\.go$ # A function in a table has the table's signature.
+        linters: [unparam]
+        text: \$\d+ - result .* is always nil
       - path: (^|/)gen/
         linters: [revive]
         text: dot-imports
