@@ -28,7 +28,7 @@ type Digest struct {
 // Run implements driver.Kernel.
 func (k Digest) Run() {
 	labels := elements[int32](k.Labels)
-	rowOperands{dst: k.Digests, a: k.Logits}.each(len(labels), func(first int, digests, logits, _, _ []float32) {
+	rowOperands{dst: k.Digests, a: k.Logits}.each(len(labels), func(_ *workspace, first int, digests, logits, _, _ []float32) {
 		w := newWorkspace()
 		defer w.release()
 		classes, scratch := k.Logits.Len()/len(labels), w.floats.take(shortRun)
@@ -61,7 +61,7 @@ type DigestGrad struct {
 // Run implements driver.Kernel.
 func (k DigestGrad) Run() {
 	labels := elements[int32](k.Labels)
-	rowOperands{k.DLogits, k.Logits, k.Digests, k.DDigests}.each(len(labels), func(first int, dlogits, logits, digests, grads []float32) {
+	rowOperands{k.DLogits, k.Logits, k.Digests, k.DDigests}.each(len(labels), func(_ *workspace, first int, dlogits, logits, digests, grads []float32) {
 		classes := k.Logits.Len() / len(labels)
 		for i := range len(digests) / DigestLen {
 			row, d, grad := span{i * classes, (i + 1) * classes}, digests[i*DigestLen:], grads[i*DigestLen:]

@@ -18,7 +18,7 @@ type Dropout struct {
 func (k Dropout) Run() {
 	checkLen(k.Dst.Len(), k.Src)
 	threshold, scale := uint64(float64(k.P)*(1<<32)), 1/(1-k.P)
-	rowOperands{dst: k.Dst, a: k.Src}.each(k.Dst.Len(), func(first int, dst, src, _, _ []float32) {
+	rowOperands{dst: k.Dst, a: k.Src}.each(k.Dst.Len(), func(_ *workspace, first int, dst, src, _, _ []float32) {
 		for i, v := range src {
 			dst[i] = v * kernel.Choose(k.Draws.Bits(uint64(first+i))>>32 >= threshold, scale, 0)
 		}

@@ -53,7 +53,7 @@ func (k Map) Run() {
 	rowOperands{k.Dst, k.A, k.B, k.C}.each(k.Dst.Len(), k.apply)
 }
 
-func (k Map) apply(_ int, dst, a, b, c []float32) {
+func (k Map) apply(w *workspace, _ int, dst, a, b, c []float32) {
 	alpha, beta := k.Alpha, k.Beta
 	a = a[:len(dst)]
 	switch k.Func {
@@ -107,8 +107,6 @@ func (k Map) apply(_ int, dst, a, b, c []float32) {
 	case MapGELUTanhGrad:
 		geluTanh.Grad(dst, a, b)
 	case MapSwiGLU:
-		w := newWorkspace()
-		defer w.release()
 		gate := w.floats.take(len(dst))
 		silu.Apply(gate, b)
 		kernel.Mul(dst, gate, a)

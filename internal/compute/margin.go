@@ -68,7 +68,7 @@ func scaleButOwn(dst, src, labels device.Buffer, firstClass int, scale float32, 
 	}
 	targets := elements[int32](labels)
 	classes := src.Len() / len(targets)
-	rowOperands{dst: dst, a: src}.each(len(targets), func(first int, dst, src, _, _ []float32) {
+	rowOperands{dst: dst, a: src}.each(len(targets), func(_ *workspace, first int, dst, src, _, _ []float32) {
 		kernel.Scale(dst, src, scale)
 		for i := range len(src) / classes {
 			if label := int(targets[first+i]) - firstClass; label >= 0 && label < classes {

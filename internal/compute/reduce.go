@@ -10,7 +10,7 @@ type SumEachRow struct {
 
 // Run implements driver.Kernel.
 func (k SumEachRow) Run() {
-	rowOperands{dst: k.Dst, a: k.Src}.each(k.Dst.Len(), func(_ int, dst, src, _, _ []float32) {
+	rowOperands{dst: k.Dst, a: k.Src}.each(k.Dst.Len(), func(_ *workspace, _ int, dst, src, _, _ []float32) {
 		width := len(src) / len(dst)
 		for r := range dst {
 			var sum float64
@@ -30,7 +30,7 @@ type FillEachRow struct {
 
 // Run implements driver.Kernel.
 func (k FillEachRow) Run() {
-	rowOperands{dst: k.Dst, a: k.Src}.each(k.Src.Len(), func(_ int, dst, src, _, _ []float32) {
+	rowOperands{dst: k.Dst, a: k.Src}.each(k.Src.Len(), func(_ *workspace, _ int, dst, src, _, _ []float32) {
 		width := len(dst) / len(src)
 		for r, v := range src {
 			share, row := v/float32(k.Divisor), dst[r*width:][:width]
@@ -47,7 +47,7 @@ type ArgMax struct{ Dst, Src device.Buffer }
 // Run implements driver.Kernel.
 func (k ArgMax) Run() {
 	places := elements[int32](k.Dst)
-	rowOperands{a: k.Src}.each(len(places), func(first int, _, src, _, _ []float32) {
+	rowOperands{a: k.Src}.each(len(places), func(_ *workspace, first int, _, src, _, _ []float32) {
 		width := k.Src.Len() / len(places)
 		for r := range len(src) / width {
 			row, best := src[r*width:][:width], 0

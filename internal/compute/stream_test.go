@@ -62,13 +62,14 @@ func TestEveryMapCanOverwriteItsFirstOperand(t *testing.T) {
 	s := newSource()
 	for f := MapAdd; f <= MapSwiGLUGrad; f++ {
 		for _, n := range streamLengths {
-			dtype := s.dtype()
-			k := Map{Func: f, Dst: unwritten(dtype, n), A: s.normal(dtype, n), B: s.normal(dtype, n), C: s.normal(dtype, n), Alpha: -0.5, Beta: 0.75}
-			k.Run()
-			want := k.Dst
-			k.Dst = k.A
-			k.Run()
-			requireSameBits(t, want, k.Dst)
+			for _, dtype := range floatTypes {
+				k := Map{Func: f, Dst: unwritten(dtype, n), A: s.normal(dtype, n), B: s.normal(dtype, n), C: s.normal(dtype, n), Alpha: -0.5, Beta: 0.75}
+				k.Run()
+				want := k.Dst
+				k.Dst = k.A
+				k.Run()
+				requireSameBits(t, want, k.Dst)
+			}
 		}
 	}
 }

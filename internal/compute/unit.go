@@ -20,7 +20,7 @@ type UnitRows struct{ Dst, Factors, Src device.Buffer }
 func (k UnitRows) Run() {
 	factors := floats(k.Factors)
 	checkLen(k.Src.Len(), k.Dst)
-	rowOperands{dst: k.Dst, a: k.Src}.each(len(factors), func(first int, dst, src, _, _ []float32) {
+	rowOperands{dst: k.Dst, a: k.Src}.each(len(factors), func(_ *workspace, first int, dst, src, _, _ []float32) {
 		width := k.Src.Len() / len(factors)
 		blocks := make([]float64, ceilDiv(width, norm.Block))
 		for i := range len(src) / width {
@@ -42,7 +42,7 @@ type UnitRowsGrad struct{ DSrc, DDst, Dst, Factors device.Buffer }
 // Run implements driver.Kernel.
 func (k UnitRowsGrad) Run() {
 	checkLen(k.Dst.Len(), k.DSrc, k.DDst)
-	rowOperands{k.DSrc, k.DDst, k.Dst, k.Factors}.each(k.Factors.Len(), func(_ int, dsrc, ddst, dst, factors []float32) {
+	rowOperands{k.DSrc, k.DDst, k.Dst, k.Factors}.each(k.Factors.Len(), func(_ *workspace, _ int, dsrc, ddst, dst, factors []float32) {
 		width := len(dst) / len(factors)
 		for i, factor := range factors {
 			row := span{i * width, (i + 1) * width}
