@@ -17,10 +17,10 @@ import (
 )
 
 // Each goroutine goes round its own pages, so that the pool works ahead of it, and now and then discards or frees one
-// that may be moving.
+// that may be moving. The pages of one alone overflow the budget, since the goroutines need not overlap.
 func TestAccountsWorkAtOnceWithinTheirGuarantees(t *testing.T) {
 	devicetest.Each(t, func(t *testing.T, on device.Device) {
-		const users, largest = 3, 2 * unit
+		const users, each, largest = 3, 40, 2 * unit
 		budget := offload.Budget{On: on, Host: 8 * largest, Dir: t.TempDir()}
 		if on != on.Host() {
 			budget.Device = users * largest
@@ -32,8 +32,8 @@ func TestAccountsWorkAtOnceWithinTheirGuarantees(t *testing.T) {
 			group.Go(func() {
 				defer account.Close()
 				random := rand.New(rand.NewPCG(user, 1))
-				pages, contents := make([]*offload.Page, 10), make([][]byte, 10)
-				for round := range 300 {
+				pages, contents := make([]*offload.Page, each), make([][]byte, each)
+				for round := range 10 * each {
 					i, soon := round%len(pages), (round+2)%len(pages)
 					if fate := random.IntN(20); pages[soon] != nil && fate < 2 {
 						contents[soon] = nil
