@@ -7,8 +7,8 @@ import (
 )
 
 // PinOnHost is for work that either an accelerator or the CPU can do, and that should go to some of its pages, the
-// anchors, rather than have them come to it. If any anchor is in host memory or on disk, or is new and the accelerator
-// has no room to keep it, PinOnHost pins the anchors and the others in host memory, and returns their pins in that order.
+// anchors, rather than have them come to it. If any anchor is in host memory or on disk, or on its way there, or is new and
+// the accelerator has no room to keep it, PinOnHost pins the anchors and the others in host memory, and returns their pins in that order.
 // [Account.Pin] refuses those pages until they are released.
 //
 // Otherwise it returns no pins, and the caller uses Pin. So it does if one of the pages is pinned on the accelerator, if

@@ -94,8 +94,9 @@ func (p *planner) unpinned(page *Page) {
 	p.requeue(page)
 }
 
-// prefersHost reports whether pages are best pinned in host memory, below the top tier: some anchor is there or on disk,
-// or the new ones would take room at the top that is promised. The host must keep room for a page on its way through.
+// prefersHost reports whether pages are best pinned in host memory, below the top tier: some anchor is there, on disk
+// or leaving the top, or the new ones would take room at the top that is promised. The host must keep room for a page on
+// its way through.
 func (p *planner) prefersHost(anchors, all []*Page, promised, passing int64) bool {
 	room := p.memories[p.host()].limit - p.lodged - passing
 	for _, page := range all {
@@ -109,7 +110,7 @@ func (p *planner) prefersHost(anchors, all []*Page, promised, passing int64) boo
 	for _, page := range anchors {
 		if page.tier == nowhere {
 			fresh += page.size
-		} else if page.tier != top {
+		} else if page.tier != top || page.moving {
 			below = true
 		}
 	}

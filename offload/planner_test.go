@@ -37,6 +37,7 @@ type stage struct {
 	tiers []string
 	pages map[string]*Page
 	names map[*Page]string
+	sent  []move // begun, and not ended
 }
 
 func (s *stage) play(t *testing.T, event string, args []string) (moves []string) {
@@ -62,6 +63,10 @@ func (s *stage) play(t *testing.T, event string, args []string) (moves []string)
 		}
 		moves = append(s.pin(Write, home, pages...), "on "+s.tiers[home])
 		s.play(t, "release", args)
+	case "send": // begins to move a page to the host, where it arrives just before the next pin
+		m := move{s.page(args[0]), s.host()}
+		s.began(m)
+		s.sent = append(s.sent, m)
 	case "release":
 		for _, name := range args {
 			s.unpinned(s.page(name))
@@ -94,6 +99,10 @@ func (s *stage) page(name string) *Page {
 }
 
 func (s *stage) pin(access Access, home tier, pages ...*Page) (moves []string) {
+	for _, m := range s.sent {
+		s.ended(m, true)
+	}
+	s.sent = nil
 	for _, page := range pages {
 		s.asked(s.histories[0], page, home)
 	}
