@@ -15,13 +15,14 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/devicetest"
 	"github.com/zeroshard/zeroshard/internal/swap"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// These tests watch the disk under an engine whose every parameter is one chunk.
+// These tests watch the traffic under an engine whose every parameter is one chunk.
 const (
 	chunkLen   = 2 * unit / 4
 	chunkBytes = 4 * chunkLen
@@ -42,13 +43,17 @@ func (d tappedDisk) ReadAt(block []byte, offset int64) (int, error) {
 
 func (d tappedDisk) WriteAt(block []byte, offset int64) (int, error) { return d.write(block, offset) }
 
-func onEngine(ctx context.Context, group comm.Group, chunks int, cfg zero.Config, body func(*zero.Engine) error) error {
+func model(chunks int) []zero.Spec {
 	specs := make([]zero.Spec, chunks)
 	for i := range specs {
 		specs[i] = zero.Spec{Name: fmt.Sprint(i), Shape: []int{chunkLen}}
 	}
+	return specs
+}
+
+func onEngine(ctx context.Context, group comm.Group, chunks int, cfg zero.Config, body func(*zero.Engine) error) error {
 	cfg.ChunkBytes = chunkBytes
-	engine, err := zero.New(ctx, group, specs, cfg)
+	engine, err := zero.New(ctx, group, model(chunks), cfg)
 	if err != nil {
 		return err
 	}
@@ -179,31 +184,40 @@ func TestDiskWorksWhileAnUpdateDoes(t *testing.T) {
 	assert.LessOrEqual(t, pool.Stats().Disk.In-written, int64(chunks*(planes-1)*chunkBytes), "weights and moments once")
 }
 
+// slowStep takes a step that computes for so long between its calls that every copy ends.
+func slowStep(t *testing.T, pool *offload.Pool, engine *zero.Engine) {
+	ctx := t.Context()
+	use := func(p *zero.Param) {
+		pool.Drain()
+		lease, err := p.Acquire(ctx)
+		require.NoError(t, err)
+		pool.Drain()
+		lease.Release()
+		pool.Drain()
+	}
+	for _, p := range engine.Params() {
+		use(p)
+	}
+	require.NoError(t, engine.Backward(ctx, func(pass *zero.Pass) error {
+		for _, p := range slices.Backward(engine.Params()) {
+			use(p)
+			require.NoError(t, pass.Add(p, device.Floats(make([]float32, chunkLen))))
+		}
+		pool.Drain()
+		return nil
+	}))
+	_, err := engine.Step(ctx)
+	require.NoError(t, err)
+	pool.Drain()
+}
+
 func TestLearntStepNeverWaitsForADiskThatKeepsUp(t *testing.T) {
 	pool, waits := poolThatCountsWaits(t, 24)
-	ctx := t.Context()
-	require.NoError(t, onEngine(ctx, comm.Single(), 20, zero.Config{Rule: optim.NewAdamW(1), Memory: pool}, func(engine *zero.Engine) error {
-		use := func(p *zero.Param) {
-			pool.Drain() // stands for computing
-			lease, err := p.Acquire(ctx)
-			require.NoError(t, err)
-			lease.Release()
-		}
+	require.NoError(t, onEngine(t.Context(), comm.Single(), 20, zero.Config{Rule: optim.NewAdamW(1), Memory: pool}, func(engine *zero.Engine) error {
 		var waited, read []int64
 		for range 6 {
 			before := pool.Stats().Disk.Out
-			for _, p := range engine.Params() {
-				use(p)
-			}
-			require.NoError(t, engine.Backward(ctx, func(pass *zero.Pass) error {
-				for _, p := range slices.Backward(engine.Params()) {
-					use(p)
-					require.NoError(t, pass.Add(p, device.Floats(make([]float32, chunkLen))))
-				}
-				return nil
-			}))
-			_, err := engine.Step(ctx)
-			require.NoError(t, err)
+			slowStep(t, pool, engine)
 			waited, read = append(waited, waits.Swap(0)), append(read, (pool.Stats().Disk.Out-before)/chunkBytes)
 		}
 		assert.Positive(t, waited[0])
@@ -211,4 +225,29 @@ func TestLearntStepNeverWaitsForADiskThatKeepsUp(t *testing.T) {
 		assert.LessOrEqual(t, read[5], int64(5*20), "weights twice, and gradient and moments once, at most")
 		return nil
 	}))
+}
+
+func TestStateThatFitsTheDeviceSettlesThere(t *testing.T) {
+	const chunks, state, weights = 24, 3 * chunkBytes, chunkBytes / 2 // the state is a chunk's master and two moments
+	cfg := zero.Config{Rule: optim.NewAdamW(1), Precision: device.BFloat16, ChunkBytes: chunkBytes}
+	f, err := zero.Measure(model(chunks), cfg, 1)
+	require.NoError(t, err)
+	devicetest.Accelerators(t, func(t *testing.T, on device.Device) {
+		for _, fitting := range []int64{6, 16} {
+			pool := newPool(t, offload.Budget{On: on, Device: f.Weights + f.Gradients + f.Least + fitting*state})
+			cfg.Memory = pool
+			var onHost []int64 // by step. All that is fetched is the new weights of the chunks that the host updates.
+			require.NoError(t, onEngine(t.Context(), comm.Single(), chunks, cfg, func(engine *zero.Engine) error {
+				for range 6 {
+					before := pool.Stats().Device.In
+					slowStep(t, pool, engine)
+					onHost = append(onHost, (pool.Stats().Device.In-before)/weights)
+				}
+				return nil
+			}))
+			assert.Equal(t, slices.Repeat(onHost[3:4], 3), onHost[3:], onHost)
+			assert.Positive(t, onHost[3])
+			assert.LessOrEqual(t, onHost[3], chunks-fitting)
+		}
+	})
 }

@@ -46,8 +46,8 @@ func (p placed) footprint() zero.Footprint {
 type outcome struct {
 	offload.Stats
 	masters                      []float64
-	fetchedBytes                 []int64 // to the device, by step
-	floatsFetched, floatsSpilled int64   // pages
+	fetchedInLastStep            int64 // bytes, to the device
+	floatsFetched, floatsSpilled int64 // pages
 }
 
 // run takes steps whose gradients depend on the weights, and then saves, loads and reads the masters.
@@ -67,7 +67,7 @@ func (p placed) run(t *testing.T, budget offload.Budget) (o outcome) {
 		for range p.steps {
 			before := p.Memory.Stats().Device.In
 			if r.descend(); r.id() == 0 {
-				o.fetchedBytes = append(o.fetchedBytes, p.Memory.Stats().Device.In-before)
+				o.fetchedInLastStep = p.Memory.Stats().Device.In - before
 			}
 		}
 		r.KeepCheckpointsIn(files)
@@ -129,12 +129,11 @@ func TestDeviceBudgetDecidesWhereUpdatesRun(t *testing.T) {
 				assert.True(t, sameBits(uncapped.masters, o.masters))
 				assert.LessOrEqual(t, o.Device.Peak, limit)
 				assert.Zero(t, o.floatsFetched, "state that has left stays on the host")
-				settled := o.fetchedBytes[3:]
-				assert.Equal(t, slices.Repeat(settled[:1], len(settled)), settled)
-				// All that is fetched is the new weights of the chunks that the host updates.
-				onHost := settled[0] / weightsPage
+				// All that is fetched is the new weights of the chunks that the host updates. How many those are depends on
+				// how soon copies end, so they are counted in package offload, whose tests can wait for that.
+				onHost := o.fetchedInLastStep / weightsPage
 				assert.Positive(t, onHost)
-				assert.LessOrEqual(t, onHost, int64(p.depth)-fitting)
+				assert.Less(t, onHost, int64(p.depth))
 			})
 		}
 	})
