@@ -28,9 +28,7 @@ type Digest struct {
 // Run implements driver.Kernel.
 func (k Digest) Run() {
 	labels := elements[int32](k.Labels)
-	rowOperands{dst: k.Digests, a: k.Logits}.each(len(labels), func(_ *workspace, first int, digests, logits, _, _ []float32) {
-		w := newWorkspace()
-		defer w.release()
+	rowOperands{dst: k.Digests, a: k.Logits}.each(len(labels), func(w *workspace, first int, digests, logits, _, _ []float32) {
 		classes, scratch := k.Logits.Len()/len(labels), w.floats.take(shortRun)
 		for i := range len(digests) / DigestLen {
 			row, d := logits[i*classes:][:classes], digests[i*DigestLen:]
