@@ -184,16 +184,14 @@ func TestDiskWorksWhileAnUpdateDoes(t *testing.T) {
 	assert.LessOrEqual(t, pool.Stats().Disk.In-written, int64(chunks*(planes-1)*chunkBytes), "weights and moments once")
 }
 
-// slowStep takes a step that computes for so long between its calls that every copy ends.
+// slowStep takes a step that computes for so long before each use of a weight that every copy ends.
 func slowStep(t *testing.T, pool *offload.Pool, engine *zero.Engine) {
 	ctx := t.Context()
 	use := func(p *zero.Param) {
 		pool.Drain()
 		lease, err := p.Acquire(ctx)
 		require.NoError(t, err)
-		pool.Drain()
 		lease.Release()
-		pool.Drain()
 	}
 	for _, p := range engine.Params() {
 		use(p)
@@ -203,12 +201,10 @@ func slowStep(t *testing.T, pool *offload.Pool, engine *zero.Engine) {
 			use(p)
 			require.NoError(t, pass.Add(p, device.Floats(make([]float32, chunkLen))))
 		}
-		pool.Drain()
 		return nil
 	}))
 	_, err := engine.Step(ctx)
 	require.NoError(t, err)
-	pool.Drain()
 }
 
 func TestLearntStepNeverWaitsForADiskThatKeepsUp(t *testing.T) {
