@@ -84,6 +84,17 @@ func TestRulesMatchPyTorch(t *testing.T) {
 		"by norm":         {Rule: heavyBall, Clip: clip.ByNorm(0.5)},
 		"by max norm":     {Rule: heavyBall, Clip: clip.ByInfNorm(0.5)},
 		"by value":        {Rule: heavyBall, Clip: clip.ByValue(0.5)},
+
+		"amsgrad": {Rule: optim.Adam{LR: 0.01, Beta1: 0.9, Beta2: 0.5, Eps: 1e-8, AMSGrad: true}},
+		"adamw amsgrad maximize": {
+			Rule: optim.AdamW{LR: 0.01, Beta1: 0.9, Beta2: 0.5, Eps: 1e-8, WeightDecay: 0.3, AMSGrad: true, Maximize: true},
+		},
+		"adam maximize": {Rule: optim.Adam{LR: 0.01, Beta1: 0.9, Beta2: 0.999, Eps: 1e-8, WeightDecay: 0.2, Maximize: true}},
+		"sgd maximize by value": {
+			Rule: optim.SGD{LR: 0.1, Momentum: 0.9, WeightDecay: 0.01, Nesterov: true, Maximize: true}, Clip: clip.ByValue(0.5),
+		},
+		"dampening":                  {Rule: optim.SGD{LR: 0.1, Momentum: 0.9, WeightDecay: 0.01, Dampening: 0.3}},
+		"dampening without momentum": {Rule: optim.SGD{LR: 0.1, Dampening: 0.3}},
 	}
 	f := readFixture(t)
 	require.Len(t, f.Rules, len(configs))

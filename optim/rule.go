@@ -9,8 +9,15 @@ type Rule interface{ isRule() }
 //	m = Beta1·m + (1 − Beta1)·g
 //	v = Beta2·v + (1 − Beta2)·g²
 //	w = w − LR · m/(1 − Beta1^t) / (√(v/(1 − Beta2^t)) + Eps)
+//
+// With AMSGrad it keeps a third state, the largest v so far, which takes the place of v in the last line:
+//
+//	p = max(p, v)
+//
+// With Maximize it ascends: g = −g comes before everything else.
 type AdamW struct {
 	LR, Beta1, Beta2, Eps, WeightDecay float64
+	AMSGrad, Maximize                  bool
 }
 
 // NewAdamW returns AdamW with PyTorch's defaults, which include a weight decay of 0.01.
@@ -23,22 +30,31 @@ func NewAdamW(lr float64) AdamW {
 // Adam is torch.optim.Adam. It differs from [AdamW] in its first line, which is
 //
 //	g = g + WeightDecay·w
+//
+// Maximize negates g before that, so the decay still pulls w towards zero.
 type Adam struct {
 	LR, Beta1, Beta2, Eps, WeightDecay float64
+	AMSGrad, Maximize                  bool
 }
 
 // NewAdam returns Adam with PyTorch's defaults.
 func NewAdam(lr float64) Adam { return Adam{LR: lr, Beta1: 0.9, Beta2: 0.999, Eps: 1e-8} }
 
-// SGD is torch.optim.SGD, without dampening. With no momentum it keeps no state.
+// SGD is torch.optim.SGD. With no momentum it keeps no state, and b is g whatever the dampening.
 //
+//	g = −g                               with Maximize
 //	g = g + WeightDecay·w
-//	b = Momentum·b + g
-//	w = w − LR·b                  or, with Nesterov,
+//	b = g                                if t is 1, and after that
+//	b = Momentum·b + (1 − Dampening)·g
+//	w = w − LR·b                         or, with Nesterov,
 //	w = w − LR·(g + Momentum·b)
+//
+// Nesterov needs momentum, and no dampening.
 type SGD struct {
 	LR, Momentum, WeightDecay float64
 	Nesterov                  bool
+	Dampening                 float64
+	Maximize                  bool
 }
 
 // NewSGD returns plain gradient descent.

@@ -44,6 +44,19 @@ RULES: dict[str, tuple[MakeOptimizer, Clip | None]] = {
     "by norm": (heavy_ball, lambda p: nn.utils.clip_grad_norm_(p, 0.5)),
     "by max norm": (heavy_ball, lambda p: nn.utils.clip_grad_norm_(p, 0.5, math.inf)),
     "by value": (heavy_ball, lambda p: nn.utils.clip_grad_value_(p, 0.5)),
+    # With a small beta2 the second moment often falls, so its maximum matters.
+    "amsgrad": (lambda p: Adam(p, 0.01, (0.9, 0.5), amsgrad=True), None),
+    "adamw amsgrad maximize": (
+        lambda p: AdamW(p, 0.01, (0.9, 0.5), 1e-8, 0.3, amsgrad=True, maximize=True),
+        None,
+    ),
+    "adam maximize": (lambda p: Adam(p, 0.01, weight_decay=0.2, maximize=True), None),
+    "sgd maximize by value": (
+        lambda p: SGD(p, 0.1, 0.9, weight_decay=0.01, nesterov=True, maximize=True),
+        lambda p: nn.utils.clip_grad_value_(p, 0.5),
+    ),
+    "dampening": (lambda p: SGD(p, 0.1, 0.9, 0.3, 0.01), None),
+    "dampening without momentum": (lambda p: SGD(p, 0.1, dampening=0.3), None),
 }
 
 

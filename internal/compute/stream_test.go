@@ -144,19 +144,22 @@ func adamW() Adam {
 func TestAdamUpdatesEveryTileAndCastsTheWeights(t *testing.T) {
 	s := newSource()
 	for _, n := range streamLengths {
-		k := adamW()
-		k.Master, k.Grad, k.Mean = s.normal(device.Float32, n), s.normal(device.Float32, n), s.normal(device.Float32, n)
-		k.Variance, k.Weights = device.Floats(slices.Repeat([]float32{0.3}, n)), unwritten(device.BFloat16, n)
-		w, g, m, v := float32s(k.Master), float32s(k.Grad), float32s(k.Mean), float32s(k.Variance)
-		kernel.Adam{
-			Scale: 0.5, Limit: 0.7, L2: 0.01, Shrink: 0.999, Beta1Complement: 0.1, Beta2: 0.99, Beta2Complement: 0.02,
-			InvSqrtCorrection2: 3, Eps: 1e-3, StepSize: 0.05,
-		}.Update(w, g, m, v)
-		k.Run()
-		requireSameBits(t, device.Floats(w), k.Master)
-		requireSameBits(t, device.Floats(m), k.Mean)
-		requireSameBits(t, device.Floats(v), k.Variance)
-		requireSameBits(t, bufferOf(device.BFloat16, w...), k.Weights)
+		for _, peak := range []device.Buffer{{}, s.normal(device.Float32, n)} {
+			k := adamW()
+			k.Master, k.Grad, k.Mean, k.Peak = s.normal(device.Float32, n), s.normal(device.Float32, n), s.normal(device.Float32, n), peak
+			k.Variance, k.Weights = device.Floats(slices.Repeat([]float32{0.3}, n)), unwritten(device.BFloat16, n)
+			w, g, m, v, p := float32s(k.Master), float32s(k.Grad), float32s(k.Mean), float32s(k.Variance), float32s(peak)
+			kernel.Adam{
+				Scale: 0.5, Limit: 0.7, L2: 0.01, Shrink: 0.999, Beta1Complement: 0.1, Beta2: 0.99, Beta2Complement: 0.02,
+				InvSqrtCorrection2: 3, Eps: 1e-3, StepSize: 0.05,
+			}.Update(w, g, m, v, p)
+			k.Run()
+			requireSameBits(t, device.Floats(w), k.Master)
+			requireSameBits(t, device.Floats(m), k.Mean)
+			requireSameBits(t, device.Floats(v), k.Variance)
+			requireSameBits(t, device.Floats(p), peak)
+			requireSameBits(t, bufferOf(device.BFloat16, w...), k.Weights)
+		}
 	}
 }
 
@@ -166,10 +169,13 @@ func TestSGDUpdatesEveryTileAndCastsTheWeights(t *testing.T) {
 		for _, velocity := range []device.Buffer{{}, s.normal(device.Float32, n)} {
 			k := SGD{
 				Master: s.normal(device.Float32, n), Grad: s.normal(device.Float32, n), Velocity: velocity,
-				Weights: unwritten(device.Float16, n), Scale: 0.5, Limit: 0.7, L2: 0.01, Momentum: 0.9, LR: 0.1, Nesterov: true,
+				Weights: unwritten(device.Float16, n),
+				Scale:   0.5, Limit: 0.7, L2: 0.01, Momentum: 0.9, DampeningComplement: 0.8, LR: 0.1, Nesterov: true,
 			}
 			w, b := float32s(k.Master), float32s(velocity)
-			kernel.SGD{Scale: 0.5, Limit: 0.7, L2: 0.01, Momentum: 0.9, LR: 0.1, Nesterov: true}.Update(w, float32s(k.Grad), b)
+			kernel.SGD{
+				Scale: 0.5, Limit: 0.7, L2: 0.01, Momentum: 0.9, DampeningComplement: 0.8, LR: 0.1, Nesterov: true,
+			}.Update(w, float32s(k.Grad), b)
 			k.Run()
 			requireSameBits(t, device.Floats(w), k.Master)
 			requireSameBits(t, device.Floats(b), velocity)

@@ -5,10 +5,10 @@ import (
 	"github.com/zeroshard/zeroshard/internal/kernel"
 )
 
-// Adam takes one step of Adam or AdamW, by the equations of [kernel.Adam]. Its buffers are float32, but for
-// Weights, which if present receives the new Master in 16 bits. Grad is only read.
+// Adam takes one step of Adam or AdamW, by the equations of [kernel.Adam], as AMSGrad if Peak is present. Its buffers
+// are float32, but for Weights, which if present receives the new Master in 16 bits. Grad is only read.
 type Adam struct {
-	Master, Grad, Mean, Variance, Weights device.Buffer
+	Master, Grad, Mean, Variance, Peak, Weights device.Buffer
 
 	Scale, Limit, L2, Shrink                float32
 	Beta1Complement, Beta2, Beta2Complement float32
@@ -22,11 +22,12 @@ func (k Adam) Run() {
 		Beta1Complement: k.Beta1Complement, Beta2: k.Beta2, Beta2Complement: k.Beta2Complement,
 		InvSqrtCorrection2: k.InvSqrtCorrection2, Eps: k.Eps, StepSize: k.StepSize,
 	}
-	master, grad, mean, variance, weights := floats(k.Master), floats(k.Grad), floats(k.Mean), floats(k.Variance), k.Weights
+	master, grad, mean, variance := floats(k.Master), floats(k.Grad), floats(k.Mean), floats(k.Variance)
+	peak, weights := k.Peak, k.Weights
 	checkLen(len(master), k.Grad, k.Mean, k.Variance)
-	checkOptionalLen(len(master), weights)
+	checkOptionalLen(len(master), peak, weights)
 	streamRuns(len(master), func(lo, hi int) {
-		step.Update(master[lo:hi], grad[lo:hi], mean[lo:hi], variance[lo:hi])
+		step.Update(master[lo:hi], grad[lo:hi], mean[lo:hi], variance[lo:hi], floats(section(peak, lo, hi)))
 		narrow(section(weights, lo, hi), master[lo:hi])
 	})
 }
@@ -36,13 +37,17 @@ func (k Adam) Run() {
 type SGD struct {
 	Master, Grad, Velocity, Weights device.Buffer
 
-	Scale, Limit, L2, Momentum, LR float32
-	Nesterov                       bool
+	Scale, Limit, L2                  float32
+	Momentum, DampeningComplement, LR float32
+	Nesterov                          bool
 }
 
 // Run implements driver.Kernel.
 func (k SGD) Run() {
-	step := kernel.SGD{Scale: k.Scale, Limit: k.Limit, L2: k.L2, Momentum: k.Momentum, LR: k.LR, Nesterov: k.Nesterov}
+	step := kernel.SGD{
+		Scale: k.Scale, Limit: k.Limit, L2: k.L2,
+		Momentum: k.Momentum, DampeningComplement: k.DampeningComplement, LR: k.LR, Nesterov: k.Nesterov,
+	}
 	master, grad, velocity, weights := floats(k.Master), floats(k.Grad), k.Velocity, k.Weights
 	checkLen(len(master), k.Grad)
 	checkOptionalLen(len(master), velocity, weights)

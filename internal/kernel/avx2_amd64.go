@@ -14,7 +14,7 @@ func init() {
 	toBFloat16, fromBFloat16 = toBFloat16AVX2, fromBFloat16AVX2
 	toFloat16, fromFloat16 = toFloat16AVX2, fromFloat16AVX2
 	add, measure, deposit, settle = addAVX2, measureAVX2, depositAVX2, settleAVX2
-	adam, sgd = adamAVX2, sgdAVX2
+	adam, amsgrad, sgd = adamAVX2, amsgradAVX2, sgdAVX2
 	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
 	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
 	if hasAVX512 {
@@ -43,6 +43,7 @@ func depositAVX2(dst []float32, squares []float64, values []float32) (largest ui
 func settleAVX2()
 
 func adamAVX2(s Adam, master, grad, mean, variance []float32)
+func amsgradAVX2(s Adam, master, grad, mean, variance, peak []float32)
 func sgdAVX2(s SGD, master, grad, velocity []float32)
 
 func farthestAVX2(offsets []int) (far uint)

@@ -577,12 +577,192 @@ done5:
 	VZEROUPPER
 	RET
 
+// func amsgradAVX2(s Adam, master []float32, grad []float32, mean []float32, variance []float32, peak []float32)
+// Requires: AVX, AVX2, MMX+
+TEXT ·amsgradAVX2(SB), NOSPLIT, $0-160
+	MOVQ         master_base+40(FP), AX
+	MOVQ         grad_base+64(FP), CX
+	MOVQ         mean_base+88(FP), DX
+	MOVQ         variance_base+112(FP), BX
+	MOVQ         peak_base+136(FP), SI
+	VBROADCASTSS s_Scale+0(FP), Y0
+	VBROADCASTSS s_Limit+4(FP), Y1
+	VBROADCASTSS s_L2+8(FP), Y2
+	MOVL         $0x80000000, DI
+	VMOVD        DI, X3
+	VBROADCASTSS X3, Y3
+	VXORPS       Y1, Y3, Y3
+	VBROADCASTSS s_Beta1Complement+16(FP), Y4
+	VBROADCASTSS s_Beta2+20(FP), Y5
+	VBROADCASTSS s_Beta2Complement+24(FP), Y6
+	VBROADCASTSS s_InvSqrtCorrection2+28(FP), Y7
+	VBROADCASTSS s_Eps+32(FP), Y8
+	VBROADCASTSS s_Shrink+12(FP), Y9
+	VBROADCASTSS s_StepSize+36(FP), Y10
+	MOVQ         master_len+48(FP), DI
+	XORQ         R8, R8
+	MOVQ         DI, R9
+	SUBQ         $0x0000000f, R9
+	JMP          test2
+
+loop1:
+	PREFETCHT0 1024(AX)(R8*4)
+	PREFETCHT0 1024(CX)(R8*4)
+	PREFETCHT0 1024(DX)(R8*4)
+	PREFETCHT0 1024(BX)(R8*4)
+	VMOVUPS    (CX)(R8*4), Y11
+	VMOVUPS    (AX)(R8*4), Y12
+	VMULPS     Y0, Y11, Y11
+	VMINPS     Y11, Y1, Y11
+	VMAXPS     Y11, Y3, Y11
+	VMULPS     Y12, Y2, Y13
+	VADDPS     Y13, Y11, Y11
+	VMOVUPS    (BX)(R8*4), Y13
+	VMULPS     Y5, Y13, Y13
+	VMULPS     Y11, Y6, Y14
+	VMULPS     Y11, Y14, Y14
+	VADDPS     Y14, Y13, Y13
+	VMOVUPS    Y13, (BX)(R8*4)
+	VMOVUPS    (DX)(R8*4), Y14
+	VSUBPS     Y14, Y11, Y11
+	VMULPS     Y4, Y11, Y11
+	VADDPS     Y11, Y14, Y14
+	VMOVUPS    Y14, (DX)(R8*4)
+	PREFETCHT0 1024(SI)(R8*4)
+	VMOVUPS    (SI)(R8*4), Y11
+	VMAXPS     Y11, Y13, Y13
+	VMOVUPS    Y13, (SI)(R8*4)
+	VSQRTPS    Y13, Y13
+	VMULPS     Y7, Y13, Y13
+	VADDPS     Y8, Y13, Y13
+	VDIVPS     Y13, Y14, Y14
+	VMULPS     Y14, Y10, Y14
+	VMULPS     Y9, Y12, Y12
+	VSUBPS     Y14, Y12, Y12
+	VMOVUPS    Y12, (AX)(R8*4)
+	VMOVUPS    32(CX)(R8*4), Y11
+	VMOVUPS    32(AX)(R8*4), Y12
+	VMULPS     Y0, Y11, Y11
+	VMINPS     Y11, Y1, Y11
+	VMAXPS     Y11, Y3, Y11
+	VMULPS     Y12, Y2, Y13
+	VADDPS     Y13, Y11, Y11
+	VMOVUPS    32(BX)(R8*4), Y13
+	VMULPS     Y5, Y13, Y13
+	VMULPS     Y11, Y6, Y14
+	VMULPS     Y11, Y14, Y14
+	VADDPS     Y14, Y13, Y13
+	VMOVUPS    Y13, 32(BX)(R8*4)
+	VMOVUPS    32(DX)(R8*4), Y14
+	VSUBPS     Y14, Y11, Y11
+	VMULPS     Y4, Y11, Y11
+	VADDPS     Y11, Y14, Y14
+	VMOVUPS    Y14, 32(DX)(R8*4)
+	VMOVUPS    32(SI)(R8*4), Y11
+	VMAXPS     Y11, Y13, Y13
+	VMOVUPS    Y13, 32(SI)(R8*4)
+	VSQRTPS    Y13, Y13
+	VMULPS     Y7, Y13, Y13
+	VADDPS     Y8, Y13, Y13
+	VDIVPS     Y13, Y14, Y14
+	VMULPS     Y14, Y10, Y14
+	VMULPS     Y9, Y12, Y12
+	VSUBPS     Y14, Y12, Y12
+	VMOVUPS    Y12, 32(AX)(R8*4)
+	ADDQ       $0x00000010, R8
+
+test2:
+	CMPQ R8, R9
+	JLT  loop1
+	MOVQ DI, R9
+	SUBQ $0x00000007, R9
+	JMP  test4
+
+loop3:
+	PREFETCHT0 1024(AX)(R8*4)
+	PREFETCHT0 1024(CX)(R8*4)
+	PREFETCHT0 1024(DX)(R8*4)
+	PREFETCHT0 1024(BX)(R8*4)
+	VMOVUPS    (CX)(R8*4), Y11
+	VMOVUPS    (AX)(R8*4), Y12
+	VMULPS     Y0, Y11, Y11
+	VMINPS     Y11, Y1, Y11
+	VMAXPS     Y11, Y3, Y11
+	VMULPS     Y12, Y2, Y13
+	VADDPS     Y13, Y11, Y11
+	VMOVUPS    (BX)(R8*4), Y13
+	VMULPS     Y5, Y13, Y13
+	VMULPS     Y11, Y6, Y14
+	VMULPS     Y11, Y14, Y14
+	VADDPS     Y14, Y13, Y13
+	VMOVUPS    Y13, (BX)(R8*4)
+	VMOVUPS    (DX)(R8*4), Y14
+	VSUBPS     Y14, Y11, Y11
+	VMULPS     Y4, Y11, Y11
+	VADDPS     Y11, Y14, Y14
+	VMOVUPS    Y14, (DX)(R8*4)
+	PREFETCHT0 1024(SI)(R8*4)
+	VMOVUPS    (SI)(R8*4), Y11
+	VMAXPS     Y11, Y13, Y13
+	VMOVUPS    Y13, (SI)(R8*4)
+	VSQRTPS    Y13, Y13
+	VMULPS     Y7, Y13, Y13
+	VADDPS     Y8, Y13, Y13
+	VDIVPS     Y13, Y14, Y14
+	VMULPS     Y14, Y10, Y14
+	VMULPS     Y9, Y12, Y12
+	VSUBPS     Y14, Y12, Y12
+	VMOVUPS    Y12, (AX)(R8*4)
+	ADDQ       $0x00000008, R8
+
+test4:
+	CMPQ         R8, R9
+	JLT          loop3
+	SUBQ         R8, DI
+	JZ           done5
+	VMOVD        DI, X11
+	VBROADCASTSS X11, Y11
+	VPCMPGTD     laneNumbers<>+0(SB), Y11, Y11
+	VMASKMOVPS   (CX)(R8*4), Y11, Y12
+	VMASKMOVPS   (AX)(R8*4), Y11, Y13
+	VMULPS       Y0, Y12, Y12
+	VMINPS       Y12, Y1, Y12
+	VMAXPS       Y12, Y3, Y12
+	VMULPS       Y13, Y2, Y0
+	VADDPS       Y0, Y12, Y12
+	VMASKMOVPS   (BX)(R8*4), Y11, Y0
+	VMULPS       Y5, Y0, Y0
+	VMULPS       Y12, Y6, Y1
+	VMULPS       Y12, Y1, Y1
+	VADDPS       Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y11, (BX)(R8*4)
+	VMASKMOVPS   (DX)(R8*4), Y11, Y1
+	VSUBPS       Y1, Y12, Y12
+	VMULPS       Y4, Y12, Y12
+	VADDPS       Y12, Y1, Y1
+	VMASKMOVPS   Y1, Y11, (DX)(R8*4)
+	VMASKMOVPS   (SI)(R8*4), Y11, Y2
+	VMAXPS       Y2, Y0, Y0
+	VMASKMOVPS   Y0, Y11, (SI)(R8*4)
+	VSQRTPS      Y0, Y0
+	VMULPS       Y7, Y0, Y0
+	VADDPS       Y8, Y0, Y0
+	VDIVPS       Y0, Y1, Y1
+	VMULPS       Y1, Y10, Y1
+	VMULPS       Y9, Y13, Y13
+	VSUBPS       Y1, Y13, Y13
+	VMASKMOVPS   Y13, Y11, (AX)(R8*4)
+
+done5:
+	VZEROUPPER
+	RET
+
 // func sgdAVX2(s SGD, master []float32, grad []float32, velocity []float32)
 // Requires: AVX, AVX2, MMX+
-TEXT ·sgdAVX2(SB), NOSPLIT, $0-96
-	MOVQ         master_base+24(FP), AX
-	MOVQ         grad_base+48(FP), CX
-	MOVQ         velocity_base+72(FP), DX
+TEXT ·sgdAVX2(SB), NOSPLIT, $0-104
+	MOVQ         master_base+32(FP), AX
+	MOVQ         grad_base+56(FP), CX
+	MOVQ         velocity_base+80(FP), DX
 	VBROADCASTSS s_Scale+0(FP), Y0
 	VBROADCASTSS s_Limit+4(FP), Y1
 	VBROADCASTSS s_L2+8(FP), Y2
@@ -591,11 +771,12 @@ TEXT ·sgdAVX2(SB), NOSPLIT, $0-96
 	VBROADCASTSS X3, Y3
 	VXORPS       Y1, Y3, Y3
 	VBROADCASTSS s_Momentum+12(FP), Y4
-	VBROADCASTSS s_LR+16(FP), Y5
-	MOVQ         velocity_len+80(FP), BX
+	VBROADCASTSS s_LR+20(FP), Y5
+	VBROADCASTSS s_DampeningComplement+16(FP), Y6
+	MOVQ         velocity_len+88(FP), BX
 	CMPQ         BX, $0x00
 	JNE          otherwise1
-	MOVQ         master_len+32(FP), DX
+	MOVQ         master_len+40(FP), DX
 	XORQ         BX, BX
 	MOVQ         DX, SI
 	SUBQ         $0x0000000f, SI
@@ -671,10 +852,10 @@ done7:
 	JMP done2
 
 otherwise1:
-	MOVBQZX s_Nesterov+20(FP), BX
+	MOVBQZX s_Nesterov+24(FP), BX
 	CMPQ    BX, $0x00
 	JNE     otherwise8
-	MOVQ    master_len+32(FP), BX
+	MOVQ    master_len+40(FP), BX
 	XORQ    SI, SI
 	MOVQ    BX, DI
 	SUBQ    $0x0000000f, DI
@@ -683,35 +864,37 @@ otherwise1:
 loop10:
 	PREFETCHT0 1024(AX)(SI*4)
 	PREFETCHT0 1024(CX)(SI*4)
-	VMOVUPS    (CX)(SI*4), Y6
-	VMOVUPS    (AX)(SI*4), Y7
-	VMULPS     Y0, Y6, Y6
-	VMINPS     Y6, Y1, Y6
-	VMAXPS     Y6, Y3, Y6
-	VMULPS     Y7, Y2, Y8
-	VADDPS     Y8, Y6, Y6
+	VMOVUPS    (CX)(SI*4), Y7
+	VMOVUPS    (AX)(SI*4), Y8
+	VMULPS     Y0, Y7, Y7
+	VMINPS     Y7, Y1, Y7
+	VMAXPS     Y7, Y3, Y7
+	VMULPS     Y8, Y2, Y9
+	VADDPS     Y9, Y7, Y7
 	PREFETCHT0 1024(DX)(SI*4)
-	VMOVUPS    (DX)(SI*4), Y8
-	VMULPS     Y4, Y8, Y8
-	VADDPS     Y6, Y8, Y8
-	VMOVUPS    Y8, (DX)(SI*4)
-	VMULPS     Y8, Y5, Y6
-	VSUBPS     Y6, Y7, Y7
-	VMOVUPS    Y7, (AX)(SI*4)
-	VMOVUPS    32(CX)(SI*4), Y6
-	VMOVUPS    32(AX)(SI*4), Y7
-	VMULPS     Y0, Y6, Y6
-	VMINPS     Y6, Y1, Y6
-	VMAXPS     Y6, Y3, Y6
-	VMULPS     Y7, Y2, Y8
-	VADDPS     Y8, Y6, Y6
-	VMOVUPS    32(DX)(SI*4), Y8
-	VMULPS     Y4, Y8, Y8
-	VADDPS     Y6, Y8, Y8
-	VMOVUPS    Y8, 32(DX)(SI*4)
-	VMULPS     Y8, Y5, Y6
-	VSUBPS     Y6, Y7, Y7
-	VMOVUPS    Y7, 32(AX)(SI*4)
+	VMOVUPS    (DX)(SI*4), Y9
+	VMULPS     Y4, Y9, Y9
+	VMULPS     Y7, Y6, Y7
+	VADDPS     Y7, Y9, Y9
+	VMOVUPS    Y9, (DX)(SI*4)
+	VMULPS     Y9, Y5, Y7
+	VSUBPS     Y7, Y8, Y8
+	VMOVUPS    Y8, (AX)(SI*4)
+	VMOVUPS    32(CX)(SI*4), Y7
+	VMOVUPS    32(AX)(SI*4), Y8
+	VMULPS     Y0, Y7, Y7
+	VMINPS     Y7, Y1, Y7
+	VMAXPS     Y7, Y3, Y7
+	VMULPS     Y8, Y2, Y9
+	VADDPS     Y9, Y7, Y7
+	VMOVUPS    32(DX)(SI*4), Y9
+	VMULPS     Y4, Y9, Y9
+	VMULPS     Y7, Y6, Y7
+	VADDPS     Y7, Y9, Y9
+	VMOVUPS    Y9, 32(DX)(SI*4)
+	VMULPS     Y9, Y5, Y7
+	VSUBPS     Y7, Y8, Y8
+	VMOVUPS    Y8, 32(AX)(SI*4)
 	ADDQ       $0x00000010, SI
 
 test11:
@@ -724,21 +907,22 @@ test11:
 loop12:
 	PREFETCHT0 1024(AX)(SI*4)
 	PREFETCHT0 1024(CX)(SI*4)
-	VMOVUPS    (CX)(SI*4), Y6
-	VMOVUPS    (AX)(SI*4), Y7
-	VMULPS     Y0, Y6, Y6
-	VMINPS     Y6, Y1, Y6
-	VMAXPS     Y6, Y3, Y6
-	VMULPS     Y7, Y2, Y8
-	VADDPS     Y8, Y6, Y6
+	VMOVUPS    (CX)(SI*4), Y7
+	VMOVUPS    (AX)(SI*4), Y8
+	VMULPS     Y0, Y7, Y7
+	VMINPS     Y7, Y1, Y7
+	VMAXPS     Y7, Y3, Y7
+	VMULPS     Y8, Y2, Y9
+	VADDPS     Y9, Y7, Y7
 	PREFETCHT0 1024(DX)(SI*4)
-	VMOVUPS    (DX)(SI*4), Y8
-	VMULPS     Y4, Y8, Y8
-	VADDPS     Y6, Y8, Y8
-	VMOVUPS    Y8, (DX)(SI*4)
-	VMULPS     Y8, Y5, Y6
-	VSUBPS     Y6, Y7, Y7
-	VMOVUPS    Y7, (AX)(SI*4)
+	VMOVUPS    (DX)(SI*4), Y9
+	VMULPS     Y4, Y9, Y9
+	VMULPS     Y7, Y6, Y7
+	VADDPS     Y7, Y9, Y9
+	VMOVUPS    Y9, (DX)(SI*4)
+	VMULPS     Y9, Y5, Y7
+	VSUBPS     Y7, Y8, Y8
+	VMOVUPS    Y8, (AX)(SI*4)
 	ADDQ       $0x00000008, SI
 
 test13:
@@ -746,29 +930,30 @@ test13:
 	JLT          loop12
 	SUBQ         SI, BX
 	JZ           done14
-	VMOVD        BX, X6
-	VBROADCASTSS X6, Y6
-	VPCMPGTD     laneNumbers<>+0(SB), Y6, Y6
-	VMASKMOVPS   (CX)(SI*4), Y6, Y7
-	VMASKMOVPS   (AX)(SI*4), Y6, Y8
-	VMULPS       Y0, Y7, Y7
-	VMINPS       Y7, Y1, Y7
-	VMAXPS       Y7, Y3, Y7
-	VMULPS       Y8, Y2, Y0
-	VADDPS       Y0, Y7, Y7
-	VMASKMOVPS   (DX)(SI*4), Y6, Y0
+	VMOVD        BX, X7
+	VBROADCASTSS X7, Y7
+	VPCMPGTD     laneNumbers<>+0(SB), Y7, Y7
+	VMASKMOVPS   (CX)(SI*4), Y7, Y8
+	VMASKMOVPS   (AX)(SI*4), Y7, Y9
+	VMULPS       Y0, Y8, Y8
+	VMINPS       Y8, Y1, Y8
+	VMAXPS       Y8, Y3, Y8
+	VMULPS       Y9, Y2, Y0
+	VADDPS       Y0, Y8, Y8
+	VMASKMOVPS   (DX)(SI*4), Y7, Y0
 	VMULPS       Y4, Y0, Y0
-	VADDPS       Y7, Y0, Y0
-	VMASKMOVPS   Y0, Y6, (DX)(SI*4)
-	VMULPS       Y0, Y5, Y7
-	VSUBPS       Y7, Y8, Y8
-	VMASKMOVPS   Y8, Y6, (AX)(SI*4)
+	VMULPS       Y8, Y6, Y1
+	VADDPS       Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y7, (DX)(SI*4)
+	VMULPS       Y0, Y5, Y8
+	VSUBPS       Y8, Y9, Y9
+	VMASKMOVPS   Y9, Y7, (AX)(SI*4)
 
 done14:
 	JMP done9
 
 otherwise8:
-	MOVQ master_len+32(FP), BX
+	MOVQ master_len+40(FP), BX
 	XORQ SI, SI
 	MOVQ BX, DI
 	SUBQ $0x0000000f, DI
@@ -777,39 +962,41 @@ otherwise8:
 loop15:
 	PREFETCHT0 1024(AX)(SI*4)
 	PREFETCHT0 1024(CX)(SI*4)
-	VMOVUPS    (CX)(SI*4), Y6
-	VMOVUPS    (AX)(SI*4), Y7
-	VMULPS     Y0, Y6, Y6
-	VMINPS     Y6, Y1, Y6
-	VMAXPS     Y6, Y3, Y6
-	VMULPS     Y7, Y2, Y8
-	VADDPS     Y8, Y6, Y6
+	VMOVUPS    (CX)(SI*4), Y7
+	VMOVUPS    (AX)(SI*4), Y8
+	VMULPS     Y0, Y7, Y7
+	VMINPS     Y7, Y1, Y7
+	VMAXPS     Y7, Y3, Y7
+	VMULPS     Y8, Y2, Y9
+	VADDPS     Y9, Y7, Y7
 	PREFETCHT0 1024(DX)(SI*4)
-	VMOVUPS    (DX)(SI*4), Y8
-	VMULPS     Y4, Y8, Y8
-	VADDPS     Y6, Y8, Y8
-	VMOVUPS    Y8, (DX)(SI*4)
-	VMULPS     Y8, Y4, Y8
-	VADDPS     Y8, Y6, Y8
-	VMULPS     Y8, Y5, Y6
-	VSUBPS     Y6, Y7, Y7
-	VMOVUPS    Y7, (AX)(SI*4)
-	VMOVUPS    32(CX)(SI*4), Y6
-	VMOVUPS    32(AX)(SI*4), Y7
-	VMULPS     Y0, Y6, Y6
-	VMINPS     Y6, Y1, Y6
-	VMAXPS     Y6, Y3, Y6
-	VMULPS     Y7, Y2, Y8
-	VADDPS     Y8, Y6, Y6
-	VMOVUPS    32(DX)(SI*4), Y8
-	VMULPS     Y4, Y8, Y8
-	VADDPS     Y6, Y8, Y8
-	VMOVUPS    Y8, 32(DX)(SI*4)
-	VMULPS     Y8, Y4, Y8
-	VADDPS     Y8, Y6, Y8
-	VMULPS     Y8, Y5, Y6
-	VSUBPS     Y6, Y7, Y7
-	VMOVUPS    Y7, 32(AX)(SI*4)
+	VMOVUPS    (DX)(SI*4), Y9
+	VMULPS     Y4, Y9, Y9
+	VMULPS     Y7, Y6, Y10
+	VADDPS     Y10, Y9, Y9
+	VMOVUPS    Y9, (DX)(SI*4)
+	VMULPS     Y9, Y4, Y9
+	VADDPS     Y9, Y7, Y9
+	VMULPS     Y9, Y5, Y7
+	VSUBPS     Y7, Y8, Y8
+	VMOVUPS    Y8, (AX)(SI*4)
+	VMOVUPS    32(CX)(SI*4), Y7
+	VMOVUPS    32(AX)(SI*4), Y8
+	VMULPS     Y0, Y7, Y7
+	VMINPS     Y7, Y1, Y7
+	VMAXPS     Y7, Y3, Y7
+	VMULPS     Y8, Y2, Y9
+	VADDPS     Y9, Y7, Y7
+	VMOVUPS    32(DX)(SI*4), Y9
+	VMULPS     Y4, Y9, Y9
+	VMULPS     Y7, Y6, Y10
+	VADDPS     Y10, Y9, Y9
+	VMOVUPS    Y9, 32(DX)(SI*4)
+	VMULPS     Y9, Y4, Y9
+	VADDPS     Y9, Y7, Y9
+	VMULPS     Y9, Y5, Y7
+	VSUBPS     Y7, Y8, Y8
+	VMOVUPS    Y8, 32(AX)(SI*4)
 	ADDQ       $0x00000010, SI
 
 test16:
@@ -822,23 +1009,24 @@ test16:
 loop17:
 	PREFETCHT0 1024(AX)(SI*4)
 	PREFETCHT0 1024(CX)(SI*4)
-	VMOVUPS    (CX)(SI*4), Y6
-	VMOVUPS    (AX)(SI*4), Y7
-	VMULPS     Y0, Y6, Y6
-	VMINPS     Y6, Y1, Y6
-	VMAXPS     Y6, Y3, Y6
-	VMULPS     Y7, Y2, Y8
-	VADDPS     Y8, Y6, Y6
+	VMOVUPS    (CX)(SI*4), Y7
+	VMOVUPS    (AX)(SI*4), Y8
+	VMULPS     Y0, Y7, Y7
+	VMINPS     Y7, Y1, Y7
+	VMAXPS     Y7, Y3, Y7
+	VMULPS     Y8, Y2, Y9
+	VADDPS     Y9, Y7, Y7
 	PREFETCHT0 1024(DX)(SI*4)
-	VMOVUPS    (DX)(SI*4), Y8
-	VMULPS     Y4, Y8, Y8
-	VADDPS     Y6, Y8, Y8
-	VMOVUPS    Y8, (DX)(SI*4)
-	VMULPS     Y8, Y4, Y8
-	VADDPS     Y8, Y6, Y8
-	VMULPS     Y8, Y5, Y6
-	VSUBPS     Y6, Y7, Y7
-	VMOVUPS    Y7, (AX)(SI*4)
+	VMOVUPS    (DX)(SI*4), Y9
+	VMULPS     Y4, Y9, Y9
+	VMULPS     Y7, Y6, Y10
+	VADDPS     Y10, Y9, Y9
+	VMOVUPS    Y9, (DX)(SI*4)
+	VMULPS     Y9, Y4, Y9
+	VADDPS     Y9, Y7, Y9
+	VMULPS     Y9, Y5, Y7
+	VSUBPS     Y7, Y8, Y8
+	VMOVUPS    Y8, (AX)(SI*4)
 	ADDQ       $0x00000008, SI
 
 test18:
@@ -846,25 +1034,26 @@ test18:
 	JLT          loop17
 	SUBQ         SI, BX
 	JZ           done19
-	VMOVD        BX, X6
-	VBROADCASTSS X6, Y6
-	VPCMPGTD     laneNumbers<>+0(SB), Y6, Y6
-	VMASKMOVPS   (CX)(SI*4), Y6, Y7
-	VMASKMOVPS   (AX)(SI*4), Y6, Y8
-	VMULPS       Y0, Y7, Y7
-	VMINPS       Y7, Y1, Y7
-	VMAXPS       Y7, Y3, Y7
-	VMULPS       Y8, Y2, Y0
-	VADDPS       Y0, Y7, Y7
-	VMASKMOVPS   (DX)(SI*4), Y6, Y0
+	VMOVD        BX, X7
+	VBROADCASTSS X7, Y7
+	VPCMPGTD     laneNumbers<>+0(SB), Y7, Y7
+	VMASKMOVPS   (CX)(SI*4), Y7, Y8
+	VMASKMOVPS   (AX)(SI*4), Y7, Y9
+	VMULPS       Y0, Y8, Y8
+	VMINPS       Y8, Y1, Y8
+	VMAXPS       Y8, Y3, Y8
+	VMULPS       Y9, Y2, Y0
+	VADDPS       Y0, Y8, Y8
+	VMASKMOVPS   (DX)(SI*4), Y7, Y0
 	VMULPS       Y4, Y0, Y0
-	VADDPS       Y7, Y0, Y0
-	VMASKMOVPS   Y0, Y6, (DX)(SI*4)
+	VMULPS       Y8, Y6, Y1
+	VADDPS       Y1, Y0, Y0
+	VMASKMOVPS   Y0, Y7, (DX)(SI*4)
 	VMULPS       Y0, Y4, Y0
-	VADDPS       Y0, Y7, Y0
-	VMULPS       Y0, Y5, Y7
-	VSUBPS       Y7, Y8, Y8
-	VMASKMOVPS   Y8, Y6, (AX)(SI*4)
+	VADDPS       Y0, Y8, Y0
+	VMULPS       Y0, Y5, Y8
+	VSUBPS       Y8, Y9, Y9
+	VMASKMOVPS   Y9, Y7, (AX)(SI*4)
 
 done19:
 done9:

@@ -9,7 +9,7 @@ func init() {
 	toBFloat16, fromBFloat16 = toBFloat16NEON, fromBFloat16NEON
 	toFloat16, fromFloat16 = toFloat16NEON, fromFloat16NEON
 	add, measure, deposit = addNEON, measureNEON, depositNEON
-	adam, sgd = adamNEON, sgdNEON
+	adam, amsgrad, sgd = adamNEON, amsgradNEON, sgdNEON
 	multiply = multiplyNEON
 }
 
@@ -33,6 +33,12 @@ func adamNEON(s Adam, master, grad, mean, variance []float32) {
 	n := len(master) - len(master)%lanes
 	adamVectors(s, master[:n], grad, mean, variance)
 	adamGo(s, master[n:], grad[n:], mean[n:], variance[n:])
+}
+
+func amsgradNEON(s Adam, master, grad, mean, variance, peak []float32) {
+	n := len(master) - len(master)%lanes
+	amsgradVectors(s, master[:n], grad, mean, variance, peak)
+	amsgradGo(s, master[n:], grad[n:], mean[n:], variance[n:], peak[n:])
 }
 
 func sgdNEON(s SGD, master, grad, velocity []float32) {
@@ -64,6 +70,7 @@ func addVectors(dst, a, b []float32)
 func measureBlocks(squares []float64, values []float32) (largest uint32)
 
 func adamVectors(s Adam, master, grad, mean, variance []float32)
+func amsgradVectors(s Adam, master, grad, mean, variance, peak []float32)
 func sgdVectors(s SGD, master, grad, velocity []float32)
 
 // gatherRows copies the first TileRows rows of a matrix to dst, with its columns ScratchRows apart.

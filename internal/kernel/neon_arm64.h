@@ -11,6 +11,7 @@
 #define FMIN4S(b, a, d) BINARY(0x4ea0f400, b, a, d)
 #define FMAX4S(b, a, d) BINARY(0x4e20f400, b, a, d)
 #define FCMEQ4S(b, a, d) BINARY(0x4e20e400, b, a, d)
+#define FCMGT4S(b, a, d) BINARY(0x6ea0e400, b, a, d)
 #define FSQRT4S(a, d) UNARY(0x6ea1f800, a, d)
 #define FNEG4S(a, d) UNARY(0x6ea0f800, a, d)
 #define FABS4S(a, d) UNARY(0x4ea0f800, a, d)

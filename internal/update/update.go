@@ -63,9 +63,16 @@ func adam(r optim.Adam, decoupled bool, faults *check.Faults) Rule {
 	faults.That(r.Beta2 >= 0 && r.Beta2 < 1, "Beta2", r.Beta2, "in [0, 1)")
 	faults.That(float32(r.Eps) > 0 && r.Eps <= math.MaxFloat32, "Eps", r.Eps, "a positive float32 (NewAdam and NewAdamW set it)")
 	faults.NonNegative("WeightDecay", r.WeightDecay)
-	return Rule{LR: r.LR, State: []string{"exp_avg", "exp_avg_sq"}, Apply: func(a Args) error {
+	state := []string{"exp_avg", "exp_avg_sq"}
+	if r.AMSGrad {
+		state = append(state, "max_exp_avg_sq")
+	}
+	return Rule{LR: r.LR, State: state, Apply: func(a Args) error {
 		k := compute.Adam{Master: a.Master, Grad: a.Grad, Mean: a.State[0], Variance: a.State[1], Weights: a.Weights}
-		k.Scale, k.Limit = a.Scale, a.Limit
+		if r.AMSGrad {
+			k.Peak = a.State[2]
+		}
+		k.Scale, k.Limit = signed(a.Scale, r.Maximize), a.Limit
 		k.L2, k.Shrink = float32(r.WeightDecay), 1
 		if decoupled {
 			k.L2, k.Shrink = 0, float32(1-float64(a.LR*r.WeightDecay))
@@ -84,13 +91,19 @@ func sgd(r optim.SGD, faults *check.Faults) Rule {
 	faults.NonNegative("Momentum", r.Momentum)
 	faults.NonNegative("WeightDecay", r.WeightDecay)
 	faults.That(!r.Nesterov || r.Momentum != 0, "Momentum", r.Momentum, "positive for Nesterov")
+	faults.That(math.Abs(r.Dampening) <= math.MaxFloat32, "Dampening", r.Dampening, "a finite float32")
+	faults.That(!r.Nesterov || r.Dampening == 0, "Dampening", r.Dampening, "0 for Nesterov")
 	rule := Rule{LR: r.LR, Apply: func(a Args) error {
 		k := compute.SGD{Master: a.Master, Grad: a.Grad, Weights: a.Weights}
 		if len(a.State) > 0 {
 			k.Velocity = a.State[0]
 		}
-		k.Scale, k.Limit = a.Scale, a.Limit
+		k.Scale, k.Limit = signed(a.Scale, r.Maximize), a.Limit
 		k.L2, k.Momentum, k.Nesterov, k.LR = float32(r.WeightDecay), float32(r.Momentum), r.Nesterov, float32(a.LR)
+		k.DampeningComplement = float32(1 - r.Dampening)
+		if a.Step == 1 { // The velocity starts at zero, so this makes it the gradient.
+			k.DampeningComplement = 1
+		}
 		compute.Launch(a.On, k)
 		return nil
 	}}
@@ -98,4 +111,12 @@ func sgd(r optim.SGD, faults *check.Faults) Rule {
 		rule.State = []string{"momentum_buffer"}
 	}
 	return rule
+}
+
+// signed returns the gradient's scale, negated to maximize. The clamp that follows is symmetric, so the sign commutes with it.
+func signed(scale float32, maximize bool) float32 {
+	if maximize {
+		return -scale
+	}
+	return scale
 }

@@ -54,7 +54,17 @@ func TestUpdatesHaveTheCPUsBits(t *testing.T) {
 					InvSqrtCorrection2: 1.7, Eps: 1e-8, StepSize: 0.02,
 				}
 				r.launch(adam)
-				sgd := compute.SGD{Master: full(), Grad: adam.Grad, Scale: 0.3, Limit: 0.4, L2: 0.01, Momentum: 0.9, LR: 0.02, Nesterov: i == 2}
+				amsgrad := adam
+				amsgrad.Master, amsgrad.Mean, amsgrad.Scale = full(), full(), -0.3
+				amsgrad.Variance, amsgrad.Peak = r.awkward(device.Float32, n), r.awkward(device.Float32, n)
+				if i > 0 {
+					amsgrad.Weights = r.blank(weights.DType(), n)
+				}
+				r.launch(amsgrad)
+				sgd := compute.SGD{
+					Master: full(), Grad: adam.Grad, Scale: 0.3, Limit: 0.4, L2: 0.01,
+					Momentum: 0.9, DampeningComplement: []float32{0.7, 0.7, 1}[i], LR: 0.02, Nesterov: i == 2,
+				}
 				if i > 0 {
 					sgd.Velocity, sgd.Weights = full(), r.blank(weights.DType(), n)
 				}

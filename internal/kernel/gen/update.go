@@ -26,8 +26,17 @@ func gradient() func(g, w VecVirtual) {
 }
 
 func adam() {
-	function("adamAVX2", func() {
+	adamLoop("adamAVX2", false)
+	adamLoop("amsgradAVX2", true)
+}
+
+func adamLoop(name string, amsgrad bool) {
+	function(name, func() {
 		master, grad, mean, variance := base("master"), base("grad"), base("mean"), base("variance")
+		var peak Register
+		if amsgrad {
+			peak = base("peak")
+		}
 		prepare := gradient()
 		beta1Complement, beta2, beta2Complement := scalar("Beta1Complement"), scalar("Beta2"), scalar("Beta2Complement")
 		correction, eps := scalar("InvSqrtCorrection2"), scalar("Eps")
@@ -50,6 +59,12 @@ func adam() {
 			VADDPS(g, m, m)
 			at.store(m, mean)
 
+			if amsgrad {
+				at.prefetch(peak)
+				VMAXPS(at.load(peak), v, v) // the peak, unless v is above it
+				at.store(v, peak)
+			}
+
 			VSQRTPS(v, v)
 			VMULPS(correction, v, v)
 			VADDPS(eps, v, v)
@@ -66,6 +81,7 @@ func sgd() {
 	function("sgdAVX2", func() {
 		master, grad, velocity := base("master"), base("grad"), base("velocity")
 		prepare, momentum, rate := gradient(), scalar("Momentum"), scalar("LR")
+		dampeningComplement := scalar("DampeningComplement")
 
 		// descend emits a loop that steps against whatever direction makes of the gradient.
 		descend := func(direction func(at cursor, g VecVirtual) VecVirtual) func() {
@@ -83,9 +99,10 @@ func sgd() {
 		plain := func(_ cursor, g VecVirtual) VecVirtual { return g }
 		heavyBall := func(at cursor, g VecVirtual) VecVirtual {
 			at.prefetch(velocity)
-			b := at.load(velocity)
+			b, dampened := at.load(velocity), YMM()
 			VMULPS(momentum, b, b)
-			VADDPS(g, b, b)
+			VMULPS(g, dampeningComplement, dampened)
+			VADDPS(dampened, b, b)
 			at.store(b, velocity)
 			return b
 		}
