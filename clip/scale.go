@@ -22,3 +22,10 @@ func Static(scale float64) LossScale { return LossScale{Initial: scale} }
 
 // Dynamic returns the loss scale of PyTorch's GradScaler, with its defaults.
 func Dynamic() LossScale { return LossScale{Initial: 65536, GrowthInterval: 2000} }
+
+// A ScaleState is all that a dynamic loss scale has learnt from the steps so far.
+type ScaleState struct {
+	Scale     float64
+	GoodSteps int // since the last overflow or growth
+	Overflows int // since the last growth
+}

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/check"
 )
 
 // An accumulation is what is known of the gradient since the last Step or ZeroGrad, besides its values.
@@ -14,11 +16,18 @@ type accumulation struct {
 	unsent         bool // at stage 1: a pass has ended since ranks last sent their sums
 	means, counted bool // which kinds of pass there were
 	count          int
-	spoiled        error // why Step must refuse
+	given          tensorSet // those that any rank has added to or written
+	spoiled        error     // why Step must refuse
+
+	kept    bool    // through a step: see Config.KeepGradient
+	unsaved bool    // a pass or a write has added to it since any step
+	scale   float64 // the loss scale that it carries, if that may no longer be the scaler's
 
 	// ZeroGrad does not communicate, so ranks compare this later: whether it has dropped anything since they last did.
 	cleared bool
 }
+
+func (a *accumulation) keep(scale float64) { a.kept, a.unsaved, a.scale = true, false, scale }
 
 func (a *accumulation) spoil(cause error) { a.spoiled = cmp.Or(a.spoiled, cause) }
 
@@ -32,14 +41,14 @@ func (a *accumulation) refusal() error {
 
 // pending returns an error if there is a gradient, which a checkpoint would lose.
 func (a *accumulation) pending() error {
-	if a.means || a.counted || a.spoiled != nil {
-		return errors.New("a gradient is being accumulated, which a checkpoint does not hold: call Step or ZeroGrad first")
+	if a.unsaved || a.spoiled != nil {
+		return &check.Refusal{Kind: check.PendingGradient, Cause: "a gradient is being accumulated, which a checkpoint does not hold", Remedy: "call Step or ZeroGrad first"}
 	}
 	return nil
 }
 
 // ZeroGrad drops the gradient, and with it any failed pass. It touches no memory and does not communicate, but every
-// rank must call it between the same passes. Step leaves no gradient, so none is needed after that.
+// rank must call it between the same passes. None is needed after a Step, unless Config.KeepGradient is set.
 func (e *Engine) ZeroGrad() {
 	e.group.Lock()
 	defer e.group.Unlock()
@@ -64,6 +73,7 @@ func (p *Param) ZeroGrad(ctx context.Context) error {
 		if err := e.meetOverGradient(ctx, "ZeroGrad", p.describe(), refusal); err != nil {
 			return err
 		}
+		e.gradient.given.remove(p.tensor)
 		for _, f := range p.tensor.fragments {
 			if s := f.store; s.sheets != nil {
 				s.sheets.forget()
@@ -73,6 +83,13 @@ func (p *Param) ZeroGrad(ctx context.Context) error {
 		}
 		return nil
 	})
+}
+
+// HasGrad reports whether any rank has given p's parameter a gradient, by WriteGrad or in a pass that has ended.
+func (p *Param) HasGrad() bool {
+	p.engine.group.Lock()
+	defer p.engine.group.Unlock()
+	return p.err == nil && p.engine.gradient.given.has(p.tensor)
 }
 
 func (e *Engine) dropGradient() {
@@ -94,7 +111,7 @@ func (e *Engine) dropGradient() {
 
 // divisor returns what the sum of all that was added is divided by, to give the gradient.
 func (e *Engine) divisor() float64 {
-	return float64(cmp.Or(e.gradient.count, e.group.Size())) * e.settings.scaler.Scale()
+	return float64(cmp.Or(e.gradient.count, e.group.Size())) * e.lossScale()
 }
 
 // endPasses takes in the passes that ranks have ended. Ranks in other calls made no pass, but learn of these.
@@ -121,8 +138,11 @@ func (e *Engine) endPasses(ctx context.Context, statuses []status) error {
 			if faults[rank] = s.body.Fault(); s.body.Bool() {
 				faults[rank], heard[rank] = nil, faults[rank]
 			}
-			added, counted, count := s.body.Bool(), s.body.Bool(), s.body.Int()
+			given, counted, count := tensorSet(s.body.Bytes()), s.body.Bool(), s.body.Int()
+			added := len(given) > 0
+			g.given.merge(given)
 			g.means, g.counted, g.count = g.means || added && !counted, g.counted || counted, g.count+count
+			g.unsaved = g.unsaved || added || counted
 		}
 	}
 	if cmp.Or(faults...) == nil { // a rank that only heard of a failure is blamed if no other owns up to one

@@ -3,6 +3,7 @@ package zero
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/chunk"
@@ -22,17 +23,23 @@ func (e *Engine) catchUp(ctx context.Context, s *store) error {
 	s.due = due[:0]
 	held, sums := pins{account: e.work}, s.sums()
 	defer held.release()
-	defer held.discard(sums)
+	if !e.gradient.kept {
+		defer held.discard(sums)
+	}
 	if s.sheets != nil {
 		sums = sums[:s.sheets.inUse(len(due[0].rows))]
 	}
 	held.near(offload.Write, s.private(), append([]*plane{s.weights}, sums...)...)
 	into := updated{master: held.write(s.master), weights: held.write(s.weights)}
-	grad := held.write(sums[0])
+	access := offload.Read
+	if slices.ContainsFunc(due, func(c change) bool { return c.absent }) {
+		access = offload.Write
+	}
+	grad := held.pin(sums[0], access)
 	for _, p := range s.state {
 		into.state = append(into.state, held.write(p))
 	}
-	if e.followStorage(&held, s, s.shard); held.err != nil {
+	if held.err != nil {
 		return held.err
 	}
 	into.on = grad.buffer.Device()
@@ -77,6 +84,9 @@ func (u *updated) apply(c change, r chunk.Range, grad device.Buffer) error {
 	args.On, args.Offset, args.Master, args.Grad = u.on, c.offset(r.Lo), u.master.at(r), grad
 	if c.store.master != c.store.weights {
 		args.Weights = u.weights.at(r)
+	}
+	if c.follow {
+		compute.Launch(u.on, compute.Follow{Master: args.Master, Weights: args.Weights})
 	}
 	u.pieces = u.pieces[:0]
 	for _, values := range u.state {

@@ -43,6 +43,9 @@ type Config struct {
 	// MaxSkips is the number of skipped steps in a row at which Step fails with [ErrDiverged].
 	// Zero means 50; a negative number means never.
 	MaxSkips int
+	// KeepGradient has Step leave the gradient as it was, as torch.optim does: it can still be read, and later passes
+	// add to it until ZeroGrad. A new loss scale then waits for ZeroGrad too.
+	KeepGradient bool
 
 	// Stage says how much is sharded. Zero means [Stage3].
 	Stage Stage
@@ -129,6 +132,7 @@ func (s *settings) describe() []string {
 		fmt.Sprint("Clip ", s.Clip),
 		fmt.Sprintf("LossScale %+v", s.LossScale),
 		fmt.Sprint("MaxSkips ", s.MaxSkips),
+		fmt.Sprint("KeepGradient ", s.KeepGradient),
 		fmt.Sprint(len(s.rules), " rules"),
 		fmt.Sprint(len(s.specs), " parameters"),
 	}
@@ -139,5 +143,6 @@ func (s *settings) describe() []string {
 		lines = append(lines, fmt.Sprintf("parameter %q (shape %v, kind %d, %v, group %q, frozen %v, storage %v)",
 			p.Name, p.Shape, p.Kind, p.Precision, p.Group, p.Frozen, p.lent()))
 	}
-	return lines
+	given := slices.DeleteFunc(slices.Clone(s.specs), func(p Spec) bool { return p.Init != nil })
+	return append(lines, fmt.Sprintf("weights of checksum %08x", storageChecksum(given)))
 }

@@ -10,54 +10,24 @@ import (
 	"github.com/zeroshard/zeroshard/internal/wire"
 )
 
-// ReadMaster copies p's master weights to dst, which has its length. A frozen parameter gives its weights.
-// Like Acquire, it may be called by one rank alone.
-func (p *Param) ReadMaster(ctx context.Context, dst []float32) error {
-	return p.engine.call(ctx, func() error {
-		if err := p.match("the destination", len(dst)); err != nil {
-			return err
-		}
-		return p.read(ctx, masterPlane, dst)
-	})
-}
-
-// WriteMaster replaces p's master weights, and the weights that the model sees. It leaves the gradient and the optimizer's
-// state alone. It is collective: every rank passes the same values, and none may hold a lease.
-func (p *Param) WriteMaster(ctx context.Context, src []float32) error {
-	e := p.engine
-	return e.call(ctx, func() error {
-		if err := e.meet(ctx, "WriteMaster", p.describe(src), cmp.Or(p.match("the source", len(src)), e.unleased())); err != nil {
-			return err
-		}
-		if p.tensor.version.Add(1); p.tensor.Kind == Sparse {
-			return e.replaceOwned(ctx, p, masterPlane, src, 1)
-		}
-		for _, part := range p.parts {
-			if err := e.changeMaster(ctx, part.store, part.span, func(master, weights view) error {
-				own, values := part.own(src)
-				defer part.store.cast(master, weights, own)
-				return master.at(own).WriteFloats(values)
-			}); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-}
-
 // ReadGrad copies p's gradient, as Step would see it now, to dst: averaged, unscaled and not yet clipped.
 // Where there is none it gives zeros. It is collective.
-func (p *Param) ReadGrad(ctx context.Context, dst []float32) error {
+func (p *Param) ReadGrad(ctx context.Context, dst []float32) error { return p.readGrad(ctx, dst, true) }
+
+// ReadGradAlone is ReadGrad for one rank by itself, as in logging. The caller must see to it that no other rank calls
+// [Engine.ZeroGrad] before it returns. At stage 1, between a pass and its step, it is collective all the same.
+func (p *Param) ReadGradAlone(ctx context.Context, dst []float32) error {
+	return p.readGrad(ctx, dst, false)
+}
+
+func (p *Param) readGrad(ctx context.Context, dst []float32, together bool) error {
 	e := p.engine
 	return e.call(ctx, func() error {
 		refusal := cmp.Or(p.trainable(), p.match("the destination", len(dst)))
-		if err := e.meetOverGradient(ctx, "ReadGrad", p.describe(), refusal); err != nil {
-			return err
+		if together || e.gradient.unsent {
+			refusal = e.meetOverGradient(ctx, "ReadGrad", p.describe(), refusal)
 		}
-		if err := p.inGradShards(ctx, func(part part, values view) error {
-			part.store.grad.zeroIfAbsent(e.on, values, part.fragment)
-			return nil
-		}); err != nil {
+		if err := cmp.Or(refusal, e.gradient.refusal(), e.betweenPasses()); err != nil {
 			return err
 		}
 		if err := p.read(ctx, gradPlane, dst); err != nil {
@@ -81,7 +51,8 @@ func (p *Param) WriteGrad(ctx context.Context, src []float32) error {
 		if err := e.meetOverGradient(ctx, "WriteGrad", p.describe(src), refusal); err != nil {
 			return err
 		}
-		e.gradient.begun, e.gradient.means = true, e.gradient.count == 0
+		e.gradient.begun, e.gradient.unsaved, e.gradient.means = true, true, e.gradient.count == 0
+		e.gradient.given.add(p.tensor)
 		divisor := e.divisor()
 		if p.tensor.Kind == Sparse {
 			return e.replaceOwned(ctx, p, gradPlane, src, divisor)

@@ -42,12 +42,17 @@ func (s *store) plane(which planeName) *plane {
 	}
 }
 
-// source pins the plane that a gather reads on this rank.
+// source pins the plane that a gather reads on this rank. Where that has no gradient, it gets zeros.
 func (e *Engine) source(held *pins, g gather) view {
-	if g.which == masterPlane {
-		e.followStorage(held, g.store, g.span)
+	s := g.store
+	for i := 0; g.which == gradPlane && i < len(s.fragments); i++ {
+		if f := s.fragments[i]; s.grad.state(f) == absent && f.Intersect(g.span).Len() > 0 {
+			if values := held.write(&s.grad.plane); held.err == nil {
+				s.grad.zeroIfAbsent(e.on, values, f)
+			}
+		}
 	}
-	return held.read(g.store.plane(g.which))
+	return held.read(s.plane(g.which))
 }
 
 // fetch fills dst, which is in the device's memory and has the plane's type.

@@ -19,6 +19,8 @@ type tensor struct {
 	table                  // of a sparse tensor
 	fragments []*fragment  // of a sparse tensor, this rank's alone
 	updates   int          // so far; a step in which it had no gradient is not one
+	stateful  bool         // its optimizer state has values
+	edited    bool         // WriteWeights has changed weights that no update has seen since
 	version   atomic.Int64
 }
 

@@ -11,12 +11,14 @@ import (
 	"github.com/zeroshard/zeroshard/offload"
 )
 
-// LoadOptions ask for less than all of a checkpoint. Ranks must agree on them.
+// LoadOptions ask for less than all of a checkpoint, or for more than the engine's state. Ranks must agree on them.
 type LoadOptions struct {
 	// Partial allows parameters that only the engine has, which stay as they are, and some that only the checkpoint has.
 	Partial bool
 	// WeightsOnly leaves the optimizer's state, the counts of steps, the rates and the loss scale as they are.
 	WeightsOnly bool
+	// Tensors count as parameters of the model, and are filled on every rank.
+	Tensors []Tensor
 }
 
 // Loaded says what a checkpoint held besides the engine's state.
@@ -48,7 +50,7 @@ func (e *Engine) LoadWith(ctx context.Context, dir string, options LoadOptions) 
 	if e.ended.Load() {
 		return Loaded{}, ErrClosed
 	}
-	if err := e.meetToLoad(ctx, fmt.Sprintf("%+v", options)); err != nil {
+	if err := e.meetToLoad(ctx, fmt.Sprintf("Partial %v, WeightsOnly %v", options.Partial, options.WeightsOnly)); err != nil {
 		return Loaded{}, err
 	}
 	defer trace.From(ctx).Begin(trace.Transfer, "load").End()
@@ -102,10 +104,20 @@ func (e *Engine) load(ctx context.Context, from *source) error {
 	for _, t := range e.tensors {
 		if from.places[t.index].planes > 0 {
 			t.version.Add(1)
+			t.edited = false
 		}
 	}
 	if !from.WeightsOnly {
 		e.adopt(from.Manifest, from.match)
+	}
+	var err error
+	for i, t := range from.Tensors {
+		if err == nil && from.places[len(e.tensors)+i].planes > 0 {
+			err = from.values.Next(t.Values)
+		}
+	}
+	if err := e.agree(ctx, err); err != nil {
+		return err
 	}
 	return e.fillShards(ctx, func(s *store, master, weights view) error {
 		for i, p := range s.lasting() {

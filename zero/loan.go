@@ -35,7 +35,7 @@ func (p *Pass) Borrow(param *Param) (*Loan, error) {
 		if l.pins.err != nil {
 			return fmt.Errorf("borrowing the gradient of %q: %w", param.Name(), e.refuse(l.pins.err))
 		}
-		p.added = true
+		p.given.add(param.tensor)
 		p.loans[param.tensor] = append(p.loans[param.tensor], l)
 		return nil
 	})

@@ -10,14 +10,6 @@ import (
 	"github.com/zeroshard/zeroshard/offload"
 )
 
-// changeMaster changes weights so that no copy of them is left stale. All ranks call it together: after any update that
-// is due, change brings this rank's shard of the master and the weights up to date within span. Then ranks that hold
-// whole weights swap their shards, and gathered copies are dropped.
-func (e *Engine) changeMaster(ctx context.Context, s *store, span chunk.Range, change func(master, weights view) error) error {
-	e.forgetGathered(s)
-	return e.shareWeights(ctx, s, span, e.changeShard(ctx, s, change))
-}
-
 // shareWeights ends a change that all ranks have made to their shards within span, or have failed to.
 func (e *Engine) shareWeights(ctx context.Context, s *store, span chunk.Range, failure error) error {
 	if s.weights.span == s.shard {
@@ -38,13 +30,15 @@ func (e *Engine) shareWeights(ctx context.Context, s *store, span chunk.Range, f
 	return e.exchange(ctx, held.err, routes...)
 }
 
-// fillShards is changeMaster for all of every chunk. All ranks must call it together.
+// fillShards has fill replace this rank's shard of every chunk's master and weights, and leaves no copy of them stale.
+// All ranks must call it together.
 func (e *Engine) fillShards(ctx context.Context, fill func(s *store, master, weights view) error) error {
 	var own error // in chunks that the other ranks know nothing of, which come last
 	for _, s := range e.stores {
 		change := func(master, weights view) error { return fill(s, master, weights) }
 		if s.kind != Sparse {
-			if err := e.changeMaster(ctx, s, s.whole, change); err != nil {
+			e.forgetGathered(s)
+			if err := e.shareWeights(ctx, s, s.whole, e.changeShard(ctx, s, change)); err != nil {
 				return err
 			}
 		} else if own = cmp.Or(own, context.Cause(ctx)); own == nil {

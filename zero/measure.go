@@ -11,11 +11,11 @@ import (
 // A measurement describes the sum of all that the ranks have added. It is the same on every rank.
 type measurement struct {
 	norm.Tally
-	present   []byte // a bit for each tensor that has a gradient
-	nonFinite int    // the first tensor with an infinity or a NaN; the number of tensors if none has
+	present   tensorSet // those that have a gradient
+	nonFinite int       // the first tensor with an infinity or a NaN; the number of tensors if none has
 }
 
-func (m *measurement) has(t *tensor) bool { return m.present[t.index/8]&(1<<(t.index%8)) != 0 }
+func (m *measurement) has(t *tensor) bool { return m.present.has(t) }
 
 // GradNorm returns the Euclidean norm of the gradient as Step would see it now: averaged, unscaled and not yet clipped.
 // It is NaN if the gradient is not finite. It is collective.
@@ -65,7 +65,7 @@ func (e *Engine) measure(ctx context.Context) (measurement, error) {
 }
 
 func (e *Engine) measureShards() (measurement, error) {
-	m := measurement{present: make([]byte, (len(e.tensors)+7)/8), nonFinite: len(e.tensors)}
+	m := measurement{nonFinite: len(e.tensors)}
 	for _, s := range e.stores {
 		if err := e.measureEdits(s); err != nil {
 			return m, err
@@ -78,7 +78,7 @@ func (e *Engine) measureShards() (measurement, error) {
 		for _, f := range t.fragments {
 			for _, tally := range f.tallies() {
 				m.Merge(&tally)
-				m.present[t.index/8] |= 1 << (t.index % 8)
+				m.present.add(t)
 				if tally.NonFinite {
 					m.nonFinite = min(m.nonFinite, t.index)
 				}
@@ -136,7 +136,5 @@ func (m *measurement) merge(r *wire.Reader) {
 	other.Max, other.NonFinite = math.Float32frombits(uint32(r.Uint())), r.Bool()
 	m.Merge(&other)
 	m.nonFinite = min(m.nonFinite, r.Int())
-	for i, bits := range r.Bytes() {
-		m.present[i] |= bits
-	}
+	m.present.merge(r.Bytes())
 }

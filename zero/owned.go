@@ -43,8 +43,8 @@ func (e *Engine) addOwned(ctx context.Context, t *tensor, p pairing, grad device
 	return e.inChunks(ctx, t, p, func(s *store, p pairing, _ *pins) error { return s.sheets.write(e.on, e.work, p, grad, true) })
 }
 
-// replaceOwned replaces the master, or the gradient, of those rows of p that this rank owns, with values times a factor.
-// All ranks must call it together.
+// replaceOwned replaces the weights, those and the master, or the gradient, of the rows of p that this rank owns, with
+// values times a factor. All ranks must call it together.
 func (e *Engine) replaceOwned(ctx context.Context, p *Param, which planeName, values []float32, factor float64) error {
 	t := p.tensor
 	return e.agree(ctx, p.eachSlab(values, func(slab *Param, values []float32) error {
@@ -64,7 +64,7 @@ func (e *Engine) replaceOwned(ctx context.Context, p *Param, which planeName, va
 			if which == gradPlane {
 				return s.sheets.write(e.on, e.work, own, src, false)
 			}
-			for _, into := range slices.Compact([]*plane{s.master, s.weights}) {
+			for _, into := range slices.Compact([]*plane{s.plane(which), s.weights}) {
 				if target := held.write(into); held.err == nil {
 					compute.Launch(e.on, own.in(target.buffer, src, t.row))
 				}

@@ -37,7 +37,7 @@ func (p *Param) DType() device.DType { return p.tensor.Precision }
 // Frozen reports whether the parameter takes no gradient.
 func (p *Param) Frozen() bool { return p.tensor.Frozen }
 
-// Version counts the steps and calls of WriteMaster that have changed the parameter. An autograd compares it to notice
+// Version counts the steps and calls of WriteMaster and WriteWeights that have changed the parameter. An autograd compares it to notice
 // weights that have changed between forward and backward.
 func (p *Param) Version() int { return int(p.tensor.version.Load()) }
 

@@ -17,7 +17,7 @@ type Pass struct {
 	engine *Engine
 	ctx    context.Context // Begin's; hooks that add gradients have none of their own
 
-	added   bool
+	given   tensorSet
 	counted bool
 	count   int
 	loans   map[*tensor][]*Loan
@@ -68,7 +68,7 @@ func (p *Pass) Add(param *Param, grad device.Buffer) error {
 }
 
 func (p *Pass) add(param *Param, grad device.Buffer) error {
-	p.added = true
+	p.given.add(param.tensor)
 	if param.tensor.Kind == Sparse {
 		return p.engine.sendRows(p.ctx, param, grad)
 	}
@@ -121,7 +121,7 @@ func (p *Pass) End(ctx context.Context) error {
 		_, hearsay := errors.AsType[*rendezvous.RankError](p.err)
 		w.Fault(p.err)
 		w.Bool(hearsay)
-		w.Bool(p.added)
+		w.Bytes(p.given)
 		w.Bool(p.counted)
 		w.Int(p.count)
 	})

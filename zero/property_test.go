@@ -47,7 +47,7 @@ func drawMemory(t *rapid.T, s *script) memory {
 		Opaque:     rapid.SampledFrom([]bool{true, true, false}).Draw(t, "opaque"),
 		Room:       rapid.SampledFrom([]int64{0, 0, 2}).Draw(t, "room"),
 		Host:       rapid.SampledFrom([]int64{1, 1, 1, 5, 0}).Draw(t, "host"),
-		Restarts:   rapid.Bool().Draw(t, "restarts"),
+		Restarts:   rapid.Bool().Draw(t, "restarts") && s.count("write weights") < 2, // A checkpoint has masters that have followed.
 		Rewrites:   rapid.Bool().Draw(t, "rewrites"),
 		Lent:       rapid.SliceOfN(rapid.Bool(), len(s.Params), len(s.Params)).Draw(t, "lent"),
 		Tight:      rapid.SliceOfN(rapid.SampledFrom([]bool{true, true, false}), s.Ranks, s.Ranks).Draw(t, "tight"),
@@ -84,6 +84,7 @@ func TestRandomScripts(t *testing.T) {
 	flag.Visit(func(f *flag.Flag) { seeded = seeded || f.Name == "rapid.seed" })
 	if !seeded {
 		require.NoError(t, flag.Set("rapid.seed", "1"))
+		require.NoError(t, flag.Set("rapid.checks", "200"))
 	}
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
 	dir, moved := t.TempDir(), spills{}
@@ -158,7 +159,7 @@ func play(t tester, s *script, m memory, dir string) (trace []float64, stats []o
 			if p.apply(o); m.Rewrites && o.Kind == "step" {
 				p.rewriteState()
 			}
-			if m.Restarts && (o.Kind == "step" || o.Kind == "zero grad") {
+			if m.Restarts && (o.Kind == "step" && !s.Keeps || o.Kind == "zero grad") {
 				if must(p.engine.Save(ctx, "/checkpoint")); i%2 == 0 {
 					must(p.engine.Close(ctx))
 					start()
@@ -232,7 +233,7 @@ func (s *script) specs(m memory, on device.Device) (specs []zero.Spec, free func
 func (s *script) config(m memory, pool *offload.Pool) zero.Config {
 	return zero.Config{
 		Rule: s.Rules[0], Groups: map[string]optim.Rule{"other": s.Rules[1]}, Schedule: schedule,
-		Clip: s.clip(), LossScale: clip.Static(s.Scale), Stage: s.Stage, ChunkBytes: m.ChunkBytes, Memory: pool,
+		Clip: s.clip(), LossScale: clip.Static(s.Scale), Stage: s.Stage, ChunkBytes: m.ChunkBytes, Memory: pool, KeepGradient: s.Keeps,
 	}
 }
 
@@ -322,6 +323,14 @@ func (p *player) apply(o op) {
 		must(target.WriteGrad(p.ctx, p.values(o.Target, 1)))
 	case "write master":
 		must(target.WriteMaster(p.ctx, p.values(o.Target, 1)))
+	case "write weights":
+		must(target.WriteWeights(p.ctx, p.values(o.Target, 1)))
+	case "perturb": // and restore, which the reference can ignore
+		backup := make([]float32, target.Len())
+		must(target.ReadWeights(p.ctx, backup))
+		must(target.WriteWeights(p.ctx, p.values(o.Target, 1)))
+		p.read(o.Target)
+		must(target.WriteWeights(p.ctx, backup))
 	case "read alone":
 		if p.rank == o.Rank {
 			p.read(o.Target)

@@ -32,7 +32,7 @@ func (e *Engine) readPart(ctx context.Context, g gather, dst []float32) error {
 	if p.span != g.store.whole && held.err == nil {
 		return e.readThrough(dst, p.dtype, func(landing device.Buffer) error { return e.fetch(ctx, g, landing) })
 	}
-	if !g.store.lent {
+	if g.which != gradPlane {
 		held.near(offload.Read, []*plane{p})
 	}
 	values := e.source(&held, g)

@@ -18,8 +18,9 @@ type reference struct {
 }
 
 type plainParam struct {
-	w, sum, m, v []float64 // sum is nil while there is no gradient
-	updates      int
+	w, sum, m, v, peak []float64       // sum is nil while there is no gradient
+	edits              map[int]float32 // of the weights, since the last update
+	updates            int
 }
 
 func schedule(step int) float64 { return 1 / float64(1+step) }
@@ -28,13 +29,14 @@ func playReference(s *script) []float64 {
 	r := &reference{script: s}
 	for i, p := range s.Params {
 		n := p.Rows * p.Width
-		r.params = append(r.params, plainParam{w: make([]float64, n), m: make([]float64, n), v: make([]float64, n)})
+		r.params = append(r.params, plainParam{w: make([]float64, n), m: make([]float64, n), v: make([]float64, n), peak: make([]float64, n), edits: map[int]float32{}})
 		r.setMaster(region{Param: i}, s.initial(i))
 	}
 	for _, o := range s.Ops {
 		r.apply(o)
 	}
-	for _, p := range r.params {
+	for i, p := range r.params {
+		r.follow(i)
 		r.trace = append(r.trace, p.w...)
 	}
 	return r.trace
@@ -54,8 +56,9 @@ func (r *reference) apply(o op) {
 			}
 		}
 	case "step":
-		r.step()
-		r.zeroGrad()
+		if r.step(); !r.Keeps {
+			r.zeroGrad()
+		}
 	case "zero grad":
 		r.zeroGrad()
 	case "norm":
@@ -76,7 +79,23 @@ func (r *reference) apply(o op) {
 		}
 	case "write master":
 		r.setMaster(o.Target, r.values(o.Target, 1))
+	case "write weights":
+		p := r.Params[o.Target.Param]
+		for i, w := range rounded(r.values(o.Target, 1), p.Precision) {
+			r.params[o.Target.Param].edits[o.Target.Lo*p.Width+i] = w
+		}
 	}
+}
+
+// follow gives a parameter's master those edits that are not its rounding.
+func (r *reference) follow(param int) {
+	p := &r.params[param]
+	for i, w := range p.edits {
+		if rounded([]float32{float32(p.w[i])}, r.Params[param].Precision)[0] != w {
+			p.w[i] = float64(w)
+		}
+	}
+	clear(p.edits)
 }
 
 func (r *reference) sums(at region) []float64 {
@@ -94,6 +113,7 @@ func (r *reference) setMaster(at region, values []float32) {
 	}
 	for i, w := range values {
 		r.params[at.Param].w[at.Lo*p.Width+i] = float64(w)
+		delete(r.params[at.Param].edits, at.Lo*p.Width+i)
 	}
 }
 
@@ -138,6 +158,7 @@ func (r *reference) step() {
 		p := &r.params[k]
 		if p.sum != nil {
 			p.updates++
+			r.follow(k)
 		}
 		for i, sum := range p.sum {
 			p.update(r.Rules[r.Params[k].Rule], schedule(r.steps), i, max(-limit, min(limit, sum/r.divisor()*factor)))
@@ -150,8 +171,13 @@ func (p *plainParam) update(rule optim.Rule, factor float64, i int, g float64) {
 	w, m, v, t := &p.w[i], &p.m[i], &p.v[i], float64(p.updates)
 	switch rule := rule.(type) {
 	case optim.SGD:
+		if rule.Maximize {
+			g = -g
+		}
 		g += rule.WeightDecay * *w
-		*m = rule.Momentum**m + g
+		if *m = rule.Momentum**m + (1-rule.Dampening)*g; t == 1 {
+			*m = g
+		}
 		if rule.Nesterov {
 			*w -= rule.LR * factor * (g + rule.Momentum**m)
 		} else {
@@ -165,6 +191,9 @@ func (p *plainParam) update(rule optim.Rule, factor float64, i int, g float64) {
 		g += rule.WeightDecay * *w
 		*m = rule.Beta1**m + (1-rule.Beta1)*g
 		*v = rule.Beta2**v + (1-rule.Beta2)*g*g
+		if p.peak[i] = max(p.peak[i], *v); rule.AMSGrad {
+			v = &p.peak[i]
+		}
 		*w -= rule.LR * factor * *m / (1 - math.Pow(rule.Beta1, t)) / (math.Sqrt(*v/(1-math.Pow(rule.Beta2, t))) + rule.Eps)
 	case optim.Custom:
 		*m += g

@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/check"
 	"github.com/zeroshard/zeroshard/internal/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/compute"
 	"github.com/zeroshard/zeroshard/internal/trace"
@@ -14,12 +15,36 @@ import (
 	"github.com/zeroshard/zeroshard/offload"
 )
 
-// Extra is the caller's own state in a checkpoint. Each part may have up to 1 GiB.
+// Extra is the caller's own state in a checkpoint. Shared and Own may each have up to 1 GiB.
 type Extra struct {
 	// Shared, such as the position in the data, is saved from rank 0 and loaded on every rank.
 	Shared []byte
 	// Own, such as the state of a random stream, is each rank's.
 	Own []byte
+	// Tensors are saved from rank 0, as frozen parameters. Loading fills those of LoadOptions instead.
+	Tensors []Tensor
+}
+
+// A Tensor is weights that the caller keeps outside the engine, such as a frozen layer's.
+type Tensor struct {
+	// Name is no parameter's, and no other Tensor's.
+	Name  string
+	Shape []int
+	// Values are of any floating type, and on any device.
+	Values device.Buffer
+}
+
+func (e *Engine) checkTensors(tensors []Tensor) error {
+	var faults check.Faults
+	named := map[string]bool{"": true}
+	for _, t := range tensors {
+		n, ok := countElements(t.Shape)
+		faults.That(!named[t.Name] && e.byName[t.Name] == nil, "a tensor's name", fmt.Sprintf("%q", t.Name), "unique and not empty")
+		faults.That(ok && n == t.Values.Len() && (n == 0 || t.Values.DType().IsFloat()), fmt.Sprintf("the tensor %q", t.Name),
+			fmt.Sprint(t.Values.Len(), " of ", t.Values.DType()), fmt.Sprint("floats that fill the shape ", t.Shape))
+		named[t.Name] = true
+	}
+	return faults.Err()
 }
 
 // Save replaces the checkpoint in a folder, which it makes if need be, and which all ranks must share. It is collective.
@@ -35,11 +60,11 @@ func (e *Engine) SaveWith(ctx context.Context, dir string, extra Extra) error {
 		extra.Shared = nil
 	}
 	return e.call(ctx, func() error {
-		refusal := e.gradient.pending()
+		refusal := cmp.Or(e.gradient.pending(), e.checkTensors(extra.Tensors))
 		if size := max(len(extra.Shared), len(extra.Own)); size > checkpoint.MaxExtra {
 			refusal = fmt.Errorf("the caller's state has %d bytes, and may have %d", size, checkpoint.MaxExtra)
 		}
-		if err := e.meet(ctx, "Save", e.settings.terms(1), refusal); err != nil {
+		if err := e.meet(ctx, "Save", e.terms(1), refusal); err != nil {
 			return err
 		}
 		defer trace.From(ctx).Begin(trace.Transfer, "save").End()
@@ -52,7 +77,7 @@ func (e *Engine) SaveWith(ctx context.Context, dir string, extra Extra) error {
 
 // save has rank 0 begin a save, every rank write its file, and rank 0 commit them.
 func (e *Engine) save(ctx context.Context, folder checkpoint.Folder, extra Extra) (err error) {
-	manifest, leads := e.manifest(), e.group.Rank() == 0
+	manifest, leads := e.manifest(extra.Tensors), e.group.Rank() == 0
 	if leads {
 		manifest.Save, err = folder.Begin()
 	}
@@ -93,8 +118,8 @@ func (e *Engine) writeShards(ctx context.Context, folder checkpoint.Folder, save
 		return checkpoint.File{}, err
 	}
 	defer w.Abandon()
-	places := make([]place, len(params))
-	for i, p := range params {
+	places := make([]place, len(e.tensors))
+	for i, p := range params[:len(places)] {
 		if e.tensors[i].Kind != Buffer || e.group.Rank() == 0 {
 			places[i] = place{i, 1 + len(p.State)}
 		}
@@ -106,13 +131,15 @@ func (e *Engine) writeShards(ctx context.Context, folder checkpoint.Folder, save
 			return checkpoint.File{}, err
 		}
 		e.expectSaving(s.id)
-		held := pins{account: e.work}
-		e.followStorage(&held, s, s.shard)
-		if held.release(); e.failIf(held.err) != nil {
-			return checkpoint.File{}, held.err
-		}
 		for i, p := range s.lasting() {
 			if err := e.writePlane(w, p, s.stretches(i, places)); err != nil {
+				return checkpoint.File{}, err
+			}
+		}
+	}
+	for i, t := range extra.Tensors {
+		if e.group.Rank() == 0 && t.Values.Len() > 0 {
+			if err := w.Write(checkpoint.Span{Param: len(places) + i, Hi: t.Values.Len()}, t.Values); err != nil {
 				return checkpoint.File{}, err
 			}
 		}
@@ -123,12 +150,19 @@ func (e *Engine) writeShards(ctx context.Context, folder checkpoint.Folder, save
 func (e *Engine) writePlane(w *checkpoint.Writer, p *plane, stretches []stretch) error {
 	held := pins{account: e.work}
 	defer held.release()
-	for _, s := range stretches {
-		var values view
-		if s.Plane == 0 || s.fragment.started {
+	var values view
+	for i, s := range stretches {
+		switch {
+		case s.Plane == 0:
+			if i == 0 {
+				values = e.currentMaster(&held, s.fragment.store)
+			}
+		case s.fragment.started:
 			values = held.inPlace(p, offload.Read)
-		} else if values = held.scratch(s.in, device.Float32); held.err == nil { // no row of this sparse chunk has had a gradient
-			compute.Launch(e.on, compute.Fill{Dst: values.buffer})
+		default: // no row of this sparse chunk has had a gradient
+			if values = held.scratch(s.in, device.Float32); held.err == nil {
+				compute.Launch(e.on, compute.Fill{Dst: values.buffer})
+			}
 		}
 		if held.err != nil {
 			return e.failIf(held.err)

@@ -22,6 +22,7 @@ type script struct {
 	ClipBy    string
 	Scale     float64
 	Counted   bool
+	Keeps     bool // the gradient, through steps
 	Divergent bool // ranks add to different parameters
 	Ops       []op
 }
@@ -66,6 +67,8 @@ func drawScript(t *rapid.T) *script {
 		// A large Eps keeps Adam from magnifying the rounding of a gradient near zero.
 		optim.Adam{LR: 0.01, Beta1: 0.9, Beta2: 0.99, Eps: 0.01, WeightDecay: 0.1},
 		optim.AdamW{LR: 0.01, Beta1: 0.9, Beta2: 0.99, Eps: 0.01, WeightDecay: 0.1},
+		optim.SGD{LR: 0.1, Momentum: 0.9, Dampening: 0.5, Maximize: true},
+		optim.Adam{LR: 0.01, Beta1: 0.9, Beta2: 0.5, Eps: 0.01, AMSGrad: true},
 		optim.Custom{Name: "average", LR: 0.1, States: 1, Update: func(p optim.Piece) {
 			for i, g := range p.Grad {
 				p.State[0][i] += g
@@ -81,6 +84,7 @@ func drawScript(t *rapid.T) *script {
 		Scale:     rapid.SampledFrom([]float64{1, 128}).Draw(t, "scale"),
 		Counted:   rapid.Bool().Draw(t, "counted"),
 		Divergent: rapid.Bool().Draw(t, "divergent"),
+		Keeps:     rapid.IntRange(0, 2).Draw(t, "keeps") == 2,
 	}
 	for i := range rapid.IntRange(1, 6).Draw(t, "params") {
 		s.Params = append(s.Params, shape{
@@ -93,7 +97,7 @@ func drawScript(t *rapid.T) *script {
 	}
 	kinds := []string{
 		"backward", "step", "backward", "backward", "step", "zero grad",
-		"norm", "read grad", "write grad", "write master", "read alone",
+		"norm", "read grad", "write grad", "write master", "write weights", "perturb", "read alone",
 	}
 	for range rapid.IntRange(4, 16).Draw(t, "ops") {
 		o := s.drawOp(t, rapid.SampledFrom(kinds).Draw(t, "kind"))
@@ -108,10 +112,19 @@ func drawScript(t *rapid.T) *script {
 	return s
 }
 
+func (s *script) count(kind string) (n int) {
+	for _, o := range s.Ops {
+		if o.Kind == kind {
+			n++
+		}
+	}
+	return n
+}
+
 func (s *script) drawOp(t *rapid.T, kind string) op {
 	o := op{Kind: kind, Rank: rapid.IntRange(0, s.Ranks-1).Draw(t, "rank")}
 	if kind != "backward" {
-		o.Target = s.drawRegion(t, kind == "write master" || kind == "read alone")
+		o.Target = s.drawRegion(t, kind == "write master" || kind == "write weights" || kind == "read alone")
 		return o
 	}
 	var adds []region

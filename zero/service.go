@@ -1,11 +1,13 @@
 package zero
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"strings"
 
+	"github.com/zeroshard/zeroshard/internal/check"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/trace"
 	"github.com/zeroshard/zeroshard/internal/wire"
@@ -84,9 +86,7 @@ func (s service) Serve(ctx context.Context, due rendezvous.Urgency, posts []rend
 // meet starts a collective call. It fails on all ranks if any has a reason to refuse it, or if they differ in the
 // terms, which describe its arguments.
 func (e *Engine) meet(ctx context.Context, call, terms string, refusal error) error {
-	if refusal == nil && e.pass != nil {
-		refusal = errors.New("a backward pass is still open")
-	}
+	refusal = cmp.Or(refusal, e.betweenPasses())
 	posts, err := e.wait(ctx, rendezvous.Together, call, func(w *wire.Writer) {
 		w.Fault(refusal)
 		w.Text(terms)
@@ -107,11 +107,19 @@ func (e *Engine) meet(ctx context.Context, call, terms string, refusal error) er
 	return e.compareClearing(statuses)
 }
 
+func (e *Engine) betweenPasses() error {
+	if e.pass != nil {
+		return errors.New("a backward pass is still open")
+	}
+	return nil
+}
+
 // differ names the first line in which a rank's description of something is not rank 0's.
 func differ(what, first string, rank int, other string) error {
 	a, b := strings.Split(first, "\n"), strings.Split(other, "\n")
 	for len(a) > 1 && len(b) > 1 && a[0] == b[0] {
 		a, b = a[1:], b[1:]
 	}
-	return fmt.Errorf("ranks differ in %s: rank 0 has %s, but rank %d has %s", what, a[0], rank, b[0])
+	cause := fmt.Sprintf("ranks differ in %s: rank 0 has %s, but rank %d has %s", what, a[0], rank, b[0])
+	return &check.Refusal{Kind: check.RanksDiffer, Cause: cause, Remedy: "give every rank the same"}
 }

@@ -14,11 +14,14 @@ type source struct {
 	*match
 	digest string // of the manifest, for ranks to compare
 	extra  Extra
-	values *checkpoint.Stream // this rank's stretches, chunk by chunk and then plane by plane
+	values *checkpoint.Stream // the caller's tensors; then this rank's stretches, by chunk and then by plane
 }
 
 // open does all that can be done without changing the engine. The caller must close the source, even if that fails.
 func (from *source) open(e *Engine, folder checkpoint.Folder, options LoadOptions) (err error) {
+	if err := e.checkTensors(options.Tensors); err != nil {
+		return err
+	}
 	if from.Checkpoint, err = folder.Open(); err != nil {
 		return err
 	}
@@ -34,6 +37,11 @@ func (from *source) open(e *Engine, folder checkpoint.Folder, options LoadOption
 		return err
 	}
 	var spans []checkpoint.Span
+	for i, t := range options.Tensors {
+		if place := from.places[len(e.tensors)+i]; place.planes > 0 && t.Values.Len() > 0 {
+			spans = append(spans, checkpoint.Span{Param: place.param, Hi: t.Values.Len()})
+		}
+	}
 	for _, s := range e.stores {
 		for plane := range s.lasting() {
 			for _, stretch := range s.stretches(plane, from.places) {

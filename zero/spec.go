@@ -47,7 +47,7 @@ type Spec struct {
 	// Its type is the parameter's precision.
 	//
 	// The caller may read it with no lease: Step has updated it when it returns. Between calls the caller may change it
-	// too, alike on all ranks, and the master follows each weight that was changed.
+	// too, to the effect of [Param.WriteWeights]. It must be alike on all ranks: New and Step compare a sample of it.
 	Storage device.Buffer
 }
 

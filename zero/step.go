@@ -32,17 +32,21 @@ type Result struct {
 var ErrDiverged = errors.New("training has diverged")
 
 // Step consumes the gradient: it averages, unscales and clips it, and updates every parameter that has one.
-// It is collective, and happens on all ranks or on none. No rank may hold a lease.
+// It is collective, and happens on all ranks or on none. No rank may hold a lease. See also Config.KeepGradient.
 //
 // When state is offloaded, an update may be left until its weights are next used. Any access sees it done, and
 // [Engine.Wait] finishes them all.
 func (e *Engine) Step(ctx context.Context) (result Result, err error) {
 	factor, invalid := e.scheduled()
 	err = e.call(ctx, func() error {
-		if err := e.meetOverGradient(ctx, "Step", e.settings.terms(factor), cmp.Or(invalid, e.unleased())); err != nil {
+		if err := e.meetOverGradient(ctx, "Step", e.terms(factor), cmp.Or(invalid, e.unleased())); err != nil {
 			return err
 		}
-		defer e.dropGradient()
+		if e.settings.KeepGradient {
+			e.gradient.keep(e.lossScale())
+		} else {
+			defer e.dropGradient()
+		}
 		result, err = e.step(ctx, factor)
 		return err
 	})
@@ -69,7 +73,7 @@ func (e *Engine) step(ctx context.Context, factor float64) (Result, error) {
 	e.steps, e.skips = e.steps+1, 0
 	for _, t := range e.tensors {
 		if m.has(t) {
-			t.updates++
+			t.updates, t.stateful = t.updates+1, true
 			t.version.Add(1)
 		}
 	}
@@ -105,11 +109,4 @@ func (e *Engine) Steps() int {
 	e.group.Lock()
 	defer e.group.Unlock()
 	return e.steps
-}
-
-// LossScale returns what the caller must multiply the loss by before backward.
-func (e *Engine) LossScale() float64 {
-	e.group.Lock()
-	defer e.group.Unlock()
-	return e.settings.scaler.Scale()
 }

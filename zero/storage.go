@@ -1,11 +1,11 @@
 package zero
 
 import (
+	"hash/crc32"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/chunk"
-	"github.com/zeroshard/zeroshard/internal/compute"
 )
 
 // runs cuts a range of the chunk into those that are each one buffer of the plane. Only weights in the caller's
@@ -29,16 +29,16 @@ func storageAt(fragments []*fragment, r chunk.Range) device.Buffer {
 	return f.tensor.Storage.Slice(f.offset(r.Lo), f.offset(r.Hi))
 }
 
-// followStorage brings what the caller has done to a range of 16-bit weights into this rank's shard of their master.
-func (e *Engine) followStorage(held *pins, s *store, r chunk.Range) {
-	if !s.lent || s.master == s.weights {
-		return
+// storageChecksum sums up a sample of the trained weights that the caller keeps in host memory, for ranks to compare:
+// each updates only its shard, so a change that they did not all make would give a patchwork of their weights.
+func storageChecksum(specs []Spec) (sum uint32) {
+	const sample, stride = 64, 64 << 10
+	for _, spec := range specs {
+		if data, onHost := spec.Storage.HostBytes(); onHost && !spec.Frozen {
+			for lo := 0; lo < len(data); lo += stride {
+				sum = crc32.Update(sum, crc32.IEEETable, data[lo:min(lo+sample, len(data))])
+			}
+		}
 	}
-	master, weights := held.write(s.master), held.read(s.weights)
-	if held.err != nil {
-		return
-	}
-	for _, run := range s.weights.runs(r.Intersect(s.shard)) {
-		compute.Launch(e.on, compute.Follow{Master: master.at(run), Weights: weights.at(run)})
-	}
+	return sum
 }

@@ -69,6 +69,24 @@ func TestTheMasterFollowsOnlyTheWeightsThatTheCallerChanged(t *testing.T) {
 	})
 }
 
+func TestRanksWhoseStorageDiffersAreRefusedAndKeepIt(t *testing.T) {
+	require.NoError(t, setup{2, zero.Stage2, "memory"}.run(t, func(r *rank) {
+		own := []float32{1, float32(r.id())}
+		w := r.lend("w", device.Float32, own...)
+		_, err := zero.New(r.ctx, r.group, []zero.Spec{w}, r.configure(zero.Config{}))
+		require.ErrorContains(t, err, "rank 0 has weights of checksum")
+		assert.Equal(t, own, stored(w))
+
+		must(w.Storage.WriteFloats([]float32{1, 1}))
+		r.start(zero.Config{}, w)
+		r.backward(1, 1)
+		must(w.Storage.WriteFloats(own))
+		_, err = r.Step(r.ctx)
+		require.ErrorContains(t, err, "rank 0 has weights of checksum")
+		assert.Equal(t, own, stored(w))
+	}))
+}
+
 func TestStorageThatDoesNotSuitItsParameterIsRefused(t *testing.T) {
 	two := device.Floats(make([]float32, 2))
 	for want, spec := range map[string]zero.Spec{

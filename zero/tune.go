@@ -63,13 +63,17 @@ func (s *settings) checkGroup(group string) (faults check.Faults) {
 	return faults
 }
 
-// terms describes the settings that can change, for ranks to compare, given the schedule's factor.
-func (s *settings) terms(factor float64) string {
+// terms describes what a caller can change without communicating, for ranks to compare, given the schedule's factor.
+func (e *Engine) terms(factor float64) string {
+	if e.ranks == 1 {
+		return ""
+	}
 	var rates []float64
-	rules := crc32.NewIEEE()
+	s, rules := e.settings, crc32.NewIEEE()
 	for _, group := range s.groups() {
 		rates = append(rates, s.rate(group)*factor)
 		fmt.Fprintln(rules, s.rules[group].Description)
 	}
-	return fmt.Sprintf("learning rates %v\nclipping %v\nrules of checksum %08x", rates, s.Clip, rules.Sum32())
+	return fmt.Sprintf("learning rates %v\nclipping %v\nrules of checksum %08x\nthe loss scale %+v\nweights of checksum %08x",
+		rates, s.Clip, rules.Sum32(), s.scaler.State(), storageChecksum(s.specs))
 }

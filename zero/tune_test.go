@@ -103,6 +103,82 @@ func TestOptimizerStateCanBeReadAndWritten(t *testing.T) {
 
 		require.ErrorContains(r.t, r.w().ReadState(r.ctx), `0 kinds of state were given for "w", whose rule keeps ["momentum_buffer"]`)
 		require.ErrorContains(r.t, r.w().WriteState(r.ctx, 1, []float32{1}), "the state has 1 elements")
-		require.ErrorContains(r.t, r.w().WriteState(r.ctx, 0, []float32{1, 1}), "cannot have had 0 updates")
+		require.ErrorContains(r.t, r.w().WriteState(r.ctx, -1), "cannot have had -1 updates")
+	})
+}
+
+func TestOneKindOfStateCanBeWrittenBeforeAnyUpdate(t *testing.T) {
+	withFolder(t, func(r *rank, dir string) {
+		r.start(zero.Config{Rule: optim.NewAdam(1)})
+		must(r.w().WriteState(r.ctx, 0, nil, []float32{3, 4}))
+		must(r.w().WriteState(r.ctx, 0, []float32{1, 2}, nil))
+		r.save(dir)
+		must(r.w().WriteState(r.ctx, 0))
+		r.load(dir)
+		m, v := filled(2, nan), filled(2, nan)
+		must(r.w().ReadState(r.ctx, m, nil))
+		must(r.w().ReadState(r.ctx, nil, v))
+		assert.Equal(r.t, [][]float32{{1, 2}, {3, 4}}, [][]float32{m, v})
+		assert.Zero(r.t, r.w().Updates())
+	})
+}
+
+func TestAKeptGradientOutlastsStepsAndChangesOfTheLossScale(t *testing.T) {
+	withFolder(t, func(r *rank, dir string) {
+		r.start(zero.Config{KeepGradient: true, LossScale: clip.LossScale{Initial: 2, GrowthInterval: 1}})
+		r.backward(2, 4)
+		r.step()
+		assert.Equal(r.t, []float32{1, 2}, r.grad(r.w()))
+		r.save(dir)
+		assert.Equal(r.t, []float64{2, 4}, []float64{r.LossScale(), r.ScaleState().Scale})
+		r.backward(2, 0)
+		require.ErrorContains(r.t, r.Save(r.ctx, dir), "being accumulated")
+		r.step()
+		r.expect(-3, -4)
+
+		r.ZeroGrad()
+		r.backward(8, 0)
+		must(r.SetScaleState(clip.ScaleState{Scale: 1}))
+		r.step()
+		r.expect(-4, -4)
+		assert.Equal(r.t, clip.ScaleState{Scale: 2}, r.ScaleState())
+		require.ErrorContains(r.t, r.SetScaleState(clip.ScaleState{}), "the loss scale is 0")
+	})
+}
+
+func TestOneRankCanReadTheGradientWhileTheOthersGoOnToTheStep(t *testing.T) {
+	everywhere(t, func(r *rank) {
+		r.start(zero.Config{}, vector("w", 0, 0), vector("unused", 0, 0))
+		r.backward(1, 2)
+		if r.id() == 0 || r.stage == zero.Stage1 {
+			for i, want := range [][]float32{{1, 2}, {0, 0}} {
+				values := filled(2, nan)
+				must(r.Params()[i].ReadGradAlone(r.ctx, values))
+				assert.Equal(r.t, want, values)
+			}
+		}
+		r.step()
+		r.expect(-1, -2)
+	})
+}
+
+func TestEveryRankKnowsWhichParametersHaveAGradient(t *testing.T) {
+	everywhere(t, func(r *rank) {
+		r.start(zero.Config{}, vector("w", 0), vector("written", 0), vector("unused", 0))
+		have := func() []bool {
+			return []bool{r.w().HasGrad(), r.Param("written").HasGrad(), r.Param("unused").HasGrad()}
+		}
+		must(r.Backward(r.ctx, func(pass *zero.Pass) error {
+			if r.id() > 0 {
+				return nil
+			}
+			return pass.Add(r.w(), device.Floats([]float32{1}))
+		}))
+		must(r.Param("written").WriteGrad(r.ctx, []float32{0}))
+		assert.Equal(r.t, []bool{true, true, false}, have())
+		must(r.w().ZeroGrad(r.ctx))
+		assert.Equal(r.t, []bool{false, true, false}, have())
+		r.step()
+		assert.Equal(r.t, []bool{false, false, false}, have())
 	})
 }

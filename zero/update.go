@@ -12,6 +12,7 @@ type change struct {
 	*fragment
 	rule   func(update.Args) error
 	args   update.Args
+	follow bool  // the master must first take in changes to the weights
 	absent bool  // only other rows of the tensor were given a gradient
 	rows   []int // of a sparse chunk: those that have a gradient, by slot
 }
@@ -39,6 +40,9 @@ func (e *Engine) commit(ctx context.Context, m *measurement, shared update.Args)
 		e.forgetGathered(s)
 		s.decide(m, shared, e.settings.rate)
 	}
+	for _, t := range e.tensors {
+		t.edited = t.edited && (t.Kind == Sparse || !m.has(t))
+	}
 	for _, s := range changed {
 		if s.weights.span == s.shard && !s.lent {
 			continue
@@ -63,7 +67,7 @@ func (s *store) changes(m *measurement) bool {
 	return slices.ContainsFunc(s.fragments, func(f *fragment) bool { return m.has(f.tensor) })
 }
 
-// decide records a step's changes to the chunk. Its gradient then belongs to them.
+// decide records a step's changes to the chunk. They need its gradient's values, even once that is dropped.
 func (s *store) decide(m *measurement, shared update.Args, rate func(group string) float64) {
 	whole := true
 	for _, f := range s.fragments {
@@ -75,14 +79,14 @@ func (s *store) decide(m *measurement, shared update.Args, rate func(group strin
 			whole = false
 			continue
 		}
-		c := change{fragment: f, rule: t.rule.Apply, args: shared}
+		c := change{fragment: f, rule: t.rule.Apply, args: shared, follow: t.masterMayLag()}
 		c.args.Param, c.args.Step, c.args.LR = t.Name, t.updates, rate(t.Group)*shared.LR
 		if s.sheets != nil {
 			c.rows, whole = s.sheets.rows, false
 		} else {
 			c.absent = s.grad.state(f) == absent
 		}
-		s.due = append(s.due, c)
+		s.due, whole = append(s.due, c), whole && !c.follow
 	}
 	if whole && len(s.due) > 0 && s.master != s.weights && s.weights.span == s.shard {
 		s.weights.page.Discard() // they would be read back only to be overwritten

@@ -11,9 +11,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 	"sync"
 	"sync/atomic"
 
+	"github.com/zeroshard/zeroshard/internal/check"
 	"github.com/zeroshard/zeroshard/internal/safely"
 )
 
@@ -32,7 +34,7 @@ var ctx = context.Background()
 type method func(s *Server, target handle, args []byte) (any, error)
 
 var methods = map[string]method{
-	"check":   of(check),
+	"check":   of(checkSettings),
 	"tensors": of(listTensors),
 	"fetch":   of(fetchTensors),
 	"shared":  of(readShared),
@@ -43,14 +45,19 @@ var methods = map[string]method{
 	"free":    func(s *Server, target handle, _ []byte) (any, error) { return nil, s.free(target) },
 
 	"stats": on((*pool).stats),
-	"sum":   on((*group).sum),
+
+	"sum":    on((*group).sum),
+	"attend": on((*group).attend),
+	"finish": on((*group).finish),
 
 	"add":       on((*engine).add),
 	"end":       on((*engine).end),
 	"drop":      on((*engine).drop),
 	"grad_norm": on((*engine).gradNorm),
 	"step":      on((*engine).step),
-	"status":    on((*engine).status),
+	"updates":   on((*engine).updates),
+	"scale":     on((*engine).scale),
+	"set_scale": on((*engine).setScale),
 	"acquire":   on((*engine).acquire),
 	"release":   on((*engine).release),
 	"read":      on((*engine).read),
@@ -87,22 +94,47 @@ func on[T, A, R any](f func(T, A) (R, error)) method {
 
 // A reply has a result or an error.
 type reply struct {
-	Result  json.RawMessage `json:"result,omitempty"`
-	Error   string          `json:"error,omitempty"`
-	Missing bool            `json:"missing,omitempty"` // the error is that of a file that does not exist
+	Result json.RawMessage `json:"result,omitempty"`
+	Error  string          `json:"error,omitempty"`
+	Kind   check.Kind      `json:"kind,omitempty"` // of the error: Python picks its exception and its remedy by this
+}
+
+// The kinds of error besides the engine's refusals.
+const (
+	missingFile check.Kind = "missing file"
+	badArgument check.Kind = "bad argument"
+)
+
+// An argumentError is the fault of a value that the script gave.
+type argumentError struct{ error }
+
+func failure(err error) reply {
+	r := reply{Error: err.Error()}
+	switch refusal, refused := errors.AsType[*check.Refusal](err); {
+	case refused:
+		r.Error, r.Kind = strings.Replace(r.Error, refusal.Error(), refusal.Cause, 1), refusal.Kind
+	case errors.As(err, new(argumentError)):
+		r.Kind = badArgument
+	case errors.Is(err, fs.ErrNotExist):
+		r.Kind = missingFile
+	}
+	return r
 }
 
 // Serve carries out a request. A panic is an error like any other.
 func (s *Server) Serve(name string, target int64, args []byte) []byte {
 	var r reply
 	if err := safely.Call(func() error {
+		if methods[name] == nil {
+			return fmt.Errorf("there is no method %q", name)
+		}
 		result, err := methods[name](s, handle(target), args)
 		if err == nil {
 			r.Result, err = json.Marshal(result)
 		}
 		return err
 	}); err != nil {
-		r = reply{Error: err.Error(), Missing: errors.Is(err, fs.ErrNotExist)}
+		r = failure(err)
 	}
 	text, _ := json.Marshal(r) // It has nothing that could fail.
 	return text

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/check"
 )
 
 // A client stands for Python.
@@ -71,7 +72,7 @@ func TestAStepEndsWhatAnInterruptedCallerLeftOpen(t *testing.T) {
 	c := started(t, 1, 2)
 	assert.NotEqual(t, "0", c.call("acquire", `{"param": 0}`))
 	c.add(3, 4)
-	assert.JSONEq(t, `{"GradNorm": "5", "Skipped": false, "NonFinite": ""}`, c.call("step", `{%s}`, plainSGD))
+	assert.JSONEq(t, `{"GradNorm": "5", "Skipped": false, "NonFinite": "", "Given": [0]}`, c.call("step", `{%s}`, plainSGD))
 	assert.Equal(t, []float32{-2, -2}, c.weights())
 }
 
@@ -79,7 +80,7 @@ func TestANormThatIsNotFiniteSurvivesJSON(t *testing.T) {
 	c := started(t, 1, 2)
 	c.add(3e38, 0)
 	c.add(3e38, 0)
-	assert.JSONEq(t, `{"GradNorm": "NaN", "Skipped": true, "NonFinite": "w"}`, c.call("step", `{%s}`, plainSGD))
+	assert.JSONEq(t, `{"GradNorm": "NaN", "Skipped": true, "NonFinite": "w", "Given": [0]}`, c.call("step", `{%s}`, plainSGD))
 }
 
 func TestFailuresAreRepliesAndTheEngineGoesOn(t *testing.T) {
@@ -89,16 +90,28 @@ func TestFailuresAreRepliesAndTheEngineGoesOn(t *testing.T) {
 		{"read", `{`, "JSON"},
 		{"read", `{"what": "moments"}`, `no "moments"`},
 		{"add", `{"grads": [{"dtype": "float64"}]}`, "float64 is not float32"},
-		{"check", `{"rules": [{"kind": "sgd", "lr": "-1"}]}`, "parameter group 0"},
 	} {
 		r := c.try(bad.method, "%s", bad.args)
 		assert.Contains(t, r.Error, bad.want)
-		assert.False(t, r.Missing)
+		assert.Empty(t, r.Kind)
 	}
-	assert.True(t, c.try("tensors", `{"path": %q}`, filepath.Join(t.TempDir(), "absent")).Missing)
 	assert.Equal(t, []float32{1, 2}, c.weights())
 	c.call("free", `{}`)
-	assert.Contains(t, c.try("status", `{}`).Error, "has been freed")
+	assert.Contains(t, c.try("updates", `{}`).Error, "has been freed")
+}
+
+func TestErrorsHaveKindsAndLeaveGosRemediesOut(t *testing.T) {
+	c := started(t, 1, 2)
+	assert.Equal(t, missingFile, c.try("tensors", `{"path": %q}`, filepath.Join(t.TempDir(), "absent")).Kind)
+	for _, rule := range []string{`"kind": "sgd", "lr": "-1"`, `"kind": "lion", "lr": "1"`} {
+		r := c.try("check", `{"rules": [{%s}]}`, rule)
+		assert.Equal(t, badArgument, r.Kind)
+		assert.Contains(t, r.Error, "parameter group 0")
+	}
+	c.add(1, 1)
+	r := c.try("save", `{"dir": %q}`, t.TempDir())
+	assert.Equal(t, check.PendingGradient, r.Kind)
+	assert.Regexp(t, "a checkpoint does not hold$", r.Error)
 }
 
 func TestOnlyASoundCheckpointReplacesTheWeights(t *testing.T) {

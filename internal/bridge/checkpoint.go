@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/shape"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
@@ -12,6 +13,14 @@ type checkpointArgs struct {
 	Dir     string
 	Shared  []byte
 	Partial bool
+	Tensors []param // weights in Storage that the engine does not have
+}
+
+func (args checkpointArgs) tensors() (tensors []zero.Tensor) {
+	for _, t := range args.Tensors {
+		tensors = append(tensors, zero.Tensor{Name: t.Name, Shape: t.Shape, Values: t.Storage.buffer(t.DType, shape.Len(t.Shape))})
+	}
+	return tensors
 }
 
 func readShared(_ *Server, args checkpointArgs) ([]byte, error) {
@@ -23,7 +32,7 @@ func (e *engine) save(args checkpointArgs) (none, error) {
 	if err := e.endPass(); err != nil {
 		return none{}, err
 	}
-	return none{}, e.SaveWith(ctx, args.Dir, zero.Extra{Shared: args.Shared})
+	return none{}, e.SaveWith(ctx, args.Dir, zero.Extra{Shared: args.Shared, Tensors: args.tensors()})
 }
 
 // load has rank 0 check every byte first, since Load finds damage only once it has replaced some of the weights.
@@ -41,7 +50,7 @@ func (e *engine) load(args checkpointArgs) (_ none, err error) {
 	if damaged[0] > 0 {
 		return none{}, fmt.Errorf("rank 0 found the checkpoint in %s damaged", args.Dir)
 	}
-	_, err = e.LoadWith(ctx, args.Dir, zero.LoadOptions{Partial: args.Partial})
+	_, err = e.LoadWith(ctx, args.Dir, zero.LoadOptions{Partial: args.Partial, Tensors: args.tensors()})
 	return none{}, err
 }
 

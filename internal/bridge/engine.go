@@ -3,14 +3,14 @@ package bridge
 import (
 	"cmp"
 
-	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
 // An engine knows its parameters by their position.
 type engine struct {
 	*zero.Engine
-	group  comm.Group
+	group  *group
 	params []*zero.Param
 	pass   *zero.Pass // the open one
 	leases []*zero.Lease
@@ -36,8 +36,21 @@ func (e *engine) add(args addArgs) (_ none, err error) {
 	return none{}, err
 }
 
-// end closes the pass, if one is open.
-func (e *engine) end(none) (none, error) { return none{}, e.endPass() }
+// end closes the pass, if one is open, and lists the parameters that any rank has given a gradient.
+func (e *engine) end(none) ([]int, error) {
+	err := e.endPass()
+	return e.given(), err
+}
+
+func (e *engine) given() []int {
+	given := []int{}
+	for i, p := range e.params {
+		if p.HasGrad() {
+			given = append(given, i)
+		}
+	}
+	return given
+}
 
 func (e *engine) endPass() error {
 	pass := e.pass
@@ -53,11 +66,12 @@ func (e *engine) quiet() error {
 	return e.endPass()
 }
 
-type dropArgs struct{ Params []int }
+type paramsArgs struct{ Params []int }
 
 // drop forgets some parameters' gradients or, if none is named, all.
-func (e *engine) drop(args dropArgs) (_ none, err error) {
+func (e *engine) drop(args paramsArgs) (_ none, err error) {
 	if err = e.endPass(); len(args.Params) == 0 {
+		err = cmp.Or(err, e.group.meet("the clearing of gradients")) // One may still be reading them.
 		e.ZeroGrad()
 	}
 	for i := 0; i < len(args.Params) && err == nil; i++ {
@@ -78,6 +92,7 @@ type stepped struct {
 	GradNorm  number
 	Skipped   bool
 	NonFinite string
+	Given     []int // as from end
 }
 
 func (e *engine) step(s settings) (stepped, error) {
@@ -89,20 +104,29 @@ func (e *engine) step(s settings) (stepped, error) {
 		return stepped{}, err
 	}
 	result, err := e.Step(ctx)
-	return stepped{number(result.GradNorm), result.Skipped, result.NonFinite}, err
+	return stepped{number(result.GradNorm), result.Skipped, result.NonFinite, e.given()}, err
 }
 
-type status struct {
-	LossScale number
-	Updates   []int // by parameter
-}
-
-func (e *engine) status(none) (status, error) {
-	s := status{LossScale: number(e.LossScale())}
-	for _, p := range e.params {
-		s.Updates = append(s.Updates, p.Updates())
+// updates returns some parameters' counts.
+func (e *engine) updates(args paramsArgs) (counts []int, _ error) {
+	for _, i := range args.Params {
+		counts = append(counts, e.params[i].Updates())
 	}
-	return s, nil
+	return counts, nil
+}
+
+type scale struct {
+	State   clip.ScaleState
+	Carried float64 // by the gradient, which may be from before the state changed
+}
+
+func (e *engine) scale(none) (scale, error) { return scale{e.ScaleState(), e.LossScale()}, nil }
+
+func (e *engine) setScale(state clip.ScaleState) (none, error) {
+	if err := e.SetScaleState(state); err != nil {
+		return none{}, argumentError{err}
+	}
+	return none{}, nil
 }
 
 // close is collective, unlike free.

@@ -28,11 +28,11 @@ func newPool(s *Server, args poolArgs) (_ opened, err error) {
 	p := new(pool)
 	if args.Memory != nil {
 		if p.bytes, err = sizing.ParseBytes(*args.Memory); err != nil {
-			return opened{}, fmt.Errorf("memory: %w", err)
+			return opened{}, argumentError{fmt.Errorf("memory: %w", err)}
 		}
 	}
 	if p.Pool, err = offload.NewPool(offload.Budget{Host: p.bytes, Dir: args.Dir}); err != nil {
-		return opened{}, err
+		return opened{}, argumentError{err}
 	}
 	inRAM, _ := system.InMemory(args.Dir) // It is only for a warning.
 	return opened{s.keep(p), inRAM && p.bytes > 0}, nil

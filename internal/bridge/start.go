@@ -83,11 +83,11 @@ func start(s *Server, args startArgs) (_ handle, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return s.keep(&engine{Engine: e, group: g.Group, params: e.Params()}), nil
+	return s.keep(&engine{Engine: e, group: g, params: e.Params()}), nil
 }
 
 func (args startArgs) config(p *pool) zero.Config {
-	config := zero.Config{Groups: args.groups(), Clip: args.clip(), Stage: args.Stage, Memory: p.Pool}
+	config := zero.Config{Groups: args.groups(), Clip: args.clip(), Stage: args.Stage, Memory: p.Pool, KeepGradient: true}
 	if args.Dynamic {
 		config.LossScale = clip.Dynamic()
 	}

@@ -9,42 +9,13 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"github.com/ebitengine/purego"
 
-	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
 )
-
-type group struct {
-	comm.Group
-	transport *transport
-}
-
-type joinArgs struct {
-	Rank, Size int
-	Callback   uintptr // void (*)(const char *order, char *answer, size_t room); none with one rank
-}
-
-func join(s *Server, args joinArgs) (handle, error) {
-	t := &transport{joinArgs: args}
-	if args.Size == 1 {
-		return s.keep(&group{comm.Single(), t}), nil
-	}
-	return s.keep(&group{comm.NewGroup(t), t}), nil
-}
-
-type sumArgs struct{ Values []float64 }
-
-func (g *group) sum(args sumArgs) ([]float64, error) { return args.Values, g.Sum(ctx, args.Values) }
-
-// free returns once no thread is in the callback, and none will enter it again: Python is about to end.
-func (g *group) free() {
-	g.Close(nil)
-	g.transport.asking.Lock()
-	defer g.transport.asking.Unlock()
-}
 
 // A transport has Python move the bytes. That tells the other ranks when an exchange fails, or the process ends.
 type transport struct {
@@ -53,12 +24,43 @@ type transport struct {
 	closed  atomic.Pointer[error]
 	asking  sync.RWMutex
 	lost    sync.Map // the buffers of failed exchanges, which torch.distributed cannot be made to give up
+
+	reading  atomic.Int32 // calls under way that a rank may make alone
+	summoned atomic.Bool  // the others have been, since the last exchange of any other call
+}
+
+// patience is how long a read waits for the other ranks before it summons them. Those that are only a little behind
+// will ask for the same values, and one exchange then serves all.
+const patience = 250 * time.Millisecond
+
+// readAlone marks a call that the other ranks may never make, until the function that it returns is called.
+func (t *transport) readAlone() (done func()) {
+	t.reading.Add(1)
+	return func() { t.reading.Add(-1) }
+}
+
+// await waits for an exchange, and summons the others to it if they may be outside the engine.
+func (t *transport) await(number int64) error {
+	summon := func() {
+		t.summoned.Store(true)
+		_ = t.ask(order{Number: number, Summon: true}) // If it fails, so does the wait.
+	}
+	switch {
+	case t.reading.Load() == 0:
+		t.summoned.Store(false)
+	case t.summoned.Load():
+		summon()
+	default:
+		defer time.AfterFunc(patience, summon).Stop()
+	}
+	return t.ask(order{Number: number})
 }
 
 // An order starts the exchange of a number or, with no buffers, waits for it.
 type order struct {
 	Number     int64
 	Send, Recv []span // by rank
+	Summon     bool   // instead: tell the other ranks to attend it
 	Unanswered bool   // instead: an exception ended the last callback, and ctypes could only drop it
 }
 
@@ -79,7 +81,7 @@ func (t *transport) AllToAll(send, recv []device.Buffer) func(context.Context) e
 	}
 	return func(context.Context) error {
 		if err == nil {
-			err = t.ask(order{Number: number})
+			err = t.await(number)
 		}
 		if runtime.KeepAlive(held); err != nil {
 			t.lost.Store(number, held)
@@ -108,7 +110,7 @@ func (t *transport) ask(o order) error {
 		return *cause
 	}
 	err := t.callBack(o)
-	if err != nil && err.Error() == errUnanswered.Error() {
+	if errors.Is(err, errUnanswered) {
 		_ = t.callBack(order{Unanswered: true})
 	}
 	return err
@@ -124,8 +126,12 @@ func (t *transport) callBack(o order) error {
 	answer := make([]byte, 1024)
 	copy(answer, errUnanswered.Error())
 	purego.SyscallN(t.Callback, uintptr(unsafe.Pointer(&text[0])), uintptr(unsafe.Pointer(&answer[0])), uintptr(len(answer)))
-	if cause, _, _ := bytes.Cut(answer, []byte{0}); len(cause) > 0 {
+	switch cause, _, _ := bytes.Cut(answer, []byte{0}); string(cause) {
+	case "":
+		return nil
+	case errUnanswered.Error():
+		return errUnanswered
+	default:
 		return errors.New(string(cause))
 	}
-	return nil
 }

@@ -1,12 +1,12 @@
 package bridge
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -15,12 +15,13 @@ import (
 type valuesArgs struct {
 	Param     int
 	What      string    // weights, master, grad or state
-	Addresses []address // one, or one for each kind of state
-	Updates   int       // that a written state is the result of
+	Addresses []address // one, or one for each kind of state, of which 0 skips that kind
+	Updates   *int      // that a written state is the result of, if their number changes
 }
 
 // acquire leases a parameter's weights until release. It returns no address if the budget has no room for them.
 func (e *engine) acquire(args valuesArgs) (address, error) {
+	defer e.group.transport.readAlone()()
 	lease, err := e.params[args.Param].Acquire(ctx)
 	if errors.Is(err, offload.ErrNoRoom) {
 		return 0, nil
@@ -56,66 +57,25 @@ func (args valuesArgs) weights(p *zero.Param) device.Buffer {
 }
 
 func (e *engine) read(args valuesArgs) (_ none, err error) {
+	if args.What == "grad" {
+		if err = e.endPass(); err != nil {
+			return none{}, err
+		}
+	}
+	defer e.group.transport.readAlone()()
 	switch p := e.params[args.Param]; args.What {
+	case "grad":
+		err = p.ReadGradAlone(ctx, args.floats(p)[0])
 	case "weights":
 		err = readWeights(p, args.weights(p))
 	case "master":
 		err = p.ReadMaster(ctx, args.floats(p)[0])
 	case "state":
 		err = p.ReadState(ctx, args.floats(p)...)
-	case "grad":
-		if err = e.endPass(); err == nil {
-			err = p.ReadGrad(ctx, args.floats(p)[0])
-		}
 	default:
 		err = fmt.Errorf("there is no %q to read", args.What)
 	}
 	return none{}, err
-}
-
-// readWeights goes by way of the master, which takes none of the room that leases may have used up.
-func readWeights(p *zero.Param, dst device.Buffer) error {
-	if floats, ok := dst.HostFloats(); ok || p.Len() == 0 {
-		return p.ReadMaster(ctx, floats)
-	}
-	return bySlab(p, dst, func(_ *zero.Param, master []float32, weights device.Buffer) error { return weights.WriteFloats(master) })
-}
-
-// writeWeights keeps the master's finer value wherever a 16-bit weight has not changed.
-func writeWeights(p *zero.Param, src device.Buffer) error {
-	if floats, ok := src.HostFloats(); ok || p.Len() == 0 {
-		return p.WriteMaster(ctx, floats)
-	}
-	return bySlab(p, src, func(slab *zero.Param, master []float32, weights device.Buffer) error {
-		compute.Follow{Master: device.Floats(master), Weights: weights}.Run()
-		return slab.WriteMaster(ctx, master)
-	})
-}
-
-// refine gives a 16-bit parameter a master, wherever that leaves its weights as they are.
-func refine(p *zero.Param, master []float32) error {
-	weights := device.Halves(p.DType(), make([]uint16, p.Len()))
-	if err := readWeights(p, weights); err != nil {
-		return err
-	}
-	compute.Follow{Master: device.Floats(master), Weights: weights}.Run()
-	return p.WriteMaster(ctx, master)
-}
-
-// bySlab calls visit on each slab of p, with a copy of its master and its share of a buffer that matches p.
-func bySlab(p *zero.Param, whole device.Buffer, visit func(slab *zero.Param, master []float32, share device.Buffer) error) error {
-	var master []float32
-	for _, slab := range p.Slabs() {
-		master = slices.Grow(master[:0], slab.Len())[:slab.Len()]
-		if err := slab.ReadMaster(ctx, master); err != nil {
-			return err
-		}
-		if err := visit(slab, master, whole.Slice(0, slab.Len())); err != nil {
-			return err
-		}
-		whole = whole.Slice(slab.Len(), whole.Len())
-	}
-	return nil
 }
 
 func (e *engine) write(args valuesArgs) (none, error) {
@@ -127,13 +87,55 @@ func (e *engine) write(args valuesArgs) (none, error) {
 	case "weights":
 		err = writeWeights(p, args.weights(p))
 	case "master":
-		err = refine(p, args.floats(p)[0])
+		err = writeMasterAlone(p, args.floats(p)[0])
 	case "state":
-		err = p.WriteState(ctx, args.Updates, args.floats(p)...)
+		err = p.WriteState(ctx, *cmp.Or(args.Updates, new(p.Updates())), args.floats(p)...)
 	case "grad":
 		err = p.WriteGrad(ctx, args.floats(p)[0])
 	default:
 		err = fmt.Errorf("there is no %q to write", args.What)
 	}
 	return none{}, err
+}
+
+func readWeights(p *zero.Param, dst device.Buffer) error {
+	if floats, ok := dst.HostFloats(); ok || p.Len() == 0 {
+		return p.ReadWeights(ctx, floats)
+	}
+	return bySlab(p, func(slab *zero.Param, at int, floats []float32) error {
+		return cmp.Or(slab.ReadWeights(ctx, floats), dst.Slice(at, at+len(floats)).WriteFloats(floats))
+	})
+}
+
+func writeWeights(p *zero.Param, src device.Buffer) error {
+	if floats, ok := src.HostFloats(); ok || p.Len() == 0 {
+		return p.WriteWeights(ctx, floats)
+	}
+	return bySlab(p, func(slab *zero.Param, at int, floats []float32) error {
+		return cmp.Or(src.Slice(at, at+len(floats)).ReadFloats(floats), slab.WriteWeights(ctx, floats))
+	})
+}
+
+// writeMasterAlone leaves the weights as they are. So the master counts wherever they are its rounding by the next step.
+func writeMasterAlone(p *zero.Param, master []float32) error {
+	return bySlab(p, func(slab *zero.Param, at int, weights []float32) error {
+		if err := slab.ReadWeights(ctx, weights); err != nil {
+			return err
+		}
+		return cmp.Or(slab.WriteMaster(ctx, master[at:][:len(weights)]), slab.WriteWeights(ctx, weights))
+	})
+}
+
+// bySlab calls visit on each slab of p, with the position of its first element and room for its values.
+func bySlab(p *zero.Param, visit func(slab *zero.Param, at int, room []float32) error) error {
+	var room []float32
+	at := 0
+	for _, slab := range p.Slabs() {
+		room = slices.Grow(room[:0], slab.Len())[:slab.Len()]
+		if err := visit(slab, at, room); err != nil {
+			return err
+		}
+		at += slab.Len()
+	}
+	return nil
 }

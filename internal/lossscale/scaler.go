@@ -12,14 +12,7 @@ import (
 // A Scaler follows a LossScale from step to step.
 type Scaler struct {
 	rule  clip.LossScale
-	state State
-}
-
-// A State is all that a Scaler has learnt.
-type State struct {
-	Scale     float64
-	GoodSteps int // since the last overflow or growth
-	Overflows int // since the last growth
+	state clip.ScaleState
 }
 
 const leastNormal = 0x1p-126
@@ -44,23 +37,24 @@ func New(s clip.LossScale) (*Scaler, error) {
 	if err := faults.Err(); err != nil {
 		return nil, err
 	}
-	return &Scaler{rule: s, state: State{Scale: s.Initial}}, nil
+	return &Scaler{rule: s, state: clip.ScaleState{Scale: s.Initial}}, nil
 }
 
 // Scale returns the factor for the next loss.
 func (s *Scaler) Scale() float64 { return s.state.Scale }
 
 // State returns what Restore needs.
-func (s *Scaler) State() State { return s.state }
+func (s *Scaler) State() clip.ScaleState { return s.state }
 
 // Restore carries on from another Scaler's state, as far as this one's clip.LossScale allows: a static scale stays as it is.
-func (s *Scaler) Restore(state State) error {
+func (s *Scaler) Restore(state clip.ScaleState) error {
 	var faults check.Faults
 	faults.That(state.Scale >= leastNormal && state.Scale <= math.MaxFloat32, "the loss scale", state.Scale, "a positive float32")
 	faults.That(state.GoodSteps >= 0, "the count of good steps", state.GoodSteps, "0 or more")
 	faults.That(state.Overflows >= 0, "the count of overflows", state.Overflows, "0 or more")
 	if len(faults) == 0 && s.rule.GrowthInterval > 0 {
-		s.state = State{max(state.Scale, s.rule.Min), min(state.GoodSteps, s.rule.GrowthInterval-1), state.Overflows}
+		s.state = state
+		s.state.Scale, s.state.GoodSteps = max(state.Scale, s.rule.Min), min(state.GoodSteps, s.rule.GrowthInterval-1)
 	}
 	return faults.Err()
 }

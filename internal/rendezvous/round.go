@@ -22,6 +22,8 @@ const (
 	Idle
 	// Together is a meeting: every rank must be making the same call.
 	Together
+	// bystanding asks for nothing: see Attend.
+	bystanding
 )
 
 // A Request is what a rank is waiting for.
@@ -66,6 +68,25 @@ func (m *Member) Wait(ctx context.Context, request Request, body func() []byte) 
 	return nil, m.failed[request.Service]
 }
 
+// Attend takes part in a round for a rank that is in no call, so that others can be served what they want Now. It would
+// block until they start one, so it does nothing unless awaited reports that they have.
+func (m *Member) Attend(ctx context.Context, awaited func() bool) error {
+	if !awaited() {
+		return nil
+	}
+	if err := m.finishTrips(ctx); err != nil || !awaited() {
+		return err
+	}
+	messages, err := m.AllGather(ctx, encode(Post{Request: Request{Urgency: bystanding}}, m.takeNotices()))
+	if err != nil {
+		return err
+	}
+	if posts, news := m.decode(messages); !news {
+		_, _ = m.serve(ctx, posts) // A service that fails tells this rank's next call.
+	}
+	return nil
+}
+
 // encode makes a rank's message for one round.
 func encode(mine Post, notices []notice) (w wire.Writer) {
 	w.Int(int(mine.Service), int(mine.Urgency))
@@ -96,6 +117,9 @@ func (m *Member) decode(messages []wire.Reader) (posts []Post, news bool) {
 func (m *Member) serve(ctx context.Context, posts []Post) (done bool, result error) {
 	due, services, err := decide(posts)
 	mine := posts[m.Rank()]
+	if due != Now && slices.ContainsFunc(posts, func(p Post) bool { return p.Urgency == bystanding }) {
+		return false, nil
+	}
 	if err != nil {
 		if rank := slices.IndexFunc(posts, func(p Post) bool { return p.Failure != nil }); rank >= 0 {
 			return mine.Service != posts[rank].Service, &RankError{rank, posts[rank].Failure}
