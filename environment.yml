@@ -17,6 +17,8 @@ dependencies:
   - huggingface_hub=1.32
   - peft=0.18
   - accelerate=1.13
+  - lightning=2.6
+  - datasets=5
   - jinja2=3.1
   - pyarrow=25
   - pip
@@ -25,3 +27,6 @@ dependencies:
   - mypy=1.20
   - ruff=0.16
   - golangci-lint=2.12
+  - pip:
+      - trl==1.21.0
+      - expecttest==0.3.0 # for PyTorch's own cases of optimizers

@@ -3,6 +3,8 @@
 Rank 1 waits by reading its standard input, until the test closes that.
 """
 
+import gc
+import io
 import os
 import signal
 import sys
@@ -26,11 +28,24 @@ def train():
 
 
 def finish():
+    global model, optimizer, hidden, loss
     train()
     if odd_one:
         sys.stdin.read()
+        torch.save([model.state_dict(), optimizer.state_dict()], io.BytesIO())
     else:
+        model = optimizer = hidden = loss = None
+        gc.collect()
         distributed.destroy_process_group()
+        print("finished", flush=True)
+
+
+def give_up(call):
+    train()
+    if odd_one:
+        zeroshard._wire._GRACE = 0.1
+        sys.exit(3)
+    {"step": optimizer.step, "barrier": distributed.barrier}[call]()
 
 
 def be_killed():
@@ -51,7 +66,7 @@ def be_late(call):
     if odd_one:
         sys.stdin.read()
     else:
-        zeroshard._group._PATIENCE = 0.1
+        zeroshard._wire._PATIENCE = 0.1
         warnings.showwarning = lambda message, *_: print(message, flush=True)
     {"step": optimizer.step, "backward": loss.backward}[call]()
 

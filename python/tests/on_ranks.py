@@ -10,9 +10,8 @@ import time
 import pytest
 import torch
 import zeroshard
-from launch import RANK, RANKS, shared, start
+from launch import RANK, RANKS, shared
 from torch import distributed, nn
-from torch.nn.parallel import DistributedDataParallel
 from torch.utils.checkpoint import checkpoint
 from twins import PLACES, assert_same_weights, compare, loss_of, mlp, ours
 
@@ -273,13 +272,70 @@ def test_one_rank_goes_on_from_what_all_have_saved(place, tmp_path):
 
 
 @everywhere
-@pytest.mark.parametrize("as_view", [False, True])
-def test_distributed_data_parallel_is_refused(place, as_view):
-    start()
-    (got, _optimizer), _ = twins(place)
-    wrapped = DistributedDataParallel(got, gradient_as_bucket_view=as_view)
-    with pytest.raises(zeroshard.Error, match="leave that wrapper out"):
-        loss_of(wrapped).backward()
+def test_one_rank_reads_everything_while_the_others_wait_in_a_barrier(place):
+    (got, optimizer), (want, theirs) = twins(place, "AdamW")
+    train(got, optimizer)
+    train(want, theirs)
+    if RANK == 0:
+        assert_same_weights(got, want)
+        torch.testing.assert_close(loss_of(got), loss_of(want))
+        torch.testing.assert_close(got[0].bias.grad, want[0].bias.grad)
+        state, expected = (o.state_dict()["state"] for o in (optimizer, theirs))
+        torch.testing.assert_close(state, expected, rtol=1e-4, atol=1e-7)
+    distributed.barrier()
+    train(got, optimizer)
+    train(want, theirs)
+    assert_same_weights(got, want)
+
+
+@everywhere
+def test_a_slow_rank_reads_the_gradient_before_the_others_clear_it(place):
+    def script(model, optimizer):
+        train(model, optimizer, 1)
+        if RANK == 0:
+            time.sleep(0.1)
+            seen = model[2].weight.grad.clone()
+        train(model, optimizer, 1)
+        return seen if RANK == 0 else None
+
+    compare(script, place)
+
+
+@pytest.mark.parametrize("trained", [lambda m: m[4], lambda m: m[2:]])
+def test_layers_that_the_optimizer_lacks_start_as_rank_0s(trained):
+    want = mlp().append(nn.BatchNorm1d(2))
+    torch.manual_seed(RANK)
+    got = mlp().append(nn.BatchNorm1d(2))
+    got[0].requires_grad_(False)
+    got[5].running_mean += RANK
+    ours(got, "plain", params=trained(got).parameters())
+    assert_same_weights(got, want, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("steps", [0, 1])
+def test_weights_that_one_rank_changes_are_refused_and_kept(steps):
+    (got, optimizer), _ = twins("plain")
+    train(got, optimizer, steps)
+    got[2].weight.data += RANK
+    before = copy.deepcopy(got)
+    with pytest.raises(zeroshard.Error, match="make the same changes on every rank"):
+        train(got, optimizer, 1)
+    assert_same_weights(got, before, rtol=0, atol=0)
+
+
+@everywhere
+def test_parameters_that_share_memory_get_both_updates(place):
+    def model():
+        tied = mlp()
+        tied[2].bias.data = tied[0].bias.data
+        return tied
+
+    want = model()
+    torch.manual_seed(0)
+    got = model()
+    train(got, ours(got, place, "SGD", lr=0.01))
+    train(want, torch.optim.SGD(want.parameters(), lr=0.01))
+    assert_same_weights(got, want)
 
 
 @everywhere

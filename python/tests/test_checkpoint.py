@@ -10,6 +10,7 @@ import pytest
 import torch
 import zeroshard
 from safetensors.torch import load_file
+from timm.optim import Lookahead
 from torch import nn
 from twins import (
     EXACT,
@@ -76,7 +77,7 @@ def test_the_loss_scale_a_scheduler_and_numpys_numbers_are_kept(tmp_path):
     model = mlp()
     optimizer = ours(model, "plain", loss_scale="dynamic")
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda n: numpy.exp2(-n))
-    (loss_of(model) * torch.inf).backward()
+    optimizer.scale(loss_of(model) * torch.inf).backward()
     optimizer.step()
     schedule.step()
     zeroshard.save(tmp_path, model, optimizer, schedule.state_dict())
@@ -131,7 +132,7 @@ def spoiling(pattern, change):
 
 def newer_record(folder):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(zeroshard._checkpoint, "_VERSION", 2)
+        patch.setattr(zeroshard._record, "_VERSION", 2)
         saving()(folder)
 
 
@@ -163,7 +164,7 @@ WRONG = {
     "newer record": (newer_record, "needs a newer zeroshard"),
     "other shapes": (saving(lambda: normed(20)), "has the shape"),
     "more layers": (saving(lambda: normed().append(nn.PReLU())), '"6".*strict=False'),
-    "more buffers": (saving(with_buffer), "buffer 'count'.*strict=False"),
+    "more buffers": (saving(with_buffer), "has 'count'.*strict=False"),
     "another order": (saving(params=swapped), "'1' is '1.weight'.*'0.bias'"),
     "another rule": (saving(kind="SGD"), "lacks AdamW's 'betas'"),
     "more groups": (
@@ -182,6 +183,7 @@ def test_a_wrong_checkpoint_is_refused_and_nothing_changes(tmp_path, place, faul
     got = copy.deepcopy(want)
     train(want, ours(want, "plain"), 3)
     train(got, optimizer := ours(got, place))
+    optimizer.zero_grad()
     loss_of(got, 2).backward()
     error = FileNotFoundError if fault == "missing" else zeroshard.Error
     with pytest.raises(error, match=words):
@@ -203,6 +205,45 @@ def test_a_loose_load_allows_a_new_head(tmp_path, place):
     assert_same_weights(head, before, **EXACT)
     assert [group["lr"] for group in optimizer.param_groups] == [1e-3, 2]
     assert optimizer.state_dict()["state"].keys() == set(range(6))
+
+
+class Quantised(nn.Linear):
+    """It has state that is neither a floating parameter nor a buffer."""
+
+    def __init__(self):
+        super().__init__(300, 2)
+        self.codes = nn.Parameter(torch.randint(9, (2,)), requires_grad=False)
+        self.shift = torch.rand(()).item()
+
+    def forward(self, x):
+        return super().forward(x) + self.codes + self.shift
+
+    def get_extra_state(self):
+        return {"shift": self.shift}
+
+    def set_extra_state(self, state):
+        self.shift = state["shift"]
+
+
+@everywhere
+@pytest.mark.parametrize("other", ["plain", "sharded-capped"])
+def test_all_of_a_model_and_of_a_wrapped_optimizer_is_kept(tmp_path, place, other):
+    def start(place):
+        model = normed().append(Quantised())
+        model[0].requires_grad_(False).weight.data = torch.rand(8, 300).t()
+        optimizer = ours(model, place, params=model[2].parameters())
+        return model, Lookahead(optimizer, k=2)
+
+    want, unbroken = start(place)
+    train(want, unbroken, 3)
+    zeroshard.save(tmp_path, want, unbroken)
+    got, resumed = start(other)
+    zeroshard.load(tmp_path, got, resumed)
+    for model, optimizer in [(want, unbroken), (got, resumed)]:
+        train(model, optimizer, 3)
+    assert "lookahead_slow_buff" in resumed.state_dict()["state"][0]
+    states = [model.state_dict() for model in (got, want)]
+    torch.testing.assert_close(*states, **EXACT)
 
 
 @pytest.mark.skipif(not shutil.which("go"), reason="it needs Go")

@@ -3,7 +3,7 @@ import torch
 import zeroshard
 from torch import distributed, nn
 from torch.utils.checkpoint import checkpoint
-from twins import compare, everywhere, loss_of, mlp, ours, train
+from twins import compare, everywhere, in_engine, loss_of, mlp, ours, train
 
 
 def clear_by_hand(model, _):
@@ -41,17 +41,11 @@ def test_every_way_of_clearing_reaches_the_engine(place, clear):
 @everywhere
 def test_a_gradient_is_freed_as_soon_as_backward_has_made_it(place):
     model = mlp()
-    optimizer = ours(model, place)
+    _optimizer = ours(model, place)
     seen = []
     model[0].weight.register_hook(lambda _: seen.append(model[4].weight.grad))
     loss_of(model).backward()
-    assert type(seen[0]) is not torch.Tensor and seen[0].data_ptr() == 0
-    kept, copied = model[4].weight.grad, model[4].weight.grad.clone()
-    optimizer.step()
-    assert all(param.grad is None for param in model.parameters())
-    assert copied.any()
-    with pytest.raises(zeroshard.Error, match="consumed by a step"):
-        kept.sum()
+    assert in_engine(seen[0])
 
 
 def assign(model):
@@ -66,6 +60,8 @@ def edit(model):
     model[0].bias.grad = model[0].bias.grad * 2
     model[2].weight.grad.data[5:].t()[0].fill_(1)
     model[2].bias.grad.add_(model[2].bias.detach(), alpha=0.5)
+    model[2].weight.grad = model[2].weight.grad.t()
+    model[0].bias.grad, model[2].bias.grad = model[2].bias.grad, model[0].bias.grad
     before = model[4].bias.grad.data
     model[4].bias.grad.data = torch.ones(2)
     model[4].bias.grad.data += before
@@ -225,3 +221,117 @@ def test_a_scripts_own_all_reduce_is_refused():
     finally:
         distributed.destroy_process_group()
     optimizer.step()
+
+
+def grads(model):
+    return [None if p.grad is None else p.grad.clone() for p in model.parameters()]
+
+
+@everywhere
+def test_a_gradient_outlasts_the_step_until_it_is_cleared(place):
+    def script(model, optimizer):
+        train(model, optimizer, 1)
+        seen, kept = [grads(model)], model[0].bias.grad
+        optimizer.step()
+        loss_of(model, 1).backward()
+        optimizer.step()
+        model.zero_grad()
+        loss_of(model[:1]).backward()
+        optimizer.step()
+        return seen, kept.clone(), grads(model)
+
+    compare(script, place)
+
+
+@everywhere
+@pytest.mark.parametrize("whose", ["model", "optimizer"])
+def test_zeros_that_clearing_leaves_are_a_gradient(place, whose):
+    def script(model, optimizer):
+        for part in (model[:3], model[:1], model[:1]):
+            (model if whose == "model" else optimizer).zero_grad(set_to_none=False)
+            loss_of(part).backward()
+            optimizer.step()
+        return grads(model)
+
+    compare(script, place)
+
+
+def add_by_hand(model, step):
+    params = list(model.parameters())
+    computed = torch.autograd.grad(loss_of(model, step), params)
+    for param, grad in zip(params, computed, strict=True):
+        if param.grad is None:
+            param.grad = grad
+        else:
+            param.grad += grad
+
+
+@everywhere
+@pytest.mark.parametrize(
+    "differentiate",
+    [
+        lambda model, step: loss_of(model, step).backward(),
+        lambda model, step: loss_of(model[: 5 - step], step).backward(),
+        lambda model, step: step == 1 or loss_of(model, step).backward(),
+        add_by_hand,
+    ],
+)
+def test_a_loop_that_never_clears_has_it_done_and_is_told(place, differentiate):
+    def script(model, optimizer):
+        for step in range(4):
+            differentiate(model, step)
+            optimizer.step()
+            if not isinstance(optimizer, zeroshard.Optimizer):
+                optimizer.zero_grad()
+
+    with pytest.warns(UserWarning, match="not cleared between two steps") as told:
+        compare(script, place)
+    assert [warning.filename for warning in told] == [__file__]
+
+
+@everywhere
+@pytest.mark.filterwarnings("error")
+def test_a_loop_with_gradients_of_its_own_need_not_clear(place):
+    def script(model, optimizer):
+        assign(model)
+        optimizer.step()
+        optimizer.step()
+        for _ in range(2):
+            for param in model.parameters():
+                param.grad.copy_(torch.randn(param.shape))
+            optimizer.step()
+
+    compare(script, place)
+
+
+@everywhere
+def test_a_scripts_flat_buffer_goes_on_being_the_gradient(place):
+    def script(model, optimizer):
+        sizes = [param.numel() for param in model.parameters()]
+        flat = torch.zeros(sum(sizes))
+        for param, part in zip(model.parameters(), flat.split(sizes), strict=True):
+            param.grad = part.view_as(param)
+        optimizer.zero_grad(set_to_none=False)
+        for step in range(2):
+            flat.zero_()
+            loss_of(model, step).backward()
+            loss_of(model, step + 1).backward()
+            flat /= flat.norm()
+            optimizer.step()
+        return flat
+
+    compare(script, place)
+
+
+@everywhere
+def test_an_optimizer_may_step_within_backward(place):
+    def script(model, optimizer):
+        def step(param):
+            optimizer.step()
+            optimizer.zero_grad()
+
+        model[0].bias.register_post_accumulate_grad_hook(step)
+        for batch in range(3):
+            loss_of(model, batch).backward()
+
+    compare(script, place, params=lambda model: [model[0].bias])

@@ -49,13 +49,13 @@ def test_an_optimizer_frees_its_engine():
     handle = optimizer._link.engine.handle
     del optimizer
     with pytest.raises(zeroshard.Error, match="has been freed"):
-        call("status", handle)
+        call("scale", handle)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_process_gets_an_error_and_not_a_hang():
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        attempt = pool.apply_async(call, ["status"])
+        attempt = pool.apply_async(call, ["scale"])
         with pytest.raises(zeroshard.Error, match="forked"):
             attempt.get(timeout=30)

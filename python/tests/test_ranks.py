@@ -8,8 +8,12 @@ from launch import TESTS, pytest_on, started
 
 
 def test_on_two_ranks():
-    files = "on_ranks.py", "test_training.py", "test_trainer.py"
-    pytest_on(2, *(TESTS / file for file in files))
+    files = "random_loops", "training", "trainer", "frameworks"
+    pytest_on(2, TESTS / "on_ranks.py", *(TESTS / f"test_{file}.py" for file in files))
+
+
+def test_ddp_on_two_ranks():
+    pytest_on(2, TESTS / "on_ranks_ddp.py")
 
 
 @pytest.fixture
@@ -24,10 +28,21 @@ def outcome(rank):
     return rank.returncode, errors
 
 
-def test_ranks_exit_quietly_at_different_times(ending):
+def test_a_rank_that_has_finished_serves_the_other_until_both_exit_quietly(ending):
     first, second = ending("finish")
-    assert outcome(first) == (0, "")
+    assert first.stdout.readline() == "finished\n"
     assert outcome(second) == (0, "")
+    assert outcome(first) == (0, "")
+
+
+@pytest.mark.parametrize(
+    ("call", "words"), [("step", "in the end of its script"), ("barrier", "Connection")]
+)
+def test_a_rank_that_gives_up_is_an_error_on_the_other(ending, call, words):
+    survivor, quitter = ending("give_up", call)
+    status, errors = outcome(survivor)
+    assert status == 1 and words in errors.splitlines()[-1]
+    assert outcome(quitter) == (3, "")
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,10 @@ from twins import PLACES, compare, everywhere, loss_of, mlp, ours, train
         ("AdamW", {"lr": 1e-3, "eps": 1e-4}),
         ("Adam", {"lr": 1e-3, "eps": 1e-4, "weight_decay": 0.1, "betas": (0.5, 0.9)}),
         ("Adam", {"eps": 1e-4, "weight_decay": 0.5, "decoupled_weight_decay": True}),
+        ("Adam", {"eps": 1e-4, "amsgrad": True, "betas": (0.9, 0.1)}),
+        ("AdamW", {"eps": 1e-4, "maximize": True}),
         ("SGD", {"lr": 0.01, "momentum": 0.5, "nesterov": True}),
+        ("SGD", {"lr": 1e-3, "momentum": 0.5, "dampening": 0.3, "maximize": True}),
         ("SGD", {"lr": torch.tensor(0.01), "weight_decay": 0.1}),
     ],
 )
@@ -86,6 +89,7 @@ def test_small_updates_add_up_in_float32(place, dtype):
     torch.nn.init.ones_(model.weight)
     optimizer = ours(model, place, "SGD", lr=2**-13)
     for _ in range(64):
+        optimizer.zero_grad()
         model.weight.sum().backward()
         optimizer.step()
     assert model.weight.item() == 1 - 2**-7
@@ -111,6 +115,7 @@ def test_a_dynamic_loss_scale_backs_off_until_float16_holds_the_gradient(place):
     optimizer = ours(model, place, "SGD", lr=1, loss_scale="dynamic")
     skipped = []
     for _ in range(3):
+        optimizer.zero_grad()
         optimizer.scale(2 * model.weight.float().sum()).backward()
         optimizer.step()
         skipped.append(optimizer.skipped)
@@ -121,9 +126,9 @@ def test_a_dynamic_loss_scale_backs_off_until_float16_holds_the_gradient(place):
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [
-        ({"lr": -1}, ValueError, "LR is -1"),
-        ({"betas": (1, 0.5)}, ValueError, "Beta1 is 1"),
-        ({"amsgrad": True}, ValueError, "no amsgrad"),
+        ({"lr": -1}, ValueError, "Invalid learning rate: -1"),
+        ({"betas": (1.0, 0.5)}, ValueError, "Invalid beta parameter at index 0"),
+        ({"eps": 0}, ValueError, "Eps is 0"),
         ({"max_grad_norm": -1}, ValueError, "max_grad_norm"),
         ({"memory": "1,5GiB"}, ValueError, "not a size"),
         ({"memory": 0}, ValueError, "not a size"),
@@ -153,16 +158,31 @@ def test_a_budget_that_is_too_small_names_one_that_works():
     assert 0 < optimizer.memory_stats()["peak_host_bytes"] <= int(least[:-3]) << 10
 
 
-def test_a_loss_scale_that_no_loss_gets_is_pointed_out():
-    model = mlp()
-    optimizer = zeroshard.AdamW(model.parameters(), loss_scale=1024)
-    loss_of(model).backward()
-    with pytest.warns(UserWarning, match=r"scale\(loss\) has not been called"):
-        optimizer.step()
-
-
 @pytest.mark.parametrize("option", ["capturable", "differentiable"])
 def test_an_option_that_we_lack_may_be_turned_off(option):
     zeroshard.AdamW(mlp().parameters(), **{option: False})
     with pytest.raises(ValueError, match=f"have no {option}"):
         zeroshard.AdamW(mlp().parameters(), **{option: True})
+
+
+@everywhere
+def test_momentum_that_is_off_for_a_while_is_kept(place):
+    def script(model, optimizer):
+        for momentum in (0, 0.9, 0, 0.5):
+            optimizer.param_groups[0]["momentum"] = momentum
+            train(model, optimizer)
+
+    compare(script, place, lr=0.01, dampening=0.5)
+
+
+@everywhere
+def test_a_compiled_step(place):
+    def script(model, optimizer):
+        torch.compiler.reset()
+        step = torch.compile(optimizer.step, backend="aot_eager")
+        for batch in range(2):
+            optimizer.zero_grad()
+            loss_of(model, batch).backward()
+            step()
+
+    compare(script, place)

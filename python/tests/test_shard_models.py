@@ -11,7 +11,7 @@ import transformers
 import zeroshard
 from huggingface_hub import hf_hub_download
 from transformers import AutoConfig, AutoModelForCausalLM
-from twins import EXACT, assert_same_weights
+from twins import EXACT, assert_same_weights, in_engine
 
 TOKENS = torch.tensor([[5, 17, 3, 42, 8]])
 
@@ -80,18 +80,18 @@ def test_lora_on_a_frozen_sharded_base(tmp_path, base):
     (want := llama()).save_pretrained(tmp_path)
     if base == "loaded":
         got = adapt(copy.deepcopy(want))
-        optimizer = zeroshard.SGD(adapters(got), lr=0.5, memory="1MiB")
+        optimizer = zeroshard.SGD(adapters(got), 0.5, 0.1, memory="1MiB")
         zeroshard.shard(got, optimizer)
     else:
         got = empty(want.config).requires_grad_(False)
-        optimizer = zeroshard.SGD(got.parameters(), lr=0.5, memory="1MiB")
+        optimizer = zeroshard.SGD(got.parameters(), 0.5, 0.1, memory="1MiB")
         got = adapt(zeroshard.shard(got, optimizer, weights=tmp_path))
         optimizer.add_param_group({"params": adapters(got)})
     want = adapt(want)
-    train(want, torch.optim.SGD(adapters(want), lr=0.5))
+    train(want, torch.optim.SGD(adapters(want), 0.5, 0.1))
     train(got, optimizer)
-    assert got.get_input_embeddings().weight.data_ptr() == 0
-    assert len(optimizer.state_dict()["state"]) == len(adapters(want))
+    assert in_engine(got.get_input_embeddings().weight)
+    assert len(optimizer.state) == len(adapters(want))
     got.save_pretrained(tmp_path / "adapter")
     base = AutoModelForCausalLM.from_pretrained(tmp_path)
     assert_same_weights(
@@ -121,3 +121,28 @@ def test_resnet18():
     want, images = timm.create_model(name, pretrained=True), torch.rand(2, 3, 32, 32)
     assert_same_weights(got, want, **EXACT)
     torch.testing.assert_close(got(images), want(images))
+
+
+def test_a_peft_model_on_the_meta_device_is_filled_and_its_adapters_started(tmp_path):
+    def adapt(model, **options):
+        targets = {"target_modules": ["q_proj", "up_proj"], "modules_to_save": ["norm"]}
+        return peft.get_peft_model(model, peft.LoraConfig(**targets, **options))
+
+    def trained(model):
+        return {n: p for n, p in model.named_parameters() if p.requires_grad}
+
+    (want := llama()).save_pretrained(tmp_path)
+    got = adapt(empty(want.config))
+    optimizer = zeroshard.SGD(trained(got).values(), lr=0.5, memory="1MiB")
+    zeroshard.shard(got, optimizer, weights=tmp_path)
+    torch.testing.assert_close(got(TOKENS).logits, want(TOKENS).logits)
+    first = {n: p for n, p in trained(got).items() if "lora_A" in n}
+    assert all(0.03 < p.std() < 0.1 for p in first.values())
+    (want := adapt(want)).load_state_dict(first, strict=False)
+    train(got, optimizer)
+    train(want, torch.optim.SGD(trained(want).values(), lr=0.5))
+    assert_same_weights(got, want)
+
+    dora = adapt(empty(want.config), use_dora=True)
+    with pytest.raises(ValueError, match="shard the model first"):
+        zeroshard.shard(dora, zeroshard.SGD(trained(dora).values()), weights=tmp_path)

@@ -2,10 +2,11 @@
 
 import copy
 import io
+import pickle
+from collections import defaultdict
 
 import pytest
 import torch
-import zeroshard
 from torch.distributed.checkpoint.state_dict import (
     get_optimizer_state_dict,
     set_optimizer_state_dict,
@@ -39,8 +40,9 @@ def test_a_resumed_run_has_the_bits_of_an_unbroken_one(place, dtype, kind, hyper
     for other in {place, "plain", "sharded-capped"}:
         got = mlp().to(dtype)
         optimizer = ours(got, other, kind, lr=0.5)
-        got.load_state_dict(weights)
-        optimizer.load_state_dict(state)
+        loads = [(got, weights), (optimizer, state)]
+        for target, saved in loads if other == place else reversed(loads):
+            target.load_state_dict(saved)
         train(got, optimizer, first=2)
         assert_same_weights(got, want, **EXACT)
         states = optimizer.state_dict()["state"], unbroken.state_dict()["state"]
@@ -65,7 +67,7 @@ def test_state_moves_to_and_from_pytorchs_optimizer(place, kind, hyper):
 
 
 @everywhere
-def test_a_state_dict_is_a_copy_and_an_empty_one_starts_afresh(place):
+def test_an_empty_state_dict_starts_afresh_and_leaves_an_old_one_its_values(place):
     model = mlp()
     optimizer = ours(model, place)
     empty = optimizer.state_dict()
@@ -99,9 +101,9 @@ def test_a_scripts_own_hooks_see_the_state():
         (lambda s: s["state"][5].update(exp_avg=torch.ones(3)), r"'5' has the shape"),
         (lambda s: s["state"][5].update(exp_avg=[1.0]), "not a tensor"),
         (lambda s: s["state"][5].update(step=-1), "step -1"),
-        (lambda s: s["state"][5].pop("exp_avg"), r"has \['exp_avg_sq'\]"),
+        (lambda s: s["state"][5].pop("exp_avg"), r"has \['step', 'exp_avg_sq'\]"),
         (lambda s: s["param_groups"][0].pop("betas"), "lacks AdamW's 'betas'"),
-        (lambda s: s["param_groups"][0].update(amsgrad=True), "no amsgrad"),
+        (lambda s: s["param_groups"][0].update(capturable=True), "no capturable"),
         (lambda s: s["param_groups"][0].update(lr=-1), "LR is -1"),
         (lambda s: s["param_groups"][0]["params"].pop(), "match the size"),
     ],
@@ -110,7 +112,7 @@ def test_wrong_state_is_refused_and_nothing_changes(spoil, words):
     model, other = mlp(), mlp()
     train(model, optimizer := ours(model, "plain"))
     train(other, theirs := torch.optim.AdamW(other.parameters(), lr=0.5), 1)
-    before, wrong = optimizer.state_dict(), theirs.state_dict()
+    before, wrong = copy.deepcopy(optimizer.state_dict()), theirs.state_dict()
     spoil(wrong)
     with pytest.raises(ValueError, match=words):
         optimizer.load_state_dict(wrong)
@@ -119,23 +121,106 @@ def test_wrong_state_is_refused_and_nothing_changes(spoil, words):
     torch.testing.assert_close(after["state"], before["state"], **EXACT)
 
 
+def zero_all(optimizer, _):
+    for state in optimizer.state.values():
+        for values in state.values():
+            values.zero_()
+
+
+def swap(optimizer, model):
+    state, (a, b) = optimizer.state, (model[0].bias, model[2].bias)
+    state[a], state[b] = state[b], state[a]
+
+
+def give_and_edit_later(optimizer, model):
+    state = optimizer.state[model[2].bias]
+    kind = next(kind for kind in state if kind != "step")
+    old, new = state[kind], torch.ones(300)
+    state[kind] = new
+    train(model, optimizer, 1)
+    new /= 2
+    return old.clone(), new
+
+
+def move_to_its_device(optimizer, _):
+    for state in optimizer.state.values():
+        for kind, values in state.items():
+            values.data = values.data.to("cpu", copy=True)
+            state[kind] = values.cpu()
+
+
+def edit_the_state_dict(optimizer, _):
+    for values in optimizer.state_dict()["state"][0].values():
+        values += 1
+
+
+@everywhere
+@pytest.mark.parametrize(("kind", "hyper"), RULES[:2])
 @pytest.mark.parametrize(
-    "reset",
+    "edit",
     [
-        lambda optimizer, param: optimizer.state.clear(),
-        lambda optimizer, param: optimizer.state.pop(param, None),
-        lambda optimizer, param: optimizer.state.__setitem__(param, {}),
-        lambda optimizer, param: setattr(optimizer, "state", {}),
+        lambda optimizer, model: optimizer.state.clear(),
+        lambda optimizer, model: optimizer.state.pop(model[0].bias),
+        lambda optimizer, model: optimizer.state[model[0].bias].clear(),
+        lambda optimizer, model: setattr(optimizer, "state", defaultdict(dict)),
+        lambda optimizer, model: optimizer.state[model[0].bias].update(
+            step=torch.tensor(0.0)
+        ),
+        zero_all,
+        swap,
+        give_and_edit_later,
+        move_to_its_device,
+        edit_the_state_dict,
     ],
 )
-def test_a_reset_that_would_not_reach_the_engine_is_refused(reset):
-    model = mlp()
-    optimizer = ours(model, "plain")
+def test_state_can_be_used_as_any_other(place, kind, hyper, edit):
+    def script(model, optimizer):
+        assert not optimizer.state
+        train(model, optimizer)
+        seen = edit(optimizer, model)
+        train(model, optimizer, first=2)
+        return seen, optimizer.state_dict()["state"]
+
+    compare(script, place, kind, **hyper)
+
+
+def test_a_parameter_can_be_pruned_with_its_state():
+    def script(model, optimizer):
+        train(model, optimizer)
+        for layer, name in [(model[4], "weight"), (model[4], "bias")]:
+            old, params = getattr(layer, name), optimizer.param_groups[0]["params"]
+            setattr(layer, name, new := torch.nn.Parameter(old[:1].clone()))
+            params[:] = [new if param is old else param for param in params]
+            state = optimizer.state.pop(old)
+            optimizer.state[new] = {k: v[:1] if v.ndim else v for k, v in state.items()}
+        train(model, optimizer)
+
+    model = copy.deepcopy(want := mlp())
+    script(want, torch.optim.AdamW(want.parameters(), eps=1e-4))
+    script(model, ours(model, "capped", eps=1e-4))
+    assert_same_weights(model, want)
+
+
+def test_state_that_lacks_a_part_stops_the_step():
+    train(model := mlp(), optimizer := ours(model, "plain"))
+    optimizer.param_groups[0]["amsgrad"] = True
+    with pytest.raises(ValueError, match=r"max_exp_avg_sq.*or none to start afresh"):
+        train(model, optimizer)
+    optimizer.state.clear()
     train(model, optimizer)
-    optimizer.load_state_dict(optimizer.state_dict())
-    assert optimizer.state[model[0].bias] == {}
-    with pytest.raises(zeroshard.Error, match="edit its state_dict"):
-        reset(optimizer, model[0].bias)
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "twin", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_an_optimizer_can_be_copied_with_its_model(place, dtype, twin):
+    train(want := mlp().to(dtype), optimizer := ours(want, place, max_grad_norm=0.1))
+    got, copied = twin((want, optimizer))
+    train(want, optimizer)
+    train(got, copied)
+    assert_same_weights(got, want, **EXACT)
 
 
 @everywhere

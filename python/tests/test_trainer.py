@@ -1,6 +1,7 @@
 """transformers' Trainer, and ours. test_ranks.py runs this on two ranks too."""
 
 import functools
+import pickle
 import tempfile
 
 import pytest
@@ -8,7 +9,7 @@ import torch
 import transformers
 import zeroshard
 from history import Step, assert_same_history, copy_of
-from launch import RANKS, shared
+from launch import shared
 from zeroshard.trainer import Trainer
 
 BOUND, STEPS, BREAK = 0.5, 3, 2
@@ -120,6 +121,7 @@ def with_our_optimizer(model, folder, sharded):
 def broken_and_resumed(make_trainer, make_model, folder, sharded):
     recorder = Recorder(model := make_model(), stop=BREAK)
     assert len(recorder.train(make_trainer(model, folder, sharded))) == 1 + BREAK
+    shared(None)  # Rank 0 has saved.
     resumed = make_trainer(make_model(), folder, sharded)
     return recorder.train(resumed, resume_from_checkpoint=True)
 
@@ -131,7 +133,6 @@ def test_our_trainer_accumulates_and_resumes(sharded, folder):
 
 
 @both_ways
-@pytest.mark.skipif(RANKS > 1, reason="it is refused there")
 def test_the_stock_trainer_accumulates_and_resumes(sharded, folder):
     got = broken_and_resumed(with_our_optimizer, tiny, folder, sharded)
     assert_same_history(got, unbroken(tiny))
@@ -158,6 +159,7 @@ def test_evaluation_and_the_best_model(sharded, folder):
     loss = want.evaluate()["eval_loss"]
     assert got.evaluate()["eval_loss"] == pytest.approx(loss, rel=1e-6)
     got.save_model(f"{folder}/saved")
+    shared(None)
     saved = transformers.GPT2LMHeadModel.from_pretrained(f"{folder}/saved")
     torch.testing.assert_close(copy_of(saved), copy_of(want.model), rtol=0, atol=1e-6)
 
@@ -175,10 +177,33 @@ def test_our_trainer_resumes_the_stock_one(least_ndim, folder):
     assert_same_history(got, want)
 
 
-@pytest.mark.skipif(RANKS == 1, reason="only several ranks bring DDP in")
-def test_the_stock_trainer_is_refused_on_several_ranks(folder):
-    with pytest.raises(zeroshard.Error, match=r"use zeroshard\.trainer\.Trainer"):
-        with_our_optimizer(tiny(), folder, sharded=False).train()
+def test_the_stock_trainer_refuses_our_checkpoint_by_name(folder):
+    Recorder(model := tiny(), stop=BREAK).train(trainer_of(Trainer, model, folder))
+    shared(None)
+    with pytest.raises(
+        zeroshard.Error, match=r"resume with zeroshard\.trainer\.Trainer"
+    ):
+        trainer_of(transformers.Trainer, tiny(), folder).train(True)
+    safe = torch.serialization.get_safe_globals()
+    torch.serialization.clear_safe_globals()  # as in a script that knows nothing of us
+    try:
+        with pytest.raises(pickle.UnpicklingError, match=r"zeroshard\.trainer\.resume"):
+            trainer_of(transformers.Trainer, tiny(), folder).train(True)
+    finally:
+        torch.serialization.add_safe_globals(safe)
+
+
+def test_our_trainer_scales_the_loss(folder):
+    def largest_gradient(**options):
+        model, seen = tiny(), []
+        model.lm_head.weight.register_hook(lambda grad: seen.append(grad.abs().max()))
+        optimizer = zeroshard.SGD(model.parameters(), lr=0.1, **options)
+        trainer_of(Trainer, model, folder, optimizer).train()
+        return max(seen), copy_of(model)
+
+    (scaled, got), (plain, want) = largest_gradient(loss_scale=256), largest_gradient()
+    assert scaled == 256 * plain
+    torch.testing.assert_close(got, want, rtol=0, atol=0)
 
 
 def test_settings_that_cannot_be_obeyed_are_refused(folder):

@@ -6,7 +6,17 @@ import pytest
 import torch
 import zeroshard
 from torch import nn
-from twins import assert_same_weights, compare, everywhere, loss_of, mlp, ours, train
+from twins import (
+    EXACT,
+    assert_same_weights,
+    compare,
+    everywhere,
+    in_engine,
+    loss_of,
+    mlp,
+    ours,
+    train,
+)
 
 
 @torch.no_grad()
@@ -118,6 +128,7 @@ def test_weights_may_move_to_shared_memory(dtype):
     nn.init.zeros_(model.weight)
     optimizer = ours(model, "plain", "SGD", lr=1, momentum=0.5)
     for _ in range(2):
+        optimizer.zero_grad()
         model.weight.sum().backward()
         optimizer.step()
         model.share_memory()
@@ -216,11 +227,11 @@ def test_a_later_optimizer_takes_the_parameters_over(place, second_place):
     train(got, first)
     train(got, ours(got, second_place, "SGD", lr=0.01))
     train(want, torch.optim.SGD(want.parameters(), lr=0.01))
-    with pytest.raises(zeroshard.Error, match="later optimizer"):
-        first.step()
+    train(got, first)
     del first
     gc.collect()
-    train(want, torch.optim.SGD(want.parameters(), lr=0.01))
+    train(want, torch.optim.SGD(want.parameters(), lr=0.01), 2)
+    train(want, torch.optim.SGD(want.parameters(), lr=0.01), 2)
     for model in (got, want):  # With ours gone, the model is like any other.
         train(model, torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.5))
     assert_same_weights(got, want)
@@ -244,13 +255,12 @@ def test_a_model_can_be_cast_or_sharded_in_the_middle_of_training():
     assert optimizer.state_dict()["state"][0]["step"] == 4
 
 
-def test_a_sharded_model_gives_plain_copies_and_cannot_be_cast():
+def test_a_sharded_model_is_copied_to_a_plain_one_and_cannot_be_cast():
     model = mlp()
     want = copy.deepcopy(model)
     ours(model, "sharded-capped")
     assert all(isinstance(p, nn.Parameter) for p in model.parameters())
-    assert all(p.data_ptr() == 0 for p in model.parameters())
-    assert {type(values) for values in model.state_dict().values()} == {torch.Tensor}
+    assert all(map(in_engine, [*model.parameters(), *model.state_dict().values()]))
     torch.save(model, file := io.BytesIO())
     loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=False)
     for twin in (copy.deepcopy(model), loaded):
@@ -296,3 +306,46 @@ def test_a_sharpness_aware_step(place):
     optimizer.step()
     assert optimizer.grad_norm == pytest.approx(6.5)
     assert w.tolist() == pytest.approx([2.67, 0.44])
+
+
+def restore_by_copy(param, backup):
+    param.data.copy_(backup)
+
+
+def restore_by_assignment(param, backup):
+    param.data = backup
+
+
+@everywhere
+@pytest.mark.parametrize("restore", [restore_by_copy, restore_by_assignment])
+def test_perturbing_and_restoring_leaves_no_trace_in_the_masters(place, restore):
+    got = copy.deepcopy(want := mlp().bfloat16())
+    optimizer, undisturbed = ours(got, place), ours(want, place)
+    for step in range(3):
+        backups = [param.data.clone() for param in got.parameters()]
+        for param in got.parameters():
+            param.data.add_(0.01)
+        copy.deepcopy(optimizer.state_dict())  # Looking at the masters changes none.
+        for param, backup in zip(got.parameters(), backups, strict=True):
+            restore(param, backup)
+        train(got, optimizer, 1, step)
+        train(want, undisturbed, 1, step)
+    states = optimizer.state_dict()["state"], undisturbed.state_dict()["state"]
+    torch.testing.assert_close(*states, **EXACT)
+    assert not torch.equal(states[0][0]["master"], got[0].weight.float())
+
+
+@everywhere
+@pytest.mark.parametrize("second_place", ["plain", "capped"])
+def test_two_optimizers_take_turns_with_a_shared_layer(place, second_place):
+    def script(model, first):
+        hyper = {"lr": 0.02, "momentum": 0.5}
+        if isinstance(first, zeroshard.Optimizer):
+            second = ours(model[:3], second_place, "SGD", **hyper)
+        else:
+            second = torch.optim.SGD(model[:3].parameters(), **hyper)
+        for step in range(3):
+            train(model, first, 1, step)
+            train(model, second, 1, step + 1)
+
+    compare(script, place)

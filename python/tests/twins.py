@@ -6,6 +6,7 @@ import pytest
 import torch
 import zeroshard
 from torch import nn
+from zeroshard._proxy import Proxy
 
 # Each case runs with the weights in PyTorch and in the engine, in memory and on disk.
 PLACES = {
@@ -55,6 +56,11 @@ def train(model, optimizer, steps=2, first=0):
 def assert_same_weights(got, want, **tolerance):
     tolerance = tolerance or {"rtol": 1e-5, "atol": 1e-6}
     torch.testing.assert_close(got.state_dict(), want.state_dict(), **tolerance)
+
+
+def in_engine(tensor):
+    """Tell whether a tensor has no memory of its own."""
+    return isinstance(tensor, Proxy) and tensor.source.memory is None
 
 
 def compare(script, place, kind="SGD", model=mlp, params=None, **hyper):

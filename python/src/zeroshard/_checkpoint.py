@@ -1,68 +1,57 @@
 """The engine's own checkpoints, which any number of ranks can load."""
 
-import base64
-import io
-import json
 import os
-import pickle
-from numbers import Number
+from collections.abc import Container
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_map_only
 
-from ._library import Error, call
-from ._link import Link
-from ._optimizer import Optimizer
-
-# The record that is kept beside the engine's state is specified in docs/pytorch.md.
-_TRAINER, _VERSION = "pytorch", 1
-_LOOSELY = "pass strict=False"
-# The engine's remedies are those of Go's API.
-_REMEDIES = {
-    "ask for a partial load": _LOOSELY,
-    ", or load the weights only": "",
-    "Step or ZeroGrad": "step() or zero_grad()",
-}
+from . import _record
+from ._library import LOOSELY, Error
+from ._model_state import ModelState
+from ._modules import unwrapped
+from ._optimizer import Optimizer, inside
 
 
 def save(
     folder: str | os.PathLike[str],
     model: nn.Module,
-    optimizer: Optimizer,
+    optimizer: torch.optim.Optimizer,
     extra: object = None,
 ) -> None:
     """Replace the checkpoint in a folder, atomically and within `memory`.
 
-    It holds the engine's weights and state, the hyperparameters, and rank 0's buffers
-    and `extra`: whatever `torch.load` reads with `weights_only`, up to 1 GiB.
+    It holds the whole model, the optimizer's state and hyperparameters, and rank 0's
+    `extra`: whatever `torch.load` reads with `weights_only`, up to 1 GiB.
     It is collective.
     """
-    groups = [
-        {k: v for k, v in group.items() if k not in ("params", "param_names")}
-        for group in optimizer.param_groups
-    ]
-    state = _pack({"groups": groups, "buffers": _buffers(model), "extra": extra})
+    optimizer = inside(optimizer, "save")
     link = optimizer._link
-    with link.lend_weights() as engine:
-        link.gradients.sweep()
-        tensors = [{"name": n, "param": p} for p, n in _names(model, link).items()]
+    link.gradients.sweep()
+    with link.lend() as engine:
+        rest = ModelState(unwrapped(model), link)
+        tensors = [{"name": n, "param": param} for param, n in rest.names().items()]
         head = {
-            "trainer": _TRAINER,
-            "version": _VERSION,
-            "step": max(engine.updates()),
+            "step": max(engine.call("updates", params=[*range(len(link.entries))])),
             "weights": {"file": "model.safetensors", "tensors": tensors},
-            "trained": [e.name for e in link.entries if e.group is not None],
+            "trained": [entry.name for entry in link.trained_entries()],
         }
-        shared = base64.b64encode(json.dumps(head).encode() + b"\n" + state).decode()
-        _ask(link, "save", dir=os.fspath(folder), shared=shared)
+        body = {
+            "groups": [_hyperparameters(group) for group in optimizer.param_groups],
+            "state": _state_outside(optimizer),
+            "buffers": rest.buffers,
+            "others": rest.others,
+            "extra": extra,
+        }
+        path, shared = os.fspath(folder), _record.encode(head, body)
+        engine.call("save", dir=path, shared=shared, tensors=rest.lend_frozen())
 
 
 def load(
     folder: str | os.PathLike[str],
     model: nn.Module,
-    optimizer: Optimizer,
+    optimizer: torch.optim.Optimizer,
     *,
     strict: bool = True,
 ) -> Any:
@@ -72,101 +61,74 @@ def load(
     not fit is refused before anything changes. Unless `strict`, the checkpoint and the
     model may each have parameters, groups and buffers that the other lacks.
     """
-    path, link = os.fspath(folder), optimizer._link
-    record, buffers = _read(path), _buffers(model)
+    path, optimizer = os.fspath(folder), inside(optimizer, "load")
+    record, link = _record.read(path), optimizer._link
+    # One that is frozen for now may have state, which it will need again.
+    trained = set(record.get("trained", ()))
+    for params in optimizer._request().groups:
+        link.trained.update(id(param) for name, param in params if name in trained)
+    link.prepare()
+    tensors = record["weights"]["tensors"] if record else []
+    saved = {tensor["param"]: tensor["name"] for tensor in tensors}
+    if "others" in record:
+        rest = ModelState(unwrapped(model), link)
+        _check_tensors(path, record["others"], rest.others, strict)
+    else:  # It need not hold the whole model, and has any wrapper's names.
+        rest = ModelState(model, link)
+        rest.frozen = {name: p for name, p in rest.frozen.items() if name in saved}
     if record:
-        # One that is frozen for now may have state, which it will need again.
-        trained = set(record["trained"])
-        for params in optimizer._request().groups:
-            link.trained.update(id(param) for name, param in params if name in trained)
-        link.prepare()
-        _check_names(path, record, _names(model, link))
+        _check_names(path, saved, rest.names())
         _check_groups(path, record["groups"], optimizer, strict)
-        _check_buffers(path, record["buffers"], buffers, strict)
-    with link.lend_weights():
-        _ask(link, "load", dir=path, partial=not strict)
-    optimizer.zero_grad()
-    torch.autograd.graph.increment_version([entry.param for entry in link.entries])
-    if not record:
-        return None
-    for group, saved in zip(optimizer.param_groups, record["groups"], strict=False):
-        group.update(saved)
-    for name in buffers.keys() & record["buffers"].keys():
-        buffers[name].copy_(record["buffers"][name])
-    return record["extra"]
+        _check_tensors(path, record["buffers"], rest.buffers, strict)
+
+    with link.lend() as engine:
+        engine.call("load", dir=path, partial=not strict, tensors=rest.lend_frozen())
+        link.gradients.clear()
+    rest.restore(record.get("buffers", {}), record.get("others", {}))
+    changed = [*rest.frozen.values(), *(entry.param for entry in link.entries)]
+    torch.autograd.graph.increment_version(changed)
+    _show_state(optimizer, record.get("state", {}), saved)
+    groups = zip(optimizer.param_groups, record.get("groups", []), strict=False)
+    for group, hyperparameters in groups:
+        group.update(hyperparameters)
+    return record.get("extra")
 
 
-def _ask(link: Link, method: str, **args: object) -> None:
-    try:
-        link.prepare().call(method, **args)
-    except Error as error:
-        words = str(error)
-        for theirs, ours in _REMEDIES.items():
-            words = words.replace(theirs, ours)
-        raise Error(words) from None
+def _hyperparameters(group: dict[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in group.items() if k not in ("params", "param_names")}
 
 
-def _uncompiled(name: str) -> str:
-    return name.replace("_orig_mod.", "")
-
-
-def _names(model: nn.Module, link: Link) -> dict[str, str]:
-    """Map the engine's names, which may be mere positions, to the model's."""
-    own = {id(param): _uncompiled(name) for name, param in model.named_parameters()}
-    return {entry.name: own.get(entry.key, entry.name) for entry in link.entries}
-
-
-def _buffers(model: nn.Module) -> dict[str, Tensor]:
-    persistent = model.state_dict(keep_vars=True)
+def _state_outside(optimizer: Optimizer) -> dict[str, dict[str, Any]]:
+    """Return what `state` has besides the engine's, for each parameter that has any."""
     return {
-        _uncompiled(n): b.detach() for n, b in model.named_buffers() if n in persistent
+        entry.name: {k: v for k, v in state.items() if k not in entry.state}
+        for entry in optimizer._link.trained_entries()
+        if (state := optimizer.state.get(entry.param))
     }
 
 
-def _pack(state: dict[str, Any]) -> bytes:
-    """Refuse now what could not be loaded. A schedule's NumPy numbers become plain."""
-    state = tree_map_only(
-        lambda leaf: isinstance(leaf, Number) and hasattr(leaf, "item"),
-        lambda number: number.item(),
-        state,
-    )
-    try:
-        torch.save(state, file := io.BytesIO())
-        _unpack(file.getvalue())
-    except (pickle.PickleError, AttributeError, TypeError) as error:
-        raise TypeError(
-            "extra and the parameter groups may hold only what torch.load reads with"
-            " weights_only: tensors, numbers, text, and containers of those"
-        ) from error
-    return file.getvalue()
+def _show_state(
+    optimizer: Optimizer, outside: dict[str, dict[str, Any]], loaded: Container[str]
+) -> None:
+    """Bring `state` up to date with the engine, and with the record's part of it."""
+    link, state = optimizer._link, optimizer.state
+    for entry in link.trained_entries():
+        cell = link.cells[entry.key]
+        if entry.name in loaded:
+            link.states.forget(state, entry)
+        if entry.name in outside or cell.read("step") > 0:
+            link.states.show(state, entry, cell)
+        for kind, value in outside.get(entry.name, {}).items():
+            moved = value.to(cell.device) if isinstance(value, Tensor) else value
+            state.setdefault(entry.param, {})[kind] = moved
 
 
-def _unpack(state: bytes) -> Any:
-    return torch.load(io.BytesIO(state), "cpu", weights_only=True)
-
-
-def _read(path: str) -> dict[str, Any]:
-    """Return the record, or nothing for the checkpoint of another program."""
-    shared = base64.b64decode(call("shared", dir=path) or "")
-    line, _, state = shared.partition(b"\n")
-    try:
-        head = json.loads(line)
-    except ValueError:
-        return {}
-    if not isinstance(head, dict) or head.get("trainer") != _TRAINER:
-        return {}
-    if head["version"] > _VERSION:
-        raise Error(f"{path} has version {head['version']}: it needs a newer zeroshard")
-    return head | dict(_unpack(state))
-
-
-def _check_names(path: str, record: dict[str, Any], names: dict[str, str]) -> None:
-    for tensor in record["weights"]["tensors"]:
-        if (own := names.get(tensor["param"], tensor["name"])) != tensor["name"]:
+def _check_names(path: str, saved: dict[str, str], names: dict[str, str]) -> None:
+    for param, name in saved.items():
+        if (own := names.get(param, name)) != name:
             raise Error(
-                f"parameter {tensor['param']!r} is {tensor['name']!r} in {path}, and"
-                f" {own!r} in the model: give the optimizer its parameters in the order"
-                " that it had them"
+                f"parameter {param!r} is {name!r} in {path}, and {own!r} in the model:"
+                " give the optimizer its parameters in the order that it had them"
             )
 
 
@@ -176,7 +138,7 @@ def _check_groups(
     if strict and len(saved) != (own := len(optimizer.param_groups)):
         raise Error(
             f"{path} has {len(saved)} parameter groups, and the optimizer {own};"
-            f" {_LOOSELY} if that is meant"
+            f" {LOOSELY}"
         )
     try:
         optimizer._settings(saved)
@@ -184,17 +146,14 @@ def _check_groups(
         raise Error(f"{path} does not suit this optimizer: {error}") from None
 
 
-def _check_buffers(
-    path: str, saved: dict[str, Tensor], own: dict[str, Tensor], strict: bool
+def _check_tensors(
+    path: str, saved: dict[str, Any], own: dict[str, Any], strict: bool
 ) -> None:
     if strict and (odd := saved.keys() ^ own.keys()):
-        raise Error(
-            f"only one of {path} and the model has the buffer {min(odd)!r};"
-            f" {_LOOSELY} if that is meant"
-        )
+        raise Error(f"only one of {path} and the model has {min(odd)!r}; {LOOSELY}")
     for name in sorted(saved.keys() & own.keys()):
-        if saved[name].shape != own[name].shape:
+        if isinstance(own[name], Tensor) and saved[name].shape != own[name].shape:
             raise Error(
-                f"the buffer {name!r} has the shape {list(saved[name].shape)} in"
-                f" {path}, and {list(own[name].shape)} in the model"
+                f"{name!r} has the shape {list(saved[name].shape)} in {path}, and"
+                f" {list(own[name].shape)} in the model"
             )

@@ -1,17 +1,18 @@
 """The Go engine's methods, in terms of tensors."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ._group import Group
 from ._host import on_host, tensor_at, trim_heap
 from ._library import Handle
 
-Plane = Literal["weights", "master", "grad", "state"]
+TYPES = torch.float32, torch.bfloat16, torch.float16
 
 # Gradients are handed over once there are so many bytes of them. A call between two of
 # backward's operators finds every cache cold, and wakes the Go runtime.
@@ -22,12 +23,17 @@ def type_name(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
+class Scale(NamedTuple):
+    state: dict[str, Any]  # the loss scale for the next backward, and its counters
+    carried: float  # by the gradient, which may be from before the state changed
+
+
 class Engine(Handle):
     """An engine, which knows its parameters by their position."""
 
-    def __init__(self, handle: int, capped: bool, *needs: Handle) -> None:
-        super().__init__(handle)
-        self._capped, self._needs = capped, needs
+    def __init__(self, handle: int, capped: bool, group: Group, pool: Handle) -> None:
+        super().__init__(handle, group.when_all_let_go(handle, pool))
+        self._capped = capped
         self._lock = threading.RLock()
         self._bucket: list[tuple[int, Tensor]] = []
         self._added = 0  # bytes
@@ -67,49 +73,68 @@ class Engine(Handle):
             finally:
                 super().call("release")
 
-    def loss_scale(self) -> float:
-        return float(self.call("status")["LossScale"])
-
-    def updates(self) -> list[int]:
-        return list(self.call("status")["Updates"])
+    def scale(self) -> Scale:
+        scale = self.call("scale")
+        return Scale(scale["State"], float(scale["Carried"]))
 
 
 class Cell:
-    """One parameter's place in an engine. It does not keep the parameter alive."""
+    """One parameter's place in an engine. It does not keep the parameter alive.
+
+    Its planes are "weights", "master", "grad", "step" and the kinds of its `state`.
+    """
 
     def __init__(
-        self, engine: Engine, index: int, param: Tensor, device: torch.device
+        self,
+        engine: Engine,
+        index: int,
+        param: Tensor,
+        device: torch.device,
+        state: tuple[str, ...],
+        spare: Callable[[Tensor], Tensor],
     ) -> None:
-        self.engine, self.index = engine, index
+        self.engine, self.index, self.state, self.spare = engine, index, state, spare
         self.shape, self.dtype, self.device = param.shape, param.dtype, device
+
+    def form(self, plane: str) -> tuple[torch.Size, torch.dtype, torch.device]:
+        """Return the shape, type and device that a script sees a plane in."""
+        if plane == "step":
+            return torch.Size(), torch.float32, torch.device("cpu")
+        seen = self.dtype if plane in ("weights", "grad") else torch.float32
+        return self.shape, seen, self.device
 
     def add(self, grad: Tensor) -> None:
         assert grad.shape == self.shape
         self.engine.add(self.index, on_host(grad))
 
-    def read(self, what: Plane, count: int = 1) -> list[Tensor]:
-        """Return copies in the host's memory. All but weights are float32."""
-        dtype = self.dtype if what == "weights" else torch.float32
+    def read(self, plane: str) -> Tensor:
+        """Return a copy in the host's memory. All but weights are float32."""
+        if plane == "step":
+            (count,) = self.engine.call("updates", params=[self.index])
+            return torch.tensor(count, dtype=torch.float32, device="cpu")
+        dtype = self.dtype if plane == "weights" else torch.float32
         pin = self.device.type == "cuda"
-        values = [
-            torch.empty(self.shape, dtype=dtype, device="cpu", pin_memory=pin)
-            for _ in range(count)
-        ]
-        self._move("read", what, values)
+        values = torch.empty(self.shape, dtype=dtype, device="cpu", pin_memory=pin)
+        self._move("read", plane, values.data_ptr())
         return values
 
-    def write(self, what: Plane, *values: Tensor, updates: int = 0) -> None:
-        dtype = self.dtype if what == "weights" else torch.float32
-        assert all(tensor.shape == self.shape for tensor in values)
-        self._move("write", what, [on_host(v).to(dtype) for v in values], updates)
+    def write(self, plane: str, values: Tensor) -> None:
+        if plane == "step":
+            self._move("write", plane, 0, updates=int(values))
+            return
+        assert values.shape == self.shape
+        values = on_host(values).to(self.dtype if plane == "weights" else torch.float32)
+        self._move("write", plane, values.data_ptr())
 
-    def _move(
-        self, way: str, what: Plane, values: Sequence[Tensor], updates: int = 0
-    ) -> None:
-        addresses = [tensor.data_ptr() for tensor in values]
-        self.engine.call(
-            way, param=self.index, what=what, addresses=addresses, updates=updates
-        )
+    def reset_state(self) -> None:
+        self.engine.call("write", param=self.index, what="state", updates=0)
+
+    def _move(self, way: str, plane: str, address: int, **more: int) -> None:
+        addresses = [address]
+        if plane not in ("weights", "master", "grad"):
+            addresses = [address * (k == plane) for k in self.state if k != "step"]
+            plane = "state"
+        self.engine.call(way, param=self.index, what=plane, addresses=addresses, **more)
 
     @contextmanager
     def lease(self) -> Iterator[Tensor]:
@@ -120,4 +145,4 @@ class Cell:
                     self.shape
                 )
             else:
-                yield self.read("weights")[0]
+                yield self.read("weights")

@@ -5,178 +5,289 @@ or replaces that as it would any other, and `Gradients.settle` finds out afterwa
 """
 
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.hooks import RemovableHandle
+from torch.utils.hooks import RemovableHandle, unserializable_hook
 
-from ._engine import Cell
+from ._clearing import Clearing
+from ._engine import Cell, Engine
+from ._gradient import Gradient, backward_number
 from ._library import Error
-from ._proxy import Proxy
+from ._proxy import Proxy, real
+from ._resources import Resources
+from ._scale import scale_of_backward, stays_with_pytorch
+from ._source import retire
+from ._wrappers import Wrappers
 
-_OUTSIDE_BACKWARD = -1
-
-
-class Gradient:
-    """The source of a parameter's `.grad`, until it is consumed or cleared."""
-
-    def __init__(self, owner: "Gradients", param: Tensor) -> None:
-        # Neither is kept alive: the collector misses a cycle that goes through `.grad`.
-        self._owner, self._key = weakref.ref(owner), id(param)
-        self._dtype = param.dtype
-
-    def _find(self) -> tuple["Gradients", Tensor]:
-        owner = self._owner()
-        if owner is None or owner.held.get(self._key) is not self:
-            raise Error(
-                "this gradient has been cleared, or consumed by a step:"
-                " to keep one for later, clone it"
-            )
-        return owner, owner.params[self._key]
-
-    @contextmanager
-    def borrow(self) -> Iterator[Tensor]:
-        owner, _ = self._find()
-        if owner.ranks > 1 and _backward() != _OUTSIDE_BACKWARD:
-            raise Error(
-                ".grad was read during backward, as DistributedDataParallel does."
-                " zeroshard averages gradients itself, so leave that wrapper out;"
-                " with transformers, use zeroshard.trainer.Trainer"
-            )
-        cell = owner.cells[self._key]
-        yield cell.read("grad")[0].mul_(cell.engine.loss_scale()).to(self._dtype)
-
-    def write(self, values: Tensor) -> None:
-        cell = self._find()[0].cells[self._key]
-        cell.write("grad", values.float() / cell.engine.loss_scale())
-
-    def absorb(self, into: Tensor, addend: Tensor) -> bool:
-        owner, param = self._find()
-        if _backward() == _OUTSIDE_BACKWARD or into is not param.grad:
-            return False
-        if addend.shape != param.shape:  # It is a script's own hook that adds.
-            return False
-        owner.add(param, addend)
-        owner.cells[self._key].engine.flush()  # Its owner may go on to change it.
-        return True
-
-
-def _backward() -> int:
-    """Return the number of the backward that this thread is in."""
-    return torch._C._current_graph_task_id()
+# A parameter's gradient lies in one engine: that of the latest optimizer to have it.
+# Any other optimizer copies `.grad` for its step.
+owners: weakref.WeakValueDictionary[int, "Gradients"] = weakref.WeakValueDictionary()
 
 
 class Gradients:
     """Hands an optimizer's gradients to its engine. It knows parameters by id."""
 
-    def __init__(self, ranks: int, prepare: Callable[[], object]) -> None:
+    def __init__(self, resources: Resources, prepare: Callable[[], Engine]) -> None:
         """`prepare` is called before each backward's first gradient, to set `cells`."""
-        self.ranks, self._prepare = ranks, prepare
+        self.resources, self._prepare = resources, prepare
         self.params: dict[int, Tensor] = {}
         self.cells: dict[int, Cell] = {}  # of those that are trained
-        self.held: dict[int, Gradient] = {}  # of those that the engine may have one for
-        self._hooks: dict[int, RemovableHandle] = {}
-        self._backward = _OUTSIDE_BACKWARD  # whose end is awaited
-        self.close = weakref.finalize(self, _unhook, self.params, self._hooks)
+        self.clearing, self.wrappers = Clearing(), Wrappers()
+        self._held: dict[int, Gradient] = {}
+        self._in_engine: set[int] = set()  # those that the engine may have one for
+        self._hooks: dict[int, list[RemovableHandle]] = {}  # of those that it owns
+        self._arriving: set[int] = set()  # those that autograd is about to add to
+        self._backward: int | None = None  # whose end is awaited
+        self._adding = False  # that one has given the engine a gradient
+        self._had_backward = False
+        self._carried = 1.0  # the loss scale in the engine's gradient
+        weakref.finalize(self, _unhook, self.params, self._hooks)
 
     def watch(self, param: Tensor) -> None:
         """Take a parameter's gradients from now on, even if it is frozen for now."""
-        key, me, trained = id(param), weakref.proxy(self), param.requires_grad
+        key, me = id(param), weakref.proxy(self)
+        if (owner := owners.get(key)) is not None:
+            if key in self.params:
+                return
+            owner._give_up(key)
+        owners[key], self.params[key], trained = self, param, param.requires_grad
         param.requires_grad_(True)
-        hook = param.register_post_accumulate_grad_hook(lambda p: me._collect(p))  # type: ignore[no-untyped-call]
+        self._hooks[key] = [
+            param.register_hook(unserializable_hook(lambda g: me._expect(key, g))),  # type: ignore[no-untyped-call]
+            param.register_post_accumulate_grad_hook(lambda p: me._collect(p)),  # type: ignore[no-untyped-call]
+        ]
         param.requires_grad_(trained)
-        self.params[key], self._hooks[key] = param, hook
+
+    def _give_up(self, key: int) -> None:
+        for hook in self._hooks.pop(key):
+            hook.remove()
+        if self._holds(key) and self._held[key].spent and not self.clearing.by_script:
+            self.params[key].grad = None
+        if key in self._held:
+            retire(self._held, key, self._holds(key))
+
+    def _holds(self, key: int) -> bool:
+        grad = self.params[key].grad
+        return (
+            isinstance(grad, Proxy)
+            and grad.source is self._held.get(key)
+            and grad.is_whole()
+        )
+
+    def _in_order(self) -> list[int]:
+        """Return the keys that have a source, in an order that is every rank's."""
+        return [key for key in self.params if key in self._held]
+
+    # In a backward
+
+    def _expect(self, key: int, grad: Tensor | None) -> Tensor | None:
+        """Make ready for a gradient that autograd has computed."""
+        if stays_with_pytorch():
+            self._arriving.discard(key)
+            scale = scale_of_backward()
+            return None if grad is None or scale == 1 else grad / scale
+        if self.params[key].grad is not None and not self._holds(key):
+            self._begin()  # It takes the script's gradient before that is added to.
+        self._arriving.add(key)
+        return None
 
     def _collect(self, param: Tensor) -> None:
-        grad = param.grad
+        key, grad = id(param), param.grad
         # One from create_graph may be differentiated, and so waits for the step.
-        if grad is not None and not self._holds(param) and not grad.requires_grad:
-            self.add(param, grad)
+        if grad is not None and key in self._arriving and not self._holds(key):
+            param.grad = None
+            self.accumulate(key, grad)
+            if key not in self.cells:  # It has been taken out of the optimizer.
+                param.grad = grad
+        self._arriving.discard(key)
 
-    def add(self, param: Tensor, grad: Tensor) -> None:
-        """Add to a gradient or, if `.grad` is not the engine's, replace it."""
-        backward = _backward()
-        if backward not in (self._backward, _OUTSIDE_BACKWARD):
-            self._backward = backward
-            self.settle()
-            self._prepare()
-            torch.autograd.Variable._execution_engine.queue_callback(self._end)
-        elif id(param) in self.held and not self._holds(param):
-            self.settle()
-        if id(param) not in self.cells:  # It has been taken out of the optimizer.
+    def accumulate(self, key: int, grad: Tensor) -> None:
+        """Add what autograd, or a script's hook, has for a parameter."""
+        self._begin()
+        if key not in self.cells:
             return
-        source = self.held.setdefault(id(param), Gradient(self, param))
-        self.cells[id(param)].add(grad)
-        if not self._holds(param):
-            param.grad = Proxy.like(param, source, param.device)
+        self.wrappers.check_gradient(key)
+        if key in self._held and (self._held[key].blank or not self._holds(key)):
+            self.settle()
+        self._add(key, grad, scale_of_backward() if key in self._arriving else 1)
+        self._arriving.discard(key)
+        self._hold(key)
+
+    def _begin(self) -> None:
+        if self._backward == (number := backward_number()):
+            return
+        self._backward, self._had_backward = number, True
+        self._adding = self.wrappers.unsynced = False
+        self._drop_spent()
+        self.sweep(owned_only=True)
+        self._adding = True
+        self.wrappers.note_backward()
+        torch.autograd.Variable._execution_engine.queue_callback(self._end)
 
     def _end(self) -> None:
-        self._backward = _OUTSIDE_BACKWARD
-        if self.cells:
-            next(iter(self.cells.values())).engine.call("end")
-        if self.ranks == 1:
+        self._backward, self._adding = None, False
+        if not self.cells:
             return
-        # This rank has a shard of what only others gave, and must see that cleared too.
-        for key in self.cells.keys() - self.held.keys():
-            if (param := self.params[key]).grad is None:
-                self.held[key] = Gradient(self, param)
-                param.grad = Proxy.like(param, self.held[key], param.device)
+        # A rank has a shard of what only others gave, and must see that cleared too.
+        self._show(next(iter(self.cells.values())).engine.call("end"))
+        for key in self._in_order():
+            self._held[key].tidy()
+            self._held[key].pull()
 
-    def _holds(self, param: Tensor) -> bool:
-        grad = param.grad
-        return isinstance(grad, Proxy) and grad.source is self.held.get(id(param))
+    # Between backwards
+
+    def _add(self, key: int, grad: Tensor, scale: float = 1) -> None:
+        if scale != self._carried:
+            grad = grad.float() * (self._carried / scale)
+        self._in_engine.add(key)
+        self.cells[key].add(grad)
+
+    def _hold(self, key: int) -> Gradient:
+        """Have `.grad` stand for a gradient that the engine has."""
+        if key not in self._held:
+            self._held[key] = Gradient(self, key)
+        source = self._held[key]
+        source.blank = source.zeroed = source.spent = False
+        if not self._holds(key):
+            self.params[key].grad = Proxy.of(source)
+        return source
+
+    def _show(self, indices: list[int]) -> None:
+        """Take in which of its parameters the engine has a gradient for."""
+        given = set(indices)
+        self._in_engine = {k for k, cell in self.cells.items() if cell.index in given}
+        for key in self._in_engine & self._hooks.keys():
+            if self.params[key].grad is None or self._holds(key):
+                self._hold(key)
+
+    def check_read(self, key: int) -> None:
+        """Refuse to read a `.grad` that in PyTorch would be this rank's own."""
+        if self.resources.group.size == 1 or key not in self._held:
+            return
+        if self._adding and backward_number() is not None:
+            raise Error(
+                ".grad was read during backward, before the ranks' gradients have been"
+                " averaged: read it after backward, or use the gradient that"
+                " register_hook gives"
+            )
+        self.wrappers.check_synced()
+
+    def written(self, key: int) -> None:
+        self._in_engine.add(key)
 
     def settle(self) -> None:
         """Drop from the engine each gradient whose `.grad` was cleared or replaced."""
-        gone = [key for key in self.held if not self._holds(self.params[key])]
+        for key in [key for key in self._in_order() if not self._holds(key)]:
+            retire(self._held, key)
+        gone = self._in_engine - {k for k, g in self._held.items() if not g.blank}
         if not gone:
             return
-        some = [] if len(gone) == len(self.held) else gone
-        indices = sorted(self.cells[key].index for key in some)
-        self.cells[gone[0]].engine.call("drop", params=indices)
-        for key in gone:
-            del self.held[key]
+        some = sorted(self.cells[key].index for key in gone)
+        engine = self.cells[next(iter(gone))].engine
+        engine.call("drop", params=[] if gone == self._in_engine else some)
+        self._in_engine -= gone
+        self.wrappers.unsynced &= bool(self._in_engine)
 
-    def sweep(self) -> None:
+    def sweep(self, owned_only: bool = False) -> Engine:
         """Make the engine's gradient what each `.grad` says, whoever has set that."""
-        given = [p for p in self.params.values() if p.grad is not None]
-        given = [p for p in given if not self._holds(p)]
-        for param in given:
-            if isinstance(param.grad, Proxy):  # Another's, which may be dropped below.
-                param.grad = param.grad.plain()
+        given = [
+            key
+            for key in (self._hooks if owned_only else self.params)
+            if self.params[key].grad is not None and not self._holds(key)
+        ]
         self.settle()
-        for param in given:
-            assert param.grad is not None
-            self.add(param, param.grad)
+        engine = self._prepare()
+        self._carried = engine.scale().carried if self.resources.scaled else 1
+        for key in self._in_order():
+            self._held[key].push()
+        for key in filter(self.cells.__contains__, given):
+            self._take(key)
+        return engine
+
+    def _take(self, key: int) -> None:
+        grad = self.params[key].grad
+        assert grad is not None
+        self._add(key, grad)
+        self.cells[key].engine.flush()  # The script may go on to change it.
+        if key in self._hooks:
+            source = self._hold(key)
+            if grad.layout == torch.strided and not grad.requires_grad:
+                source.share(real(grad))
+
+    # Around a step
+
+    def _drop_spent(self) -> None:
+        """Clear what a step has used, unless the script is known to do that itself."""
+        held = self._held.items()
+        if held and all(g.zeroed or self.params[k].grad is None for k, g in held):
+            self.clearing.note_script()
+        for key in [] if self.clearing.by_script else self._held:
+            if self._held[key].spent and self._holds(key):
+                self.params[key].grad, self.clearing.missed = None, True
+
+    def before_step(self) -> None:
+        self.wrappers.check_synced()
+        # A script with no backward may assign gradients once, and step many times.
+        if self._had_backward or not all(map(self._unchanged, self.params)):
+            self._drop_spent()
+        self.clearing.decide()
+        self.sweep()
+        for key in [key for key, source in self._held.items() if source.blank]:
+            self._add(key, self._held[key].fetch())
+
+    def _unchanged(self, key: int) -> bool:
+        return (
+            self._held[key].spent if self._holds(key) else self.params[key].grad is None
+        )
+
+    def after_step(self, indices: list[int]) -> None:
+        self._show(indices)
+        for key in self._held:
+            self._held[key].spent = True
+            if self.clearing.by_step:
+                self.params[key].grad = None
+        self.settle()
+
+    def clear(self) -> None:
+        """Take in that the engine has dropped its gradient."""
+        for param in self.params.values():
+            param.grad = None
+        for key in list(self._held):
+            retire(self._held, key, keep=False)
+        self._in_engine.clear()
+
+    # For a new engine
 
     def copy_to(self, cells: dict[int, Cell]) -> None:
         """Give another engine the gradient."""
         for key, cell in cells.items():
-            if key in self.held:
-                (values,) = self.cells[key].read("grad")
-                # Among ranks, zeros may mean that none gave it.
-                if self.ranks == 1 or values.any():
-                    cell.write("grad", values)
+            if key in self._in_engine and self.cells[key].shape == cell.shape:
+                cell.write("grad", self.cells[key].read("grad"))
 
     def move_to(self, cells: dict[int, Cell]) -> None:
         """Go on with the engine that has been given the gradient."""
-        for key in self.held.keys() - cells.keys():
-            self.params[key].grad = None
-            del self.held[key]
+        staying = {
+            k
+            for k in cells.keys() & self.cells.keys()
+            if cells[k].shape == self.cells[k].shape
+        }
+        for key in self._held.keys() - staying:
+            if self._holds(key):
+                self.params[key].grad = None
+            retire(self._held, key, keep=False)
+        for key, source in self._held.items():
+            source.cell = cells[key]
         self.cells = cells
-
-    def consumed(self) -> None:
-        """Take in that the engine has no gradient any more."""
-        for key in self.held:
-            self.params[key].grad = None
-        self.held.clear()
+        self._in_engine &= staying
 
 
-def _unhook(params: dict[int, Tensor], hooks: dict[int, RemovableHandle]) -> None:
-    for key, param in params.items():
-        hooks[key].remove()
-        if isinstance(param.grad, Proxy):
-            param.grad = None
+def _unhook(params: dict[int, Tensor], hooks: dict[int, list[Any]]) -> None:
+    for key, handles in hooks.items():
+        for handle in handles:
+            handle.remove()
+        if isinstance(params[key].grad, Proxy):
+            params[key].grad = None
     params.clear()

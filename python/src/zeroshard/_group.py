@@ -1,30 +1,24 @@
-"""The engine's ranks, and their exchanges over torch.distributed."""
+"""The ranks that an engine is sharded among."""
 
 import atexit
 import contextlib
 import ctypes
+import functools
+import itertools
 import json
 import os
-import queue
-import threading
-import warnings
-from collections.abc import Iterator
-from datetime import timedelta
-from typing import Any
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
 
-from ._host import tensor_at
-from ._library import Error, Handle, call, raise_after_call
+from ._host import on_host
+from ._library import Error, Handle, call, free
+from ._wire import LET_GO, SUMMONS, Wire, hang_up
 
-_Callback = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_void_p, ctypes.c_size_t)
-_BROADCAST, _UNANSWERED, _EXCHANGES = 0, 1, range(2, 1 << 30)  # gloo's tags
-_PATIENCE = 60.0  # seconds
-_ALIKE = (
-    "Every rank must make the same calls: state_dict(), a use of .grad and a sharded"
-    " model's forward cannot be left to rank 0"
-)
+Value = TypeVar("Value")
 
 # Optimizers on the same processes share a Group, or each rank could wait in another.
 _groups: dict["distributed.ProcessGroup | None", "Group"] = {}
@@ -43,24 +37,73 @@ def group_of(processes: "distributed.ProcessGroup | None") -> "Group":
 
 
 class Group(Handle):
-    """One rank's end of the connections between a process group's engines."""
+    """One rank's end of the connections between a process group's engines.
+
+    A rank may read the engine's values by itself. So the others serve it whatever their
+    scripts are doing, keep an engine until all have let go, and wait for it at exit.
+    """
 
     def __init__(self, processes: "distributed.ProcessGroup | None") -> None:
-        self.rank, self.size, callback = 0, 1, None
-        if processes is not None and processes.size() > 1:
-            self.rank, self.size = processes.rank(), processes.size()
-            self._wire = _Wire(processes)
+        self.rank, self.ranks, callback = 0, [0], None
+        if processes is not None:
+            self.rank = processes.rank()
+            self.ranks = distributed.get_process_group_ranks(processes)
+        self.size = len(self.ranks)
+        self._numbers = itertools.count()  # of engines, which all ranks make in turn
+        self._engines: dict[int, tuple[int, Handle]] = {}  # each with its pool
+        self._gone: dict[int, itertools.count[int]] = {}  # the ranks that have let go
+        if processes is not None and self.size > 1:
+            self._wire = Wire(processes, self._hear)
             callback = ctypes.cast(self._wire.callback, ctypes.c_void_p).value
             atexit.register(self._leave, os.getpid())
         handle = call("join", rank=self.rank, size=self.size, callback=callback)
         super().__init__(handle)
 
-    def barrier(self) -> None:
-        """Wait for all ranks, and meanwhile give them any weights that they ask for."""
-        self.call("sum", values=[])
+    def _hear(self, note: int, number: int) -> None:
+        if note == SUMMONS:
+            self.call("attend", exchange=number)
+        elif note == LET_GO:
+            self._count_out(number)
 
-    def broadcast(self, values: Tensor) -> None:
-        """Give every rank rank 0's bytes, which are in the host's memory."""
+    def when_all_let_go(self, engine: int, pool: Handle) -> Callable[[], None]:
+        """Return what lets go of a new engine, which is freed once all ranks have."""
+        number = next(self._numbers)
+        self._engines[number] = engine, pool
+        return functools.partial(self._let_go, number)
+
+    def _let_go(self, number: int) -> None:
+        if self.size > 1:
+            self._wire.tell(LET_GO, number)
+        self._count_out(number)
+
+    def _count_out(self, number: int) -> None:
+        # It takes no lock, since the collector may call it within itself.
+        if next(self._gone.setdefault(number, itertools.count(1))) == self.size:
+            del self._gone[number]
+            engine, _pool = self._engines.pop(number)
+            free(engine)
+
+    def synchronise(self, tensors: Sequence[Tensor], size: int) -> None:
+        """Give some tensors the values of rank 0's first, which has so many bytes."""
+        if self.size == 1:
+            return
+        values = on_host(tensors[0]) if tensors else _bytes(size)
+        self._broadcast(values.view(-1).view(torch.uint8))
+        for tensor in tensors:
+            if tensor.data_ptr() != values.data_ptr():
+                tensor.data.copy_(values)
+
+    def agree_on(self, value: Value) -> Value:
+        """Return rank 0's value, which JSON must be able to hold."""
+        if self.size == 1:
+            return value
+        text = bytearray(json.dumps(value).encode())
+        (size,) = self.call("sum", values=[len(text) * (self.rank == 0)])
+        text = text if self.rank == 0 else bytearray(size)
+        self._broadcast(torch.frombuffer(text, dtype=torch.uint8))
+        return json.loads(text)  # type: ignore[no-any-return]
+
+    def _broadcast(self, values: Tensor) -> None:
         own = [len(values) * (rank == self.rank) for rank in range(self.size)]
         sizes = self.call("sum", values=own)
         if len(set(sizes)) > 1:  # gloo would end the process.
@@ -72,109 +115,24 @@ class Group(Handle):
 
     def _leave(self, owner: int) -> None:
         """Stop the waits of other threads: one that outlived Python would abort it."""
-        if os.getpid() == owner:
+        if os.getpid() != owner:
+            return
+        try:
+            if not hasattr(sys, "last_value"):  # No exception has ended the script.
+                self._wire.linger(_hang_up_on_the_script)
+                with contextlib.suppress(Error):
+                    self.call("finish")
+        finally:
             self._wire.leave()
             self.call("free")
 
 
-class _Wire:
-    """Connections that are ours alone, whatever the script does with its own."""
+def _bytes(size: int) -> Tensor:
+    return torch.empty(size, dtype=torch.uint8, device="cpu")
 
-    def __init__(self, processes: "distributed.ProcessGroup") -> None:
-        self._rank, self._size = processes.rank(), processes.size()
-        store = distributed.PrefixStore("zeroshard", processes.get_group_store())  # type: ignore[attr-defined]
-        self._gloo: Any = distributed.ProcessGroupGloo(
-            store, self._rank, self._size, distributed.default_pg_timeout
-        )
-        self._others = [rank for rank in range(self._size) if rank != self._rank]
-        self._started: dict[int, list[Any]] = {}
-        self._awaited: queue.SimpleQueue[list[Any] | None] = queue.SimpleQueue()
-        self._outcomes: queue.SimpleQueue[Exception | None] = queue.SimpleQueue()
-        self._watcher = threading.Thread(target=self._watch, daemon=True)
-        self._watcher.start()
-        self.callback = _Callback(self._obey)
 
-    def broadcast(self, values: Tensor) -> None:
-        move = self._gloo.recv if self._rank else self._gloo.send
-        peers = [0] if self._rank else self._others
-        with self._all_or_none():
-            self._wait([move([values], rank, _BROADCAST) for rank in peers])
-
-    def leave(self) -> None:
-        """Fail every transfer, here and on the other ranks."""
-        for rank in self._others:
-            # gloo has no call for this, but closes its connections when a wait expires.
-            with contextlib.suppress(RuntimeError):
-                nothing = self._gloo.recv(
-                    [torch.empty(1, device="cpu")], rank, _UNANSWERED
-                )
-                nothing.wait(timedelta(milliseconds=1))
-        self._awaited.put(None)
-        self._watcher.join()
-
-    @contextlib.contextmanager
-    def _all_or_none(self) -> Iterator[None]:
-        """Leave if transfers are cut short, since the ranks are then out of step."""
-        if not self._watcher.is_alive():
-            raise Error("an earlier exchange between ranks failed, or was interrupted")
-        try:
-            yield
-        except BaseException as error:
-            self.leave()
-            if not isinstance(error, RuntimeError):
-                raise
-            raise Error(
-                f"another rank has failed, ended or fallen silent. {_ALIKE}: {error}"
-            ) from None
-
-    def _obey(self, text: bytes, answer: int, room: int) -> None:
-        cause = ""
-        try:
-            order = json.loads(text)
-            if order["Unanswered"]:  # It came on the way in, where no `try` reaches.
-                raise KeyboardInterrupt
-            with self._all_or_none():
-                if order["Send"] is None:
-                    self._wait(self._started.pop(order["Number"]))
-                else:
-                    self._started[order["Number"]] = self._start(order)
-        except Error as error:
-            cause = str(error)
-        except BaseException as interruption:
-            cause = f"an exchange between ranks was cut short by {interruption!r}"
-            raise_after_call(interruption)
-            self.leave()
-        words = cause.encode()[: room - 1] + b"\0"
-        ctypes.memmove(answer, words, len(words))
-
-    def _start(self, order: dict[str, Any]) -> list[Any]:
-        tag = _EXCHANGES[order["Number"] % len(_EXCHANGES)]
-        return [
-            move([tensor_at(span["Address"], span["Bytes"], torch.uint8)], rank, tag)
-            for move, way in [(self._gloo.recv, "Recv"), (self._gloo.send, "Send")]
-            for rank, span in enumerate(order[way])
-            if span["Bytes"] > 0
-        ]
-
-    def _wait(self, transfers: list[Any]) -> None:
-        """The main thread leaves it to another: gloo's own wait is deaf to Ctrl-C."""
-        if threading.current_thread() is not threading.main_thread():
-            for transfer in transfers:
-                transfer.wait()
-            return
-        self._awaited.put(transfers)
-        while True:
-            with contextlib.suppress(queue.Empty):
-                if (failure := self._outcomes.get(timeout=_PATIENCE)) is not None:
-                    raise failure
-                return
-            waited = f"zeroshard has waited {_PATIENCE:g} s for another rank"
-            warnings.warn(f"{waited}. {_ALIKE}", stacklevel=1)
-
-    def _watch(self) -> None:
-        for transfers in iter(self._awaited.get, None):
-            try:
-                self._wait(transfers)
-                self._outcomes.put(None)
-            except RuntimeError as failure:
-                self._outcomes.put(failure)
+def _hang_up_on_the_script() -> None:
+    """Fail others' waits for a script that has ended, as its exit would have done."""
+    world: Any = distributed.group.WORLD
+    if world is not None and "gloo" in distributed.get_backend_config(world):
+        hang_up(world._get_backend(torch.device("cpu")))

@@ -2,6 +2,8 @@
 
 import ctypes
 import tempfile
+import zlib
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -29,6 +31,39 @@ def on_host(tensor: Tensor) -> Tensor:
     return empty_for(values).copy_(values)
 
 
+def _bytes_of(values: Tensor) -> memoryview:
+    return memoryview((ctypes.c_char * values.nbytes).from_address(values.data_ptr()))
+
+
+def checksum(tensor: Tensor) -> int:
+    values = on_host(tensor)
+    return zlib.crc32(_bytes_of(values))
+
+
+def users(tensor: Tensor) -> int:
+    """Count the tensors that have this one's storage."""
+    storage = tensor.untyped_storage()
+    return torch._C._storage_Use_Count(storage._cdata) - 1  # for that very object
+
+
+def overlapping(tensors: Sequence[Tensor]) -> set[int]:
+    """Return the ids of the tensors whose memory may be another's too."""
+    spans = []
+    for t in tensors:
+        if type(t.data) is Tensor and t.numel() > 0 and not t.is_meta:
+            reach = sum(
+                (n - 1) * step for n, step in zip(t.shape, t.stride(), strict=True)
+            )
+            spans.append((t.data_ptr(), t.data_ptr() + (reach + 1) * t.itemsize, id(t)))
+    found, end, furthest = set(), 0, 0
+    for lo, hi, key in sorted(spans):
+        if lo < end:
+            found |= {key, furthest}
+        if hi > end:
+            end, furthest = hi, key
+    return found
+
+
 def in_file(values: Tensor, folder: str) -> Tensor:
     """Copy values to a nameless file, so that the system can page them out."""
     if values.numel() == 0:
@@ -36,7 +71,7 @@ def in_file(values: Tensor, folder: str) -> Tensor:
     with tempfile.NamedTemporaryFile(dir=folder) as file:
         # Writing finds a full disk now. A mapping would find it with SIGBUS.
         values = on_host(values)
-        file.write((ctypes.c_char * values.nbytes).from_address(values.data_ptr()))
+        file.write(_bytes_of(values))
         file.flush()
         mapped = torch.from_file(file.name, True, values.numel(), dtype=values.dtype)
     return mapped.view(values.shape)

@@ -20,7 +20,7 @@ class Entry:
     dtype: torch.dtype
     sharded: bool
     group: int | None  # None if it is frozen
-    state: tuple[str, ...]  # the kinds that its group's rule keeps
+    state: tuple[str, ...]  # the kinds that PyTorch's optimizer would keep
 
     @classmethod
     def of(
@@ -52,3 +52,4 @@ class Request:
     settings: dict[str, Any]  # as the engine takes them
     groups: list[list[tuple[str, Tensor]]]  # the parameters, with their names
     states: list[list[str]]  # the kinds that each group keeps
+    state: dict[Tensor, dict[str, Any]]  # the optimizer's

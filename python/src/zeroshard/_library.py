@@ -1,10 +1,12 @@
 """Calls into the Go engine. internal/bridge is their other end."""
 
 import ctypes
+import functools
 import json
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -14,6 +16,17 @@ import torch
 class Error(RuntimeError):
     """A failure of the engine, or a use of it that it refuses."""
 
+
+# What becomes of each kind of error that the engine sends.
+_EXCEPTIONS = {"missing file": FileNotFoundError, "bad argument": ValueError}
+LOOSELY = "pass strict=False if that is meant"
+_REMEDIES = {
+    "pending gradient": "call step() or zero_grad() first",
+    "other parameters": LOOSELY,
+    "other rule": "make the optimizer with the options that it had",
+    "ranks differ": "make the same changes on every rank, with the same seed if they"
+    " are random. Weights that differ are made alike only when an optimizer is made",
+}
 
 _library = ctypes.CDLL(str(Path(__file__).with_name("libzeroshard.so")))
 _library.zeroshardCall.argtypes = [ctypes.c_char_p, ctypes.c_int64, ctypes.c_char_p]
@@ -36,7 +49,9 @@ def call(method: str, target: int = 0, /, **args: object) -> Any:
     if (interruption := vars(_thread).pop("interruption", None)) is not None:
         raise interruption
     if "error" in reply:
-        raise (FileNotFoundError if "missing" in reply else Error)(reply["error"])
+        kind, cause = reply.get("kind"), reply["error"]
+        words = f"{cause}; {_REMEDIES[kind]}" if kind in _REMEDIES else cause
+        raise _EXCEPTIONS.get(kind, Error)(words)
     return reply["result"]
 
 
@@ -53,16 +68,18 @@ def raise_after_call(interruption: BaseException) -> None:
 class Handle:
     """An object of the library, which is freed with this one."""
 
-    def __init__(self, handle: int) -> None:
+    def __init__(self, handle: int, dispose: Callable[[], None] | None = None) -> None:
+        """If there is a `dispose`, that must see to freeing it."""
         self.handle = handle
+        finalizer = weakref.finalize(self, dispose or functools.partial(free, handle))
         # At exit, the system takes back memory and swap files.
-        weakref.finalize(self, _free, handle).atexit = False  # type: ignore[misc]
+        finalizer.atexit = False  # type: ignore[misc]
 
     def call(self, method: str, /, **args: object) -> Any:
         return call(method, self.handle, **args)
 
 
-def _free(handle: int) -> None:
+def free(handle: int) -> None:
     if os.getpid() == _process:
         call("free", handle)
 

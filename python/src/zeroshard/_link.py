@@ -8,25 +8,24 @@ unfreezing a layer, a new engine takes over the state.
 import signal
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeGuard
 
 import torch
 from torch import Tensor
 
 from ._engine import Cell, Engine
-from ._gradients import Gradients
-from ._host import on_host
+from ._gradients import Gradients, owners
+from ._host import on_host, overlapping
 from ._layout import Entry, Request
-from ._library import Error
+from ._modules import has_values
 from ._proxy import Proxy
 from ._resources import Resources
-from ._state import read_state, write_state
-from ._weights import Mirror, move_into, reflecting
-
-# A parameter's gradients can go to one engine only: that of the latest optimizer.
-_owners: weakref.WeakValueDictionary[int, "Link"] = weakref.WeakValueDictionary()
+from ._source import Source, retire
+from ._state import States
+from ._weights import Master, Mirror, move_into, reflecting, still_shared
 
 
 @dataclass(frozen=True)
@@ -63,75 +62,85 @@ class Link:
     def __init__(self, resources: Resources, request: Callable[[], Request]) -> None:
         self.resources, self._request = resources, request
         me = weakref.proxy(self)
-        self.gradients = Gradients(resources.group.size, lambda: me.prepare())
+        self.gradients, self.states = (
+            Gradients(resources, lambda: me.prepare()),
+            States(),
+        )
         self.sharded: dict[int, tuple[str, Tensor]] = {}  # in order of use
         self.trained: set[int] = set()  # One that is frozen for a while stays here.
         self.engine: Engine | None = None
         self.entries: list[Entry] = []
         self.cells: dict[int, Cell] = {}
-        self._mirrors: list[Mirror] = []
+        self.masters: dict[int, Master] = {}
+        self._mirrors: dict[int, Mirror] = {}
+        self._weights: dict[int, Source] = {}  # of those that are sharded
 
-    def adopt(self, param: Tensor) -> None:
-        """Take a parameter from any other optimizer, and give it rank 0's values."""
-        if id(param) in self.gradients.params:
-            return
-        if (owner := _owners.get(id(param))) is not None:
-            owner.gradients.close()
-        _owners[id(param)] = self
-        self.gradients.watch(param)
-        self.resources.synchronise(param)
+    def synchronise(self, params: Iterable[Tensor]) -> None:
+        """Give parameters rank 0's values, as DistributedDataParallel does."""
+        for param in filter(has_values, params):
+            self.resources.group.synchronise([param], param.nbytes)
 
     def take_in(self, params: dict[int, tuple[str, Tensor]]) -> None:
         """Have the next engine keep these parameters' weights."""
-        others = [n for k, n in params.items() if k not in self.gradients.params]
-        for name, param in others:
-            if id(param) in _owners:
+        for key, (name, _) in params.items():
+            if key in owners and key not in self.gradients.params:
                 raise ValueError(
                     f"parameter {name!r} is another optimizer's:"
                     " shard each part of the model with its own"
                 )
-        for _, param in others:
-            self.resources.synchronise(param)
+        self.synchronise(param for _, param in params.values())
         self.sharded = self.sharded | params
 
     def prepare(self, origin: Origin | None = None) -> Engine:
         """Return an engine that suits the parameters as they are now."""
-        if not self.gradients.close.alive:
-            raise Error("a later optimizer has taken over parameters of this one")
         request = self._request()
         entries = self._entries(request)
-        if self.engine is None or entries != self.entries or self._lost():
+        lost = any(mirror.lost() for mirror in self._mirrors.values())
+        if self.engine is None or entries != self.entries or lost:
             with torch.inference_mode(False), torch.no_grad():
                 return self._start(request, entries, origin or Origin())
         return self.engine
 
+    def trained_entries(self) -> list[Entry]:
+        return [entry for entry in self.entries if entry.group is not None]
+
+    def take_state(self, share: bool = True) -> Engine:
+        """Give the engine whatever the script has put in the optimizer's state."""
+        engine, state = self.prepare(), self._request().state
+        for entry in self.trained_entries():
+            self.states.take(state, entry, self.cells[entry.key], share)
+            master = state.get(entry.param, {}).pop("master", None)
+            if master is not None and entry.key in self.masters:
+                self.masters[entry.key].write(master)
+        return engine
+
     @contextmanager
-    def lend_weights(self) -> Iterator[Engine]:
-        """Surround what reads or changes weights in the engine."""
-        engine = self.prepare()
-        with reflecting(self._mirrors):
+    def lend(self, updating: bool = False) -> Iterator[Engine]:
+        """Surround what reads or changes the engine's weights and state."""
+        engine = self.take_state()
+        keys = [e.key for e in (self.trained_entries() if updating else self.entries)]
+        mirrors = [self._mirrors[key] for key in keys if key in self._mirrors]
+        weights = [self._weights[key] for key in keys if key in self._weights]
+        sources = [*weights, *self.masters.values(), *self.states.sources()]
+        with reflecting(mirrors, sources, updating):
             yield engine
 
-    def _lost(self) -> set[int]:
-        """Return the parameters whose weights the engine must not touch any more."""
-        return {id(mirror.param) for mirror in self._mirrors if mirror.lost()}
-
-    def states(self) -> Iterator[tuple[Entry, dict[str, Tensor]]]:
-        """Yield copies of the optimizer's state, a parameter at a time."""
-        updates = self.engine.updates() if self.engine else []
-        lost = self._lost()  # To read a master, the engine looks at the weights.
-        for entry, count in zip(self.entries, updates, strict=True):
-            if entry.group is not None and count > 0:
-                cell, master = self.cells[entry.key], entry.key not in lost
-                yield entry, read_state(cell, entry.state, count, master)
-
     def _entries(self, request: Request) -> list[Entry]:
+        for key, source in list(self._weights.items()):
+            # Another optimizer may have sharded it since, or the script swapped it.
+            own = getattr(self.sharded[key][1], "source", None)
+            if own is not source or source.cell is not self.cells[key]:
+                del self.sharded[key], self._weights[key]
         entries = {key: Entry.of(*named, True) for key, named in self.sharded.items()}
         for group, params in enumerate(request.groups):
             for name, param in params:
                 key, rule = id(param), (group, tuple(request.states[group]))
-                self.adopt(param)
-                if param.requires_grad or param.grad is not None:
+                self.gradients.watch(param)
+                if (
+                    param.requires_grad
+                    or param.grad is not None
+                    or request.state.get(param)
+                ):
                     self.trained.add(key)
                 training = rule if key in self.trained else (None, ())
                 entries[key] = Entry.of(name, param, key in self.sharded, *training)
@@ -139,24 +148,43 @@ class Link:
 
     def _start(self, request: Request, entries: list[Entry], origin: Origin) -> Engine:
         """Make an engine. Nothing changes unless it has taken all from the old one."""
-        mirrors = {e.key: Mirror(e.param) for e in entries if not e.sharded}
-        engine = self._make(request, entries, origin, mirrors)
-        cells = {
-            e.key: Cell(engine, index, e.param, origin.device_of(e.param))
-            for index, e in enumerate(entries)
+        tied = overlapping([e.param for e in entries if not e.sharded])
+        mirrors = {
+            e.key: Mirror(e.param, e.key in tied) for e in entries if not e.sharded
         }
-        self._carry_over({e.key: e for e in entries}, cells, origin)
+        engine, spare = (
+            self._make(request, entries, origin, mirrors),
+            self.resources.spare,
+        )
+        cells = {
+            e.key: Cell(engine, i, e.param, origin.device_of(e.param), e.state, spare)
+            for i, e in enumerate(entries)
+        }
         trained = {e.key: cells[e.key] for e in entries if e.group is not None}
-        self.gradients.copy_to(trained)
+        self._carry_over(cells, trained, origin)
+        for key in list(self.masters):  # A state_dict that has one keeps its values.
+            retire(self.masters, key)
         with _uninterrupted():
             self.gradients.move_to(trained)
+            self.states.move_to(trained)
+            self.masters = {
+                key: Master(cell, mirrors.get(key))
+                for key, cell in trained.items()
+                if _has_master(cell)
+            }
             old, self.engine = self.engine, engine
-            self.entries, self.cells = entries, cells
-            self._mirrors = [*mirrors.values()]
-            for key, (_, param) in self.sharded.items():
-                move_into(cells[key], param, self.resources.spare)
+            self.entries, self.cells, self._mirrors = entries, cells, mirrors
+            fresh = [
+                k for k, (_, p) in self.sharded.items() if not isinstance(p, Proxy)
+            ]
+            self._weights = {
+                k: move_into(cells[k], p) for k, (_, p) in self.sharded.items()
+            }
+            shared = still_shared([self._weights[key] for key in fresh])
         if old is not None:
             old.call("close")
+        for source in shared:
+            source.pull()
         return engine
 
     def _make(
@@ -172,19 +200,24 @@ class Link:
                 spec["storage"] = mirrors[entry.key].address
             elif entry.key in origin.stored:
                 spec["stored"] = origin.stored[entry.key]
-            elif not isinstance(entry.param, Proxy):
+            elif not isinstance(entry.param, Proxy) and not entry.param.is_meta:
                 kept.append(on_host(entry.param))
                 spec["values"] = kept[-1].data_ptr()
         args = request.settings | {"params": specs, "path": origin.file}
         return self.resources.start(bool(self.sharded), self.engine, **args)
 
     def _carry_over(
-        self, entries: Mapping[int, Entry], cells: Mapping[int, Cell], origin: Origin
+        self, cells: dict[int, Cell], trained: dict[int, Cell], origin: Origin
     ) -> None:
         for key, (_, param) in self.sharded.items():
             if isinstance(param, Proxy) and key not in origin.stored:
                 cells[key].write("weights", param)
-        for old, state in self.states():
-            new = entries.get(old.key)
-            if new is not None and new.group is not None and new.shape == old.shape:
-                write_state(cells[old.key], new.state, state)
+        for key, master in self.masters.items():
+            if _has_master(cell := trained.get(key)) and cell.shape == master.shape:
+                cell.write("master", master.copy())
+        self.states.copy_to(trained)
+        self.gradients.copy_to(trained)
+
+
+def _has_master(cell: Cell | None) -> TypeGuard[Cell]:
+    return cell is not None and cell.dtype != torch.float32

@@ -1,23 +1,31 @@
 """The face that an engine shows to PyTorch."""
 
+import gc
 import math
 import warnings
 import weakref
+from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, overload
+from typing import Any, ClassVar, overload
 
 import torch
-from torch import Tensor
+from torch import Tensor, distributed
+from torch._compile import _disable_dynamo
 from torch.optim.optimizer import ParamsT, StateDict
 
+from ._ddp import teach_ddp
+from ._engine import TYPES
+from ._gradients import owners
 from ._layout import Request
-from ._library import Error, call, number
+from ._library import call, number
 from ._link import Link
+from ._modules import synchronise_around
 from ._resources import Options, Resources
-from ._state import Elsewhere, check_state, write_state
+from ._scale import Scaled
+from ._state import State
+from ._state_dict import complete, keys_of, resume, split
 
-_TYPES = torch.float32, torch.bfloat16, torch.float16
-_LACKING = "amsgrad", "maximize", "dampening", "capturable", "differentiable"
+_LACKING = "capturable", "differentiable"
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -33,39 +41,47 @@ class Optimizer(torch.optim.Optimizer):
         process_group: the ranks to shard among, if not all. It must support the CPU.
         foreach, fused: are ignored.
 
-    A step consumes the gradient, and is skipped if that is not finite.
+    A step is skipped if the gradient is not finite.
     """
 
     max_grad_norm: float | None
     """It may be changed between steps."""
-    grad_norm: float | None = None
+    grad_norm: float | None
     """The last step's norm over all parameters and ranks, before clipping."""
-    skipped: bool = False
+    skipped: bool
     """Whether the last step was skipped."""
+
+    _namesake: ClassVar[Callable[..., torch.optim.Optimizer]]
+    _counts: ClassVar[tuple[str, ...]] = ()  # what its namesake's state has besides
 
     def __init__(
         self, params: ParamsT, defaults: dict[str, Any], options: Options
     ) -> None:
-        self.max_grad_norm = options.get("max_grad_norm")
-        self._awaits_scale = options.get("loss_scale", 1) != 1
+        # What PyTorch refuses is refused in its words.
+        self._namesake([torch.empty(0)], **defaults, foreach=options.get("foreach"))
         defaults |= {key: True for key in _LACKING if options.get(key)}
+        self._open(options)
+        super().__init__(params, defaults)
+        self._adopt(self.param_groups)
+
+    def _open(self, options: Options) -> None:
+        self._options, self.max_grad_norm = options, options.get("max_grad_norm")
+        self.grad_norm, self.skipped = None, False
         me = weakref.proxy(self)
         self._link = Link(Resources(options), lambda: me._request())
-        super().__init__(params, defaults)
 
-    @property  # type: ignore[override]
-    def state(self) -> Elsewhere:
-        """It is empty, as the engine has the state: see `state_dict`."""
-        return self._state
-
-    @state.setter
-    def state(self, _: object) -> None:
-        if hasattr(self, "_state"):  # PyTorch's constructor sets it once.
-            self._state.refuse()
-        link = self._link
-        self._state: Elsewhere = Elsewhere(
-            lambda: link.engine is not None and any(link.engine.updates())
-        )
+    def _adopt(self, groups: list[dict[str, Any]]) -> None:
+        """Take some groups' gradients, and start all ranks from rank 0's model."""
+        link, params = self._link, [p for group in groups for p in group["params"]]
+        if distributed.is_available() and distributed.is_initialized():
+            teach_ddp()
+        if link.resources.group.size > 1:
+            if any(id(param) in owners for param in params):
+                gc.collect()  # Ranks must agree on whether their optimizer is alive.
+            link.synchronise(params)
+            synchronise_around([id(param) for param in params], link.resources.group)
+        for param in params:
+            link.gradients.watch(param)
 
     def _rule(self, group: dict[str, Any]) -> dict[str, Any]:
         """Describe a parameter group's rule to the engine."""
@@ -77,17 +93,19 @@ class Optimizer(torch.optim.Optimizer):
         """Return groups' settings for the engine, and the kinds of state they keep."""
         for group in groups:
             if lacking := [option for option in _LACKING if group.get(option)]:
-                raise ValueError(f"zeroshard's optimizers have no {lacking[0]}")
+                raise ValueError(
+                    f"zeroshard's optimizers have no {lacking[0]}: leave it False"
+                )
         bound = math.inf if self.max_grad_norm is None else self.max_grad_norm
         try:
             rules = [self._rule(group) for group in groups]
-            settings = {"rules": rules, "maxNorm": number(bound)}
-            return settings, call("check", **settings)
         except KeyError as key:
             kind = type(self).__name__
             raise ValueError(f"a parameter group lacks {kind}'s {key}") from None
-        except Error as error:
-            raise ValueError(error) from None
+        settings = {"rules": rules, "maxNorm": number(bound)}
+        return settings, [
+            [*self._counts, *kinds] for kinds in call("check", **settings)
+        ]
 
     def _request(self) -> Request:
         groups: list[list[tuple[str, Tensor]]] = []
@@ -98,7 +116,7 @@ class Optimizer(torch.optim.Optimizer):
             )
             groups.append(list(zip(names, params, strict=True)))
         settings, states = self._settings(self.param_groups)
-        return Request(settings, groups, states)
+        return Request(settings, groups, states, self.state)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Add parameters, at any time."""
@@ -106,7 +124,7 @@ class Optimizer(torch.optim.Optimizer):
         try:
             added = self._request().groups[-1]
             for name, param in added:
-                if param.dtype not in _TYPES:
+                if param.dtype not in TYPES:
                     raise ValueError(
                         f"parameter {name!r} is {param.dtype},"
                         " but must be float32, bfloat16 or float16"
@@ -114,55 +132,54 @@ class Optimizer(torch.optim.Optimizer):
         except ValueError:
             self.param_groups.pop()
             raise
-        for _, param in added:
-            self._link.adopt(param)
+        if self._link.gradients.params:  # The constructor adopts its own all at once.
+            self._adopt(self.param_groups[-1:])
 
     @overload
     def step(self, closure: None = None) -> None: ...
     @overload
     def step(self, closure: Callable[[], float]) -> float: ...
+    @_disable_dynamo  # torch.compile has nothing to gain in it.
     def step(self, closure: Callable[[], float] | None = None) -> float | None:
-        """Average, unscale and clip the gradient, update, and set `.grad` to None."""
+        """Average, unscale and clip the gradient, and update."""
         with torch.enable_grad():
             loss = closure() if closure else None
-        gradients = self._link.gradients
-        with torch.no_grad(), self._link.lend_weights() as engine:
-            gradients.sweep()
-            result = engine.call("step", **self._request().settings)
+        link = self._link
+        with torch.no_grad():
+            link.gradients.before_step()
+            with link.lend(updating=True) as engine:
+                result = engine.call("step", **self._request().settings)
+            link.gradients.after_step(result["Given"])
         self.grad_norm, self.skipped = float(result["GradNorm"]), result["Skipped"]
-        if self._awaits_scale and gradients.held:
-            warnings.warn(
-                "the step divided by loss_scale, but scale(loss) has not been called",
-                stacklevel=3,
-            )
+        updated = [] if self.skipped else [link.entries[i] for i in result["Given"]]
+        for entry in updated:
+            link.states.show(self.state, entry, link.cells[entry.key])
         # Autograd must notice that the weights it saved are stale.
-        if not self.skipped:
-            changed = [gradients.params[key] for key in gradients.held]
-            torch.autograd.graph.increment_version(changed)
-        gradients.consumed()
+        torch.autograd.graph.increment_version([entry.param for entry in updated])
         if self.skipped and not self._link.resources.dynamic:
             culprit = result["NonFinite"]
             warnings.warn(
                 f"a step was skipped: parameter {culprit!r} has no finite gradient",
-                stacklevel=3,
+                stacklevel=5,
             )
         return loss
 
+    @_disable_dynamo
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Clear the gradient. So do `model.zero_grad()` and `p.grad = None`."""
         super().zero_grad(set_to_none)
+        self._link.gradients.clearing.note_script()
         self._link.gradients.settle()
 
     def compute_grad_norm(self) -> float:
-        """Return what `grad_norm` would be after a step now. It is collective."""
-        engine = self._link.prepare()
-        self._link.gradients.sweep()
-        return float(engine.call("grad_norm"))
+        """Return the norm of the gradient so far, before clipping. It is collective."""
+        return float(self._link.gradients.sweep().call("grad_norm"))
 
     def scale(self, loss: Tensor) -> Tensor:
-        """Return the loss times `loss_scale`, for backward. A step divides again."""
-        self._awaits_scale = False
-        return loss * self._link.prepare().loss_scale()
+        """Return the loss times `loss_scale`, for backward. `.grad` is without it."""
+        if not self._link.resources.scaled:
+            return loss
+        return Scaled.of(loss, self._link.prepare().scale().state["Scale"])
 
     def memory_stats(self) -> dict[str, int]:
         """Return the bytes that this rank holds, has held at most, and has moved."""
@@ -178,46 +195,35 @@ class Optimizer(torch.optim.Optimizer):
         }
 
     def state_dict(self) -> StateDict:
-        """Return a copy of the whole state, in PyTorch's own form. It is collective.
+        """Return the state in PyTorch's own form, whose tensors are the live ones.
 
-        `zeroshard.save` is quicker, and keeps within `memory`.
+        `zeroshard.save` is quicker than pickling it, and keeps within `memory`.
         """
-        # It goes before a script's own hooks, so that they see the state.
-        with self.register_state_dict_post_hook(self._give_state, prepend=True):
+
+        def completed(_: object, saved: StateDict) -> None:
+            complete(saved, self._request(), self._link)
+
+        # It goes before a script's own hooks, so that they see all of it.
+        with self.register_state_dict_post_hook(completed, prepend=True):
             return super().state_dict()
 
-    def _give_state(self, _: object, saved: StateDict) -> None:
-        keys, spare = self._keys(saved), self._link.resources.spare
-        saved["state"] = {
-            keys[entry.key]: {
-                k: v if k == "step" else spare(v) for k, v in state.items()
-            }
-            for entry, state in self._link.states()
-            if entry.key in keys
-        }
-
-    def _keys(self, saved: StateDict) -> dict[int, Any]:
-        """Return what a state_dict calls each parameter, by its id."""
-        own = (id(param) for group in self.param_groups for param in group["params"])
-        keys = (key for group in saved["param_groups"] for key in group["params"])
-        return dict(zip(own, keys, strict=True))
-
     def load_state_dict(self, state_dict: StateDict) -> None:
-        """Take the state of this kind of optimizer, or of its PyTorch namesake."""
-        given: StateDict = {}
-        before = self.param_groups
+        """Copy the state of this kind of optimizer, or of its PyTorch namesake."""
+        own: State = {}
+        loss_scale = None
 
         def withhold(_: object, saved: StateDict) -> StateDict:
-            given.update(saved)  # PyTorch would copy it, in the parameters' types.
-            return saved | {"state": {}}
+            """Keep the engine's part from PyTorch, which would cast it."""
+            nonlocal own, loss_scale
+            states = self._settings(saved["param_groups"])[1]
+            own, rest = split(saved, self._request(), states)
+            loss_scale = saved.get("loss_scale")
+            return saved | {"state": rest}
 
         def take(_: object) -> None:
-            keys = self._keys(given)
-            try:
-                self._take_state({k: given["state"].get(keys[k], {}) for k in keys})
-            except ValueError:
-                self.param_groups = before
-                raise
+            for param, state in own.items():
+                self.state[param] |= state
+            resume(self._link, self.state, loss_scale)
 
         with (
             self.register_load_state_dict_pre_hook(withhold),
@@ -225,21 +231,31 @@ class Optimizer(torch.optim.Optimizer):
         ):
             super().load_state_dict(state_dict)
 
-    def _take_state(self, states: dict[int, dict[str, Any]]) -> None:
-        link, request = self._link, self._request()
-        for params, kinds in zip(request.groups, request.states, strict=True):
-            for name, param in params:
-                check_state(name, param.shape, kinds, states[id(param)])
-        link.trained.update(key for key, state in states.items() if state)
-        if link.engine is None and not any(states.values()):
-            return
-        with link.lend_weights():
-            for entry in link.entries:
-                if entry.group is not None:
-                    write_state(link.cells[entry.key], entry.state, states[entry.key])
-
     def __getstate__(self) -> dict[str, Any]:
-        raise TypeError(
-            "a zeroshard optimizer cannot be pickled or copied:"
-            " use its state_dict(), or zeroshard.save"
-        )
+        saved = self.state_dict()
+        keys, state = keys_of(saved, self._request()), saved["state"]
+        return super().__getstate__() | {
+            "state": defaultdict(dict, {p: state[k] for p, k in keys if k in state}),
+            "options": self._options | {"max_grad_norm": self.max_grad_norm},
+            "loss_scale": saved.get("loss_scale"),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Take what was pickled. PyTorch's load_state_dict comes here too."""
+        options, loss_scale = state.pop("options", None), state.pop("loss_scale", None)
+        super().__setstate__(state)
+        if options is not None:
+            self._open(options)
+            self._adopt(self.param_groups)
+            resume(self._link, self.state, loss_scale)
+
+
+def inside(optimizer: object, use: str) -> Optimizer:
+    """Return the zeroshard optimizer in a wrapper, such as Accelerate's."""
+    inner = getattr(optimizer, "__dict__", {}).values()
+    for candidate in inner:
+        if isinstance(candidate, torch.optim.Optimizer):
+            return inside(candidate, use)
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"{use} needs a zeroshard optimizer, not {type(optimizer)}")
+    return optimizer

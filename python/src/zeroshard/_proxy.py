@@ -1,4 +1,4 @@
-"""Tensors whose values are in the engine: sharded weights, and gradients.
+"""Tensors whose values are in the engine: sharded weights, gradients and state.
 
 A proxy has a shape and no memory. An operator on it fetches the values, runs on those,
 and writes them back if it changed them; a view of it is another proxy. So autograd
@@ -6,79 +6,45 @@ saves no weights, and code that knows nothing of the engine gets the right answe
 """
 
 import weakref
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any, Protocol, SupportsIndex
+from collections.abc import Callable
+from typing import Any, SupportsIndex
 
 import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
 from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from ._library import Error
+from ._operators import Arguments, run
+from ._source import Source
 
 # Views are worked out on this, which has room for any and no memory.
 _NOWHERE = torch.empty(1 << 50, dtype=torch.uint8, device="meta")
-
-
-class Source(Protocol):
-    """Where a proxy's values are. They come and go whole, and contiguous."""
-
-    def borrow(self) -> AbstractContextManager[Tensor]:
-        """Lend the values, to be read."""
-
-    def write(self, values: Tensor) -> None: ...
-
-    def absorb(self, into: Tensor, addend: Tensor) -> bool:
-        """Add what autograd is accumulating with no fetch, or return False."""
-
-
-class _Copy:
-    """The source of proxies that have parted from the engine's values."""
-
-    def __init__(self, values: Tensor) -> None:
-        self._values = values.clone()
-
-    def borrow(self) -> AbstractContextManager[Tensor]:
-        return nullcontext(self._values)
-
-    def write(self, values: Tensor) -> None:
-        self._values = values
-
-    def absorb(self, into: Tensor, addend: Tensor) -> bool:
-        return False
+_DATA: Any = torch._C.TensorBase.data
 
 
 class Proxy(Tensor):
     """A tensor, or a view of one, whose values a source has."""
 
     source: Source
-    _views: set[weakref.ref["Proxy"]]  # those of the source, shared among its proxies
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def like(cls, tensor: Tensor, source: Source, device: torch.device) -> "Proxy":
-        """Return a proxy for all of a source's values."""
-        proxy = Tensor._make_wrapper_subclass(
-            cls, tensor.shape, dtype=tensor.dtype, device=device
-        )
-        proxy.source, proxy._views = source, set()
-        return proxy
+    def of(cls, source: Source) -> "Proxy":
+        """Return the proxy that stands for a source, whatever becomes of its views."""
+        return _make(source, source.shape, dtype=source.dtype)
 
     def _viewed_as(self, view: Tensor) -> "Proxy":
         layout = view.shape, view.stride(), view.storage_offset()
-        with torch.inference_mode(False):  # A view shares its base's count of versions.
-            proxy = Tensor._make_wrapper_subclass(
-                Proxy, *layout, dtype=view.dtype, device=self.device
-            )
-        proxy._join(self.source, self._views)
+        proxy = _make(self.source, *layout, dtype=view.dtype)
+        proxy._join(self.source)
         return proxy
 
-    def _join(self, source: Source, views: set[weakref.ref["Proxy"]]) -> None:
-        self.source, self._views = source, views
+    def _join(self, source: Source) -> None:
+        self.source = source
         # A WeakSet's callback is Python code, in which a Ctrl-C would be lost.
-        views.add(weakref.ref(self, views.discard))
+        source.views.add(weakref.ref(self, source.views.discard))
 
     @classmethod
     @_disable_dynamo  # torch.compile would otherwise trace it.
@@ -86,7 +52,7 @@ class Proxy(Tensor):
         cls,
         op: OpOverload,
         types: object,
-        args: tuple[Any, ...] = (),
+        args: Arguments = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
@@ -98,144 +64,167 @@ class Proxy(Tensor):
         # In inference mode, those that may or may not return a view arrive whole.
         if torch.is_inference_mode_enabled() and op._can_decompose():
             return op.decompose(*args, **kwargs)
-        if torch.Tag.inplace_view in op.tags and isinstance(args[0], Proxy):
-            raise Error(f"{op} cannot reshape a tensor that zeroshard holds: clone it")
-        if args and isinstance(base := args[0], Proxy):
-            if op.is_view:
-                views = op(base.within(_NOWHERE), *args[1:], **kwargs)
-                return tree_map_only(Tensor, base._viewed_as, views)
-            adds = op is torch.ops.aten.add_.Tensor and not kwargs
-            if adds and isinstance(args[1], Tensor) and base.source.absorb(*args):
-                return base
-        return _run(op, args, kwargs)
+        if torch.Tag.inplace_view in op.tags:
+            if isinstance(args[0], Proxy):
+                raise Error(
+                    f"{op} cannot change the memory or shape of a tensor that zeroshard"
+                    " holds: assign to its .data, or clone it"
+                )
+            return op(*tree_map_only(Proxy, Proxy.memory, args), **kwargs)
+        if op is torch.ops.aten._lazy_clone.default:  # It would share lent memory.
+            return args[0].clone()
+        if op.is_view and isinstance(base := args[0], Proxy):
+            views = op(base.within(_NOWHERE.view(base.dtype)), *args[1:], **kwargs)
+            return tree_map_only(Tensor, base._viewed_as, views)
+        return run(op, args, kwargs)
 
     def within(self, whole: Tensor) -> Tensor:
         """Return this view of all its source's values."""
-        flat = whole.view(-1).view(self.dtype)
-        return flat.as_strided(self.shape, self.stride(), self.storage_offset())
+        flat = whole.view(-1)
+        if self.dtype != self.source.dtype:
+            flat = flat.view(self.dtype)
+        offset = flat.storage_offset() + self.storage_offset()
+        return flat.as_strided(self.shape, self.stride(), offset)
+
+    def is_whole(self) -> bool:
+        """Tell whether it shows all its source's values, as they lie."""
+        form = self.source.shape, self.source.dtype
+        return (self.shape, self.dtype) == form and self.is_contiguous()
 
     def plain(self) -> Tensor:
         """Return a copy that is an ordinary tensor."""
         return self.detach().clone()
 
+    def memory(self) -> Tensor:
+        """Return an ordinary tensor that shares its values."""
+        whole = self.source.expose()
+        if self.is_whole():
+            return whole
+        if not whole.is_contiguous():
+            raise Error(
+                "this view cannot share memory, since its base was given .data that is"
+                " not contiguous: clone it"
+            )
+        return self.within(whole)
+
     # What follows would look for memory, and so bypass the dispatcher.
 
-    @property
-    def data(self) -> Tensor:
-        return Tensor.data.__get__(self)  # type: ignore[attr-defined,no-any-return]
-
-    @data.setter
-    def data(self, values: Tensor) -> None:
+    def _set_data(self, values: Tensor) -> None:
         if isinstance(values, Proxy) and values._place() == self._place():
+            return
+        source = self.source
+        views = [(ref, v) for ref in source.views.copy() if (v := ref()) is not None]
+        is_view = any(view is self for _, view in views)
+        if is_view or (_form(values) != _form(self) and source.plane != "weights"):
+            self._leave_for(real(values))
             return
         if _form(values) != _form(self):
             raise Error(
-                f"a tensor that zeroshard holds cannot change from {_form(self)} to"
+                f"a sharded weight cannot change from {_form(self)} to"
                 f" {_form(values)}: cast and move a model before sharding it"
             )
-        self._part()
-        self.data.copy_(values.detach())
+        if views:  # They keep the old values, as `backup = p.data` must.
+            before = Source(source.expose())
+            for ref, view in views:
+                source.views.remove(ref)
+                view._join(before)
+        source.replace(real(values))
+
+    def _leave_for(self, memory: Tensor) -> None:
+        """Stand for some memory from now on, and not for its source."""
+        self.source.views -= {ref for ref in self.source.views if ref() is self}
+        _DATA.__set__(self, Proxy.of(alone := Source(memory)))
+        self._join(alone)
 
     def _place(self) -> tuple[object, ...]:
         return self.source, _form(self), self.stride(), self.storage_offset()
 
-    def _part(self) -> None:
-        """Stop sharing values, so that a script's `backup = p.data` keeps the old."""
-        found = [(ref, v) for ref in self._views.copy() if (v := ref()) is not None]
-        leaving = [(ref, view) for ref, view in found if view is self] or found
-        with self.source.borrow() as whole:  # Even if none leaves: it is collective.
-            if not leaving:
-                return
-            copy = _Copy(whole)
-        views: set[weakref.ref[Proxy]] = set()
-        for ref, view in leaving:
-            view._views.remove(ref)
-            view._join(copy, views)
+    def _pinned(self) -> Tensor:
+        """Return memory that lasts until the next step, as no tensor will hold it."""
+        memory = self.memory()
+        self.source.pinned = True
+        return memory
+
+    def data_ptr(self) -> int:
+        return self._pinned().data_ptr()
+
+    def untyped_storage(self) -> torch.UntypedStorage:
+        return self._pinned().untyped_storage()
+
+    @property
+    def __cuda_array_interface__(self) -> Any:
+        if not self.is_cuda:
+            raise AttributeError("the tensor is not on a GPU")
+        return self._pinned().__cuda_array_interface__
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.memory().requires_grad_(self.requires_grad).__dlpack__(**options)
+
+    def numpy(self, *, force: bool = False) -> Any:
+        return self.memory().requires_grad_(self.requires_grad).numpy(force=force)
+
+    def apply_(self, function: Callable[..., Any]) -> Tensor:
+        return self.copy_(self.plain().apply_(function))
+
+    def is_shared(self) -> bool:
+        return self.source.cell is None and self.memory().untyped_storage().is_shared()
+
+    def share_memory_(self) -> Tensor:
+        if self.source.plane == "weights":
+            raise Error(
+                "a sharded weight cannot move to shared memory: clone it, or train on"
+                " several processes with torchrun"
+            )
+        self._leave_for(self.plain().share_memory_())  # type: ignore[no-untyped-call]
+        return self
 
     def tolist(self) -> Any:
         return self.plain().tolist()
 
-    def numpy(self, *, force: bool = False) -> Any:
-        values = self.clone().numpy(force=force)
-        values.flags.writeable = False  # A change would not reach the engine.
-        return values
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self.clone().__dlpack__(**options)
-
     def __format__(self, spec: str) -> str:
-        return format(self.plain(), spec) if spec else repr(self)
+        return format(self.plain(), spec) if spec or not self.ndim else repr(self)
 
     def __repr__(self) -> str:  # type: ignore[override]
         return f"zeroshard.Proxy({_form(self)})"  # Its values may need other ranks.
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        return memo.setdefault(id(self), self._standing_alone())  # type: ignore[no-any-return]
+        return memo.setdefault(id(self), self._dressed(self.plain()))  # type: ignore[no-any-return]
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return self._standing_alone().__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        return self._dressed(self._pinned()).__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
-    def _standing_alone(self) -> Tensor:
+    def _dressed(self, values: Tensor) -> Tensor:
         if isinstance(self, torch.nn.Parameter):
-            return torch.nn.Parameter(self.plain(), self.requires_grad)
-        return self.plain()
+            return torch.nn.Parameter(values, self.requires_grad)
+        return values
+
+
+def _make(source: Source, *layout: Any, dtype: torch.dtype) -> Proxy:
+    with torch.inference_mode(False):  # A view shares its base's count of versions.
+        proxy = Tensor._make_wrapper_subclass(
+            Proxy, *layout, dtype=dtype, device=source.device
+        )  # type: ignore[misc]
+    # What still finds the storage gets an error, and not a null pointer.
+    torch._C._set_throw_on_mutable_data_ptr(proxy)
+    proxy.source = source
+    return proxy
+
+
+def real(tensor: Tensor) -> Tensor:
+    """Return an ordinary tensor that shares another's values."""
+    return tensor.memory() if isinstance(tensor, Proxy) else tensor
+
+
+def _set_data(tensor: Tensor, values: Tensor) -> None:
+    if isinstance(tensor, Proxy) and isinstance(values, Tensor):
+        tensor._set_data(values)
+    else:
+        _DATA.__set__(tensor, real(values))
+
+
+# `tensor.data = proxy` would take the proxy's storage, and PyTorch asks it nothing.
+Tensor.data = property(_DATA.__get__, _set_data)  # type: ignore[assignment]
 
 
 def _form(tensor: Tensor) -> str:
     return f"{list(tensor.shape)} of {tensor.dtype} on {tensor.device}"
-
-
-def _run(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Call an operator with real tensors in place of proxies."""
-    written = {proxy.source: proxy for proxy in _written(op, args, kwargs)}
-    values: dict[Source, Tensor] = {}
-    before: dict[Source, Tensor] = {}
-    for source, proxy in written.items():
-        with source.borrow() as whole:
-            before[source] = whole.to(proxy.device, copy=True)
-        values[source] = before[source].clone()
-    proxies: dict[int, Proxy] = {}
-
-    with ExitStack() as loans:
-
-        def real(proxy: Proxy) -> Tensor:
-            if proxy.source not in values:
-                whole = loans.enter_context(proxy.source.borrow())
-                values[proxy.source] = _moved(whole, proxy.device)
-            view = proxy.within(values[proxy.source])
-            proxies[id(view)] = proxy
-            return view
-
-        def outlasting(result: Tensor) -> Tensor:
-            if id(result) in proxies:
-                return proxies[id(result)]
-            lent = any(torch._C._is_alias_of(result, v) for v in values.values())  # type: ignore[attr-defined]
-            return result.clone() if lent else result
-
-        args, kwargs = tree_map_only(Proxy, real, (args, kwargs))
-        results = tree_map_only(Tensor, outlasting, op(*args, **kwargs))
-
-    for source in written:
-        # A gradient that no rank gave must stay absent, though clipping scales it.
-        if not torch.equal(values[source], before[source]):
-            source.write(values[source])
-    return results
-
-
-def _moved(values: Tensor, device: torch.device) -> Tensor:
-    if values.device == device:
-        return values
-    return values.pin_memory().to(device, non_blocking=True)
-
-
-def _written(
-    op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Iterator[Proxy]:
-    if not op._schema.is_mutable:
-        return
-    for position, argument in enumerate(op._schema.arguments):
-        if argument.alias_info is not None and argument.alias_info.is_write:
-            given = (
-                args[position] if position < len(args) else kwargs.get(argument.name)
-            )
-            yield from (leaf for leaf in tree_leaves(given) if isinstance(leaf, Proxy))

@@ -5,14 +5,13 @@ import tempfile
 import warnings
 from typing import Any, Literal, TypedDict
 
-import torch
 from torch import Tensor
 from torch.distributed import ProcessGroup
 
 from ._engine import Engine
 from ._group import group_of
-from ._host import in_file, on_host
-from ._library import Error, Handle, call, number
+from ._host import in_file
+from ._library import Handle, call, number
 
 
 class Options(TypedDict, total=False):
@@ -45,16 +44,13 @@ class Resources:
             isinstance(scale, str) or not 0 < scale < float("inf")
         ):
             raise ValueError(f"loss_scale is {scale!r}, not positive or 'dynamic'")
+        self.scaled = scale != 1
         self._scale = 0 if self.dynamic else float(scale)
         memory = options.get("memory")
         self._capped = memory is not None
         self._folder = os.fspath(options.get("offload_dir") or tempfile.gettempdir())
-        try:
-            pool = call(
-                "pool", memory=str(memory) if self._capped else None, dir=self._folder
-            )
-        except Error as error:
-            raise ValueError(error) from None
+        size = str(memory) if self._capped else None
+        pool = call("pool", memory=size, dir=self._folder)
         self.pool = Handle(pool["Handle"])
         if pool["InRAM"]:
             warnings.warn(
@@ -71,19 +67,14 @@ class Resources:
             group=self.group.handle,
             pool=self.pool.handle,
             stage=3 if sharded else self._stage,
-            lossScale=number(before.loss_scale() if before else self._scale),
+            lossScale=number(self._scale),
             dynamic=self.dynamic,
             **args,
         )
-        return Engine(handle, self._capped, self.group, self.pool)
-
-    def synchronise(self, param: Tensor) -> None:
-        """Give a parameter rank 0's values, as DistributedDataParallel does."""
-        if self.group.size > 1 and type(param.data) is Tensor and not param.is_meta:
-            values = on_host(param)
-            self.group.broadcast(values.view(-1).view(torch.uint8))
-            if values.data_ptr() != param.data_ptr():
-                param.data.copy_(values)
+        engine = Engine(handle, self._capped, self.group, self.pool)
+        if before is not None:
+            engine.call("set_scale", **before.scale().state)
+        return engine
 
     def spare(self, values: Tensor) -> Tensor:
         """Keep one of many copies. Under a cap they may not all fit in memory."""

@@ -2,6 +2,7 @@
 
 from typing import Any, Unpack
 
+import torch
 from torch import Tensor
 from torch.optim.optimizer import ParamsT
 
@@ -12,6 +13,8 @@ from ._resources import Options
 
 class Adam(Optimizer):
     """`torch.optim.Adam`, with the keywords of `Optimizer`."""
+
+    _namesake, _counts = torch.optim.Adam, ("step",)
 
     def __init__(
         self,
@@ -28,7 +31,7 @@ class Adam(Optimizer):
     ) -> None:
         defaults = {
             "lr": lr,
-            "betas": betas,
+            "betas": tuple(float(b) if isinstance(b, int) else b for b in betas),
             "eps": eps,
             "weight_decay": weight_decay,
             "amsgrad": amsgrad,
@@ -46,6 +49,8 @@ class Adam(Optimizer):
             "beta2": number(group["betas"][1]),
             "eps": number(group["eps"]),
             "weightDecay": number(group["weight_decay"]),
+            "amsgrad": bool(group.get("amsgrad")),
+            "maximize": bool(group.get("maximize")),
         }
 
 
@@ -80,6 +85,8 @@ class AdamW(Adam):
 class SGD(Optimizer):
     """`torch.optim.SGD`, with the keywords of `Optimizer`."""
 
+    _namesake = torch.optim.SGD
+
     def __init__(
         self,
         params: ParamsT,
@@ -108,5 +115,7 @@ class SGD(Optimizer):
             "lr": number(group["lr"]),
             "momentum": number(group["momentum"]),
             "weightDecay": number(group["weight_decay"]),
+            "dampening": number(group.get("dampening", 0)),
             "nesterov": bool(group["nesterov"]),
+            "maximize": bool(group.get("maximize")),
         }

@@ -2,17 +2,19 @@
 
 import os
 import warnings
+from collections.abc import Set
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from ._engine import TYPES
 from ._library import call
 from ._link import Origin
-from ._optimizer import _TYPES, Optimizer
-from ._proxy import Proxy
-from ._weights import Sharded
+from ._modules import tensors_of, unwrapped
+from ._optimizer import inside
+from ._peft import base_name, blank_adapters, start_adapters
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -39,7 +41,7 @@ _STORED_TYPES = {
 
 def shard(
     model: Model,
-    optimizer: Optimizer,
+    optimizer: torch.optim.Optimizer,
     *,
     weights: str | os.PathLike[str] | None = None,
     device: torch.device | str | None = None,
@@ -47,18 +49,16 @@ def shard(
     """Move a model's weights into its optimizer's engine, and return the model.
 
     They are then sharded and offloaded, frozen ones too, and each is fetched for the
-    operator that uses it. `model.state_dict()` gives plain tensors. It is collective.
+    operator that uses it. It is collective.
 
         weights: a safetensors file, an index or a model's folder, to fill the model
             from. Its parameters may then be on the meta device, and are never all
             in memory.
         device: where the model will run, if that is not where it is.
     """
-    if not isinstance(optimizer, Optimizer):
-        raise TypeError(f"shard needs a zeroshard optimizer, not {type(optimizer)}")
-    link = optimizer._link
+    link = inside(optimizer, "shard")._link
     params: dict[int, tuple[str, Tensor]] = {
-        id(p): (n, p) for n, p in model.named_parameters() if p.dtype in _TYPES
+        id(p): (n, p) for n, p in model.named_parameters() if p.dtype in TYPES
     }
     if not params.keys() & link.gradients.params.keys():
         raise ValueError("the optimizer has none of the model's parameters")
@@ -68,8 +68,10 @@ def shard(
     target = None if device is None else torch.empty(0, device=device).device
     file = "" if weights is None else os.fspath(Path(weights))
     available = call("tensors", path=file) if file else {}
-    stored = _find(model, file, available)
-    rest = [t for _, t in _tensors(model) if id(t) in stored and id(t) not in params]
+    stored = _find(unwrapped(model), file, available)
+    adapters = blank_adapters(model, stored)
+    _check(model, file, available, stored, adapters.keys())
+    rest = [t for _, t in tensors_of(model) if id(t) in stored and id(t) not in params]
     values = _fetch(file, {stored[id(t)]: available[stored[id(t)]] for t in rest})
     before = link.sharded
     link.take_in(params)
@@ -80,14 +82,8 @@ def shard(
         raise
     for tensor in rest:
         _fill(tensor, values[stored[id(tensor)]])
-    for module in model.modules():
-        if next(module.parameters(recurse=False), None) is not None:
-            module.register_state_dict_post_hook(_export)  # type: ignore[no-untyped-call]
+    start_adapters(adapters.values(), link.resources.group)
     return model if target is None else model.to(target)
-
-
-def _tensors(model: nn.Module) -> list[tuple[str, Tensor]]:
-    return [*model.named_parameters(), *model.named_buffers()]
 
 
 def _find(model: nn.Module, file: str, available: dict[str, Any]) -> dict[int, str]:
@@ -97,7 +93,8 @@ def _find(model: nn.Module, file: str, available: dict[str, Any]) -> dict[int, s
     tensors = model.state_dict(keep_vars=True)
     stored: dict[int, str] = {}
     for name, tensor in tensors.items():
-        for spelling in (name, name.removeprefix(base), base + name):
+        short = base_name(name)
+        for spelling in (name, short, short.removeprefix(base), base + short):
             if spelling in available:
                 stored.setdefault(id(tensor), spelling)
     if file and not stored:
@@ -105,14 +102,25 @@ def _find(model: nn.Module, file: str, available: dict[str, Any]) -> dict[int, s
             f"{file} has none of the model's tensors: its names begin"
             f" {sorted(available)[:2]}, and the model's {sorted(tensors)[:2]}"
         )
-    for name, tensor in _tensors(model):
+    return stored
+
+
+def _check(
+    model: nn.Module,
+    file: str,
+    available: dict[str, Any],
+    stored: dict[int, str],
+    blank: Set[int],
+) -> None:
+    """Refuse a file that would leave a tensor the wrong shape, or with no values."""
+    for name, tensor in tensors_of(model):
         if id(tensor) in stored:
             if (shape := available[stored[id(tensor)]]["Shape"]) != [*tensor.shape]:
                 raise ValueError(
                     f"{name!r} has the shape {shape} in {file},"
                     f" and {[*tensor.shape]} in the model"
                 )
-        elif tensor.is_meta:
+        elif tensor.is_meta and id(tensor) not in blank:
             lack = f"{file} lacks it" if file else "no weights were given"
             remedy = (
                 "Give it values first or, if it is tied to another, tie it"
@@ -120,13 +128,13 @@ def _find(model: nn.Module, file: str, available: dict[str, Any]) -> dict[int, s
                 else "accelerate.init_empty_weights() leaves buffers their values"
             )
             raise ValueError(f"{name!r} is on the meta device, and {lack}. {remedy}")
-    if file and (lacking := [n for n, t in tensors.items() if id(t) not in stored]):
+    tensors, known = model.state_dict(keep_vars=True), stored.keys() | blank
+    if file and (lacking := [n for n, t in tensors.items() if id(t) not in known]):
         warnings.warn(
             f"{file} lacks {len(lacking)} of the model's tensors, such as"
             f" {lacking[0]!r}, which keep their values",
             stacklevel=3,
         )
-    return stored
 
 
 def _fetch(file: str, wanted: dict[str, Any]) -> dict[str, Tensor]:
@@ -149,12 +157,3 @@ def _fill(tensor: Tensor, values: Tensor) -> None:
     if isinstance(tensor, nn.Parameter):
         values = nn.Parameter(values, tensor.requires_grad)
     torch.utils.swap_tensors(tensor, values)  # type: ignore[no-untyped-call]
-
-
-def _export(module: nn.Module, state: dict[str, Any], prefix: str, _: object) -> None:
-    """Put plain tensors in a state_dict. Those of tied parameters share memory."""
-    for name, param in module.named_parameters(recurse=False, remove_duplicate=False):
-        proxy = state.get(prefix + name)
-        if proxy is not param and isinstance(proxy, Proxy):
-            assert isinstance(proxy.source, Sharded)
-            state[prefix + name] = proxy.source.export(state.values())

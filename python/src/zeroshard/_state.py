@@ -1,76 +1,135 @@
-"""One parameter's optimizer state, as `torch.optim` has it in a state_dict."""
+"""`optimizer.state`, whose tensors are proxies for the engine's.
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NoReturn
+It is an ordinary dictionary, which a script may edit as it likes. `States.take` finds
+out afterwards. What a rule does not use, such as a wrapper's own entries, stays there.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._engine import Cell
-from ._library import Error
+from ._layout import Entry
+from ._proxy import Proxy
+from ._source import Source, retire
 
-
-class Elsewhere(dict[Tensor, Any]):
-    """An optimizer's `state`. Resetting it would reset nothing, and so is refused."""
-
-    def __init__(self, exists: Callable[[], bool]) -> None:
-        self._exists = exists
-
-    def __bool__(self) -> bool:
-        """torch.distributed.checkpoint takes a step of its own if this is false."""
-        return self._exists()
-
-    def __missing__(self, param: Tensor) -> Any:
-        return self.setdefault(param, {})
-
-    def refuse(self, *_: object) -> NoReturn:
-        raise Error(
-            "a zeroshard optimizer's state is in its engine: edit its state_dict(), and"
-            ' load that. With "state" set to {}, it starts afresh'
-        )
-
-    clear = pop = __setitem__ = __delitem__ = refuse
-
-
-def read_state(
-    cell: Cell, kinds: Sequence[str], updates: int, master: bool
-) -> dict[str, Tensor]:
-    """Return copies. A 16-bit parameter may have its float32 `master` too."""
-    if updates == 0:
-        return {}
-    state = {"step": torch.tensor(float(updates), device="cpu")}
-    state |= zip(kinds, cell.read("state", len(kinds)), strict=True)
-    if master and cell.dtype != torch.float32:
-        (state["master"],) = cell.read("master")
-    return state
+State = dict[Tensor, dict[str, Any]]
 
 
 def check_state(
     name: str, shape: torch.Size, kinds: Sequence[str], state: Mapping[str, Any]
 ) -> None:
-    """Refuse state that is another parameter's, or another kind of optimizer's."""
-    tensors = {k: v for k, v in state.items() if k != "step" and v is not None}
-    given = sorted(tensors.keys() - {"master"})
-    # PyTorch's SGD keeps its buffer when the momentum is set to 0.
-    if given and kinds and given != sorted(kinds):
-        raise ValueError(f"the state of {name!r} has {given}, and not {list(kinds)}")
-    if not 0 <= (step := float(state.get("step", 0))) < 2**53:
-        raise ValueError(f"the state of {name!r} is that of step {step}")
-    for kind, values in tensors.items():
-        if not isinstance(values, Tensor):
+    """Refuse state that is another parameter's, or that lacks a part."""
+    given = [kind for kind in kinds if state.get(kind) is not None]
+    if given and len(given) < len(kinds):
+        raise ValueError(
+            f"the state of {name!r} has {given}, and not {list(kinds)}:"
+            " give it all of those, or none to start afresh"
+        )
+    for kind in {*given, *state.keys() & {"master"}}:
+        values = state[kind]
+        if kind == "step":
+            if not 0 <= float(values) < 2**53:
+                raise ValueError(f"the state of {name!r} is that of step {values}")
+        elif not isinstance(values, Tensor):
             raise ValueError(f"the {kind} of {name!r} is not a tensor")
-        if values.shape != shape:
+        elif values.shape != shape:
             raise ValueError(
                 f"the {kind} of {name!r} has the shape {list(values.shape)},"
                 f" and the parameter {list(shape)}"
             )
 
 
-def write_state(cell: Cell, kinds: Sequence[str], state: Mapping[str, Any]) -> None:
-    """Replace the state. The weights stay as they are, whatever `master` says."""
-    values = [state[kind] for kind in kinds if state.get(kind) is not None]
-    # PyTorch's SGD counts no steps.
-    updates = int(state.get("step", 1)) if state and len(values) == len(kinds) else 0
-    cell.write("state", *(values if updates else []), updates=updates)
-    if "master" in state and cell.dtype != torch.float32:
-        cell.write("master", state["master"].clone())
+class States:
+    """Keeps `optimizer.state` and the engine's alike. It knows parameters by id."""
+
+    def __init__(self) -> None:
+        self._sources: dict[int, dict[str, Source]] = {}  # of those that have state
+
+    def sources(self) -> Iterator[Source]:
+        return (one for kinds in self._sources.values() for one in kinds.values())
+
+    def _stands_for(self, key: int, kind: str, values: object) -> bool:
+        source = self._sources.get(key, {}).get(kind)
+        return (
+            isinstance(values, Proxy) and values.source is source and values.is_whole()
+        )
+
+    def show(self, state: State, entry: Entry, cell: Cell) -> None:
+        """Put proxies in place, if need be, for state that the engine has."""
+        sources = self._sources.setdefault(entry.key, {}) if entry.state else {}
+        for kind in entry.state:
+            if kind not in sources:
+                state.setdefault(entry.param, {})[kind] = Proxy.of(Source(cell, kind))
+                sources[kind] = state[entry.param][kind].source
+
+    def forget(self, state: State, entry: Entry) -> None:
+        """Take away the proxies for state that the engine has lost."""
+        state.pop(entry.param, None)
+        self._retire(entry.key, entry.state)
+
+    def _retire(self, key: int, kinds: Sequence[str]) -> None:
+        sources = self._sources.get(key, {})
+        for kind in [kind for kind in kinds if kind in sources]:
+            retire(sources, kind)
+        if not sources:
+            self._sources.pop(key, None)
+
+    def take(self, state: State, entry: Entry, cell: Cell, share: bool) -> None:
+        """Give the engine what the script has put in place of proxies, or taken away.
+
+        If `share`, a tensor that was put there goes on showing the state.
+        """
+        key, given = entry.key, state.get(entry.param) or {}
+        new = {k: given.get(k) for k in entry.state}
+        new = {k: v for k, v in new.items() if not self._stands_for(key, k, v)}
+        if not new:
+            return
+        check_state(entry.name, entry.shape, entry.state, given)
+        had_state = key in self._sources
+        if all(values is None for values in new.values()):
+            if had_state:
+                self._retire(key, entry.state)
+                cell.reset_state()
+            return
+        new = {k: v.plain() if isinstance(v, Proxy) else v for k, v in new.items()}
+        given.update(new)
+        self._retire(key, list(new))
+        if not had_state and "step" not in new:  # SGD asks only if it has had any.
+            cell.write("step", torch.ones((), device="cpu"))
+        for kind, values in new.items():
+            cell.write(kind, torch.as_tensor(values))
+        self.show(state, entry, cell)
+        for kind, values in new.items():
+            if share and isinstance(values, Tensor) and values.dtype == torch.float32:
+                self._sources[key][kind].share(values)
+
+    def copy_to(self, cells: Mapping[int, Cell]) -> None:
+        """Give another engine the state that suits it. The rest leaves the engine."""
+        for key, sources in self._sources.items():
+            old, new = _cell_of(sources), cells.get(key)
+            if new is not None and _suits(sources, old, new):
+                for plane in dict.fromkeys(["step", *sources]):
+                    new.write(plane, old.read(plane))
+            else:
+                for source in sources.values():
+                    source.expose()
+
+    def move_to(self, cells: Mapping[int, Cell]) -> None:
+        """Go on with the engine that has been given the state."""
+        for key, sources in list(self._sources.items()):
+            old, new = _cell_of(sources), cells.get(key)
+            if new is None or not _suits(sources, old, new):
+                self._retire(key, list(sources))
+            for source in sources.values():
+                source.cell = new
+
+
+def _cell_of(sources: Mapping[str, Source]) -> Cell:
+    return next(iter(sources.values())).in_engine()
+
+
+def _suits(sources: Mapping[str, Source], old: Cell, new: Cell) -> bool:
+    return old.shape == new.shape and sources.keys() == set(new.state)

@@ -1,29 +1,31 @@
 """The two places for a parameter's weights: PyTorch's memory, and the engine's."""
 
-import weakref
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
 
 from ._engine import Cell
-from ._host import on_host
+from ._host import empty_for, on_host, overlapping, users
 from ._library import Error
 from ._proxy import Proxy
+from ._source import Source
 
 
 class Mirror:
     """The memory in which the engine updates a parameter that PyTorch keeps.
 
-    That is the parameter's own if it can be. One that is on a GPU, is not contiguous or
-    has been given other memory is copied there before a step, and back after it.
+    That is the parameter's own if it can be. One that is on a GPU, is not contiguous,
+    is `tied` or has been given other memory is copied there before a step, and back.
     """
 
-    def __init__(self, param: Tensor) -> None:
+    def __init__(self, param: Tensor, tied: bool) -> None:
         if param.is_meta:
             raise Error("a parameter is on the meta device: give shard() its weights")
-        self.param, self.values = param, on_host(param)
+        self.param = param
+        self.values = empty_for(param).copy_(param.data) if tied else on_host(param)
         self.address = self.values.data_ptr()
 
     def lost(self) -> bool:
@@ -31,27 +33,74 @@ class Mirror:
         return self.values.data_ptr() != self.address
 
     def shared(self) -> bool:
-        return self.param.is_contiguous() and self.param.data_ptr() == self.address
+        param = self.param
+        if isinstance(param, Proxy):  # Another optimizer has sharded it.
+            return False
+        return param.is_contiguous() and param.data_ptr() == self.address
 
-    def viewed(self) -> bool:
-        """Tell whether any other tensor uses the memory."""
-        storage = self.values.untyped_storage()
-        return torch._C._storage_Use_Count(storage._cdata) > 2  # those two
+
+class Master(Source):
+    """The source of a 16-bit parameter's float32 master, for a state_dict."""
+
+    def __init__(self, cell: Cell, mirror: Mirror | None) -> None:
+        super().__init__(cell, "master")
+        self.mirrors = [] if mirror is None else [mirror]  # The engine looks at it.
+
+    def fetch(self) -> Tensor:
+        for mirror in self.mirrors:
+            if mirror.lost():
+                return on_host(mirror.param).float()
+        with reflecting(self.mirrors, []):
+            return super().fetch()
+
+    def store(self, values: Tensor) -> None:
+        if not any(mirror.lost() for mirror in self.mirrors):
+            with reflecting(self.mirrors, []):
+                super().store(values)
 
 
 @contextmanager
-def reflecting(mirrors: Iterable[Mirror]) -> Iterator[None]:
-    """Have mirrors hold their parameters' weights, for the engine to change."""
+def reflecting(
+    mirrors: Sequence[Mirror], sources: Iterable[Source], updating: bool = False
+) -> Iterator[None]:
+    """Give the engine the values that lie outside it, and then take its changes back.
+
+    If it is `updating`, memory that two parameters share gets the updates of both.
+    """
     apart = [mirror for mirror in mirrors if not mirror.shared()]
+    exposed = [source for source in sources if source.memory is not None]
+    for source in exposed:
+        source.push()
+    exposed = still_shared(exposed)
+    memories = [s.memory for s in exposed if s.memory is not None]
+    own = [mirror.param for mirror in mirrors] if apart or exposed else []
+    tied = overlapping([*own, *memories]) if updating else set()
+    outside = [mirror.param for mirror in apart] + memories
+    before = {id(t): t.data.clone() for t in outside if id(t) in tied}
     # After `backup = p.data; p.data = other`, a mirror's memory is still the script's,
     # and may even be another parameter's. So it gets back what it held.
-    kept = [(m.values, m.values.clone()) for m in apart if m.viewed()]
+    kept = [(m.values, m.values.clone()) for m in apart if users(m.values) > 1]
     take = Tensor.clone if kept else Tensor.detach
     _copy([(m.values, take(m.param.data)) for m in apart])
+
+    def give_back(target: Tensor, values: Tensor) -> None:
+        if (old := before.get(id(target))) is not None:
+            values = target.data + (values.to(old.device).float() - old)
+        target.data.copy_(values)
+
     try:
         yield
     finally:
-        _copy(kept + [(m.param.data, take(m.values)) for m in apart])
+        results = [(m.param, take(m.values)) for m in apart]
+        _copy(kept)
+        for target, values in results:
+            give_back(target, values)
+    for source, memory in zip(exposed, memories, strict=True):
+        if id(memory) in before:  # It may now differ from the engine, until a push.
+            source.share(memory, like=(values := source.fetch()))
+            give_back(memory, values)
+        else:
+            source.pull()
 
 
 def _copy(pairs: list[tuple[Tensor, Tensor]]) -> None:
@@ -59,49 +108,47 @@ def _copy(pairs: list[tuple[Tensor, Tensor]]) -> None:
         target.data.copy_(values)
 
 
-class Sharded:
-    """The source of weights that are in an engine, which it keeps alive."""
+def still_shared(sources: Sequence[Source]) -> list[Source]:
+    """Return the sources whose memory has another user, and free the rest of it.
 
-    def __init__(self, cell: Cell, spare: Callable[[Tensor], Tensor]) -> None:
-        self.cell, self._spare = cell, spare
-        self._exported: Callable[[], Tensor | None] = lambda: None
-
-    def export(self, beside: Iterable[object]) -> Tensor:
-        """Return a copy for a state_dict, unless that has one under another name."""
-        values = self._exported()
-        if values is None or not any(values is other for other in beside):
-            values = self._spare(*self.cell.read("weights"))
-            self._exported = weakref.ref(values)
-        return values
-
-    def borrow(self) -> AbstractContextManager[Tensor]:
-        return self.cell.lease()
-
-    def write(self, values: Tensor) -> None:
-        self.cell.write("weights", values)
-
-    def absorb(self, into: Tensor, addend: Tensor) -> bool:
-        return False
+    The engine must have their values.
+    """
+    memories = {s: s.memory for s in sources if s.memory is not None}
+    storages = {s: m.untyped_storage()._cdata for s, m in memories.items()}
+    ours, tied = Counter(storages.values()), overlapping(list(memories.values()))
+    alone = [
+        source
+        for source, memory in memories.items()
+        if users(memory) == ours[storages[source]] and id(memory) not in tied
+    ]
+    for source in alone:
+        source.memory = None
+    return [source for source in memories if source.memory is not None]
 
 
-def move_into(cell: Cell, param: Tensor, spare: Callable[[Tensor], Tensor]) -> None:
-    """Make a parameter stand for a cell's weights.
+def move_into(cell: Cell, param: Tensor) -> Source:
+    """Make a parameter stand for a cell's weights, and return their source.
 
     It stays the same object, so whatever refers to it, or ties it, is unaffected.
+    The source is left with its old memory, for the caller to look at.
     """
     if isinstance(param, Proxy):
-        assert isinstance(param.source, Sharded)
         param.source.cell = cell  # for its views too, which autograd may have saved
-        return
-    proxy = Proxy.like(param, Sharded(cell, spare), cell.device)
+        return param.source
+    proxy = Proxy.of(source := Source(cell, "weights"))
     proxy.requires_grad_(param.requires_grad)
     proxy.grad = param.grad
+    if param.device == cell.device:
+        source.memory = param.data
     torch.autograd.graph.increment_version(param)  # An earlier graph cannot be used.
     # torch.utils.swap_tensors refuses a tensor with weak references, as an LSTM's has.
     torch._C._swap_tensor_impl(param, proxy)
     param.__class__, proxy.__class__ = Proxy, type(param)  # type: ignore[assignment]
     vars(param).update(vars(proxy), _is_param=True)
+    # Whatever has the old tensor, as DistributedDataParallel may, must not keep it.
+    proxy.data, proxy.grad = proxy.new_empty(0), None
     for hooks in ("_backward_hooks", "_post_accumulate_grad_hooks"):
         # The object has kept them, and setting them again tells its new tensor.
         if registered := getattr(param, hooks):
             setattr(param, hooks, registered)
+    return source

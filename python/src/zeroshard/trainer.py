@@ -1,23 +1,40 @@
 """transformers' Trainer over zeroshard's optimizers, on any number of ranks."""
 
-import functools
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 import transformers
-from torch import Tensor, nn
+from torch import nn
 from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 from transformers.training_args import OptimizerNames
 
 from ._checkpoint import load, save
-from ._group import group_of
-from ._optimizer import Optimizer
+from ._library import Error
+from ._optimizer import Optimizer, inside
 from ._rules import Adam, AdamW
 
 __all__ = ["Trainer"]
 
 _FOLDER = "zeroshard"  # within each of Trainer's checkpoints
+
+
+def resume_with_this_trainer() -> NoReturn:
+    """Stop the stock Trainer. If it has not imported this, its error has the name."""
+    raise Error(
+        "this checkpoint's optimizer state is in its folder 'zeroshard', which the"
+        " stock Trainer cannot read: resume with zeroshard.trainer.Trainer"
+    )
+
+
+class _Signpost:
+    """What a checkpoint has in place of the stock optimizer's state."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return resume_with_this_trainer, ()
+
+
+torch.serialization.add_safe_globals([resume_with_this_trainer])
 
 
 class Trainer(transformers.Trainer):
@@ -38,9 +55,9 @@ class Trainer(transformers.Trainer):
         super().create_accelerator_and_postprocess()
         if self.is_deepspeed_enabled or self.is_fsdp_enabled:
             raise ValueError("zeroshard replaces DeepSpeed and FSDP: turn those off")
-        # A model is prepared for evaluation as for training, but with no DDP around it.
-        self.accelerator.prepare_model = functools.partial(
-            self.accelerator.prepare_model, evaluation_mode=True
+        backward = self.accelerator.backward
+        self.accelerator.backward = lambda loss, **options: backward(
+            self._ours().scale(loss), **options
         )
 
     def create_optimizer(self, model: nn.Module | None = None) -> Optimizer:
@@ -62,9 +79,6 @@ class Trainer(transformers.Trainer):
                     f" {bound} in Trainer's arguments: set it only in the arguments"
                 )
             optimizer.max_grad_norm = bound
-        for tensor in [*model.parameters(), *model.buffers()]:
-            if id(tensor) not in optimizer._link.gradients.params:
-                resources.synchronise(tensor)
         return optimizer
 
     def _make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
@@ -93,12 +107,7 @@ class Trainer(transformers.Trainer):
         return kind(groups, **options | given)
 
     def _ours(self) -> Optimizer:
-        optimizer = getattr(self.optimizer, "optimizer", self.optimizer)  # accelerate's
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(
-                f"Trainer needs a zeroshard optimizer, not {type(optimizer)}"
-            )
-        return optimizer
+        return inside(self.optimizer, "Trainer")
 
     def _clip_grad_norm(self, model: nn.Module) -> None:
         """Leave it to the step."""
@@ -110,6 +119,9 @@ class Trainer(transformers.Trainer):
     def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
         extra = {"scheduler": self.lr_scheduler.state_dict()}
         save(Path(output_dir, _FOLDER), self.model, self._ours(), extra)
+        if self.args.should_save:  # With either missing, the stock one starts afresh.
+            torch.save(_Signpost(), Path(output_dir, OPTIMIZER_NAME))
+            torch.save(extra["scheduler"], Path(output_dir, SCHEDULER_NAME))
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         if checkpoint is None:
@@ -124,19 +136,3 @@ class Trainer(transformers.Trainer):
         else:  # It was saved with save_only_model.
             return
         self.lr_scheduler.load_state_dict(schedule)
-
-    # Below, one rank may need sharded weights when the others have nothing left to do.
-
-    def save_model(
-        self, output_dir: str | None = None, _internal_call: bool = False
-    ) -> None:
-        """Save the model with plain weights. Every rank must call it."""
-        super().save_model(output_dir, _internal_call)
-        group_of(None).barrier()
-
-    def prediction_step(
-        self, *args: Any, **kwargs: Any
-    ) -> tuple[Tensor | None, Tensor | None, Tensor | None]:
-        results = super().prediction_step(*args, **kwargs)
-        group_of(None).barrier()
-        return results
