@@ -17,5 +17,6 @@ const (
 	PendingGradient Kind = "pending gradient" // a checkpoint would lose it
 	OtherParameters Kind = "other parameters" // a checkpoint and a model do not have the same ones
 	OtherRule       Kind = "other rule"       // a checkpoint has another kind of optimizer state
+	OutOfStep       Kind = "out of step"      // ranks wait in different calls
 	RanksDiffer     Kind = "ranks differ"     // in what they must agree on
 )

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/zeroshard/zeroshard/internal/check"
 	"github.com/zeroshard/zeroshard/internal/wire"
 )
 
@@ -155,8 +156,10 @@ func decide(posts []Post) (due Urgency, services []ServiceID, err error) {
 }
 
 func outOfStep(first string, rank int, other string) error {
-	return fmt.Errorf("ranks are out of step: rank 0 is in %s and rank %d in %s; make the same calls on every rank, "+
-		"with empty passes where one has no data", first, rank, other)
+	return &check.Refusal{
+		Kind: check.OutOfStep, Cause: fmt.Sprintf("ranks are out of step: rank 0 is in %s and rank %d in %s", first, rank, other),
+		Remedy: "make the same calls on every rank, with empty passes where one has no data",
+	}
 }
 
 func (r Request) describe() string {

@@ -42,10 +42,18 @@ def finish():
 
 def give_up(call):
     train()
+    group = distributed.new_group()
     if odd_one:
         zeroshard._wire._GRACE = 0.1
-        sys.exit(3)
-    {"step": optimizer.step, "barrier": distributed.barrier}[call]()
+        raise SystemExit(3)
+    {"step": optimizer.step, "barrier": lambda: distributed.barrier(group)}[call]()
+
+
+def fail():
+    train()
+    if odd_one:
+        sys.exit(4)
+    sys.stdin.read()
 
 
 def be_killed():

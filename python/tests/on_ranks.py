@@ -151,6 +151,22 @@ def test_a_rank_with_no_data_goes_straight_to_the_step(place):
 
 
 @everywhere
+@pytest.mark.filterwarnings("ignore:the first step's gradient")
+@pytest.mark.parametrize("looks", [False, True])
+def test_a_rank_may_have_no_data_in_a_loop_that_never_clears(place, looks):
+    (got, optimizer), (want, theirs) = twins(place)
+    for _ in range(3):
+        want.zero_grad()
+        if RANK == 0:
+            loss_of(got).backward()
+        (loss_of(want) / RANKS).backward()
+        assert not looks or optimizer.compute_grad_norm() > 0
+        optimizer.step()
+        theirs.step()
+    assert_same_weights(got, want)
+
+
+@everywhere
 def test_a_scripts_own_collectives_come_between_ours(place):
     def add_up(*_):
         distributed.all_reduce(count := torch.ones(1))
@@ -308,8 +324,11 @@ def test_layers_that_the_optimizer_lacks_start_as_rank_0s(trained):
     got = mlp().append(nn.BatchNorm1d(2))
     got[0].requires_grad_(False)
     got[5].running_mean += RANK
-    ours(got, "plain", params=trained(got).parameters())
+    optimizer = ours(got, "plain", params=trained(got).parameters())
     assert_same_weights(got, want, rtol=0, atol=0)
+    got[5].running_mean += RANK  # From now on it is each rank's own.
+    optimizer.add_param_group({"params": got[0].parameters()})
+    assert got[5].running_mean.tolist() == [RANK, RANK]
 
 
 @pytest.mark.parametrize("steps", [0, 1])

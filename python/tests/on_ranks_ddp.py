@@ -35,10 +35,10 @@ def sgd(model, place):
     return ours(model, place, "SGD", **HYPER)
 
 
-def train(ddp, *optimizers, accumulate=True):
+def train(ddp, *optimizers, unsynced=1):
     for step in range(3):
         ddp.zero_grad()
-        if accumulate:
+        for _ in range(unsynced):
             with ddp.no_sync():
                 loss_of(ddp, 9 + RANK).backward()
         loss_of(ddp, step * RANKS + RANK).backward()
@@ -57,7 +57,8 @@ def test_a_wrapped_model_trains_as_with_pytorchs_optimizer(place, wraps_first, o
         model, options = normed(), {option: True} if option else {}
         optimizer = None if wraps_first else sgd(model, place)
         ddp = DistributedDataParallel(model, **options)
-        train(ddp, optimizer or sgd(ddp, place), accumulate=option != "static_graph")
+        unsynced = 0 if option == "static_graph" else 1 + RANK  # Ranks may differ.
+        train(ddp, optimizer or sgd(ddp, place), unsynced=unsynced)
         return ddp
 
     got = run(place)
@@ -78,6 +79,27 @@ def test_the_wrapper_averages_what_no_optimizer_of_ours_has(place):
         del first
         gc.collect()
         train(ddp, sgd(model, "stock"))
+        return model
+
+    assert_same_weights(run(place), run("stock"), rtol=1e-4, atol=1e-5)
+
+
+class Branched(nn.Module):
+    """Only rank 0 uses its second part."""
+
+    def __init__(self):
+        super().__init__()
+        self.trunk, self.branch = normed()[:-1], nn.Linear(2, 2)
+
+    def forward(self, x):
+        return self.trunk(x) if RANK else self.branch(self.trunk(x))
+
+
+@both_ways
+def test_a_rank_may_give_one_of_two_optimizers_no_gradient(place):
+    def run(place):
+        ddp = DistributedDataParallel(model := Branched(), find_unused_parameters=True)
+        train(ddp, sgd(model.trunk, place), sgd(model.branch, place), unsynced=0)
         return model
 
     assert_same_weights(run(place), run("stock"), rtol=1e-4, atol=1e-5)
@@ -110,6 +132,12 @@ def train_one_outside(ddp, optimizer):
     (own * loss_of(ddp)).backward()
 
 
+def attack_with_an_optimizer_of_ours(ddp, optimizer):
+    delta = torch.zeros(8, requires_grad=True)
+    _attack = zeroshard.SGD([delta])
+    ddp(delta).sum().backward(inputs=[delta])
+
+
 def wrap_alone(ddp, optimizer):
     alone = distributed.new_subgroups(1)[0]
     loss_of(DistributedDataParallel(ddp.module, process_group=alone))
@@ -121,8 +149,9 @@ def wrap_alone(ddp, optimizer):
         (read_under_no_sync, "use torch.autograd.grad"),
         (step_under_no_sync, "outside no_sync"),
         (compress, "leave it out"),
-        (join, "go on calling step"),
+        (join, "as many batches"),
         (train_one_outside, "put it in the wrapped module"),
+        (attack_with_an_optimizer_of_ours, "an optimizer of PyTorch's"),
         (wrap_alone, "the same process_group"),
     ],
 )

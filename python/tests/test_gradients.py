@@ -284,7 +284,7 @@ def test_a_loop_that_never_clears_has_it_done_and_is_told(place, differentiate):
             if not isinstance(optimizer, zeroshard.Optimizer):
                 optimizer.zero_grad()
 
-    with pytest.warns(UserWarning, match="not cleared between two steps") as told:
+    with pytest.warns(UserWarning, match="not cleared before the second") as told:
         compare(script, place)
     assert [warning.filename for warning in told] == [__file__]
 
@@ -311,7 +311,6 @@ def test_a_scripts_flat_buffer_goes_on_being_the_gradient(place):
         flat = torch.zeros(sum(sizes))
         for param, part in zip(model.parameters(), flat.split(sizes), strict=True):
             param.grad = part.view_as(param)
-        optimizer.zero_grad(set_to_none=False)
         for step in range(2):
             flat.zero_()
             loss_of(model, step).backward()
@@ -335,3 +334,27 @@ def test_an_optimizer_may_step_within_backward(place):
             loss_of(model, batch).backward()
 
     compare(script, place, params=lambda model: [model[0].bias])
+
+
+@everywhere
+def test_a_gradient_can_be_edited_and_printed_after_the_first_step(place):
+    def script(model, optimizer):
+        loss_of(model).backward()
+        optimizer.step()
+        nn.utils.clip_grad_norm_(model.parameters(), 0.5)
+        seen, kept = grads(model), model[4].bias.grad
+        assert repr(kept) == repr(kept.clone())
+        model.zero_grad()
+        return seen, kept.add_(1).clone(), torch.tensor([kept[0], kept[1]])
+
+    compare(script, place)
+
+
+def test_a_gradient_outlasts_its_optimizer():
+    def script(model, optimizer):
+        first = type(optimizer)(model.parameters())
+        loss_of(model).backward()
+        del first
+        type(optimizer)(model.parameters(), lr=0.01).step()
+
+    compare(script, "plain")

@@ -1,6 +1,7 @@
 """The boundary between Python and Go."""
 
 import copy
+import gc
 import multiprocessing
 import os
 import signal
@@ -33,6 +34,7 @@ def ctrl_c():
 @everywhere
 def test_ctrl_c_at_any_moment_leaves_an_optimizer_that_works(place, ctrl_c):
     train(got := mlp(), optimizer := ours(got, place))
+    gc.collect()  # Python loses a Ctrl-C that comes while it finalises other garbage.
     for milliseconds in range(1, 16):
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(milliseconds / 1000, ctrl_c).start()

@@ -1,6 +1,7 @@
 """Whatever a script does with `loss_scale`, it gets the steps of one without it."""
 
 import copy
+import functools
 import weakref
 
 import pytest
@@ -76,11 +77,15 @@ def test_the_scale_changes_no_step(place, differentiate):
     assert_same_weights(got, want)
 
 
-def test_one_optimizers_scale_does_not_reach_anothers_step():
+@pytest.mark.parametrize(
+    "make", [torch.optim.SGD, functools.partial(zeroshard.SGD, loss_scale=8)]
+)
+def test_one_optimizers_scale_does_not_reach_anothers_step(make):
     got = copy.deepcopy(want := mlp())
     first = ours(got[:2], "plain", "SGD", lr=0.01, loss_scale=1024)
-    second = ours(got[2:], "plain", "SGD", lr=0.01, loss_scale=8)
-    first.scale(loss_of(got)).backward()
+    second = make(got[2:].parameters(), lr=0.01)
+    (first.scale(loss_of(got) / 4) + first.scale(loss_of(got) / 4)).backward()
+    (loss_of(got) / 2).backward()
     first.step()
     second.step()
     train(want, torch.optim.SGD(want.parameters(), lr=0.01), 1)
@@ -92,6 +97,9 @@ def test_a_scaled_loss_cannot_be_joined_with_a_plain_one():
     scaled = optimizer.scale(loss_of(model))
     with pytest.raises(zeroshard.Error, match=r"scale\(\) on the sum"):
         scaled / 2 + loss_of(model)
+    with pytest.raises(zeroshard.Error, match=r"scale\(\) on the sum"):
+        loss_of(model) * optimizer.scale(torch.ones(()))
+    assert f"{scaled:.1f}" == f"{1024 * loss_of(model):.1f}"
     with pytest.raises(zeroshard.Error, match="scaled already"):
         optimizer.scale(scaled)
 

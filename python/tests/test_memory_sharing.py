@@ -3,6 +3,8 @@
 import copy
 import ctypes
 import io
+import pickle
+from multiprocessing.reduction import ForkingPickler
 
 import pytest
 import torch
@@ -29,6 +31,7 @@ ALIASES = {
     "set_": lambda t: torch.empty(0).set_(t.detach()),
     "storage": lambda t: torch.empty(0).set_(t.untyped_storage()).view(t.shape),
     "numpy": lambda t: torch.from_numpy(t.detach().numpy()),
+    "inference": lambda t: torch.from_numpy(torch.inference_mode()(t.detach().numpy)()),
     "dlpack": lambda t: torch.from_dlpack(t.detach()),
     "copy": lambda t: copy.copy(t).detach(),
     "Parameter": lambda t: nn.Parameter(t.detach(), requires_grad=False),
@@ -67,6 +70,17 @@ def test_a_weight_goes_back_to_the_engine_once_its_alias_has_gone(alias):
     ALIASES[alias](model[2].bias).add_(1)
     train(model, optimizer, 1)
     assert in_engine(model[2].bias) and model[2].bias[-1] > 0.5
+
+
+def test_frozen_weights_go_back_to_the_engine_after_they_are_pickled():
+    model = mlp()
+    optimizer = ours(model, "sharded-capped", params=model[4].parameters())
+    for pickler in (pickle, ForkingPickler):
+        state = pickle.loads(pickler.dumps(model.state_dict()))
+        torch.testing.assert_close(state, model.state_dict())
+    del state
+    train(model, optimizer, 1)
+    assert all(map(in_engine, model.parameters()))
 
 
 def test_assigning_to_one_weight_after_another_does_not_keep_them_all():
@@ -190,12 +204,18 @@ def test_what_keeps_its_operand_gets_a_copy():
     assert all(torch.equal(values.to_dense(), before) for values in kept)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_what_cannot_be_done_is_an_error_and_no_crash():
     ours(model := mlp(), "sharded")
     bias = model[4].bias.detach()
     with pytest.raises(RuntimeError, match="Cannot access data pointer"):
         torch.utils.dlpack.to_dlpack(bias)
     with pytest.raises(zeroshard.Error, match=r"assign to its \.data"):
-        bias.set_(torch.ones(2))
+        bias.unsqueeze_(0)
+    for scripted in (torch.jit.script(model), torch.jit.trace(model, torch.ones(8))):
+        with pytest.raises(zeroshard.Error, match=r"copy\.deepcopy"):
+            torch.jit.save(scripted, io.BytesIO())
+    with pytest.raises(TypeError, match="shard the model unscripted"):
+        ours(torch.jit.script(mlp()), "sharded")
     with pytest.raises(zeroshard.Error, match="with torchrun"):
         model.share_memory()

@@ -35,6 +35,12 @@ def test_a_rank_that_has_finished_serves_the_other_until_both_exit_quietly(endin
     assert outcome(first) == (0, "")
 
 
+def test_a_rank_that_fails_does_not_wait(ending):
+    busy, failed = ending("fail")
+    assert outcome(failed) == (4, "")
+    assert outcome(busy) == (0, "")
+
+
 @pytest.mark.parametrize(
     ("call", "words"), [("step", "in the end of its script"), ("barrier", "Connection")]
 )

@@ -6,6 +6,7 @@ import pytest
 import torch
 import zeroshard
 from torch import nn
+from torch.nn.utils import parametrize
 from twins import (
     EXACT,
     assert_same_weights,
@@ -349,3 +350,59 @@ def test_two_optimizers_take_turns_with_a_shared_layer(place, second_place):
             train(model, second, 1, step + 1)
 
     compare(script, place)
+
+
+class Spectral(nn.Module):
+    """It keeps complex weights as pairs, whose gradient takes a conjugate view."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.filter = nn.Linear(8, 8), nn.Parameter(torch.randn(5, 2))
+
+    def forward(self, x):
+        gains = torch.view_as_complex(self.filter)
+        spectrum = torch.fft.rfft(self.first(x)) * gains
+        return torch.fft.irfft(spectrum) + gains.conj().imag.sum()
+
+
+@everywhere
+def test_complex_views_of_weights(place):
+    compare(train, place, model=Spectral, lr=1e-3)
+
+
+class Double(nn.Module):
+    def forward(self, weight):
+        return 2 * weight
+
+
+@everywhere
+def test_a_parametrization_may_come_and_go(place):
+    def script(model, optimizer):
+        parametrize.register_parametrization(model[4], "weight", Double())
+        train(model, optimizer)
+        parametrize.remove_parametrizations(model[4], "weight")
+        train(model, optimizer)
+
+    compare(script, place, lr=1e-3)
+
+
+def test_a_lazy_module_gets_its_shape_after_its_optimizer_is_made():
+    def run(kit):
+        torch.manual_seed(0)
+        model = nn.Sequential(nn.Linear(8, 4), nn.LazyLinear(2))
+        train(model, kit.SGD(model.parameters(), lr=0.01, momentum=0.5))
+        return model
+
+    assert_same_weights(run(zeroshard), run(torch.optim))
+
+
+def test_names_may_repeat_but_parameters_may_not():
+    def groups(model):
+        return [{"params": layer.named_parameters()} for layer in model[::2]]
+
+    compare(train, "sharded", params=groups)
+    model = mlp()
+    with pytest.warns(UserWarning, match="duplicate parameters"):
+        optimizer = zeroshard.SGD([*model.parameters(), model[0].bias])
+    with pytest.raises(zeroshard.Error, match="list it once"):
+        train(model, optimizer)

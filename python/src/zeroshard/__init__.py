@@ -5,6 +5,7 @@
 A Go engine does the work. `zeroshard.trainer` has a Trainer for transformers.
 """
 
+from . import _patches
 from ._checkpoint import load, save
 from ._library import Error
 from ._optimizer import Optimizer
@@ -12,3 +13,5 @@ from ._rules import SGD, Adam, AdamW
 from ._shard import shard
 
 __all__ = ["SGD", "Adam", "AdamW", "Error", "Optimizer", "load", "save", "shard"]
+
+_patches.patch()

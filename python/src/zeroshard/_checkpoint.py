@@ -28,8 +28,8 @@ def save(
     """
     optimizer = inside(optimizer, "save")
     link = optimizer._link
-    link.gradients.sweep()
-    with link.lend() as engine:
+    engine = link.gradients.sweep()
+    with link.lend(optimizer.state):
         rest = ModelState(unwrapped(model), link)
         tensors = [{"name": n, "param": param} for param, n in rest.names().items()]
         head = {
@@ -67,7 +67,7 @@ def load(
     trained = set(record.get("trained", ()))
     for params in optimizer._request().groups:
         link.trained.update(id(param) for name, param in params if name in trained)
-    link.prepare()
+    engine = link.prepare()
     tensors = record["weights"]["tensors"] if record else []
     saved = {tensor["param"]: tensor["name"] for tensor in tensors}
     if "others" in record:
@@ -81,7 +81,7 @@ def load(
         _check_groups(path, record["groups"], optimizer, strict)
         _check_tensors(path, record["buffers"], rest.buffers, strict)
 
-    with link.lend() as engine:
+    with link.lend(optimizer.state):
         engine.call("load", dir=path, partial=not strict, tensors=rest.lend_frozen())
         link.gradients.clear()
     rest.restore(record.get("buffers", {}), record.get("others", {}))

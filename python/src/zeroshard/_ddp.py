@@ -18,6 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ._gradients import owners
 from ._library import Error
 from ._proxy import Proxy
+from ._wrappers import Forward, Wrappers
 
 _STAND_IN = "_zeroshard_stand_in"
 
@@ -81,14 +82,14 @@ def _hidden(module: Any, keys: set[int]) -> Iterator[set[str]]:
 
 def _share_out(ddp: Any) -> None:
     """Settle who averages each of a wrapper's parameters, and tell our optimizers."""
-    named = ddp.module.named_parameters()
-    ours = {
-        id(p) for n, p in named if id(p) in owners and n not in ddp.parameters_to_ignore
-    }
-    for owner in {owners[key] for key in ours}:
+    named, ignored = ddp.module.named_parameters(), ddp.parameters_to_ignore
+    keys = dict.fromkeys(
+        id(p) for n, p in named if id(p) in owners and n not in ignored
+    )
+    for owner in {owners[key] for key in keys}:
         _refuse_what_differs(ddp, owner.resources.group.ranks)
-        if owner.resources.group.size > 1:
-            owner.wrappers.note_forward(ddp, ours, ddp.require_backward_grad_sync)
+    if ours := set(keys):
+        Wrappers.note(ddp, Forward(keys, ddp.require_backward_grad_sync))
     if ours == _left_out.get(ddp, set()):
         return
     with _hidden(ddp.module, ours) as ignored:
@@ -118,5 +119,5 @@ def _refuse_what_differs(ddp: Any, ranks: list[int]) -> None:
     if ddp._join_config.enable:
         raise Error(
             "join() cannot take a zeroshard optimizer's steps for a rank that has no"
-            " more data: leave it out, and have that rank go on calling step()"
+            " more data: leave it out, and give every rank as many batches"
         )

@@ -1,5 +1,6 @@
 """The source of a parameter's `.grad`."""
 
+import enum
 import weakref
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,12 @@ def backward_number() -> int | None:
     return None if number < 0 else number
 
 
+class Status(enum.Enum):
+    LIVE = enum.auto()
+    SPENT = enum.auto()  # A step has used it, and it has been given no new values.
+    ZEROED = enum.auto()  # By the script. The engine needs no gradient for that.
+
+
 class Gradient(Source):
     """It is the ranks' mean, without the loss scale."""
 
@@ -25,51 +32,52 @@ class Gradient(Source):
         super().__init__(owner.cells[key], "grad")
         # It is not kept alive: the collector misses a cycle that goes through `.grad`.
         self._owner, self._key = weakref.ref(owner), key
-        self.blank = False  # it is all zeros, for which the engine needs no gradient
-        self.zeroed = False  # the script has made it so
-        self.spent = False  # a step has used it, and nothing has changed it since
+        self.status = Status.LIVE
 
     def fetch(self) -> Tensor:
-        if self.blank:
+        if self.status is Status.ZEROED:
             return torch.zeros(self.shape, dtype=torch.float32, device="cpu")
         if owner := self._owner():
             owner.check_read(self._key)
         return super().fetch()
 
     def pull(self) -> None:
-        if self.memory is not None and not self.blank:
+        if self.memory is not None and self.status is not Status.ZEROED:
             self.share(self.memory.copy_(super().fetch()))
+
+    def push(self) -> None:
+        if self.changed():
+            self.replace(self.expose())
+        self.pinned = False
+
+    def replace(self, memory: Tensor) -> None:
+        super().replace(memory)
+        self.status = Status.LIVE
 
     def store(self, values: Tensor) -> None:
         super().store(values)
-        self.blank = self.zeroed = self.spent = False
+        if self.status is Status.ZEROED:
+            self.status = Status.LIVE
         if owner := self._owner():
             owner.written(self._key)
 
     def intercept(self, name: str, proxy: Any, others: tuple[Any, ...]) -> bool:
-        owner, whole = self._owner(), proxy.is_whole()
-        if owner is None or self.cell is None:
+        owner = self._owner()
+        if owner is None or not proxy.is_whole() or not owner.holds(self._key, self):
             return False
-        if name == "add_" and whole and backward_number() is not None:
-            addend, *options = others
-            if (
-                isinstance(addend, Tensor)
-                and addend.shape == self.shape
-                and not options
-            ):
-                engine = self.cell.engine
+        if name == "add_" and backward_number() is not None and len(others) == 1:
+            (addend,), engine = others, self.in_engine().engine
+            if isinstance(addend, Tensor) and addend.shape == self.shape:
                 owner.accumulate(self._key, addend)
                 engine.flush()  # Its owner may go on to change it.
                 return True
-        if name == "zero_" and whole:
-            self._blank_out(zeroed=True)
+        if name == "zero_":
+            self.status = Status.ZEROED
+            if self.memory is not None:
+                self.share(self.memory.zero_())
             return True
-        if self.spent and not owner.clearing.by_script:
-            owner.clearing.missed |= not (whole and name in ("copy_", "fill_"))
-            self._blank_out(zeroed=False)
+        if self.status is Status.SPENT and name in ("add_", "copy_", "fill_"):
+            self.status = Status.LIVE
+            if name == "add_" and owner.clearing.clears_for_script():
+                self.write(torch.zeros(self.shape, device="cpu"))
         return False
-
-    def _blank_out(self, zeroed: bool) -> None:
-        self.blank, self.zeroed, self.spent = True, zeroed, False
-        if self.memory is not None:
-            self.share(self.memory.zero_())

@@ -4,6 +4,7 @@ Once the engine has a parameter's gradient, `.grad` is a proxy for it. A script 
 or replaces that as it would any other, and `Gradients.settle` finds out afterwards.
 """
 
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -12,15 +13,15 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
-from ._clearing import Clearing
+from ._clearing import By, Clearing
 from ._engine import Cell, Engine
-from ._gradient import Gradient, backward_number
+from ._gradient import Gradient, Status, backward_number
 from ._library import Error
 from ._proxy import Proxy, real
 from ._resources import Resources
 from ._scale import scale_of_backward, stays_with_pytorch
 from ._source import retire
-from ._wrappers import Wrappers
+from ._wrappers import Forward, Wrappers
 
 # A parameter's gradient lies in one engine: that of the latest optimizer to have it.
 # Any other optimizer copies `.grad` for its step.
@@ -35,20 +36,23 @@ class Gradients:
         self.resources, self._prepare = resources, prepare
         self.params: dict[int, Tensor] = {}
         self.cells: dict[int, Cell] = {}  # of those that are trained
-        self.clearing, self.wrappers = Clearing(), Wrappers()
+        self.clearing, self.wrappers = Clearing(), Wrappers(resources.group.size)
         self._held: dict[int, Gradient] = {}
         self._in_engine: set[int] = set()  # those that the engine may have one for
         self._hooks: dict[int, list[RemovableHandle]] = {}  # of those that it owns
         self._arriving: set[int] = set()  # those that autograd is about to add to
         self._backward: int | None = None  # whose end is awaited
         self._adding = False  # that one has given the engine a gradient
-        self._had_backward = False
+        # A script with no backward may assign gradients once, and step many times.
+        self._may_reuse = resources.group.size == 1
         self._carried = 1.0  # the loss scale in the engine's gradient
         weakref.finalize(self, _unhook, self.params, self._hooks)
 
     def watch(self, param: Tensor) -> None:
         """Take a parameter's gradients from now on, even if it is frozen for now."""
-        key, me = id(param), weakref.proxy(self)
+        if (key := id(param)) in self._hooks:
+            return
+        me = weakref.proxy(self)
         if (owner := owners.get(key)) is not None:
             if key in self.params:
                 return
@@ -64,18 +68,20 @@ class Gradients:
     def _give_up(self, key: int) -> None:
         for hook in self._hooks.pop(key):
             hook.remove()
-        if self._holds(key) and self._held[key].spent and not self.clearing.by_script:
+        if self._is(key, Status.SPENT) and self.clearing.by is not By.SCRIPT:
             self.params[key].grad = None
         if key in self._held:
-            retire(self._held, key, self._holds(key))
+            retire(self._held, key, self.holds(key))
 
-    def _holds(self, key: int) -> bool:
-        grad = self.params[key].grad
-        return (
-            isinstance(grad, Proxy)
-            and grad.source is self._held.get(key)
-            and grad.is_whole()
-        )
+    def holds(self, key: int, source: Gradient | None = None) -> bool:
+        """Tell whether `.grad` is the engine's gradient, and of any `source` given."""
+        grad, held = self.params[key].grad, self._held.get(key)
+        if not isinstance(grad, Proxy) or source not in (None, held):
+            return False
+        return grad.source is held and grad.is_whole()
+
+    def _is(self, key: int, status: Status) -> bool:
+        return self.holds(key) and self._held[key].status is status
 
     def _in_order(self) -> list[int]:
         """Return the keys that have a source, in an order that is every rank's."""
@@ -89,15 +95,15 @@ class Gradients:
             self._arriving.discard(key)
             scale = scale_of_backward()
             return None if grad is None or scale == 1 else grad / scale
-        if self.params[key].grad is not None and not self._holds(key):
-            self._begin()  # It takes the script's gradient before that is added to.
+        if self.params[key].grad is not None and not self.holds(key):
+            self._begin_with(key)  # That takes the script's gradient first.
         self._arriving.add(key)
         return None
 
     def _collect(self, param: Tensor) -> None:
         key, grad = id(param), param.grad
         # One from create_graph may be differentiated, and so waits for the step.
-        if grad is not None and key in self._arriving and not self._holds(key):
+        if grad is not None and key in self._arriving and not self.holds(key):
             param.grad = None
             self.accumulate(key, grad)
             if key not in self.cells:  # It has been taken out of the optimizer.
@@ -106,33 +112,53 @@ class Gradients:
 
     def accumulate(self, key: int, grad: Tensor) -> None:
         """Add what autograd, or a script's hook, has for a parameter."""
-        self._begin()
+        self._begin_with(key)
         if key not in self.cells:
             return
-        self.wrappers.check_gradient(key)
-        if key in self._held and (self._held[key].blank or not self._holds(key)):
-            self.settle()
+        if key in self._held and (
+            not self.holds(key)
+            or (key in self._in_engine and self._is(key, Status.ZEROED))
+        ):
+            self.settle()  # The script has cleared it within this backward.
         self._add(key, grad, scale_of_backward() if key in self._arriving else 1)
         self._arriving.discard(key)
         self._hold(key)
 
-    def _begin(self) -> None:
+    def _begin_with(self, key: int) -> None:
+        """Begin a backward, in each optimizer that shares the parameter's wrapper.
+
+        They do so in the wrapper's order, whichever parameters this rank has used.
+        """
+        forward = self.wrappers.forward_of(key)
+        if self._backward != backward_number():
+            for owner in dict.fromkeys(
+                map(owners.get, forward.keys if forward else [key])
+            ):
+                if owner is not None:
+                    owner._begin(forward)
+        self.wrappers.unsynced |= forward is not None and not forward.averages
+
+    def _begin(self, forward: Forward | None) -> None:
         if self._backward == (number := backward_number()):
             return
-        self._backward, self._had_backward = number, True
+        self._backward, self._may_reuse = number, False
         self._adding = self.wrappers.unsynced = False
         self._drop_spent()
         self.sweep(owned_only=True)
         self._adding = True
-        self.wrappers.note_backward()
-        torch.autograd.Variable._execution_engine.queue_callback(self._end)
+        self.wrappers.unsynced = forward is not None and not forward.averages
+        end = functools.partial(self._end, wrapped=forward is not None)
+        torch.autograd.Variable._execution_engine.queue_callback(end)
 
-    def _end(self) -> None:
+    def _end(self, wrapped: bool) -> None:
         self._backward, self._adding = None, False
         if not self.cells:
             return
+        engine = next(iter(self.cells.values())).engine
+        if wrapped and not self.wrappers.unsynced:
+            engine.call("grad_norm")  # Others may have more backwards under no_sync().
         # A rank has a shard of what only others gave, and must see that cleared too.
-        self._show(next(iter(self.cells.values())).engine.call("end"))
+        self._show(engine.call("end"))
         for key in self._in_order():
             self._held[key].tidy()
             self._held[key].pull()
@@ -145,23 +171,23 @@ class Gradients:
         self._in_engine.add(key)
         self.cells[key].add(grad)
 
-    def _hold(self, key: int) -> Gradient:
+    def _hold(self, key: int, status: Status = Status.LIVE) -> Gradient:
         """Have `.grad` stand for a gradient that the engine has."""
         if key not in self._held:
             self._held[key] = Gradient(self, key)
         source = self._held[key]
-        source.blank = source.zeroed = source.spent = False
-        if not self._holds(key):
+        source.status = status
+        if not self.holds(key):
             self.params[key].grad = Proxy.of(source)
         return source
 
-    def _show(self, indices: list[int]) -> None:
+    def _show(self, indices: list[int], status: Status = Status.LIVE) -> None:
         """Take in which of its parameters the engine has a gradient for."""
         given = set(indices)
         self._in_engine = {k for k, cell in self.cells.items() if cell.index in given}
         for key in self._in_engine & self._hooks.keys():
-            if self.params[key].grad is None or self._holds(key):
-                self._hold(key)
+            if self.params[key].grad is None or self.holds(key):
+                self._hold(key, status)
 
     def check_read(self, key: int) -> None:
         """Refuse to read a `.grad` that in PyTorch would be this rank's own."""
@@ -180,9 +206,11 @@ class Gradients:
 
     def settle(self) -> None:
         """Drop from the engine each gradient whose `.grad` was cleared or replaced."""
-        for key in [key for key in self._in_order() if not self._holds(key)]:
+        for key in [key for key in self._in_order() if not self.holds(key)]:
             retire(self._held, key)
-        gone = self._in_engine - {k for k, g in self._held.items() if not g.blank}
+        gone = self._in_engine - {
+            k for k, g in self._held.items() if g.status is not Status.ZEROED
+        }
         if not gone:
             return
         some = sorted(self.cells[key].index for key in gone)
@@ -196,7 +224,7 @@ class Gradients:
         given = [
             key
             for key in (self._hooks if owned_only else self.params)
-            if self.params[key].grad is not None and not self._holds(key)
+            if self.params[key].grad is not None and not self.holds(key)
         ]
         self.settle()
         engine = self._prepare()
@@ -221,33 +249,43 @@ class Gradients:
 
     def _drop_spent(self) -> None:
         """Clear what a step has used, unless the script is known to do that itself."""
-        held = self._held.items()
-        if held and all(g.zeroed or self.params[k].grad is None for k, g in held):
+        if self.clearing.by is By.SCRIPT or not self._held:
+            return
+        for key in filter(self.holds, self._in_order()):
+            self._held[key].push()  # It may have been given new values that way.
+        if all(
+            self.params[k].grad is None or self._is(k, Status.ZEROED)
+            for k in self._held
+        ):
             self.clearing.note_script()
-        for key in [] if self.clearing.by_script else self._held:
-            if self._held[key].spent and self._holds(key):
-                self.params[key].grad, self.clearing.missed = None, True
+        for key in self._held:
+            if self._is(key, Status.SPENT) and self.clearing.clears_for_script():
+                self.params[key].grad = None
 
-    def before_step(self) -> None:
+    def gather(self) -> Engine:
+        """Sweep, for a call that needs every rank."""
+        if self.resources.group.size > 1:  # Another's backward may have begun so.
+            self._drop_spent()
+        return self.sweep()
+
+    def before_step(self) -> Engine:
         self.wrappers.check_synced()
-        # A script with no backward may assign gradients once, and step many times.
-        if self._had_backward or not all(map(self._unchanged, self.params)):
+        if not (self._may_reuse and all(map(self._unchanged, self.params))):
             self._drop_spent()
         self.clearing.decide()
-        self.sweep()
-        for key in [key for key, source in self._held.items() if source.blank]:
-            self._add(key, self._held[key].fetch())
+        engine = self.sweep()
+        for key, source in self._held.items():
+            if source.status is Status.ZEROED:
+                self._add(key, source.fetch())
+        return engine
 
     def _unchanged(self, key: int) -> bool:
-        return (
-            self._held[key].spent if self._holds(key) else self.params[key].grad is None
-        )
+        return self.params[key].grad is None or self._is(key, Status.SPENT)
 
     def after_step(self, indices: list[int]) -> None:
-        self._show(indices)
-        for key in self._held:
-            self._held[key].spent = True
-            if self.clearing.by_step:
+        self._show(indices, Status.SPENT)
+        if self.clearing.by is By.STEP:
+            for key in self._held:
                 self.params[key].grad = None
         self.settle()
 
@@ -275,7 +313,7 @@ class Gradients:
             if cells[k].shape == self.cells[k].shape
         }
         for key in self._held.keys() - staying:
-            if self._holds(key):
+            if self.holds(key):
                 self.params[key].grad = None
             retire(self._held, key, keep=False)
         for key, source in self._held.items():
@@ -288,6 +326,8 @@ def _unhook(params: dict[int, Tensor], hooks: dict[int, list[Any]]) -> None:
     for key, handles in hooks.items():
         for handle in handles:
             handle.remove()
-        if isinstance(params[key].grad, Proxy):
+        # One that no step has used keeps the engine alive, for another optimizer.
+        source = getattr(params[key].grad, "source", None)
+        if isinstance(source, Gradient) and source.status is not Status.LIVE:
             params[key].grad = None
     params.clear()

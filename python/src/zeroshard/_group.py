@@ -9,7 +9,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import torch
 from torch import Tensor, distributed
@@ -19,6 +19,8 @@ from ._library import Error, Handle, call, free
 from ._wire import LET_GO, SUMMONS, Wire, hang_up
 
 Value = TypeVar("Value")
+
+_exit_statuses: list[object] = []  # the last that sys.exit was given, if any
 
 # Optimizers on the same processes share a Group, or each rank could wait in another.
 _groups: dict["distributed.ProcessGroup | None", "Group"] = {}
@@ -55,6 +57,7 @@ class Group(Handle):
         if processes is not None and self.size > 1:
             self._wire = Wire(processes, self._hear)
             callback = ctypes.cast(self._wire.callback, ctypes.c_void_p).value
+            _watch_exits()
             atexit.register(self._leave, os.getpid())
         handle = call("join", rank=self.rank, size=self.size, callback=callback)
         super().__init__(handle)
@@ -118,7 +121,7 @@ class Group(Handle):
         if os.getpid() != owner:
             return
         try:
-            if not hasattr(sys, "last_value"):  # No exception has ended the script.
+            if not hasattr(sys, "last_value") and not any(_exit_statuses):
                 self._wire.linger(_hang_up_on_the_script)
                 with contextlib.suppress(Error):
                     self.call("finish")
@@ -127,12 +130,29 @@ class Group(Handle):
             self.call("free")
 
 
+@functools.cache
+def _watch_exits() -> None:
+    """Note a failure that ends in sys.exit, as each does in a process that is spawned.
+
+    Python does not tell what runs at exit how the script has ended.
+    """
+    end = sys.exit
+
+    @functools.wraps(end)
+    def noting(status: Any = None, /) -> NoReturn:
+        _exit_statuses[:] = [status]
+        end(status)
+
+    sys.exit = noting
+
+
 def _bytes(size: int) -> Tensor:
     return torch.empty(size, dtype=torch.uint8, device="cpu")
 
 
 def _hang_up_on_the_script() -> None:
     """Fail others' waits for a script that has ended, as its exit would have done."""
-    world: Any = distributed.group.WORLD
-    if world is not None and "gloo" in distributed.get_backend_config(world):
-        hang_up(world._get_backend(torch.device("cpu")))
+    groups: Any = distributed.distributed_c10d._world.pg_map
+    for group in list(groups):
+        if "gloo" in distributed.get_backend_config(group):
+            hang_up(group._get_backend(torch.device("cpu")))

@@ -11,9 +11,12 @@ from torch import Tensor
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)  # glibc's
 
 
-def tensor_at(address: int, count: int, dtype: torch.dtype) -> Tensor:
-    """View the engine's memory."""
+def tensor_at(
+    address: int, count: int, dtype: torch.dtype, owner: object = None
+) -> Tensor:
+    """View some memory, such as the engine's, and keep its owner alive."""
     memory = (ctypes.c_char * (count * dtype.itemsize)).from_address(address)
+    vars(memory)["owner"] = owner
     return torch.frombuffer(memory, dtype=dtype)
 
 
@@ -74,7 +77,10 @@ def in_file(values: Tensor, folder: str) -> Tensor:
         file.write(_bytes_of(values))
         file.flush()
         mapped = torch.from_file(file.name, True, values.numel(), dtype=values.dtype)
-    return mapped.view(values.shape)
+    # PyTorch would send its own mapping to another process by the file, which has gone.
+    return tensor_at(mapped.data_ptr(), len(mapped), mapped.dtype, mapped).view(
+        values.shape
+    )
 
 
 def trim_heap() -> None:

@@ -1,5 +1,6 @@
 """What an engine is told of its parameters. If any of it changes, they need another."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,9 +8,10 @@ import torch
 from torch import Tensor
 
 from ._engine import type_name
+from ._library import Error
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Entry:
     """One parameter."""
 
@@ -53,3 +55,24 @@ class Request:
     groups: list[list[tuple[str, Tensor]]]  # the parameters, with their names
     states: list[list[str]]  # the kinds that each group keeps
     state: dict[Tensor, dict[str, Any]]  # the optimizer's
+
+
+def with_unique_names(entries: Iterable[Entry]) -> list[Entry]:
+    """Number any name that repeats, as those of two modules' parameters may."""
+    named: dict[str, Entry] = {}
+    for entry in entries:
+        if entry.name in named:
+            entry.name += f" ({len(named)})"
+        named[entry.name] = entry
+    return list(named.values())
+
+
+def refuse_repeats(request: Request) -> None:
+    seen = set()
+    for name, param in (named for group in request.groups for named in group):
+        if id(param) in seen:
+            raise Error(
+                f"parameter {name!r} is in its group twice, and PyTorch would update it"
+                " twice in each step: list it once"
+            )
+        seen.add(id(param))

@@ -24,6 +24,8 @@ _REMEDIES = {
     "pending gradient": "call step() or zero_grad() first",
     "other parameters": LOOSELY,
     "other rule": "make the optimizer with the options that it had",
+    "out of step": "make the same calls on every rank. For a gradient that not all"
+    " ranks take, as in an attack or an evaluation, use torch.autograd.grad",
     "ranks differ": "make the same changes on every rank, with the same seed if they"
     " are random. Weights that differ are made alike only when an optimizer is made",
 }

@@ -15,17 +15,18 @@ from typing import TypeGuard
 
 import torch
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from ._engine import Cell, Engine
 from ._gradients import Gradients, owners
 from ._host import on_host, overlapping
-from ._layout import Entry, Request
+from ._layout import Entry, Request, refuse_repeats, with_unique_names
 from ._modules import has_values
 from ._proxy import Proxy
 from ._resources import Resources
 from ._source import Source, retire
-from ._state import States
-from ._weights import Master, Mirror, move_into, reflecting, still_shared
+from ._state import State, States
+from ._weights import Master, Mirror, move_into, pushed, reflecting, still_shared
 
 
 @dataclass(frozen=True)
@@ -104,26 +105,30 @@ class Link:
     def trained_entries(self) -> list[Entry]:
         return [entry for entry in self.entries if entry.group is not None]
 
-    def take_state(self, share: bool = True) -> Engine:
+    def take_state(self, state: State, share: bool = True) -> None:
         """Give the engine whatever the script has put in the optimizer's state."""
-        engine, state = self.prepare(), self._request().state
         for entry in self.trained_entries():
-            self.states.take(state, entry, self.cells[entry.key], share)
-            master = state.get(entry.param, {}).pop("master", None)
-            if master is not None and entry.key in self.masters:
+            given = state.get(entry.param, {})
+            self.states.take(given, entry, self.cells[entry.key], share)
+            if (
+                master := given.pop("master", None)
+            ) is not None and entry.key in self.masters:
                 self.masters[entry.key].write(master)
-        return engine
 
     @contextmanager
-    def lend(self, updating: bool = False) -> Iterator[Engine]:
-        """Surround what reads or changes the engine's weights and state."""
-        engine = self.take_state()
+    def lend(self, state: State, updating: bool = False) -> Iterator[None]:
+        """Surround what reads or changes the weights and state of a prepared engine."""
+        self.take_state(state)
         keys = [e.key for e in (self.trained_entries() if updating else self.entries)]
         mirrors = [self._mirrors[key] for key in keys if key in self._mirrors]
         weights = [self._weights[key] for key in keys if key in self._weights]
         sources = [*weights, *self.masters.values(), *self.states.sources()]
         with reflecting(mirrors, sources, updating):
-            yield engine
+            yield
+        if updating:  # The frozen ones' memory may go too.
+            pushed(
+                s for key, s in self._weights.items() if key not in self.gradients.cells
+            )
 
     def _entries(self, request: Request) -> list[Entry]:
         for key, source in list(self._weights.items()):
@@ -133,29 +138,29 @@ class Link:
                 del self.sharded[key], self._weights[key]
         entries = {key: Entry.of(*named, True) for key, named in self.sharded.items()}
         for group, params in enumerate(request.groups):
+            rule = group, tuple(request.states[group])
             for name, param in params:
-                key, rule = id(param), (group, tuple(request.states[group]))
+                if is_lazy(param):  # It has no shape until its module's first forward.
+                    continue
+                key = id(param)
                 self.gradients.watch(param)
-                if (
-                    param.requires_grad
-                    or param.grad is not None
-                    or request.state.get(param)
-                ):
+                if key not in self.trained and _is_trained(param, request.state):
                     self.trained.add(key)
                 training = rule if key in self.trained else (None, ())
                 entries[key] = Entry.of(name, param, key in self.sharded, *training)
-        return list(entries.values())
+        return with_unique_names(entries.values())
 
     def _start(self, request: Request, entries: list[Entry], origin: Origin) -> Engine:
         """Make an engine. Nothing changes unless it has taken all from the old one."""
+        refuse_repeats(request)
         tied = overlapping([e.param for e in entries if not e.sharded])
+        spare = self.resources.spare
         mirrors = {
-            e.key: Mirror(e.param, e.key in tied) for e in entries if not e.sharded
+            e.key: Mirror(e.param, e.key in tied, spare)
+            for e in entries
+            if not e.sharded
         }
-        engine, spare = (
-            self._make(request, entries, origin, mirrors),
-            self.resources.spare,
-        )
+        engine = self._make(request, entries, origin, mirrors)
         cells = {
             e.key: Cell(engine, i, e.param, origin.device_of(e.param), e.state, spare)
             for i, e in enumerate(entries)
@@ -217,6 +222,10 @@ class Link:
                 cell.write("master", master.copy())
         self.states.copy_to(trained)
         self.gradients.copy_to(trained)
+
+
+def _is_trained(param: Tensor, state: State) -> bool:
+    return param.requires_grad or param.grad is not None or bool(state.get(param))
 
 
 def _has_master(cell: Cell | None) -> TypeGuard[Cell]:

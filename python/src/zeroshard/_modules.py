@@ -3,6 +3,7 @@
 import gc
 import itertools
 import warnings
+import weakref
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 
@@ -12,6 +13,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from ._group import Group
 from ._proxy import Proxy
+
+_made_alike: weakref.WeakSet[nn.Module] = weakref.WeakSet()
 
 
 def unwrapped(model: nn.Module) -> nn.Module:
@@ -29,11 +32,14 @@ def synchronise_around(keys: Collection[int], group: Group) -> None:
     """Give rank 0's values to the rest of the models that have some parameters.
 
     DistributedDataParallel does so for its module. An optimizer is not told of one.
+    It is done once for each layer, since the ranks' own may part later, and rightly.
     """
-    found = _neighbours(keys)
+    found = _neighbours(keys, models := [*_outermost(keys)])
     if any(len(tensors) > 1 for tensors in found.values()):
+        del found, models
         gc.collect()  # Models that are garbage may be among them.
-        found = _neighbours(keys)
+        found = _neighbours(keys, models := [*_outermost(keys)])
+    _made_alike.update(layer for model in models for layer in model.modules())
     sizes = {
         place: ts[0].nbytes if len(ts) == 1 else None for place, ts in found.items()
     }
@@ -48,16 +54,20 @@ def synchronise_around(keys: Collection[int], group: Group) -> None:
         )
 
 
-def _neighbours(keys: Collection[int]) -> dict[str, list[Tensor]]:
+def _neighbours(
+    keys: Collection[int], models: list[nn.Module]
+) -> dict[str, list[Tensor]]:
     """Return the other tensors of those models, by a name that is every rank's."""
     found: dict[str, dict[int, Tensor]] = defaultdict(dict)
     positions = {key: position for position, key in enumerate(keys)}
-    for model in _outermost(positions):
+    for model in models:
         tensors = tensors_of(model)
         first = min(positions.get(id(t), len(keys)) for _, t in tensors)
         own_to_rank = getattr(model, "_ddp_params_and_buffers_to_ignore", [])
         for name, t in tensors:
-            if id(t) not in positions and name not in own_to_rank and has_values(t):
+            if id(t) in positions or name in own_to_rank or not has_values(t):
+                continue
+            if model.get_submodule(name.rpartition(".")[0]) not in _made_alike:
                 place = f"{type(model).__name__}.{name}, {t.dtype}{list(t.shape)}"
                 found[f"{place} beside parameter {first}"][id(t)] = t
     return {place: list(tensors.values()) for place, tensors in found.items()}
@@ -87,10 +97,9 @@ def _outermost(keys: Collection[int]) -> Iterator[nn.Module]:
                 parents[id(child)].append(module)
     seen, rising = set(), [module for key in keys for module in parents[key]]
     while rising:
-        if id(module := rising.pop()) not in seen:
+        module = rising.pop()
+        if id(module) not in seen and not isinstance(module, DistributedDataParallel):
             seen.add(id(module))
             rising += parents[id(module)]
-            if not parents[id(module)] and not isinstance(
-                module, DistributedDataParallel
-            ):
+            if not parents[id(module)]:
                 yield module

@@ -43,17 +43,15 @@ def _can_be_cut(op: OpOverload, args: Arguments) -> bool:
 
 
 def _is_proxy(leaf: object) -> bool:
-    return isinstance(getattr(leaf, "source", None), Source)
+    return isinstance(leaf, Tensor) and isinstance(vars(leaf).get("source"), Source)
 
 
 def _run(op: OpOverload, args: Arguments, kwargs: dict[str, Any]) -> Any:
     values: dict[Source, Tensor] = {}
     before: dict[Source, Tensor] = {}
     for proxy in _written(op, args, kwargs):
-        name, source = (
-            op.overloadpacket.__name__.removeprefix("_foreach_"),
-            proxy.source,
-        )
+        source = proxy.source
+        name = op.overloadpacket.__name__.removeprefix("_foreach_")
         if source.intercept(name, proxy, (*args[1:], *kwargs.values())):
             return proxy if op._schema.returns else None
         wide = name in _SCALINGS and proxy.dtype == source.dtype
@@ -63,7 +61,7 @@ def _run(op: OpOverload, args: Arguments, kwargs: dict[str, Any]) -> Any:
 
     with ExitStack() as loans:
 
-        def real(proxy: "Proxy") -> Tensor:
+        def fetched(proxy: "Proxy") -> Tensor:
             if proxy.source not in values:
                 whole = loans.enter_context(proxy.source.borrow())
                 values[proxy.source] = _moved(whole, proxy.device)
@@ -80,7 +78,7 @@ def _run(op: OpOverload, args: Arguments, kwargs: dict[str, Any]) -> Any:
             )
             return result.clone() if lent else result
 
-        args, kwargs = tree_map_only(_is_proxy, real, (args, kwargs))
+        args, kwargs = tree_map_only(_is_proxy, fetched, (args, kwargs))
         results = tree_map_only(Tensor, outlasting, op(*args, **kwargs))
 
     for source in before:

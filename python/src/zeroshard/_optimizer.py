@@ -11,6 +11,7 @@ from typing import Any, ClassVar, overload
 import torch
 from torch import Tensor, distributed
 from torch._compile import _disable_dynamo
+from torch.nn.parameter import is_lazy
 from torch.optim.optimizer import ParamsT, StateDict
 
 from ._ddp import teach_ddp
@@ -67,12 +68,14 @@ class Optimizer(torch.optim.Optimizer):
     def _open(self, options: Options) -> None:
         self._options, self.max_grad_norm = options, options.get("max_grad_norm")
         self.grad_norm, self.skipped = None, False
+        self._adopting = False  # The constructor adopts its groups all at once.
         me = weakref.proxy(self)
         self._link = Link(Resources(options), lambda: me._request())
 
     def _adopt(self, groups: list[dict[str, Any]]) -> None:
         """Take some groups' gradients, and start all ranks from rank 0's model."""
-        link, params = self._link, [p for group in groups for p in group["params"]]
+        link, self._adopting = self._link, True
+        params = [p for group in groups for p in group["params"] if not is_lazy(p)]
         if distributed.is_available() and distributed.is_initialized():
             teach_ddp()
         if link.resources.group.size > 1:
@@ -103,9 +106,8 @@ class Optimizer(torch.optim.Optimizer):
             kind = type(self).__name__
             raise ValueError(f"a parameter group lacks {kind}'s {key}") from None
         settings = {"rules": rules, "maxNorm": number(bound)}
-        return settings, [
-            [*self._counts, *kinds] for kinds in call("check", **settings)
-        ]
+        states = call("check", **settings)
+        return settings, [[*self._counts, *kinds] for kinds in states]
 
     def _request(self) -> Request:
         groups: list[list[tuple[str, Tensor]]] = []
@@ -132,7 +134,7 @@ class Optimizer(torch.optim.Optimizer):
         except ValueError:
             self.param_groups.pop()
             raise
-        if self._link.gradients.params:  # The constructor adopts its own all at once.
+        if self._adopting:
             self._adopt(self.param_groups[-1:])
 
     @overload
@@ -146,9 +148,9 @@ class Optimizer(torch.optim.Optimizer):
             loss = closure() if closure else None
         link = self._link
         with torch.no_grad():
-            link.gradients.before_step()
-            with link.lend(updating=True) as engine:
-                result = engine.call("step", **self._request().settings)
+            engine = link.gradients.before_step()
+            with link.lend(self.state, updating=True):
+                result = engine.call("step", **self._settings(self.param_groups)[0])
             link.gradients.after_step(result["Given"])
         self.grad_norm, self.skipped = float(result["GradNorm"]), result["Skipped"]
         updated = [] if self.skipped else [link.entries[i] for i in result["Given"]]
@@ -173,13 +175,13 @@ class Optimizer(torch.optim.Optimizer):
 
     def compute_grad_norm(self) -> float:
         """Return the norm of the gradient so far, before clipping. It is collective."""
-        return float(self._link.gradients.sweep().call("grad_norm"))
+        return float(self._link.gradients.gather().call("grad_norm"))
 
     def scale(self, loss: Tensor) -> Tensor:
         """Return the loss times `loss_scale`, for backward. `.grad` is without it."""
         if not self._link.resources.scaled:
             return loss
-        return Scaled.of(loss, self._link.prepare().scale().state["Scale"])
+        return Scaled.of(loss, self._link.prepare().scale().state["Scale"], owners)
 
     def memory_stats(self) -> dict[str, int]:
         """Return the bytes that this rank holds, has held at most, and has moved."""

@@ -21,23 +21,28 @@ from ._source import Source
 
 # Views are worked out on this, which has room for any and no memory.
 _NOWHERE = torch.empty(1 << 50, dtype=torch.uint8, device="meta")
-_DATA: Any = torch._C.TensorBase.data
+DATA: Any = torch._C.TensorBase.data
 
 
 class Proxy(Tensor):
     """A tensor, or a view of one, whose values a source has."""
 
     source: Source
+    _root = False  # It was made to stand for all of its source.
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
     def of(cls, source: Source) -> "Proxy":
         """Return the proxy that stands for a source, whatever becomes of its views."""
-        return _make(source, source.shape, dtype=source.dtype)
+        proxy = _make(source, source.shape, dtype=source.dtype)
+        proxy._root = True
+        return proxy
 
     def _viewed_as(self, view: Tensor) -> "Proxy":
         layout = view.shape, view.stride(), view.storage_offset()
         proxy = _make(self.source, *layout, dtype=view.dtype)
+        torch._C._set_conj(proxy, view.is_conj())
+        torch._C._set_neg(proxy, view.is_neg())
         proxy._join(self.source)
         return proxy
 
@@ -65,10 +70,13 @@ class Proxy(Tensor):
         if torch.is_inference_mode_enabled() and op._can_decompose():
             return op.decompose(*args, **kwargs)
         if torch.Tag.inplace_view in op.tags:
+            if op is torch.ops.aten.set_.source_Tensor and isinstance(args[0], Proxy):
+                args[0].set_data(args[1])
+                return args[0]
             if isinstance(args[0], Proxy):
                 raise Error(
                     f"{op} cannot change the memory or shape of a tensor that zeroshard"
-                    " holds: assign to its .data, or clone it"
+                    " holds: clone it, or assign to its .data"
                 )
             return op(*tree_map_only(Proxy, Proxy.memory, args), **kwargs)
         if op is torch.ops.aten._lazy_clone.default:  # It would share lent memory.
@@ -84,12 +92,18 @@ class Proxy(Tensor):
         if self.dtype != self.source.dtype:
             flat = flat.view(self.dtype)
         offset = flat.storage_offset() + self.storage_offset()
-        return flat.as_strided(self.shape, self.stride(), offset)
+        view = flat.as_strided(self.shape, self.stride(), offset)
+        torch._C._set_conj(view, self.is_conj())
+        torch._C._set_neg(view, self.is_neg())
+        return view
 
     def is_whole(self) -> bool:
         """Tell whether it shows all its source's values, as they lie."""
-        form = self.source.shape, self.source.dtype
-        return (self.shape, self.dtype) == form and self.is_contiguous()
+        return self._root or (
+            (self.shape, self.dtype) == (self.source.shape, self.source.dtype)
+            and self.is_contiguous()
+            and not self.is_neg()
+        )
 
     def plain(self) -> Tensor:
         """Return a copy that is an ordinary tensor."""
@@ -109,7 +123,8 @@ class Proxy(Tensor):
 
     # What follows would look for memory, and so bypass the dispatcher.
 
-    def _set_data(self, values: Tensor) -> None:
+    def set_data(self, values: Tensor) -> None:
+        """Do what `.data = values` does."""
         if isinstance(values, Proxy) and values._place() == self._place():
             return
         source = self.source
@@ -121,7 +136,7 @@ class Proxy(Tensor):
         if _form(values) != _form(self):
             raise Error(
                 f"a sharded weight cannot change from {_form(self)} to"
-                f" {_form(values)}: cast and move a model before sharding it"
+                f" {_form(values)}: cast, move and reshape a model before sharding it"
             )
         if views:  # They keep the old values, as `backup = p.data` must.
             before = Source(source.expose())
@@ -133,7 +148,7 @@ class Proxy(Tensor):
     def _leave_for(self, memory: Tensor) -> None:
         """Stand for some memory from now on, and not for its source."""
         self.source.views -= {ref for ref in self.source.views if ref() is self}
-        _DATA.__set__(self, Proxy.of(alone := Source(memory)))
+        DATA.__set__(self, Proxy.of(alone := Source(memory)))
         self._join(alone)
 
     def _place(self) -> tuple[object, ...]:
@@ -181,17 +196,27 @@ class Proxy(Tensor):
     def tolist(self) -> Any:
         return self.plain().tolist()
 
+    def __float__(self) -> float:
+        # torch.tensor() calls it on a list's elements, with dispatch turned off.
+        return float(self.within(self.source.copy()))
+
     def __format__(self, spec: str) -> str:
         return format(self.plain(), spec) if spec or not self.ndim else repr(self)
 
     def __repr__(self) -> str:  # type: ignore[override]
-        return f"zeroshard.Proxy({_form(self)})"  # Its values may need other ranks.
+        try:
+            return repr(self._dressed(self.plain()))
+        except Error as error:
+            return f"<{_form(self)}, which cannot be read: {error}>"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         return memo.setdefault(id(self), self._dressed(self.plain()))  # type: ignore[no-any-return]
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        return self._dressed(self._pinned()).__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
+        values = self._dressed(self._pinned())
+        own = "source", "_root", "_is_param"
+        vars(values).update({k: v for k, v in vars(self).items() if k not in own})
+        return values.__reduce_ex__(protocol)  # type: ignore[no-untyped-call]
 
     def _dressed(self, values: Tensor) -> Tensor:
         if isinstance(self, torch.nn.Parameter):
@@ -213,17 +238,6 @@ def _make(source: Source, *layout: Any, dtype: torch.dtype) -> Proxy:
 def real(tensor: Tensor) -> Tensor:
     """Return an ordinary tensor that shares another's values."""
     return tensor.memory() if isinstance(tensor, Proxy) else tensor
-
-
-def _set_data(tensor: Tensor, values: Tensor) -> None:
-    if isinstance(tensor, Proxy) and isinstance(values, Tensor):
-        tensor._set_data(values)
-    else:
-        _DATA.__set__(tensor, real(values))
-
-
-# `tensor.data = proxy` would take the proxy's storage, and PyTorch asks it nothing.
-Tensor.data = property(_DATA.__get__, _set_data)  # type: ignore[assignment]
 
 
 def _form(tensor: Tensor) -> str:

@@ -5,12 +5,13 @@ they know what each gradient carries, and `.grad` is always the true one.
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Container, Iterable, Iterator
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.hooks import RemovableHandle
 
 from ._library import Error
 
@@ -21,12 +22,39 @@ class _Backward:
     running: ClassVar[weakref.WeakSet["_Backward"]] = weakref.WeakSet()
     returns_gradients = False  # torch.autograd.grad has begun it
 
-    def __init__(self, scale: float) -> None:
+    def __init__(self, scale: float, others: Iterable[Tensor]) -> None:
+        """`others` are parameters that no optimizer of ours would unscale."""
         self.scale = scale
+        done = {key for backward in self.running for key in backward._hooks}
+        self._hooks: dict[int, RemovableHandle] = {
+            id(param): param.register_hook(
+                lambda grad: grad if grad is None else grad / scale
+            )  # type: ignore[no-untyped-call]
+            for param in others
+            if id(param) not in done
+        }
+        self._unhook = weakref.finalize(self, _remove, self._hooks.values())
         self.running.add(self)
 
     def __call__(self) -> None:
         self.running.discard(self)
+        self._unhook()
+
+
+def _remove(hooks: Iterable[RemovableHandle]) -> None:
+    for hook in hooks:
+        hook.remove()
+
+
+def _parameters_below(root: Any) -> Iterator[Tensor]:
+    seen, nodes = {root}, [root]
+    while nodes:
+        node = nodes.pop()
+        if isinstance(leaf := getattr(node, "variable", None), torch.nn.Parameter):
+            yield leaf
+        below = {next_ for next_, _ in node.next_functions if next_ is not None} - seen
+        seen |= below
+        nodes += below
 
 
 def scale_of_backward() -> float:
@@ -41,15 +69,18 @@ def stays_with_pytorch() -> bool:
 
 class _Scale(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, loss: Tensor, scale: float) -> Tensor:
-        context.scale = scale
+    def forward(
+        context: Any, loss: Tensor, scale: float, ours: Container[int]
+    ) -> Tensor:
+        context.scale, context.ours = scale, ours
         return loss * scale
 
     @staticmethod
-    def backward(context: Any, grad: Tensor) -> tuple[Tensor, None]:
-        mark = _Backward(context.scale)
+    def backward(context: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        others = [p for p in _parameters_below(context) if id(p) not in context.ours]
+        mark = _Backward(context.scale, others)
         torch.autograd.Variable._execution_engine.queue_callback(mark)
-        return grad * context.scale, None
+        return grad * context.scale, None, None
 
 
 class Scaled(Tensor):
@@ -58,10 +89,16 @@ class Scaled(Tensor):
     scale: float
 
     @classmethod
-    def of(cls, loss: Tensor, scale: float) -> Tensor:
+    def of(cls, loss: Tensor, scale: float, ours: Container[int]) -> Tensor:
+        """`ours` has the ids of the parameters whose optimizers see to the scale."""
         if isinstance(loss, Scaled):
             raise Error("this loss is scaled already: call scale() once, on the sum")
-        return cls._mark(_Scale.apply(loss, scale), scale)  # type: ignore[no-untyped-call]
+        if not loss.requires_grad:  # Or it could be made a plain loss's factor.
+            loss = loss.detach().requires_grad_(loss.is_floating_point())
+        return cls._mark(_Scale.apply(loss, scale, ours), scale)  # type: ignore[no-untyped-call]
+
+    def __format__(self, spec: str) -> str:
+        return format(self.detach(), spec)
 
     @classmethod
     def _mark(cls, values: Tensor, scale: float) -> Tensor:

@@ -57,6 +57,8 @@ def shard(
         device: where the model will run, if that is not where it is.
     """
     link = inside(optimizer, "shard")._link
+    if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
+        raise TypeError("TorchScript keeps weights itself: shard the model unscripted")
     params: dict[int, tuple[str, Tensor]] = {
         id(p): (n, p) for n, p in model.named_parameters() if p.dtype in TYPES
     }

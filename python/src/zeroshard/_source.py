@@ -11,6 +11,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from ._engine import Cell
@@ -83,8 +84,9 @@ class Source:
     def expose(self) -> Tensor:
         """Return memory that has the values, and that stays theirs while it is held."""
         if self.memory is None:
-            values = self.copy()
-            self.share(self.in_engine().spare(values) if values.is_cpu else values)
+            with torch.inference_mode(False):  # Later steps must write to it.
+                values = self.copy()
+                self.share(self.in_engine().spare(values) if values.is_cpu else values)
         assert self.memory is not None
         return self.memory.data
 
@@ -105,7 +107,8 @@ class Source:
         if self.cell is not None:
             self._checksum = checksum(memory if like is None else like)
 
-    def _changed(self) -> bool:
+    def changed(self) -> bool:
+        """Tell whether the memory has values that the engine lacks."""
         if self.memory is None or self.cell is None:
             return False
         return checksum(self.memory) != self._checksum
@@ -114,12 +117,12 @@ class Source:
         """Let go of memory that nothing else needs."""
         if self.memory is None or self.cell is None or self.pinned:
             return
-        if users(self.memory) == 1 and not self._changed():
+        if users(self.memory) == 1 and not self.changed():
             self.memory = None
 
     def push(self) -> None:
         """Give the engine any change to the memory, which is then collective."""
-        if self.memory is not None and self._changed():
+        if self.memory is not None and self.changed():
             self.store(self.memory)
             self.share(self.memory)
         self.pinned = False

@@ -4,7 +4,7 @@ It is an ordinary dictionary, which a script may edit as it likes. `States.take`
 out afterwards. What a rule does not use, such as a wrapper's own entries, stays there.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -51,19 +51,19 @@ class States:
     def sources(self) -> Iterator[Source]:
         return (one for kinds in self._sources.values() for one in kinds.values())
 
-    def _stands_for(self, key: int, kind: str, values: object) -> bool:
-        source = self._sources.get(key, {}).get(kind)
-        return (
-            isinstance(values, Proxy) and values.source is source and values.is_whole()
-        )
-
     def show(self, state: State, entry: Entry, cell: Cell) -> None:
         """Put proxies in place, if need be, for state that the engine has."""
-        sources = self._sources.setdefault(entry.key, {}) if entry.state else {}
-        for kind in entry.state:
-            if kind not in sources:
-                state.setdefault(entry.param, {})[kind] = Proxy.of(Source(cell, kind))
-                sources[kind] = state[entry.param][kind].source
+        if entry.state and entry.key not in self._sources:
+            self._stand_in(
+                state.setdefault(entry.param, {}), entry.key, cell, entry.state
+            )
+
+    def _stand_in(
+        self, own: dict[str, Any], key: int, cell: Cell, kinds: Iterable[str]
+    ) -> None:
+        sources = {kind: Source(cell, kind) for kind in kinds}
+        own.update({kind: Proxy.of(source) for kind, source in sources.items()})
+        self._sources.setdefault(key, {}).update(sources)
 
     def forget(self, state: State, entry: Entry) -> None:
         """Take away the proxies for state that the engine has lost."""
@@ -77,14 +77,19 @@ class States:
         if not sources:
             self._sources.pop(key, None)
 
-    def take(self, state: State, entry: Entry, cell: Cell, share: bool) -> None:
+    def take(
+        self, given: dict[str, Any], entry: Entry, cell: Cell, share: bool
+    ) -> None:
         """Give the engine what the script has put in place of proxies, or taken away.
 
         If `share`, a tensor that was put there goes on showing the state.
         """
-        key, given = entry.key, state.get(entry.param) or {}
-        new = {k: given.get(k) for k in entry.state}
-        new = {k: v for k, v in new.items() if not self._stands_for(key, k, v)}
+        key, sources = entry.key, self._sources.get(entry.key, {})
+        new = {
+            k: v
+            for k in entry.state
+            if not _stands_for(v := given.get(k), sources.get(k))
+        }
         if not new:
             return
         check_state(entry.name, entry.shape, entry.state, given)
@@ -101,7 +106,7 @@ class States:
             cell.write("step", torch.ones((), device="cpu"))
         for kind, values in new.items():
             cell.write(kind, torch.as_tensor(values))
-        self.show(state, entry, cell)
+        self._stand_in(given, key, cell, new)
         for kind, values in new.items():
             if share and isinstance(values, Tensor) and values.dtype == torch.float32:
                 self._sources[key][kind].share(values)
@@ -125,6 +130,10 @@ class States:
                 self._retire(key, list(sources))
             for source in sources.values():
                 source.cell = new
+
+
+def _stands_for(values: object, source: Source | None) -> bool:
+    return isinstance(values, Proxy) and values.source is source and values.is_whole()
 
 
 def _cell_of(sources: Mapping[str, Source]) -> Cell:

@@ -51,6 +51,7 @@ def split(
 def resume(link: Link, state: State, loss_scale: dict[str, Any] | None) -> None:
     """Give the engine what has been loaded. With nothing, it need not be made yet."""
     if link.engine is not None or state or loss_scale:
-        engine = link.take_state(share=False)
+        engine = link.prepare()
+        link.take_state(state, share=False)
         if loss_scale:
             engine.call("set_scale", **loss_scale)

@@ -1,7 +1,7 @@
 """The two places for a parameter's weights: PyTorch's memory, and the engine's."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import torch
@@ -21,11 +21,15 @@ class Mirror:
     is `tied` or has been given other memory is copied there before a step, and back.
     """
 
-    def __init__(self, param: Tensor, tied: bool) -> None:
+    def __init__(
+        self, param: Tensor, tied: bool, spare: Callable[[Tensor], Tensor]
+    ) -> None:
         if param.is_meta:
             raise Error("a parameter is on the meta device: give shard() its weights")
         self.param = param
         self.values = empty_for(param).copy_(param.data) if tied else on_host(param)
+        if isinstance(param, Proxy):  # Its weights are not meant to take memory.
+            self.values = spare(self.values)
         self.address = self.values.data_ptr()
 
     def lost(self) -> bool:
@@ -68,44 +72,61 @@ def reflecting(
     If it is `updating`, memory that two parameters share gets the updates of both.
     """
     apart = [mirror for mirror in mirrors if not mirror.shared()]
-    exposed = [source for source in sources if source.memory is not None]
-    for source in exposed:
-        source.push()
-    exposed = still_shared(exposed)
-    memories = [s.memory for s in exposed if s.memory is not None]
-    own = [mirror.param for mirror in mirrors] if apart or exposed else []
-    tied = overlapping([*own, *memories]) if updating else set()
+    exposed = pushed(sources)
+    memories = [source.memory for source in exposed if source.memory is not None]
     outside = [mirror.param for mirror in apart] + memories
-    before = {id(t): t.data.clone() for t in outside if id(t) in tied}
-    # After `backup = p.data; p.data = other`, a mirror's memory is still the script's,
-    # and may even be another parameter's. So it gets back what it held.
-    kept = [(m.values, m.values.clone()) for m in apart if users(m.values) > 1]
-    take = Tensor.clone if kept else Tensor.detach
-    _copy([(m.values, take(m.param.data)) for m in apart])
+    ties = _Ties(outside if updating else [], [m.param for m in mirrors] + memories)
+    with _mirroring(apart, ties):
+        yield
+    for source, memory in zip(exposed, memories, strict=True):
+        values = source.fetch().to(source.dtype)
+        ties.give_back(memory, values)
+        source.share(
+            memory, like=values
+        )  # If it is tied, the next push finds the rest.
 
-    def give_back(target: Tensor, values: Tensor) -> None:
-        if (old := before.get(id(target))) is not None:
+
+class _Ties:
+    """What those of some tensors that share memory held before the engine's work."""
+
+    def __init__(self, tensors: Sequence[Tensor], among: Sequence[Tensor]) -> None:
+        tied = overlapping(among) if tensors else set()
+        self._before = {id(t): t.data.clone() for t in tensors if id(t) in tied}
+
+    def give_back(self, target: Tensor, values: Tensor) -> None:
+        """Give a tensor its new values or, if it is tied, add their change."""
+        if (old := self._before.get(id(target))) is not None:
             values = target.data + (values.to(old.device).float() - old)
         target.data.copy_(values)
 
+
+@contextmanager
+def _mirroring(mirrors: Sequence[Mirror], ties: _Ties) -> Iterator[None]:
+    # After `backup = p.data; p.data = other`, a mirror's memory is still the script's,
+    # and may even be another parameter's. So it gets back what it held.
+    kept = [(m.values, m.values.clone()) for m in mirrors if users(m.values) > 1]
+    take = Tensor.clone if kept else Tensor.detach
+    _copy([(m.values, take(m.param.data)) for m in mirrors])
     try:
         yield
     finally:
-        results = [(m.param, take(m.values)) for m in apart]
+        results = [(m.param, take(m.values)) for m in mirrors]
         _copy(kept)
-        for target, values in results:
-            give_back(target, values)
-    for source, memory in zip(exposed, memories, strict=True):
-        if id(memory) in before:  # It may now differ from the engine, until a push.
-            source.share(memory, like=(values := source.fetch()))
-            give_back(memory, values)
-        else:
-            source.pull()
+        for param, values in results:
+            ties.give_back(param, values)
 
 
 def _copy(pairs: list[tuple[Tensor, Tensor]]) -> None:
     for target, values in pairs:
         target.data.copy_(values)
+
+
+def pushed(sources: Iterable[Source]) -> list[Source]:
+    """Give the engine what sources have in memory, and return those that keep it."""
+    exposed = [source for source in sources if source.memory is not None]
+    for source in exposed:
+        source.push()
+    return still_shared(exposed)
 
 
 def still_shared(sources: Sequence[Source]) -> list[Source]:

@@ -21,7 +21,8 @@ _BROADCAST, _UNANSWERED, _NOTES, _EXCHANGES = 0, 1, 2, range(3, 1 << 30)  # gloo
 _PATIENCE, _GRACE = 60.0, 5.0  # seconds
 _FOREVER = timedelta(days=3650)
 _ALIKE = (
-    "Every rank must make the same steps, and the same changes to weights and .grad"
+    "Making an optimizer, a backward, a step and a change to weights need every rank."
+    " For a gradient on one rank alone, use torch.autograd.grad"
 )
 
 # What a rank may tell the others at any time, with a number.

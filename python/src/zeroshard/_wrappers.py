@@ -1,7 +1,9 @@
-"""Refusing to average where DistributedDataParallel would not have."""
+"""Averaging where DistributedDataParallel would have, and nowhere else."""
 
 import weakref
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import ClassVar
 
 from torch import nn
 
@@ -9,31 +11,41 @@ from ._library import Error
 
 
 @dataclass(frozen=True)
-class _Forward:
-    keys: set[int]  # the ids of the wrapper's parameters
-    averages: bool
+class Forward:
+    """A wrapper's latest."""
+
+    keys: Collection[int]  # the ids of its parameters that are ours, in its order
+    averages: bool  # It was not under no_sync().
 
 
 class Wrappers:
-    """The wrappers around one optimizer's parameters, as of their last forwards."""
+    """The wrappers around zeroshard's parameters, that have run since it was made."""
 
-    def __init__(self) -> None:
-        self._last = weakref.WeakKeyDictionary[nn.Module, _Forward]()
+    _all: ClassVar[weakref.WeakSet["Wrappers"]] = weakref.WeakSet()
+
+    def __init__(self, ranks: int) -> None:
+        self._last = weakref.WeakKeyDictionary[nn.Module, Forward]()
         self.unsynced = False  # The gradient's last backward was under no_sync().
+        if ranks > 1:
+            self._all.add(self)
 
-    def note_forward(self, wrapper: nn.Module, keys: set[int], averages: bool) -> None:
-        self._last[wrapper] = _Forward(keys, averages)
+    @classmethod
+    def note(cls, wrapper: nn.Module, forward: Forward) -> None:
+        for wrappers in cls._all:
+            wrappers._last[wrapper] = forward
 
-    def note_backward(self) -> None:
-        self.unsynced = not all(forward.averages for forward in self._last.values())
-
-    def check_gradient(self, key: int) -> None:
-        if self._last and not any(key in last.keys for last in self._last.values()):
-            raise Error(
-                "a parameter outside DistributedDataParallel got a gradient, which"
-                " PyTorch would not average and zeroshard would: put it in the wrapped"
-                " module or, to keep it this rank's own, in an optimizer of PyTorch's"
-            )
+    def forward_of(self, key: int) -> Forward | None:
+        """Return that of a parameter's wrapper, or None if nothing is wrapped."""
+        if not self._last:
+            return None
+        for forward in self._last.values():
+            if key in forward.keys:
+                return forward
+        raise Error(
+            "a parameter outside DistributedDataParallel got a gradient, which"
+            " PyTorch would not average and zeroshard would: put it in the wrapped"
+            " module or, to keep it this rank's own, in an optimizer of PyTorch's"
+        )
 
     def check_synced(self) -> None:
         if self.unsynced:
