@@ -134,8 +134,8 @@ def train_one_outside(ddp, optimizer):
 
 def attack_with_an_optimizer_of_ours(ddp, optimizer):
     delta = torch.zeros(8, requires_grad=True)
-    _attack = zeroshard.SGD([delta])
-    ddp(delta).sum().backward(inputs=[delta])
+    (delta.grad,) = torch.autograd.grad(ddp(delta).sum(), delta)
+    zeroshard.SGD([delta]).step()
 
 
 def wrap_alone(ddp, optimizer):
@@ -150,7 +150,7 @@ def wrap_alone(ddp, optimizer):
         (step_under_no_sync, "outside no_sync"),
         (compress, "leave it out"),
         (join, "as many batches"),
-        (train_one_outside, "put it in the wrapped module"),
+        (train_one_outside, "wrap it too"),
         (attack_with_an_optimizer_of_ours, "an optimizer of PyTorch's"),
         (wrap_alone, "the same process_group"),
     ],

@@ -18,7 +18,7 @@ from torch.nn.parallel import DistributedDataParallel
 from ._gradients import owners
 from ._library import Error
 from ._proxy import Proxy
-from ._wrappers import Forward, Wrappers
+from ._wrappers import Forward, forwards
 
 _STAND_IN = "_zeroshard_stand_in"
 
@@ -89,7 +89,9 @@ def _share_out(ddp: Any) -> None:
     for owner in {owners[key] for key in keys}:
         _refuse_what_differs(ddp, owner.resources.group.ranks)
     if ours := set(keys):
-        Wrappers.note(ddp, Forward(keys, ddp.require_backward_grad_sync))
+        forwards[ddp] = Forward(keys, ddp.require_backward_grad_sync)
+    else:
+        forwards.pop(ddp, None)
     if ours == _left_out.get(ddp, set()):
         return
     with _hidden(ddp.module, ours) as ignored:

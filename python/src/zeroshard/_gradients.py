@@ -21,7 +21,7 @@ from ._proxy import Proxy, real
 from ._resources import Resources
 from ._scale import scale_of_backward, stays_with_pytorch
 from ._source import retire
-from ._wrappers import Forward, Wrappers
+from ._wrappers import Forward, forward_of, refuse_unsynced
 
 # A parameter's gradient lies in one engine: that of the latest optimizer to have it.
 # Any other optimizer copies `.grad` for its step.
@@ -36,13 +36,14 @@ class Gradients:
         self.resources, self._prepare = resources, prepare
         self.params: dict[int, Tensor] = {}
         self.cells: dict[int, Cell] = {}  # of those that are trained
-        self.clearing, self.wrappers = Clearing(), Wrappers(resources.group.size)
+        self.clearing = Clearing()
         self._held: dict[int, Gradient] = {}
         self._in_engine: set[int] = set()  # those that the engine may have one for
         self._hooks: dict[int, list[RemovableHandle]] = {}  # of those that it owns
         self._arriving: set[int] = set()  # those that autograd is about to add to
         self._backward: int | None = None  # whose end is awaited
         self._adding = False  # that one has given the engine a gradient
+        self._unsynced = False  # The gradient's last backward was under no_sync().
         # A script with no backward may assign gradients once, and step many times.
         self._may_reuse = resources.group.size == 1
         self._carried = 1.0  # the loss scale in the engine's gradient
@@ -129,24 +130,27 @@ class Gradients:
 
         They do so in the wrapper's order, whichever parameters this rank has used.
         """
-        forward = self.wrappers.forward_of(key)
+        forward = self._forward_of(key)
         if self._backward != backward_number():
             for owner in dict.fromkeys(
                 map(owners.get, forward.keys if forward else [key])
             ):
                 if owner is not None:
                     owner._begin(forward)
-        self.wrappers.unsynced |= forward is not None and not forward.averages
+        self._unsynced |= forward is not None and not forward.averages
+
+    def _forward_of(self, key: int) -> Forward | None:
+        return forward_of(key) if self.resources.group.size > 1 else None
 
     def _begin(self, forward: Forward | None) -> None:
         if self._backward == (number := backward_number()):
             return
         self._backward, self._may_reuse = number, False
-        self._adding = self.wrappers.unsynced = False
+        self._adding = self._unsynced = False
         self._drop_spent()
         self.sweep(owned_only=True)
         self._adding = True
-        self.wrappers.unsynced = forward is not None and not forward.averages
+        self._unsynced = forward is not None and not forward.averages
         end = functools.partial(self._end, wrapped=forward is not None)
         torch.autograd.Variable._execution_engine.queue_callback(end)
 
@@ -155,7 +159,7 @@ class Gradients:
         if not self.cells:
             return
         engine = next(iter(self.cells.values())).engine
-        if wrapped and not self.wrappers.unsynced:
+        if wrapped and not self._unsynced:
             engine.call("grad_norm")  # Others may have more backwards under no_sync().
         # A rank has a shard of what only others gave, and must see that cleared too.
         self._show(engine.call("end"))
@@ -199,7 +203,8 @@ class Gradients:
                 " averaged: read it after backward, or use the gradient that"
                 " register_hook gives"
             )
-        self.wrappers.check_synced()
+        if self._unsynced:
+            refuse_unsynced()
 
     def written(self, key: int) -> None:
         self._in_engine.add(key)
@@ -217,7 +222,7 @@ class Gradients:
         engine = self.cells[next(iter(gone))].engine
         engine.call("drop", params=[] if gone == self._in_engine else some)
         self._in_engine -= gone
-        self.wrappers.unsynced &= bool(self._in_engine)
+        self._unsynced &= bool(self._in_engine)
 
     def sweep(self, owned_only: bool = False) -> Engine:
         """Make the engine's gradient what each `.grad` says, whoever has set that."""
@@ -238,6 +243,7 @@ class Gradients:
     def _take(self, key: int) -> None:
         grad = self.params[key].grad
         assert grad is not None
+        self._forward_of(key)  # It refuses one that must not be averaged.
         self._add(key, grad)
         self.cells[key].engine.flush()  # The script may go on to change it.
         if key in self._hooks:
@@ -269,7 +275,8 @@ class Gradients:
         return self.sweep()
 
     def before_step(self) -> Engine:
-        self.wrappers.check_synced()
+        if self._unsynced:
+            refuse_unsynced()
         if not (self._may_reuse and all(map(self._unchanged, self.params))):
             self._drop_spent()
         self.clearing.decide()

@@ -163,6 +163,8 @@ class Proxy(Tensor):
     def data_ptr(self) -> int:
         return self._pinned().data_ptr()
 
+    const_data_ptr = data_ptr
+
     def untyped_storage(self) -> torch.UntypedStorage:
         return self._pinned().untyped_storage()
 
