@@ -4,6 +4,7 @@ package chat
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -24,10 +25,16 @@ const renderCost = 16
 type Template struct {
 	tok     *tokenizer.Tokenizer
 	program *jinja.Template
+	tools   any
 }
 
 // At returns the template as it would be if it had been loaded at another time. Some, as Llama 3.2's, write the date.
-func (t *Template) At(now time.Time) *Template { return &Template{t.tok, t.program.At(now)} }
+func (t *Template) At(now time.Time) *Template { return &Template{t.tok, t.program.At(now), t.tools} }
+
+// WithTools returns the template for conversations in which the assistant may call some tools.
+func (t *Template) WithTools(tools json.RawMessage) *Template {
+	return &Template{t.tok, t.program, tools}
+}
 
 // Encode returns the ids of a conversation, and marks those of the assistant's replies.
 //
@@ -105,7 +112,7 @@ func (t *Template) render(messages []map[string]any, prompt bool) (string, []jin
 	for name, text := range t.tok.Named() {
 		variables[name] = text
 	}
-	maps.Copy(variables, map[string]any{"messages": messages, "add_generation_prompt": prompt, "tools": nil, "documents": nil})
+	maps.Copy(variables, map[string]any{"messages": messages, "add_generation_prompt": prompt, "tools": t.tools, "documents": nil})
 	text, replies, err := t.program.Render(variables)
 	if err != nil {
 		return "", nil, fmt.Errorf("chat template: %w", err)
