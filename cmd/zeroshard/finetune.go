@@ -13,7 +13,7 @@ import (
 
 type finetuneCommand struct {
 	Model path `placeholder:"NAME|DIR" required:"" help:"A model or a LoRA adapter: a folder, or a name on the Hugging Face hub such as openai-community/gpt2."`
-	Data  path `placeholder:"FILE|DIR" required:"" help:"Plain text, JSON Lines or Parquet, or a folder of such files."`
+	Data  path `placeholder:"FILE|DIR" required:"" help:"Plain text, JSON Lines, CSV or Parquet, or a folder of such files."`
 
 	Text      textFlags `embed:""`
 	EvalData  path      `group:"Text" placeholder:"FILE|DIR" help:"Held-out data, whose eval_loss is measured before the first step and after the last."`
@@ -31,9 +31,17 @@ const finetuneLR = 1e-4
 type textFlags struct {
 	Seq       *int   `group:"Text" placeholder:"N" help:"Tokens in a sample. Default: 256, or fewer if the model takes fewer."`
 	TextField string `group:"Text" placeholder:"NAME" help:"The field that holds a row's text. Default: text."`
+
+	PromptField     string `group:"Text" placeholder:"NAME" help:"The field that holds a row's prompt, if its name is not a usual one."`
+	CompletionField string `group:"Text" placeholder:"NAME" help:"The field that holds the reply to learn, likewise."`
 }
 
-func (t textFlags) check(f *faults) { f.seq(t.Seq) }
+func (t textFlags) check(f *faults) {
+	f.seq(t.Seq)
+	f.That(t.PromptField == "" || t.CompletionField != "", "--completion-field", "absent", "given with --prompt-field")
+	f.That(t.CompletionField == "" || t.PromptField != "", "--prompt-field", "absent", "given with --completion-field")
+	f.That(t.TextField == "" || t.PromptField == "", "--text-field", t.TextField, "left out for --prompt-field to apply")
+}
 
 func (f *faults) seq(seq *int) {
 	n := valueOr(seq, 2)
@@ -41,7 +49,7 @@ func (f *faults) seq(seq *int) {
 }
 
 func (t textFlags) reading() finetune.Reading {
-	return finetune.Reading{Seq: valueOr(t.Seq, 0), TextField: t.TextField}
+	return finetune.Reading{Seq: valueOr(t.Seq, 0), TextField: t.TextField, PromptField: t.PromptField, CompletionField: t.CompletionField}
 }
 
 // tuningFlags say which of a language model's parameters are trained, and how.

@@ -12,6 +12,9 @@ import (
 	"github.com/zeroshard/zeroshard/internal/tokenizer"
 )
 
+// ErrNoTemplate is in the error of loading a model that has none.
+var ErrNoTemplate = errors.New("no chat template")
+
 // Load reads a model folder's chat_template.jinja, or else the chat_template in its tokenizer_config.json.
 func Load(dir string, tok *tokenizer.Tokenizer) (*Template, error) {
 	t := &Template{tok: tok.AsTransformers()}
@@ -41,7 +44,7 @@ func Load(dir string, tok *tokenizer.Tokenizer) (*Template, error) {
 			return nil, err
 		}
 	}
-	return nil, fmt.Errorf("the model in %s has no chat template; use an instruction-tuned one, or add a chat_template.jinja", dir)
+	return nil, fmt.Errorf("the model in %s has %w; use an instruction-tuned one, or add a chat_template.jinja", dir, ErrNoTemplate)
 }
 
 func sourceInConfig(text []byte) (source string, err error) {

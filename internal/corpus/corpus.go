@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/zeroshard/zeroshard/internal/chat"
 	"github.com/zeroshard/zeroshard/internal/check"
 	"github.com/zeroshard/zeroshard/internal/corpus/room"
 )
@@ -24,9 +25,22 @@ type Tokenizer interface {
 
 // A Chat turns a conversation into ids, and says of each whether it is to be learned.
 // A reply with a "weight" of 0 is not.
-type Chat interface {
-	Encode(messages []map[string]any, afford func(what string, bytes int64) error) (ids []int32, learn []bool, err error)
-}
+type Chat func(c Conversation, afford func(what string, bytes int64) error) (ids []int32, learn []bool, err error)
+
+// ErrNoChat is in the error of [Options.Chat] for a model that has no chat template.
+var ErrNoChat = chat.ErrNoTemplate
+
+// Rules number the ways in which data has been made into samples. A run keeps those that it began with, since its
+// checkpoint counts those samples.
+type Rules int
+
+const (
+	// FirstRules know only the fields text, messages, prompt and completion, and take those as they are. They put the first
+	// and the end token around every document, and leave out the last window if it is short.
+	FirstRules Rules = 1 + iota
+	// LatestRules are those of a new run. Zero means them too.
+	LatestRules
+)
 
 // Options say how to make samples.
 type Options struct {
@@ -34,13 +48,16 @@ type Options struct {
 	// TextField names the field that holds a row's document. If it is empty, that is "text", and is used only in rows
 	// that are not examples.
 	TextField string
-	End       int32  // follows each document and completion
-	Vocab     int    // every id must be below it
-	Scratch   string // the directory for the tokens: 4 bytes each, and 8 for an example. It is made if need be
-	Room      int64  // the bytes of heap that reading may keep live at once, or 0 for no limit
-	Tokenizer Tokenizer
-	Chat      func() (Chat, error)              // called once, at the first row with messages
-	Progress  func(bytesRead, bytesTotal int64) // may be nil
+	// PromptField and CompletionField name an example's two fields, or are both empty.
+	PromptField, CompletionField string
+	Rules                        Rules
+	End                          int32  // follows each document and completion
+	Vocab                        int    // every id must be below it
+	Scratch                      string // the directory for the tokens: 4 bytes each, and 8 for an example. It is made if need be
+	Room                         int64  // the bytes of heap that reading may keep live at once, or 0 for no limit
+	Tokenizer                    Tokenizer
+	Chat                         func() (Chat, error)              // called once, at the first row that may need it
+	Progress                     func(bytesRead, bytesTotal int64) // may be nil
 }
 
 // TooLarge is in the error for a part of the data that does not fit in [Options.Room].

@@ -69,7 +69,7 @@ func TestOnlyCompletionsAreLearned(t *testing.T) {
 func TestMessagesComeBeforeTextUnlessItIsNamed(t *testing.T) {
 	const row = `{"text": "words", "tools": [], "prompt": "q", "messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "yz"}]}`
 	path, o, asked := file(t, "a.jsonl", row+row), options(t, 7), 0
-	o.Chat = func() (Chat, error) { asked++; return dialogue{}, nil }
+	o.Chat = func() (Chat, error) { asked++; return dialogue, nil }
 	tokens, labels := spell(t, build(t, path, o))
 	assert.Equal(t, []string{">q>yz", ">q>yz", "__yz_", "__yz_"}, append(tokens, labels...))
 
@@ -92,35 +92,34 @@ func TestParquetTrainsAsJSONLinesDoes(t *testing.T) {
 func TestBadDataIsRefused(t *testing.T) {
 	const text, user = `{"text": "some words"}` + "\n", `{"role": "user", "content": "q"}`
 	for want, path := range map[string]string{
-		`a.jsonl: line 2: there is no field "text"; the row has "body", "id": name its text with --text-field`: file(t, "a.jsonl", text+`{"id": 1, "body": "b"}`),
+		`a.jsonl: line 2: the row has "body", "id", which is no layout that is known: name a document's`: file(t, "a.jsonl", text+`{"id": 1, "body": "b"}`),
 
-		`line 1: field "text" is a number, not a string`:                    file(t, "a.jsonl", `{"text": 1}`),
-		`line 1: field "text" is null: fill it in`:                          file(t, "a.jsonl", `{"text": null}`),
-		`there is no field "completion"`:                                    file(t, "a.jsonl", `{"prompt": "a", "response": "b"}`),
-		`field "prompt" is a list, but "prompt" and "completion" must both`: file(t, "a.jsonl", `{"prompt": [], "completion": "b"}`),
-		`line 2: prompts with completions follow documents`:                 file(t, "a.jsonl", text+`{"prompt": "a", "completion": "b"}`),
-		`field "messages" is a string`:                                      file(t, "a.jsonl", `{"messages": "a"}`),
-		`message 2 needs a "role" that is a string, and has`:                file(t, "a.jsonl", `{"messages": [`+user+`, {"from": "gpt"}]}`),
-		`field "tools" is not passed`:                                       file(t, "a.jsonl", `{"messages": [], "tools": [{}]}`),
-		`line 1: the example has no reply`:                                  file(t, "a.jsonl", `{"messages": [`+user+`]}`),
-		`row 1: in "messages", message 1 needs a "content"`:                 "parquetrows/testdata/odd.parquet",
-		"within 8 tokens: raise --seq":                                      file(t, "a.jsonl", `{"prompt": "12345678", "completion": "b"}`),
-		"there are 5; add data, or lower --seq":                             file(t, "a.txt", "one"),
-		"a.json: there are no rows":                                         file(t, "a.json", "[]"),
-		"id 128578, but the model has only 65536":                           file(t, "a.txt", "🙂"),
-		"a.txt: line 2: byte 0xe9":                                          file(t, "a.txt", "one\ncaf\xe9\n"),
-		"a.jsonl: line 2: byte 0xe9":                                        file(t, "a.jsonl", text+"{\"text\": \"caf\xe9\"}"),
-		"a.png: line 1: a zero byte":                                        file(t, "a.png", "\x00"),
-		".csv files are not read":                                           file(t, "a.CSV.gz", "a,b"),
-		"end its name in .jsonl":                                            file(t, "rows", text),
-		"reading it as gzip":                                                file(t, "a.txt.gz", text),
-		"a.txt.gz: unexpected EOF":                                          file(t, "a.txt.gz", gzipped(t, text)[:20]),
-		`row 2: field "tools" is not passed`:                                "parquetrows/testdata/chat-tools.parquet",
-		`row 2: field "messages" is a column nested`:                        "parquetrows/testdata/chat-calls.parquet",
-		`row 2: in "messages", message 2 has a "weight"`:                    "parquetrows/testdata/chat-weight.parquet",
-		"holds no data files":                                               folder(t, "README.md", "no"),
-		"more than one split":                                               folder(t, "data/test-00000-of-00001.jsonl", text, "data/train-00000-of-00002.jsonl", text),
-		"there is no file or folder absent.txt":                             "absent.txt",
+		`line 1: field "text" is a number, but must be a string`:     file(t, "a.jsonl", `{"text": 1}`),
+		`line 1: field "text" is null or empty: fill it in`:          file(t, "a.jsonl", `{"text": null}`),
+		`field "completion" is a number, but must be a list`:         file(t, "a.jsonl", `{"prompt": "a", "completion": 1}`),
+		`line 2: prompts with completions follow documents`:          file(t, "a.jsonl", text+`{"prompt": "a", "completion": "b"}`),
+		`field "messages" is a string`:                               file(t, "a.jsonl", `{"messages": "a"}`),
+		`message 2 needs a "role" that is a string, and has`:         file(t, "a.jsonl", `{"messages": [`+user+`, {"text": "a"}]}`),
+		`field "tools" is an object, but must be a list`:             file(t, "a.jsonl", `{"messages": [], "tools": {}}`),
+		`line 1: the example has no reply`:                           file(t, "a.jsonl", `{"messages": [`+user+`]}`),
+		`row 1: in "messages", message 1 needs a "content"`:          "parquetrows/testdata/odd.parquet",
+		"within 8 tokens: raise --seq":                               file(t, "a.jsonl", `{"prompt": "12345678", "completion": "b"}`),
+		"a.json: there are no rows":                                  file(t, "a.json", "[]"),
+		"id 128578, but the model has only 65536":                    file(t, "a.txt", "🙂"),
+		"a.txt: line 2: byte 0xe9":                                   file(t, "a.txt", "one\ncaf\xe9\n"),
+		"a.jsonl: line 2: byte 0xe9":                                 file(t, "a.jsonl", text+"{\"text\": \"caf\xe9\"}"),
+		"a.dat: line 1: a zero byte":                                 file(t, "a.dat", "\x00"),
+		"b.png: .png files are not read: move it":                    folder(t, "a.txt", "words", "b.png", "\x89PNG"),
+		".xlsx files are not read":                                   file(t, "a.XLSX.gz", "a,b"),
+		"end its name in .jsonl":                                     file(t, "rows", text),
+		"reading it as gzip":                                         file(t, "a.txt.gz", text),
+		"a.txt.gz: unexpected EOF":                                   file(t, "a.txt.gz", gzipped(t, text)[:20]),
+		`row 2: field "tools" is a column nested`: "parquetrows/testdata/chat-tools.parquet",
+		`row 2: field "messages" is a column nested`:                 "parquetrows/testdata/chat-calls.parquet",
+		`row 2: in "messages", message 2 has a "weight"`:             "parquetrows/testdata/chat-weight.parquet",
+		"holds no data files":                                        folder(t, "README.md", "no"),
+		"more than one split":                                        folder(t, "data/test-00000-of-00001.jsonl", text, "data/train-00000-of-00002.jsonl", text),
+		"there is no file or folder absent.txt":                      "absent.txt",
 	} {
 		_, err := Build(t.Context(), path, options(t, 8))
 		assert.ErrorContains(t, err, want)

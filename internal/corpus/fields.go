@@ -1,60 +1,13 @@
 package corpus
 
 import (
-	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 )
-
-func stringField(row map[string]any, name string) (string, error) {
-	value, present := row[name]
-	switch text, ok := value.(string); {
-	case ok:
-		return text, nil
-	case !present:
-		return "", fmt.Errorf(`there is no field %q; the row has %s: name its text with --text-field, or leave that flag out and give "prompt" and "completion", or "messages"`, name, names(row))
-	case value == nil:
-		return "", fmt.Errorf("field %q is null: fill it in, or remove the row", name)
-	case name == "prompt" || name == "completion":
-		return "", fmt.Errorf(`field %q is %s, but "prompt" and "completion" must both be strings, or both lists of messages`, name, describe(value))
-	default:
-		return "", fmt.Errorf("field %q is %s, not a string; the row has %s: name its text with --text-field", name, describe(value), names(row))
-	}
-}
-
-// messagesOf returns a row's messages, or else its prompt's and its completion's, with no weight on the prompt's.
-func messagesOf(row map[string]any) ([]map[string]any, error) {
-	if !empty(row["tools"]) {
-		return nil, errors.New(`field "tools" is not passed to the chat template: describe the tools in a system message, and remove it`)
-	}
-	if row["messages"] != nil {
-		return messagesField(row, "messages")
-	}
-	prompt, err := messagesField(row, "prompt")
-	completion, err2 := messagesField(row, "completion")
-	for _, message := range prompt {
-		message["weight"] = 0.0
-	}
-	return append(prompt, completion...), cmp.Or(err, err2)
-}
-
-func messagesField(row map[string]any, name string) ([]map[string]any, error) {
-	list, ok := row[name].([]any)
-	if !ok {
-		return nil, fmt.Errorf("field %q is %s, but must be a list of objects with a role and content", name, describe(row[name]))
-	}
-	messages := make([]map[string]any, len(list))
-	for i, item := range list {
-		var err error
-		if messages[i], err = asMessage(item); err != nil {
-			return nil, fmt.Errorf("in %q, message %d %w", name, i+1, err)
-		}
-	}
-	return messages, nil
-}
 
 // asMessage checks a message, and leaves it the same whichever format it came from.
 func asMessage(item any) (map[string]any, error) {
@@ -96,7 +49,7 @@ func describe(value any) string {
 		return "a string"
 	case bool:
 		return "a boolean"
-	case []any:
+	case []any, json.RawMessage:
 		return "a list"
 	case map[string]any:
 		return "an object"

@@ -33,10 +33,8 @@ func (letters) EncodeStream(r io.Reader, _ func(string, int64) error, emit func(
 }
 
 // dialogue is a chat that puts ">" before each message, and learns the assistant's.
-type dialogue struct{}
-
-func (dialogue) Encode(messages []map[string]any, _ func(string, int64) error) (ids []int32, learn []bool, err error) {
-	for _, message := range messages {
+func dialogue(c Conversation, _ func(string, int64) error) (ids []int32, learn []bool, err error) {
+	for _, message := range c.Messages {
 		for i, id := range ">" + message["content"].(string) {
 			ids, learn = append(ids, id), append(learn, i > 0 && message["role"] == "assistant" && message["weight"] != 0.0)
 		}
@@ -47,7 +45,7 @@ func (dialogue) Encode(messages []map[string]any, _ func(string, int64) error) (
 func options(t *testing.T, seq int) Options {
 	return Options{
 		Seq: seq, End: '$', Vocab: 1 << 16, Scratch: filepath.Join(t.TempDir(), "scratch"),
-		Tokenizer: letters{}, Chat: func() (Chat, error) { return dialogue{}, nil },
+		Tokenizer: letters{}, Chat: func() (Chat, error) { return dialogue, nil },
 	}
 }
 

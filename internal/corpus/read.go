@@ -11,6 +11,7 @@ import (
 	"os"
 	"regexp"
 
+	"github.com/zeroshard/zeroshard/internal/corpus/csvrows"
 	"github.com/zeroshard/zeroshard/internal/corpus/jsonrows"
 	"github.com/zeroshard/zeroshard/internal/corpus/parquetrows"
 	"github.com/zeroshard/zeroshard/internal/corpus/plaintext"
@@ -23,10 +24,11 @@ const fixedCost = 4 << 20
 // A builder takes files through the tokenizer to a writer.
 type builder struct {
 	Options
-	meter meter
-	out   *writer
-	chat  Chat
-	room  *room.Room
+	meter  meter
+	out    *writer
+	chat   Chat
+	noChat error // why there is none
+	room   *room.Room
 }
 
 func (b *builder) readAll(sources []source) error {
@@ -55,8 +57,9 @@ func (b *builder) readAll(sources []source) error {
 var beginsWithRow = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"[^"\n]*"\s*:`)
 
 func (b *builder) read(s source) error {
+	tableRow := func(row map[string]any) error { return b.row(row, nil) }
 	if s.format == parquetTable {
-		return parquetrows.Read(&b.meter, s.size, b.fields(), b.room, b.row)
+		return parquetrows.Read(&b.meter, s.size, b.fields(), b.room, tableRow)
 	}
 	var r io.Reader = bufio.NewReaderSize(&b.meter, bufferSize)
 	if s.gzipped {
@@ -70,6 +73,12 @@ func (b *builder) read(s source) error {
 	switch s.format {
 	case jsonObjects:
 		return jsonrows.Read(r, b.room, b.row)
+	case commaTable, tabTable:
+		err := csvrows.Read(r, map[format]rune{commaTable: ',', tabTable: '\t'}[s.format], b.isHeader, b.room, tableRow)
+		if errors.Is(err, csvrows.ErrNoHeader) {
+			return fmt.Errorf("%w: %s", err, namingAdvice)
+		}
+		return err
 	case presumedText:
 		peeker := bufio.NewReader(r)
 		r = peeker
@@ -81,7 +90,7 @@ func (b *builder) read(s source) error {
 			return errors.New("this looks like JSON: end its name in .jsonl to train on its rows, or in .txt to train on it as it stands")
 		}
 	}
-	return b.document(r)
+	return b.document(r, false)
 }
 
 // A meter reads the files in turn. It reports progress, and stops when the context ends.

@@ -20,12 +20,18 @@ func TestWhatDoesNotFitSaysWhatItNeeds(t *testing.T) {
 	tok, err := tokenizer.Load(dir)
 	require.NoError(t, err)
 	o := options(t, 8)
-	o.Tokenizer, o.Chat = tok, func() (Chat, error) { return chat.Load(dir, tok) }
+	template, err := chat.Load(dir, tok)
+	require.NoError(t, err)
+	encode := func(c Conversation, afford tokenizer.Afford) ([]int32, []bool, error) {
+		return template.Encode(c.Messages, afford)
+	}
+	o.Tokenizer, o.Chat = tok, func() (Chat, error) { return encode, nil }
 
 	words := strings.Repeat("some words ", 120_000)
 	for want, path := range map[string]string{
 		"a.txt: from byte 0, text that runs for 256 KiB": file(t, "a.txt", strings.Repeat("a", 256<<10)),
 		"a.jsonl: line 2: the row needs":                 file(t, "a.jsonl", "\n"+`{"text": "one two three four five", "x": [`+strings.Repeat("{},", 60_000)+`{}]}`),
+		"a.csv: line 2: the row needs":                   file(t, "a.csv", "text\none two"+strings.Repeat(",", 200_000)),
 		"a.jsonl: line 1: the conversation needs": file(t, "a.jsonl",
 			`{"messages": [{"role": "user", "content": "q"}, {"role": "assistant", "content": "`+words+`"}]}`),
 	} {

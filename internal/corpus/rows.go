@@ -3,6 +3,7 @@ package corpus
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -10,63 +11,89 @@ import (
 
 const defaultTextField = "text"
 
-func (b *builder) textField() string { return cmp.Or(b.TextField, defaultTextField) }
-
-// fields lists all that row may look at.
-func (b *builder) fields() []string {
-	return []string{b.textField(), "messages", "tools", "prompt", "completion"}
-}
-
-func (b *builder) row(row map[string]any) error {
-	switch b.kindOf(row) {
-	case Conversations:
-		return b.conversation(row)
-	case Completions:
-		return b.completion(row)
+// row adds a row to the set. text is its JSON, if it had any.
+func (b *builder) row(row map[string]any, text []byte) error {
+	if b.Rules == FirstRules {
+		return b.firstRow(row)
 	}
-	text, err := stringField(row, b.textField())
+	r := &record{row: row}
+	defer b.out.set.survey.add(r)
+	l, err := b.layoutOf(r)
 	if err != nil {
 		return err
 	}
-	return b.document(strings.NewReader(text))
-}
-
-// kindOf returns what a row is or, if it is faulty, what it was most likely meant to be. A null is as good as absent.
-func (b *builder) kindOf(row map[string]any) Kind {
-	text, prompt, completion := row[b.textField()] != nil, row["prompt"] != nil, row["completion"] != nil
-	_, listedPrompt := row["prompt"].([]any)
-	_, listedCompletion := row["completion"].([]any)
-	switch {
-	case b.TextField != "":
-		return Documents
-	case row["messages"] != nil, listedPrompt && listedCompletion:
-		return Conversations
-	case prompt && completion, !text && (prompt || completion):
-		return Completions
-	default:
-		return Documents
+	if l.text != "" {
+		document, err := r.text(l.text)
+		if err != nil {
+			return fmt.Errorf("%w; the row has %s: %s", err, names(row), namingAdvice)
+		}
+		return b.document(strings.NewReader(document), strings.HasSuffix(document, "\n"))
 	}
+	if err := cmp.Or(r.checkLabel(), verbatim(row, text)); err != nil {
+		return err
+	}
+	c, err := b.conversationOf(r, l)
+	if err != nil {
+		return err
+	}
+	_, plainPrompt := row[l.prompt].(string)
+	completion, plainCompletion := row[l.completion].(string)
+	standard := sameName(l.prompt, "prompt") && sameName(l.completion, "completion") && len(r.used) == 2
+	switch {
+	case !plainPrompt || !plainCompletion:
+	case standard: // It is written as the model is to see it.
+		return b.completion(row[l.prompt].(string), completion)
+	case c.Tools == nil && errors.Is(b.openChat(), ErrNoChat):
+		var prompt strings.Builder
+		for _, message := range c.Messages[:len(c.Messages)-1] {
+			fmt.Fprintln(&prompt, message["content"])
+		}
+		return b.completion(prompt.String(), completion)
+	}
+	return b.conversation(c)
 }
 
-func (b *builder) document(r io.Reader) error {
+// document adds one between the first token and the end token, unless it has those, as a rendered conversation does.
+// That may have a line end after its end token.
+func (b *builder) document(r io.Reader, endsLine bool) error {
 	if err := b.out.begin(Documents); err != nil {
 		return err
 	}
-	if err := b.out.extend(b.Tokenizer.Prefix()); err != nil {
+	started, last := false, [2]int32{NoLabel, NoLabel}
+	extend := func(ids []int32) error {
+		for _, id := range ids[max(0, len(ids)-2):] {
+			last = [2]int32{last[1], id}
+		}
+		if !started && len(ids) > 0 {
+			started, ids = true, slices.Concat(b.prefixFor(ids), ids)
+		}
+		return b.out.extend(ids)
+	}
+	if err := b.Tokenizer.EncodeStream(r, b.room.Check, extend); err != nil {
 		return err
 	}
-	if err := b.Tokenizer.EncodeStream(r, b.room.Check, b.out.extend); err != nil {
-		return err
+	if b.Rules != FirstRules && (last[1] == b.End || endsLine && last[0] == b.End) {
+		return nil
+	}
+	if !started {
+		return b.out.extend(append(b.Tokenizer.Prefix(), b.End))
 	}
 	return b.out.extend([]int32{b.End})
 }
 
+// prefixFor returns the ids to put before a text's.
+func (b *builder) prefixFor(ids []int32) []int32 {
+	prefix := b.Tokenizer.Prefix()
+	if b.Rules != FirstRules && slices.Equal(ids[:min(len(ids), len(prefix))], prefix) {
+		return nil
+	}
+	return prefix
+}
+
 // completion tokenises as TRL's SFTTrainer does. Prompt and completion are encoded as one text, since a token may span
 // the join, and learning starts where that parts from the prompt encoded alone. An end token is not doubled.
-func (b *builder) completion(row map[string]any) error {
-	prompt, err := stringField(row, "prompt")
-	completion, err2 := stringField(row, "completion")
-	if err := cmp.Or(err, err2, b.out.begin(Completions)); err != nil {
+func (b *builder) completion(prompt, completion string) error {
+	if err := b.out.begin(Completions); err != nil {
 		return err
 	}
 	alone, err := b.head(strings.NewReader(prompt))
@@ -78,7 +105,7 @@ func (b *builder) completion(row map[string]any) error {
 	for shared < min(len(alone), len(joined)) && alone[shared] == joined[shared] {
 		shared++
 	}
-	prefix := b.Tokenizer.Prefix()
+	prefix := b.prefixFor(joined)
 	ids := slices.Concat(prefix, joined)
 	if shared == len(joined) || joined[len(joined)-1] != b.End {
 		ids = append(ids, b.End)
@@ -106,25 +133,20 @@ func (b *builder) head(text io.Reader) (ids []int32, err error) {
 	return ids, err
 }
 
-func (b *builder) conversation(row map[string]any) error {
-	messages, err := messagesOf(row)
-	if err != nil {
+func (b *builder) conversation(c Conversation) error {
+	if err := cmp.Or(b.out.begin(Conversations), b.openChat()); err != nil {
 		return err
 	}
-	if err := b.out.begin(Conversations); err != nil {
-		return err
-	}
-	if b.chat == nil {
-		if b.Chat == nil {
-			return errors.New("rows with messages need a model with a chat template")
-		}
-		if b.chat, err = b.Chat(); err != nil {
-			return err
-		}
-	}
-	ids, learn, err := b.chat.Encode(messages, b.room.Check)
+	ids, learn, err := b.chat(c, b.room.Check)
 	if err != nil {
 		return err
 	}
 	return b.out.example(ids, learn)
+}
+
+func (b *builder) openChat() error {
+	if b.chat == nil && b.noChat == nil {
+		b.chat, b.noChat = b.Chat()
+	}
+	return b.noChat
 }

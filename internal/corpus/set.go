@@ -16,6 +16,7 @@ type Set struct {
 	seq     int
 	samples int
 	stats   Stats
+	survey  Survey
 
 	fingerprint uint64
 }
@@ -91,7 +92,7 @@ func (s *Set) sample(index int) ([]int32, error) {
 	if index < 0 || index >= s.samples {
 		return nil, fmt.Errorf("there are only %d", s.samples)
 	}
-	span := []int64{int64(index) * int64(s.seq), int64(index+1) * int64(s.seq)}
+	span := []int64{int64(index) * int64(s.seq), min(int64(index+1)*int64(s.seq), s.stats.Tokens)}
 	if s.stats.Kind != Documents {
 		// An example starts where the one before it ends, and the first at 0, as a window does.
 		if err := readAt(s.ends, 8*int64(max(0, index-1)), span[max(0, 1-index):]); err != nil {

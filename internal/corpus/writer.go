@@ -20,6 +20,7 @@ const bufferSize = 64 << 10
 type writer struct {
 	set          *Set
 	vocab        int
+	rules        Rules
 	tokens, ends *bufio.Writer
 	written      int64          // tokens
 	sums         [2]hash.Hash32 // of the two files
@@ -41,6 +42,7 @@ func newWriter(o Options) (*writer, error) {
 	return &writer{
 		set:    &Set{tokens: tokens, ends: ends, seq: o.Seq},
 		vocab:  o.Vocab,
+		rules:  o.Rules,
 		tokens: bufio.NewWriterSize(io.MultiWriter(tokens, sums[0]), bufferSize),
 		ends:   bufio.NewWriterSize(io.MultiWriter(ends, sums[1]), bufferSize),
 		sums:   sums,
@@ -118,9 +120,11 @@ func (w *writer) put(id int32, learn bool) error {
 func (w *writer) finish() error {
 	s, stats := w.set, &w.set.stats
 	if stats.Kind == Documents {
-		windows := w.written / int64(s.seq)
-		s.samples, stats.Longest = int(windows), s.seq
-		stats.Tokens, stats.Predicted = windows*int64(s.seq), windows*int64(s.seq-1)
+		windows, rest := w.written/int64(s.seq), w.written%int64(s.seq)
+		if stats.Tokens = w.written - rest; rest > 1 && w.rules != FirstRules { // One token alone predicts nothing.
+			windows, stats.Tokens = windows+1, w.written
+		}
+		s.samples, stats.Longest, stats.Predicted = int(windows), int(min(int64(s.seq), stats.Tokens)), stats.Tokens-windows
 	}
 	switch {
 	case s.samples > 0:
@@ -130,7 +134,7 @@ func (w *writer) finish() error {
 	case stats.Rows == 0:
 		return errors.New("there are no rows")
 	case stats.Kind == Documents:
-		return fmt.Errorf("too few tokens for one sample of %d: there are %d; add data, or lower --seq", s.seq, w.written)
+		return fmt.Errorf("too few tokens for one sample: there are %d", w.written)
 	default:
 		return fmt.Errorf("none of the %d examples reaches its reply within %d tokens: raise --seq", stats.Rows, s.seq)
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zeroshard/zeroshard/internal/corpus"
 	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/zero"
@@ -17,6 +18,21 @@ import (
 // A history is the trainer's part of a checkpoint.
 type history struct {
 	Evaluations []Evaluation `json:"evaluations,omitzero"`
+	Rules       corpus.Rules `json:"reading_rules,omitzero"` // corpus.FirstRules if it is absent
+}
+
+// readingRules returns those by which the run began to read its data.
+func (j *job) readingRules() (corpus.Rules, error) {
+	saved := history{Rules: corpus.FirstRules}
+	switch resumes, err := j.run.Recall(&saved); {
+	case err != nil:
+		return 0, err
+	case !resumes:
+		return corpus.LatestRules, nil
+	case saved.Rules < corpus.FirstRules || saved.Rules > corpus.LatestRules:
+		return 0, fmt.Errorf("the run reads its data by rules number %d, which take a newer zeroshard than this one", saved.Rules)
+	}
+	return saved.Rules, nil
 }
 
 func (h *history) Resumable(plan train.Plan) error {

@@ -117,6 +117,10 @@ func (j *job) prepare(ctx context.Context) (work train.Work, err error) {
 // readData returns the most samples that either set has, and the length of the longest. The tokenizer does not outlive it.
 func (j *job) readData(ctx context.Context) (samples, length int, err error) {
 	s := &j.settings
+	if s.rules, err = j.readingRules(); err != nil {
+		return 0, 0, err
+	}
+	j.history.Rules = s.rules
 	r, err := newReader(j.model, j.run.Started())
 	if err != nil {
 		return 0, 0, err

@@ -18,8 +18,12 @@ import (
 
 // Reading are the flags of the same names that say how data becomes samples.
 type Reading struct {
-	Seq       int    `json:"seq"` // 0 for the default
-	TextField string `json:"text_field"`
+	Seq             int    `json:"seq"` // 0 for the default
+	TextField       string `json:"text_field"`
+	PromptField     string `json:"prompt_field,omitempty"`
+	CompletionField string `json:"completion_field,omitempty"`
+
+	rules corpus.Rules // 0 for the latest
 }
 
 // A reader turns text into a model's tokens.
@@ -53,6 +57,25 @@ func (r *reader) template() (*chat.Template, error) {
 	return template.At(r.now), nil
 }
 
+// chat returns what encodes a conversation, and refuses one of which the template would leave a part out.
+func (r *reader) chat(rules corpus.Rules) (corpus.Chat, error) {
+	template, err := r.template()
+	if err != nil {
+		return nil, err
+	}
+	return func(c corpus.Conversation, afford tokenizer.Afford) ([]int32, []bool, error) {
+		t := template
+		if c.Tools != nil {
+			t = t.WithTools(c.Tools)
+		}
+		ids, learn, err := t.Encode(c.Messages, afford)
+		if err == nil && rules != corpus.FirstRules {
+			err = t.Dropped(c.Messages)
+		}
+		return ids, learn, err
+	}, nil
+}
+
 // checkData finds a mistyped path before a model is downloaded for nothing.
 func checkData(paths ...string) error {
 	for _, path := range paths {
@@ -73,7 +96,8 @@ func (r *reader) read(ctx context.Context, flag, path string, how Reading, resou
 	set, err := corpus.Build(ctx, path, corpus.Options{
 		Seq: how.Seq, TextField: how.TextField, End: r.end, Vocab: r.model.Config.Vocab, Tokenizer: r.Tokenizer,
 		Scratch: resources.OffloadDir, Room: max(budget.Host-taken, pretrained.ReadingBytes),
-		Chat:     func() (corpus.Chat, error) { return r.template() },
+		PromptField: how.PromptField, CompletionField: how.CompletionField, Rules: how.rules,
+		Chat:     func() (corpus.Chat, error) { return r.chat(how.rules) },
 		Progress: func(done, total int64) { progress.Reading(path, done, total) },
 	})
 	if large, ok := errors.AsType[*corpus.TooLarge](err); ok {
@@ -86,6 +110,9 @@ func (r *reader) read(ctx context.Context, flag, path string, how Reading, resou
 		return nil, errors.Join(err, set.Close())
 	}
 	progress.Note(describe(path, set, how.Seq))
+	if err := r.show(set, progress); err != nil {
+		return nil, errors.Join(err, set.Close())
+	}
 	return set, nil
 }
 

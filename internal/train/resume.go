@@ -36,6 +36,14 @@ func (r *Run) unresumable(reason error) error {
 // Started returns when the run first started, in the time zone that rank 0 had then.
 func (r *Run) Started() time.Time { return r.state.Started }
 
+// Recall gives a trainer its saved state before Train does, and reports whether the run has any.
+func (r *Run) Recall(own any) (resumes bool, err error) {
+	if r.resumed != nil && json.Unmarshal(r.state.Own, own) != nil {
+		return true, r.unresumable(ErrDamaged)
+	}
+	return r.resumed != nil, nil
+}
+
 // PlanFor returns the plan that Train will follow, for so many samples.
 func (r *Run) PlanFor(samples int) Plan { return r.Settings.Plan(samples, r.state.Position) }
 

@@ -12,8 +12,9 @@ import (
 
 const byteOrderMark = '\uFEFF' // joining files leaves one between rows
 
-// Read calls visit with each object in r, which is UTF-8 with \n between its lines. Errors give the line.
-func Read(r io.Reader, space *room.Room, visit func(row map[string]any) error) error {
+// Read calls visit with each object in r, and with its text, which lasts as long as the call. r is UTF-8 with \n between
+// its lines. Errors give the line.
+func Read(r io.Reader, space *room.Room, visit func(row map[string]any, text []byte) error) error {
 	s := scanner{in: bufio.NewReader(r), line: 1, claim: space.Claim()}
 	defer s.claim.Release()
 	for at := start; ; {

@@ -12,7 +12,7 @@ import (
 
 func read(text string) ([]map[string]any, error) {
 	rows := []map[string]any{}
-	err := Read(strings.NewReader(text), &room.Room{}, func(row map[string]any) error {
+	err := Read(strings.NewReader(text), &room.Room{}, func(row map[string]any, _ []byte) error {
 		if row["refuse"] != nil {
 			return assert.AnError
 		}

@@ -24,6 +24,12 @@ const (
 	objectCost = 384
 )
 
+// Cost returns the most heap that decoding some JSON takes.
+func Cost(text []byte) int64 {
+	count := func(mark string) int64 { return int64(bytes.Count(text, []byte(mark))) }
+	return 3*int64(len(text)) + (count(",")+count("[")+count("{"))*valueCost + count("{")*objectCost
+}
+
 type scanner struct {
 	in              *bufio.Reader
 	line            int
@@ -33,7 +39,7 @@ type scanner struct {
 }
 
 // row decodes and visits the object whose opening brace has just been read.
-func (s *scanner) row(visit func(map[string]any) error) error {
+func (s *scanner) row(visit func(map[string]any, []byte) error) error {
 	unfinished, err := s.collect()
 	if err != nil {
 		return err
@@ -52,7 +58,7 @@ func (s *scanner) row(visit func(map[string]any) error) error {
 		err = fmt.Errorf("not valid JSON at byte %d of the row: %w", syntax.Offset, err)
 	}
 	if err == nil {
-		err = visit(row)
+		err = visit(row, s.text)
 	}
 	if err != nil {
 		return fmt.Errorf("line %d: %w", s.line, err)

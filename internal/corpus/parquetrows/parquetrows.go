@@ -4,13 +4,14 @@ package parquetrows
 import (
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/corpus/room"
 	"github.com/zeroshard/zeroshard/internal/parquet"
 )
 
-// Read calls visit with each row of a file. A row has a key for every column, but values only for the wanted ones:
-// a string, a list of maps of strings (as encoding/json has them), or nil for a null or an empty list. In place of a
+// Read calls visit with each row of a file. A row has a key for every column, but values only for the wanted ones,
+// in any letter case: a string, a list of maps of strings (as encoding/json has them), or nil for a null or an empty list. In place of a
 // value or a member of any other type is an error that says what it is. Errors give the row, counted from 1.
 func Read(r io.ReaderAt, size int64, wanted []string, space *room.Room, visit func(row map[string]any) error) error {
 	file, err := parquet.Open(r, size, space)
@@ -24,7 +25,7 @@ func Read(r io.ReaderAt, size int64, wanted []string, space *room.Room, visit fu
 		node, f := file.Schema.Root().Field(i), &fields[i]
 		f.name, f.claim = node.Name(), space.Claim()
 		defer f.claim.Release()
-		if slices.Contains(wanted, f.name) {
+		if slices.ContainsFunc(wanted, func(name string) bool { return strings.EqualFold(name, strings.TrimSpace(f.name)) }) {
 			f.columns = columnsOf(file, node)
 		}
 		for _, c := range f.columns {

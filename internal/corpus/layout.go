@@ -1,0 +1,185 @@
+package corpus
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// The usual names of fields, which a row may have in any letter case.
+var (
+	messageFields    = []string{"messages", "conversations", "conversation"}
+	promptFields     = []string{"instruction", "prompt", "question", "query", "problem", "input"}
+	completionFields = []string{"completion", "output", "response", "answer", "solution"}
+	contextFields    = []string{"input", "context"}
+	systemFields     = []string{"system", "system_prompt"}
+	otherFields      = []string{defaultTextField, "history", "tools", "label", "chosen", "rejected"}
+)
+
+const namingAdvice = `name a document's field with --text-field, or an example's with --prompt-field and --completion-field`
+
+// A record is a row whose fields are found in any letter case. It notes which have been used.
+type record struct {
+	row  map[string]any
+	used []string
+}
+
+// find returns the row's own name for a field that is not null, or "".
+func (r *record) find(name string) string {
+	if name == "" || r.row[name] != nil {
+		return name
+	}
+	for _, own := range slices.Sorted(maps.Keys(r.row)) {
+		if r.row[own] != nil && sameName(own, name) {
+			return own
+		}
+	}
+	return ""
+}
+
+func sameName(own, name string) bool { return strings.EqualFold(strings.TrimSpace(own), name) }
+
+// among returns the row's own names for those of some fields that it has.
+func (r *record) among(names []string) (found []string) {
+	for _, name := range names {
+		if own := r.find(name); own != "" {
+			found = append(found, own)
+		}
+	}
+	return found
+}
+
+// take returns the value of the first of some fields that has one, and has not been used.
+func (r *record) take(names ...string) (own string, value any) {
+	for _, own := range r.among(names) {
+		if !slices.Contains(r.used, own) {
+			r.used = append(r.used, own)
+			return own, r.row[own]
+		}
+	}
+	return "", nil
+}
+
+// text is take for a string.
+func (r *record) text(names ...string) (string, error) {
+	own, value := r.take(names...)
+	text, ok := value.(string)
+	if !ok && value != nil {
+		return "", fmt.Errorf("field %q is %s, but must be a string", own, describe(value))
+	}
+	return text, nil
+}
+
+// A layout names the fields that a row is read by: a document's, a conversation's, or a prompt's and its completion's.
+// A context is what goes with an instruction, as Alpaca's input does.
+type layout struct{ text, messages, prompt, context, completion string }
+
+// layoutOf finds a row's. The flags come first, then the fields that say the most.
+func (o Options) layoutOf(r *record) (layout, error) {
+	named := layout{prompt: r.find(o.PromptField), completion: r.find(o.CompletionField)}
+	standard := layout{prompt: r.find("prompt"), completion: r.find("completion")}
+	switch messages := r.among(messageFields); {
+	case o.TextField != "" && r.find(o.TextField) != "":
+		return layout{text: r.find(o.TextField)}, nil
+	case o.TextField != "":
+		return layout{}, r.lacks(o.TextField)
+	case o.PromptField != "" && named.prompt == "":
+		return layout{}, r.lacks(o.PromptField)
+	case o.PromptField != "" && named.completion == "":
+		return layout{}, r.lacks(o.CompletionField)
+	case o.PromptField != "":
+		return named, nil
+	case len(messages) > 0:
+		return layout{messages: messages[0]}, nil
+	case standard.prompt != "" && standard.completion != "":
+		return standard, nil
+	case r.find(defaultTextField) != "":
+		return layout{text: r.find(defaultTextField)}, nil
+	}
+	return pairOf(r)
+}
+
+func pairOf(r *record) (layout, error) {
+	prompts, completions := r.among(promptFields), r.among(completionFields)
+	if len(prompts) > 1 {
+		prompts = slices.DeleteFunc(prompts, func(own string) bool { return sameName(own, "input") })
+	}
+	switch {
+	case len(prompts) == 1 && len(completions) == 1:
+		context := slices.DeleteFunc(r.among(contextFields), func(own string) bool { return own == prompts[0] })
+		return layout{prompt: prompts[0], context: cmp.Or(context...), completion: completions[0]}, nil
+	case len(prompts) > 0 && len(completions) > 0:
+		return layout{}, fmt.Errorf("the prompt may be any of %q, and its completion any of %q: choose with --prompt-field and --completion-field", prompts, completions)
+	case r.find("chosen") != "" && r.find("rejected") != "":
+		return layout{}, errors.New(`the row is a preference pair, and only its "chosen" reply could be learnt: ` +
+			"if that is meant, name its fields with --prompt-field and --completion-field")
+	}
+	for _, own := range slices.Sorted(maps.Keys(r.row)) {
+		known := slices.Concat([]string{defaultTextField}, messageFields, promptFields, completionFields)
+		if r.row[own] == nil && !sameName(own, "input") && slices.ContainsFunc(known, func(name string) bool { return sameName(own, name) }) {
+			return layout{}, r.lacks(own)
+		}
+	}
+	return layout{}, fmt.Errorf("the row has %s, which is no layout that is known: %s", names(r.row), namingAdvice)
+}
+
+func (r *record) lacks(name string) error {
+	for own := range r.row {
+		if sameName(own, strings.TrimSpace(name)) {
+			return fmt.Errorf("field %q is null or empty: fill it in, or remove the row", own)
+		}
+	}
+	return fmt.Errorf("there is no field %q; the row has %s", name, names(r.row))
+}
+
+// isHeader reports whether a table's rows would be worth a look, with such columns.
+func (o Options) isHeader(names []string) bool {
+	r := &record{row: map[string]any{}}
+	for _, name := range names {
+		r.row[name] = ""
+	}
+	_, err := o.layoutOf(r)
+	return err == nil || o.TextField+o.PromptField == "" && len(r.among(promptFields)) > 0 && len(r.among(append([]string{"chosen"}, completionFields...))) > 0
+}
+
+// fields lists all that a row's layout may use.
+func (o Options) fields() []string {
+	if o.TextField != "" {
+		return []string{o.TextField}
+	}
+	return slices.Concat([]string{o.PromptField, o.CompletionField}, messageFields, promptFields, completionFields, contextFields, systemFields, otherFields)
+}
+
+// checkLabel refuses an example that is marked as a bad one.
+func (r *record) checkLabel() error {
+	label := r.row[r.find("label")]
+	if text, ok := label.(string); label == false || ok && strings.EqualFold(text, "false") {
+		return errors.New(`its "label" is false, which marks a reply that must not be learnt: remove such rows`)
+	}
+	if unread, ok := label.(error); ok && strings.Contains(unread.Error(), "BOOLEAN") {
+		return errors.New(`a "label" of true or false is not read from Parquet: remove the rows where it is false, and then the column`)
+	}
+	return nil
+}
+
+// verbatim gives a row's lists that have tools or their calls as they were written, since a template writes those in
+// their own order. text is the row's JSON.
+func verbatim(row map[string]any, text []byte) error {
+	if !mentionsTools.Match(text) {
+		return nil
+	}
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(text, &fields); err != nil {
+		return err
+	}
+	for name, value := range row {
+		if list, ok := value.([]any); ok && len(list) > 0 {
+			row[name] = fields[name]
+		}
+	}
+	return nil
+}
