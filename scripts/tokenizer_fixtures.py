@@ -304,6 +304,29 @@ def write_chats() -> None:
     write(TEMPLATES / "chats.json", {"chats": CHATS, "models": models})
 
 
+# These stay as text, so that the tests read the same keys and numbers as Python does.
+TOOLS = """[
+{"function": {"name": "Ship", "parameters": {"properties":
+  {"values": {"default": 2.0}, "items": {}, "keys": {}, "get": {"type": "string"}}}}},
+{"function": {"name": "add", "parameters": {"properties": {}}}}]"""
+CALLS = """[{"function": {"name": "Ship", "arguments": {
+"to": "twice", "speed": 2.0, "Large": -123456789012345678901234567890, "no": null,
+"items": [-0, -0.0, 1E2, 1e16, 1e-7, 1e999, -1e999, 9007199254740993, {"z": 1, "a": 2}],
+"far": 1234567.5, "Off": false, "zero": 0, "to": "\\u00e9\\ud83d\\ude00<'\\/"}}}]"""
+
+
+def write_tools() -> None:
+    """Write what the template for tools makes of a call."""
+    tokenizer: Any = AutoTokenizer.from_pretrained(TOKENIZERS / "bytelevel")
+    text = tokenizer.apply_chat_template(
+        [say("user", "Go."), say("assistant", "", tool_calls=json.loads(CALLS))],
+        tools=json.loads(TOOLS),
+        chat_template=(TEMPLATES / "tools.jinja").read_text(encoding="utf-8"),
+        tokenize=False,
+    )
+    write(TEMPLATES / "tools.json", {"tools": TOOLS, "calls": CALLS, "text": text})
+
+
 def write_real_chats(folder: Path) -> None:
     """Write what SmolLM2 makes of the chats. Its template has no tags: add them."""
     fetch(SMOLLM2, folder)
@@ -334,6 +357,7 @@ def main() -> None:
             write_tokenizers()
             write_ids(TOKENIZERS, TEXTS)
             write_chats()
+            write_tools()
         case ["chats", folder]:
             write_real_chats(Path(folder))
         case ["ids", folder]:

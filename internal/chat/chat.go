@@ -25,7 +25,7 @@ const renderCost = 16
 type Template struct {
 	tok     *tokenizer.Tokenizer
 	program *jinja.Template
-	tools   any
+	tools   json.RawMessage
 }
 
 // At returns the template as it would be if it had been loaded at another time. Some, as Llama 3.2's, write the date.
@@ -43,11 +43,12 @@ func (t *Template) WithTools(tools json.RawMessage) *Template {
 // One whose message has a "weight" of 0 is not marked.
 //
 // A message holds what encoding/json decodes. Since a map has no order, an object's keys are sorted;
-// one given as a json.RawMessage keeps its own order.
+// one given as a json.RawMessage keeps its own order, and its numbers are read as Python reads them.
 func (t *Template) Encode(messages []map[string]any, afford tokenizer.Afford) (ids []int32, learn []bool, err error) {
-	if err := cmp.Or(check(messages), afford("the conversation", renderCost*textBytes(messages))); err != nil {
+	if err := cmp.Or(check(messages), afford("the conversation", renderCost*(textBytes(messages)+textBytes(t.tools)))); err != nil {
 		return nil, nil, err
 	}
+	t = t.forConversation(messages)
 	text, replies, err := t.render(messages, false)
 	if err == nil && !t.program.MarksReplies() {
 		replies, err = t.findReplies(messages, text)
@@ -81,7 +82,7 @@ func (t *Template) Prompt(messages []map[string]any) ([]int32, error) {
 	if err := check(messages); err != nil {
 		return nil, err
 	}
-	text, _, err := t.render(messages, true)
+	text, _, err := t.forConversation(messages).render(messages, true)
 	if err != nil {
 		return nil, err
 	}
@@ -100,11 +101,23 @@ func check(messages []map[string]any) error {
 		if _, ok := m["role"].(string); !ok {
 			return fmt.Errorf(`message %d needs a string as its "role"`, i+1)
 		}
-		if _, ok := m["content"].(string); !ok && (m["content"] != nil || m["tool_calls"] == nil) {
+		if _, ok := m["content"].(string); !ok && (m["content"] != nil || !hasCalls(m)) {
 			return fmt.Errorf(`message %d needs a string as its "content"`, i+1)
 		}
 	}
 	return nil
+}
+
+// forConversation returns the exact template if there is JSON to render. A conversation of plain maps
+// must always get the same ids, since stopped runs hold a checksum of them.
+func (t *Template) forConversation(messages []map[string]any) *Template {
+	if len(t.tools) == 0 && !slices.ContainsFunc(messages, func(m map[string]any) bool {
+		_, raw := m["tool_calls"].(json.RawMessage)
+		return raw
+	}) {
+		return t
+	}
+	return &Template{t.tok, t.program.Exact(), t.tools}
 }
 
 func (t *Template) render(messages []map[string]any, prompt bool) (string, []jinja.Span, error) {
@@ -120,10 +133,12 @@ func (t *Template) render(messages []map[string]any, prompt bool) (string, []jin
 	return text, replies, nil
 }
 
-// textBytes returns the length of all the strings in a value.
+// textBytes returns the length of all the strings and the JSON in a value.
 func textBytes(value any) (n int64) {
 	switch value := value.(type) {
 	case string:
+		return int64(len(value))
+	case json.RawMessage:
 		return int64(len(value))
 	case []map[string]any:
 		for _, item := range value {

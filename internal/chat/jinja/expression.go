@@ -12,26 +12,47 @@ import (
 var (
 	engineFilters = strings.Fields(`abs capitalize count d default dictsort first float int items last length list lower
 		max min reject rejectattr reverse safe select selectattr sort title unique upper`)
-	engineMethods = strings.Fields("capitalize count cycle get items keys lower next title upper values")
+	engineMethods = strings.Fields("capitalize count cycle lower next title upper")
 )
+
+// The tests that take an argument, which Jinja allows without brackets.
+var binaryTests = strings.Fields("eq equalto ge greaterthan gt in le lessthan lt ne sameas")
+
+var nesting = map[string]int{"(": 1, "[": 1, "{": 1, ")": -1, "]": -1, "}": -1}
+
+func wordAt(words []string, i int) string {
+	if 0 <= i && i < len(words) {
+		return words[i]
+	}
+	return ""
+}
 
 // redirect turns the filters and methods that are not left to the engine into filters of this package.
 // One that neither has is an error only if it is reached, since templates have branches for tools and images.
 func redirect(words []string) (out []string, err error) {
-	at := func(i int) string {
-		if i < len(words) {
-			return words[i]
-		}
-		return ""
-	}
+	at := func(i int) string { return wordAt(words, i) }
+	var open []int // where in out each bracket is that has not been closed
 	for i := 0; i < len(words); i++ {
 		w, name := words[i], at(i+1)
 		filter, method := w == "|", w == "." && at(i+2) == "("
 		switch {
 		case strings.HasPrefix(w, "__"):
 			return nil, fmt.Errorf("the name %.40s is not allowed, as it starts with two underscores", w)
+		case spreadsAt(words, i) && len(open) > 0:
+			if last := len(open) - 1; wordAt(out, open[last]-1) != "__spread" {
+				out = slices.Insert(out, open[last], "|", "__spread")
+				open[last] += 2
+			}
+			out = append(out, spreadNames[w], "=")
 		case w == "*" || w == "**":
 			out = append(out, "|", "__refuse('the operator "+w+"')", "+")
+		case slices.Contains(binaryTests, w) && name != "" && nesting[name] == 0 && !strings.HasPrefix(name, "__") &&
+			(at(i-1) == "is" || at(i-1) == "not" && at(i-2) == "is"):
+			out = append(out, w, "(", name, ")")
+			i++
+		case method && dictMethods[name] != nil:
+			out = append(out, "|", "__"+name)
+			i++
 		case filter && !slices.Contains(engineFilters, name) && (name != "map" || at(i+3) != "attribute"),
 			method && !slices.Contains(engineMethods, name):
 			if _, ok := filters[name]; !ok {
@@ -41,6 +62,11 @@ func redirect(words []string) (out []string, err error) {
 			}
 			i++
 		default:
+			if nesting[w] > 0 {
+				open = append(open, len(out))
+			} else if nesting[w] < 0 && len(open) > 0 {
+				open = open[:len(open)-1]
+			}
 			out = append(out, w)
 		}
 	}

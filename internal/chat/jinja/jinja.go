@@ -9,7 +9,9 @@ package jinja
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -27,6 +29,8 @@ const (
 // A Template may be rendered from several goroutines at once.
 type Template struct {
 	program      *engine.Template
+	exact        func() (*engine.Template, error)
+	isExact      bool
 	marksReplies bool
 	now          time.Time // fixed, so that all renderings of a conversation agree
 }
@@ -45,15 +49,25 @@ func Compile(source string) (*Template, error) {
 	t := &Template{now: time.Now()}
 	tags, err := scan(source)
 	if err == nil {
-		source, t.marksReplies, err = rewrite(tags)
-	}
-	if err == nil {
-		t.program, err = engine.Compile(source)
+		t.program, t.marksReplies, err = compile(tags, false)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the template cannot be read: %w", err)
 	}
+	t.exact = sync.OnceValues(func() (*engine.Template, error) {
+		program, _, err := compile(tags, true)
+		return program, err
+	})
+	t.isExact = slices.ContainsFunc(tags, spreads)
 	return t, nil
+}
+
+func compile(tags []tag, exact bool) (program *engine.Template, marksReplies bool, err error) {
+	source, marksReplies, err := rewrite(tags, exact)
+	if err == nil {
+		program, err = engine.Compile(source)
+	}
+	return program, marksReplies, err
 }
 
 // At returns the template with now as the time of strftime_now, in place of the time when it was compiled.
@@ -62,11 +76,25 @@ func (t Template) At(now time.Time) *Template {
 	return &t
 }
 
+// Exact returns the template with Python's answers where the engine gives others without failing:
+// in what ~ makes of values that are not texts, in sorting, in dict, and in what is a sequence or a number.
+// A template that has a call with * or ** is exact from the start: no checksum holds the engine's answers for it.
+func (t Template) Exact() *Template {
+	t.isExact = true
+	return &t
+}
+
 // MarksReplies reports whether the template has generation tags.
 func (t *Template) MarksReplies() bool { return t.marksReplies }
 
 // Render returns the text, and the spans of it that generation tags enclose.
 func (t *Template) Render(variables map[string]any) (text string, replies []Span, err error) {
+	program := t.program
+	if t.isExact {
+		if program, err = t.exact(); err != nil {
+			return "", nil, fmt.Errorf("the template cannot be read: %w", err)
+		}
+	}
 	scope := (&run{now: t.now}).functions()
 	for name, v := range variables {
 		if scope[name], err = valueOf(v, 0); err != nil {
@@ -79,7 +107,7 @@ func (t *Template) Render(variables map[string]any) (text string, replies []Span
 			err = fmt.Errorf("a function cannot take its arguments (%v)", cause)
 		}
 	}()
-	if text, err = t.program.RenderValues(scope); err != nil {
+	if text, err = program.RenderValues(scope); err != nil {
 		return "", nil, err
 	}
 	var out strings.Builder

@@ -23,28 +23,33 @@ func render(source string, v any) (string, error) {
 }
 
 var refusals = map[string]string{
-	"{{ 1":                            "line 1: a tag is not closed",
-	"\n{# 1":                          "line 2: a tag is not closed",
-	"{%  %}":                          "a tag is empty",
-	"{% if v %}":                      "unclosed if",
-	"a\n{{ 'b\\n' }}\n{{ 1 + }}":      "line 3",
-	"caf\xe9":                         "not UTF-8",
-	"{% import 'a' as a %}":           "{% import 'a' as a %} is not supported",
-	"{% set a, b = 1, 2 %}":           "one name at a time",
-	"{% set __step = 1 %}":            "__step is not allowed",
-	"{{ 'a' * 99999999999 }}":         "the operator * is not supported",
-	"{{ 'a' | indent(99999999999) }}": "indent is not supported",
-	"{{ [].append(1) }}":              "append is not supported",
-	"{{ ['a'] | map('upper') }}":      "map is not supported",
-	"{{ 1 | replace }}":               "cannot take its arguments",
-	"{{ missing | tojson }}":          "a field that the conversation lacks",
-	"{{ strftime_now('%Q') }}":        `not supported with "%Q"`,
-	"{{ v[-99999999999::2] }}":        "only as [::step]",
-	"{% generation %}":                "do not pair up",
-	"{{ range(99999999999) }}":        "limit of 100000 numbers",
+	"{{ 1":                                         "line 1: a tag is not closed",
+	"\n{# 1":                                       "line 2: a tag is not closed",
+	"{%  %}":                                       "a tag is empty",
+	"{% if v %}":                                   "unclosed if",
+	"a\n{{ 'b\\n' }}\n{{ 1 + }}":                   "line 3",
+	"caf\xe9":                                      "not UTF-8",
+	"{% import 'a' as a %}":                        "{% import 'a' as a %} is not supported",
+	"{% set a, b = 1, 2 %}":                        "one name at a time",
+	"{% set __step = 1 %}":                         "__step is not allowed",
+	"{{ 'a' * 99999999999 }}":                      "the operator * is not supported",
+	"{{ 'a' | indent(99999999999) }}":              "indent is not supported",
+	"{{ [].append(1) }}":                           "append is not supported",
+	"{{ ['a'] | map('upper') }}":                   "map is not supported",
+	"{{ 1 | replace }}":                            "cannot take its arguments",
+	"{{ missing | tojson }}":                       "a field that the conversation lacks",
+	"{{ strftime_now('%Q') }}":                     `not supported with "%Q"`,
+	"{{ v[-99999999999::2] }}":                     "only as [::step]",
+	"{{ range(*[99999999999]) }}":                  "limit of 100000 numbers",
+	"{{ 1 | tojson(indent=99999999999) }}":         "an indent is over the limit",
+	"{{ 'a'.items() }}":                            "items() on a value that is not an object",
+	"{{ 1 is eq __step }}":                         "__step is not allowed",
+	"{% generation %}":                             "do not pair up",
+	"{{ range(99999999999) }}":                     "limit of 100000 numbers",
 	"{% set n = namespace() %}{% set n.a = [n] %}": "nested over the limit",
 
 	"{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}":                                              "nested over the limit",
+	"{% macro m(d) %}{{ m(*[dict(a=d, b=d)]) }}{% endmacro %}{{ m(1) }}":                           "limit of 4 MiB",
 	"{% macro m(s) %}{{ m(s + s) }}{% endmacro %}{{ m('a') }}":                                     "limit of 4 MiB",
 	"{% macro m(n) %}{{ m(n - 1) + m(n - 1) if n }}{% endmacro %}{{ m(60) }}":                      "running too long",
 	"{% set r = range(9999) %}{% for a in r %}{% for b in r %}{% endfor %}{% endfor %}":            "running too long",
@@ -70,6 +75,10 @@ func TestRawJSONKeepsItsOrderAndNumbers(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, text, got)
 
+	for _, bad := range []string{"[1", "1 2", "\"\xff\""} {
+		_, err = render("", json.RawMessage(bad))
+		assert.ErrorContains(t, err, "not JSON in UTF-8")
+	}
 	_, err = render("", json.RawMessage(strings.Repeat("[", 100)+strings.Repeat("]", 100)))
 	assert.ErrorIs(t, err, errTooDeep)
 }
@@ -83,6 +92,7 @@ func TestStrftimeNow(t *testing.T) {
 func FuzzRender(f *testing.F) {
 	f.Add("{% for m in v %}\n  {%- set a = m.role | trim + '\\n' %}{{ a[1:] }}{# c #}{% endfor %}")
 	f.Add("{% macro m(a, b=1) %}{{ a | tojson }}{% endmacro %}{% generation %}{{ m(v) }}{% endgeneration %}")
+	f.Add("{{ dict(*v, a=1) ~ v | sort(attribute='role') ~ -1 }}{{ v is sequence }}{{ v[0].get('a') is sameas none }}")
 	f.Fuzz(func(t *testing.T, source string) {
 		text, err := render(source, []map[string]any{{"role": "user"}})
 		require.LessOrEqual(t, len(text), 2*maxTextBytes)

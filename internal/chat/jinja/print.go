@@ -39,11 +39,13 @@ func toJSON(args []value, named map[string]value) (value, error) {
 	ascii, _ := argument(args, named, 1, "ensure_ascii")
 	sorted, _ := argument(args, named, 4, "sort_keys")
 	p.ascii, p.sorted = ascii.IsTruthy(), sorted.IsTruthy()
-	if width, ok := argument(args, named, 2, "indent"); ok {
-		if width.AsInt() > maxDepth {
+	if indent, ok := argument(args, named, 2, "indent"); ok {
+		if indent.IsInt() {
+			indent = engine.NewString(strings.Repeat(" ", int(min(max(indent.AsInt(), 0), maxDepth+1))))
+		}
+		if p.comma, p.newline, p.indent = ",", "\n", indent.AsString(); len(p.indent) > maxDepth {
 			return value{}, fmt.Errorf("an indent is over the limit of %d", maxDepth)
 		}
-		p.comma, p.newline, p.indent = ",", "\n", strings.Repeat(" ", int(width.AsInt()))
 	}
 	if pair, ok := argument(args, named, 3, "separators"); ok {
 		p.comma, p.colon = pair.AsList().Get(0).AsString(), pair.AsList().Get(1).AsString()
@@ -72,6 +74,17 @@ func (p *printer) print(v value, depth int) error {
 		return p.printAll("{}", keys, items, depth)
 	case v.IsString():
 		p.printString(v.AsString())
+	case isLargeInteger(v):
+		p.WriteString(v.AsCallable().Name)
+	case v.IsFloat() && math.IsInf(v.AsFloat(), 0):
+		if v.AsFloat() < 0 {
+			p.WriteByte('-')
+		}
+		if p.json {
+			p.WriteString("Infinity")
+		} else {
+			p.WriteString("inf")
+		}
 	case v.IsFloat():
 		p.WriteString(formatFloat(v.AsFloat()))
 	case v.IsUndefined() || v.IsCallable():

@@ -8,7 +8,7 @@ import (
 )
 
 // rewrite returns the source that the engine runs, with each tag on its own line number.
-func rewrite(tags []tag) (source string, marksReplies bool, err error) {
+func rewrite(tags []tag, exact bool) (source string, marksReplies bool, err error) {
 	var out strings.Builder
 	line := 1
 	for i, t := range tags {
@@ -17,6 +17,9 @@ func rewrite(tags []tag) (source string, marksReplies bool, err error) {
 		words, err := redirect(t.words)
 		if err := cmp.Or(err, checkSlices(words)); err != nil {
 			return "", false, fmt.Errorf("line %d: %w", line, err)
+		}
+		if exact {
+			words = exactly(words)
 		}
 		all, keyword := strings.Join(words, " "), words[0]
 		switch equals := slices.Index(words, "="); {
@@ -51,7 +54,7 @@ func rewrite(tags []tag) (source string, marksReplies bool, err error) {
 		default:
 			return "", false, fmt.Errorf("line %d: {%% %.40s %%} is not supported", line, all)
 		}
-		if out.Len() > 16*maxSourceBytes {
+		if !exact && out.Len() > 16*maxSourceBytes {
 			return "", false, fmt.Errorf("line %d: too many loops are nested", line)
 		}
 	}

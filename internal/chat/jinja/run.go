@@ -37,8 +37,15 @@ type run struct {
 
 func (r *run) functions() map[string]value {
 	scope := map[string]value{"__generation": engine.NewString(replyStart), "__endgeneration": engine.NewString(replyEnd)}
+	scope["__spread"] = engine.NewCallable("spread", spread)
 	for name, f := range filters {
 		scope["__"+name] = engine.NewCallable(name, f)
+	}
+	for name, f := range exactFilters {
+		scope["__"+name] = engine.NewCallable(name, func(args []value, named map[string]value) (value, error) { return f(args, named), nil })
+	}
+	for name := range dictMethods {
+		scope["__"+name] = engine.NewCallable(name, dictMethod(name))
 	}
 	for name, f := range map[string]func([]value) (value, error){
 		"__write": r.write, "__keep": r.keep, "__enter": r.enter, "range": r.count,

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	engine "github.com/ardanlabs/jinja"
@@ -27,6 +28,12 @@ func valueOf(v any, depth int) (_ value, err error) {
 			return engine.NewInt(int64(v)), nil
 		}
 	case json.RawMessage:
+		if len(v) == 0 {
+			return engine.None(), nil
+		}
+		if !utf8.Valid(v) || !json.Valid(v) {
+			return value{}, errors.New("a value is not JSON in UTF-8")
+		}
 		d := json.NewDecoder(bytes.NewReader(v))
 		d.UseNumber()
 		return decode(d, depth)
@@ -64,6 +71,9 @@ func decode(d *json.Decoder, depth int) (value, error) {
 	if err != nil {
 		return value{}, err
 	}
+	if text, ok := first.(json.Number); ok {
+		return number(text), nil
+	}
 	if _, nests := first.(json.Delim); !nests || depth > maxDepth {
 		return valueOf(first, depth)
 	}
@@ -84,6 +94,21 @@ func decode(d *json.Decoder, depth int) (value, error) {
 	}
 	return dict, nil
 }
+
+// number reads a number as Python does: it is an integer, of any size, unless it has a point or an exponent.
+func number(text json.Number) value {
+	if strings.ContainsAny(string(text), ".eE") {
+		f, _ := text.Float64() // out of range, it is infinite, as in Python
+		return engine.NewFloat(f)
+	}
+	if n, err := text.Int64(); err == nil {
+		return engine.NewInt(n)
+	}
+	// The engine has no such value. One that has its digits for a name can be passed around and written out.
+	return engine.NewCallable(string(text), nil)
+}
+
+func isLargeInteger(v value) bool { return v.IsCallable() && v.AsCallable().Fn == nil }
 
 // contents returns the items of a list, or the values of a dict.
 func contents(v value) (items []value) {
