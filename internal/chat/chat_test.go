@@ -152,8 +152,8 @@ func TestRefusals(t *testing.T) {
 		{turns, conversation{{"role": "user", "content": "\xff"}}, "not UTF-8"},
 		{turns, conversation{{"role": "user", "content": strings.Repeat("a ", 1<<20)}}, "over the limit of 2 MiB"},
 		{"{{ raise_exception('Roles must\\nalternate') }}", exchange, `chat template: it refuses the conversation: "Roles must\nalternate"`},
-		{turns + "{{ '<think>' if add_generation_prompt }}", exchange, "where message 2 starts: the chat template writes it differently"},
-		{turns + "{{ 'END' if not add_generation_prompt }}", append(exchange[:2:2], exchange...), "where message 2 ends: the chat template writes it differently"},
+		{turns + "{{ 'Reply:' if add_generation_prompt }}", exchange, "where message 2 starts: the chat template writes it differently"},
+		{turns + "{{ messages[1].content if not add_generation_prompt }}", append(exchange[:2:2], exchange...), "where message 2 ends: the chat template writes it differently"},
 		{"{{ 'Be brief.' if messages }}" + turns + "{{ '>' if add_generation_prompt }}", exchange[1:], "starts with a reply"},
 	} {
 		template, err := open(t, "bytelevel", map[string]string{"chat_template.jinja": c.source})

@@ -10,8 +10,11 @@ import (
 	"github.com/zeroshard/zeroshard/internal/chat/jinja"
 )
 
-// probe is made of noncharacters, which Unicode reserves for a program's own use.
-const probe = "\uFDD0\uFDEF\uFDD1"
+// Probes are made of noncharacters, which Unicode reserves for a program's own use.
+const (
+	probe     = "\uFDD0\uFDEF\uFDD1" // ends a content, and must be written once
+	callProbe = "\uFDD2\uFDEF\uFDD3" // ends a tool's name, which may be written again with its result
+)
 
 // findReplies locates the assistant's replies in whole, the text of a conversation.
 func (t *Template) findReplies(messages []map[string]any, whole string) (replies []jinja.Span, err error) {
@@ -74,10 +77,18 @@ func (t *Template) endOf(messages []map[string]any, whole string, n int, prompt 
 	}
 	// The template rewrites what came before, as Qwen3's drops old thoughts. So count from the other end:
 	// put a probe after the last content, and see what follows it in the part and in the whole.
-	probed := slices.Clone(messages)
-	probed[n-1] = maps.Clone(messages[n-1])
-	content, _ := messages[n-1]["content"].(string)
-	probed[n-1]["content"] = content + probe
+	end, err := t.endAfter(withProbe(messages, n-1), messages, whole, n, prompt)
+	if errors.Is(err, errUnclear) && hasCalls(messages[n-1]) {
+		// What is said beside a tool call may not be written, or not in its place.
+		if probed, ok := withProbedCall(messages, n-1); ok {
+			return t.endAfter(probed, messages, whole, n, prompt)
+		}
+	}
+	return end, err
+}
+
+// endAfter is endOf, given a copy of the messages with a probe in message n.
+func (t *Template) endAfter(probed, messages []map[string]any, whole string, n int, prompt bool) (int, error) {
 	closing, err := t.afterProbe(probed[:n], prompt)
 	if err != nil {
 		return 0, err
@@ -86,15 +97,51 @@ func (t *Template) endOf(messages []map[string]any, whole string, n int, prompt 
 	if err != nil {
 		return 0, err
 	}
-	later, ok := strings.CutPrefix(rest, closing)
+	ok := strings.HasPrefix(rest, closing)
+	switch {
+	case ok:
+	case prompt:
+		closing, ok = promptIn(rest, closing)
+	case n < len(messages):
+		// Gemma 4's writes a tool's result before what is said beside the call, and so inside the reply.
+		next, err := t.afterProbe(withProbe(messages, n), false)
+		closing = closingIn(rest, closing)
+		ok = err != nil || len(next) <= len(rest)-len(closing)
+	}
+	later := strings.TrimPrefix(rest, closing)
 	if !ok || !strings.HasSuffix(whole, later) {
 		return 0, errUnclear
 	}
 	return len(whole) - len(later), nil
 }
 
+// withProbe returns a copy of the messages in which the content of one ends with the probe.
+func withProbe(messages []map[string]any, i int) []map[string]any {
+	probed := slices.Clone(messages)
+	probed[i] = maps.Clone(messages[i])
+	content, _ := messages[i]["content"].(string)
+	probed[i]["content"] = content + probe
+	return probed
+}
+
+// withProbedCall returns a copy of the messages in which the name in the first tool call of one ends with a probe.
+func withProbedCall(messages []map[string]any, i int) (_ []map[string]any, ok bool) {
+	calls, err := editFunctions(messages[i]["tool_calls"], func(n int, call map[string]any) {
+		if name, named := call["name"].(string); named && n == 1 {
+			call["name"] = name + callProbe
+		}
+	})
+	probed := slices.Clone(messages)
+	probed[i] = maps.Clone(messages[i])
+	probed[i]["tool_calls"] = calls
+	return probed, err == nil
+}
+
 func (t *Template) afterProbe(messages []map[string]any, prompt bool) (string, error) {
 	text, _, err := t.render(messages, prompt)
+	if _, after, found := strings.Cut(text, callProbe); found {
+		return strings.ReplaceAll(after, callProbe, ""), nil
+	}
 	if err == nil && strings.Count(text, probe) != 1 {
 		err = errUnclear
 	}
