@@ -78,13 +78,20 @@ func (t *Template) endOf(messages []map[string]any, whole string, n int, prompt 
 	// The template rewrites what came before, as Qwen3's drops old thoughts. So count from the other end:
 	// put a probe after the last content, and see what follows it in the part and in the whole.
 	end, err := t.endAfter(withProbe(messages, n-1), messages, whole, n, prompt)
-	if errors.Is(err, errUnclear) && hasCalls(messages[n-1]) {
-		// What is said beside a tool call may not be written, or not in its place.
-		if probed, ok := withProbedCall(messages, n-1); ok {
-			return t.endAfter(probed, messages, whole, n, prompt)
+	if !errors.Is(err, errUnclear) || !hasCalls(messages[n-1]) {
+		return end, err
+	}
+	// What is said beside a tool call may not be written. If it is, to end with the call could leave it unlearnt.
+	if said, _ := messages[n-1]["content"].(string); !blank(said) {
+		if _, err := t.afterProbe(withProbe(messages, n-1), false); err == nil {
+			return 0, errUnclear
 		}
 	}
-	return end, err
+	probed, ok := withProbedCall(messages, n-1)
+	if !ok {
+		return 0, errUnclear
+	}
+	return t.endAfter(probed, messages, whole, n, prompt)
 }
 
 // endAfter is endOf, given a copy of the messages with a probe in message n.

@@ -77,7 +77,7 @@ func TestACallWhoseContentIsNotWritten(t *testing.T) {
 }
 
 func TestAToolsResultInsideAReplyIsRefused(t *testing.T) {
-	_, err := repliesOf(t, "{% for m in messages %}{% if m.tool_calls %}>{{ loop.nextitem.content }}{{ m.content }}{{ '.' if loop.last }}"+
+	_, err := repliesOf(t, "{% for m in messages %}{% if m.tool_calls %}>{{ m.tool_calls[0].function.name }}{{ loop.nextitem.content }}{{ m.content }}{{ '.' if loop.last }}"+
 		"{% elif m.role != 'tool' %}{{ m.content }};{% endif %}{% endfor %}",
 		conversation{exchange[0], calling("Wait", oneCall), {"role": "tool", "content": "3"}})
 	assert.ErrorIs(t, err, errUnclear)
