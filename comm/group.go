@@ -66,6 +66,9 @@ func (g Group) Sum(ctx context.Context, values []float64) error {
 		w.Uint(math.Float64bits(v))
 	}
 	m := g.member()
+	if err := m.Ended(ctx); err != nil {
+		return err
+	}
 	m.Lock()
 	defer m.Unlock()
 	request := rendezvous.Request{Urgency: rendezvous.Together, Call: fmt.Sprintf("Sum of %d values", len(values))}

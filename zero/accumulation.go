@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/check"
@@ -15,7 +16,7 @@ type accumulation struct {
 	begun          bool // all ranks know that there may be a gradient
 	unsent         bool // at stage 1: a pass has ended since ranks last sent their sums
 	means, counted bool // which kinds of pass there were
-	count          int
+	count          float64
 	given          tensorSet // those that any rank has added to or written
 	spoiled        error     // why Step must refuse
 
@@ -111,7 +112,7 @@ func (e *Engine) dropGradient() {
 
 // divisor returns what the sum of all that was added is divided by, to give the gradient.
 func (e *Engine) divisor() float64 {
-	return float64(cmp.Or(e.gradient.count, e.group.Size())) * e.lossScale()
+	return cmp.Or(e.gradient.count, float64(e.group.Size())) * e.lossScale()
 }
 
 // endPasses takes in the passes that ranks have ended. Ranks in other calls made no pass, but learn of these.
@@ -138,7 +139,7 @@ func (e *Engine) endPasses(ctx context.Context, statuses []status) error {
 			if faults[rank] = s.body.Fault(); s.body.Bool() {
 				faults[rank], heard[rank] = nil, faults[rank]
 			}
-			given, counted, count := tensorSet(s.body.Bytes()), s.body.Bool(), s.body.Int()
+			given, counted, count := tensorSet(s.body.Bytes()), s.body.Bool(), math.Float64frombits(s.body.Uint())
 			added := len(given) > 0
 			g.given.merge(given)
 			g.means, g.counted, g.count = g.means || added && !counted, g.counted || counted, g.count+count

@@ -55,7 +55,8 @@ type Config struct {
 	// The least budget is a few chunks. Zero picks a bound of at most 32 MiB from the parameters' sizes.
 	// A chunk is never below 1 KiB for each rank, and the pool rounds each of its pages up to 4 KiB.
 	ChunkBytes int64
-	// Memory holds the engine's state, and decides its device. Nil means host memory, with no budget.
+	// Memory holds the engine's state, and decides its device. Nil means host memory, with no budget:
+	// New then refuses a model that is larger than the machine's memory.
 	Memory *offload.Pool
 }
 

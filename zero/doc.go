@@ -21,6 +21,9 @@
 //
 // All methods are safe for concurrent use, but the engines of one group make one call at a time.
 //
+// A call whose context has already ended fails and changes nothing, so the ranks can still Save with another context.
+// A context that ends during a call may take the rank out of its group.
+//
 // # Memory
 //
 // The engine owns all of a parameter's memory but its Spec.Storage, and keeps it in the pool. A lease's buffer is valid

@@ -161,7 +161,7 @@ func (e *Engine) usable(ctx context.Context) error {
 	if e.broken != nil {
 		return e.broken
 	}
-	return e.group.Alive(ctx)
+	return e.group.Ended(ctx)
 }
 
 // failIf breaks the engine on all ranks if this rank alone has met an error, such as a disk's.

@@ -1,6 +1,10 @@
 package zero
 
-import "github.com/zeroshard/zeroshard/internal/checkpoint"
+import (
+	"testing"
+
+	"github.com/zeroshard/zeroshard/internal/checkpoint"
+)
 
 // KeepCheckpointsIn makes the engine save to and load from another file system than the real one.
 func (e *Engine) KeepCheckpointsIn(files checkpoint.FS) { e.files = files }
@@ -10,4 +14,11 @@ func (e *Engine) InFlight() (gather, reduction bool) {
 	e.group.Lock()
 	defer e.group.Unlock()
 	return e.gathering.wait != nil, e.reducing.wait != nil
+}
+
+// SetMemoryCapacity makes the machine seem to have so many bytes, for one test that is not parallel.
+func SetMemoryCapacity(t *testing.T, bytes int64) {
+	before := memoryCapacity
+	memoryCapacity = func() (int64, error) { return bytes, nil }
+	t.Cleanup(func() { memoryCapacity = before })
 }

@@ -3,6 +3,8 @@ package zero_test
 import (
 	"context"
 	"errors"
+	"runtime"
+	"sync"
 	"testing"
 	"time"
 
@@ -64,6 +66,26 @@ func TestFailedPassFailsOnAllRanksUntilZeroGrad(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestPassWhoseGoroutineExitsFailsOnAllRanks(t *testing.T) {
+	onRanks(t, 2, func(r *rank) {
+		r.start(zero.Config{})
+		var backward sync.WaitGroup
+		backward.Go(func() {
+			err := r.Backward(r.ctx, func(*zero.Pass) error {
+				if r.id() == 1 {
+					runtime.Goexit()
+				}
+				return nil
+			})
+			assert.ErrorContains(r.t, err, "rank 1: its goroutine exited")
+		})
+		backward.Wait()
+		assert.ErrorContains(r.t, r.stepError(), "its goroutine exited")
+		r.ZeroGrad()
+		r.carriesOn()
+	})
 }
 
 func TestFailedPassKeepsItsCause(t *testing.T) {
@@ -212,8 +234,7 @@ func TestRankThatGivesUpEndsTheOthersWaits(t *testing.T) {
 		"panic: boom": func(*rank) { panic("boom") },
 		"context canceled": func(r *rank) {
 			ctx, cancel := context.WithCancel(r.ctx)
-			cancel()
-			_, err := r.w().Acquire(ctx)
+			err := r.Backward(ctx, func(*zero.Pass) error { cancel(); return nil })
 			assert.ErrorIs(r.t, err, context.Canceled)
 		},
 		"left the group": func(r *rank) { r.group.Close(nil) },

@@ -1,6 +1,7 @@
 package zero_test
 
 import (
+	"context"
 	"math"
 	"testing"
 
@@ -40,6 +41,7 @@ func TestBadSpecs(t *testing.T) {
 		"Shape is [2 -1]":                  {{Name: "w", Shape: []int{2, -1}}},
 		"Shape is [4294967296 4294967296]": {{Name: "w", Shape: []int{1 << 32, 1 << 32}}},
 		"raise ChunkBytes":                 {{Name: "w", Shape: []int{1 << 22, 1 << 22}}},
+		"Shape is [0 4611686018427387904]": {{Name: "w", Shape: []int{0, 1 << 62}, Kind: zero.Sparse}},
 		`Group is "head"`:                  {{Name: "w", Group: "head"}},
 		"Precision is byte":                {{Name: "w", Precision: device.Byte}},
 	} {
@@ -101,10 +103,60 @@ func TestBadRatesLoseNoGradient(t *testing.T) {
 		require.ErrorContains(r.t, r.SetLR("head", 1), `the group is "head"`)
 		r.backward(1, 2)
 		require.ErrorContains(r.t, r.stepError(), "the schedule's factor at step 0 is NaN")
+		require.ErrorContains(r.t, r.SetLR("", 1e39), "the learning rate is 1e+39")
+		factor = 1e39
+		require.ErrorContains(r.t, r.stepError(), `the scheduled rate of group "" is 1e+39`)
 		factor = 1
 		r.step()
 		r.expect(-1, -2)
 	})
+}
+
+func TestRuleMustFitInFloat32(t *testing.T) {
+	for want, rule := range map[string]optim.Rule{
+		"LR is 1e+39":          optim.NewSGD(1e39),
+		"LR is 1e+38":          optim.NewAdam(1e38), // whose first step is ten times that
+		"LR is 1e+30":          optim.AdamW{LR: 1e30, Eps: 1, WeightDecay: 1e10},
+		"Momentum is 1e+39":    optim.SGD{Momentum: 1e39},
+		"WeightDecay is 1e+39": optim.Adam{Eps: 1, WeightDecay: 1e39},
+	} {
+		_, err := zero.Measure([]zero.Spec{{Name: "w"}}, zero.Config{Rule: rule}, 1)
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestCountsAddUpBeyondAnInt(t *testing.T) {
+	onRanks(t, 2, func(r *rank) {
+		r.start(zero.Config{})
+		for range 2 {
+			require.NoError(r.t, r.Backward(r.ctx, func(pass *zero.Pass) error {
+				pass.Count(1 << 62)
+				pass.Count(1 << 62)
+				return pass.Add(r.w(), device.Floats([]float32{1 << 63, 1 << 64}))
+			}))
+		}
+		r.step()
+		r.expect(-1, -2)
+	})
+}
+
+func TestModelWithNoPoolMustFitInTheMachine(t *testing.T) {
+	start := func(ranks int, spec zero.Spec) error {
+		return comm.Run(deadline(t), ranks, func(ctx context.Context, group comm.Group) error {
+			engine, err := zero.New(ctx, group, []zero.Spec{spec}, zero.Config{Rule: optim.NewAdam(1)})
+			if err != nil {
+				return err
+			}
+			return engine.Close(ctx)
+		})
+	}
+	const refusal = "set Config.Memory to a pool"
+	zero.SetMemoryCapacity(t, 8<<20)
+	spec := zero.Spec{Name: "w", Shape: []int{1 << 10, 1 << 10}} // 16 MiB, with its gradient and state
+	assert.ErrorContains(t, start(1, spec), refusal)
+	assert.ErrorContains(t, start(4, spec), refusal, "each rank's shards would fit")
+	spec.Kind = zero.Sparse
+	assert.NoError(t, start(1, spec), "rows that are never trained have no state")
 }
 
 func TestCloseReportsALeaseStillHeld(t *testing.T) {

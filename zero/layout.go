@@ -85,9 +85,8 @@ func newLayout(cfg Config, specs []Spec, rank, ranks int) (*layout, error) {
 	}
 	l := &layout{settings: s, ranks: ranks}
 	for i, spec := range s.specs {
-		t := &tensor{Spec: spec, index: i}
+		t := &tensor{Spec: spec, index: i, row: rowLen(spec.Shape)}
 		t.len, _ = countElements(spec.Shape)
-		t.row, _ = countElements(spec.Shape[min(1, len(spec.Shape)):])
 		if !spec.Frozen {
 			t.rule = s.rules[spec.Group]
 		}

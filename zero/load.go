@@ -50,6 +50,9 @@ func (e *Engine) LoadWith(ctx context.Context, dir string, options LoadOptions) 
 	if e.ended.Load() {
 		return Loaded{}, ErrClosed
 	}
+	if err := e.group.Ended(ctx); err != nil {
+		return Loaded{}, err
+	}
 	if err := e.meetToLoad(ctx, fmt.Sprintf("Partial %v, WeightsOnly %v", options.Partial, options.WeightsOnly)); err != nil {
 		return Loaded{}, err
 	}

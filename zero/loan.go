@@ -108,6 +108,7 @@ func (l *Loan) Commit() error {
 		delete(p.loans, t)
 	}
 	if err := p.engine.usable(p.ctx); err != nil {
+		p.err = cmp.Or(p.err, err) // The gradient is lost.
 		return err
 	}
 	return l.commit()

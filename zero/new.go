@@ -1,6 +1,7 @@
 package zero
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -31,7 +32,7 @@ func New(ctx context.Context, group comm.Group, specs []Spec, cfg Config) (*Engi
 	err := e.compareSettings(ctx, invalid)
 	if err == nil {
 		// Only now have all the ranks that share a pool told it their needs.
-		err = e.agree(ctx, e.checkBudget())
+		err = e.agree(ctx, cmp.Or(e.checkCapacity(ctx), e.checkBudget()))
 	}
 	if err == nil {
 		err = e.initialise(ctx)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/rendezvous"
@@ -19,19 +20,23 @@ type Pass struct {
 
 	given   tensorSet
 	counted bool
-	count   int
+	count   float64 // so that no sum of counts overflows
 	loans   map[*tensor][]*Loan
 	err     error
 }
 
-// Backward runs body between Begin and End. An error or a panic in body fails the pass on all ranks.
-func (e *Engine) Backward(ctx context.Context, body func(*Pass) error) error {
+// Backward runs body between Begin and End. An error, a panic or runtime.Goexit in body fails the pass on all ranks.
+func (e *Engine) Backward(ctx context.Context, body func(*Pass) error) (err error) {
 	pass, err := e.Begin(ctx)
 	if err != nil {
 		return err
 	}
-	pass.Fail(safely.Call(func() error { return body(pass) }))
-	return pass.End(ctx)
+	err = errors.New("its goroutine exited") // stands unless body returns
+	defer func() {
+		pass.Fail(err)
+		err = pass.End(ctx)
+	}()
+	return safely.Call(func() error { return body(pass) })
 }
 
 // Begin opens a pass, for callers that cannot wrap it in a function. An engine has one open at a time.
@@ -90,7 +95,7 @@ func (p *Pass) Count(n int) {
 	}
 	p.engine.group.Lock()
 	defer p.engine.group.Unlock()
-	p.counted, p.count = true, p.count+n
+	p.counted, p.count = true, p.count+float64(n)
 }
 
 // Fail makes End return err on all ranks, unless it is nil. After a failed pass, Step refuses until ZeroGrad.
@@ -102,6 +107,8 @@ func (p *Pass) Fail(err error) {
 
 // End closes the pass, once every other rank has ended its own or is waiting in a collective call of this engine.
 // So a rank may make fewer passes than the others, if its next call that communicates is one of those, such as Step.
+//
+// If ctx has ended, the pass fails. A rank that is not alone then leaves the group, since it may not wait to tell the others.
 func (p *Pass) End(ctx context.Context) error {
 	e := p.engine
 	e.group.Lock()
@@ -111,7 +118,10 @@ func (p *Pass) End(ctx context.Context) error {
 	}
 	defer func() { e.pass, e.told = nil, e.broken != nil }()
 	p.dropLoans()
-	if err := e.usable(ctx); err != nil {
+	if err := e.group.Ended(ctx); err != nil && e.ranks == 1 {
+		p.err, ctx = cmp.Or(p.err, err), context.WithoutCancel(ctx)
+	}
+	if err := cmp.Or(e.usable(ctx), e.group.Alive(ctx)); err != nil {
 		if errors.Is(p.err, err) {
 			return p.err // it says what the pass was doing
 		}
@@ -123,7 +133,7 @@ func (p *Pass) End(ctx context.Context) error {
 		w.Bool(hearsay)
 		w.Bytes(p.given)
 		w.Bool(p.counted)
-		w.Int(p.count)
+		w.Uint(math.Float64bits(p.count))
 	})
 	if err != nil {
 		e.gradient.spoil(err)

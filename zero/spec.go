@@ -74,7 +74,7 @@ func (s *settings) addSpecs(specs []Spec, faults *check.Faults) {
 		own.That(spec.Name != "" && !named[spec.Name], "Name", fmt.Sprintf("%q", spec.Name), "unique and not empty")
 		own.That(spec.Precision == s.Precision || spec.Precision.IsFloat(), "Precision", spec.Precision, "float32, bfloat16 or float16")
 		own.That(spec.Kind >= Dense && spec.Kind <= Buffer, "Kind", spec.Kind, "Dense, Sparse or Buffer")
-		own.That(spec.Kind != Sparse || len(spec.Shape) > 0 && !slices.Contains(spec.Shape[1:], 0), "Shape", spec.Shape, "rows of one or more elements, in a sparse parameter")
+		own.That(spec.Kind != Sparse || len(spec.Shape) > 0 && rowLen(spec.Shape) > 0, "Shape", spec.Shape, "rows of one or more elements, and at most 2^44, in a sparse parameter")
 		if _, ruled := s.rules[spec.Group]; !ruled && !spec.Frozen {
 			own.That(spec.Group == "", "Group", fmt.Sprintf("%q", spec.Group), "a key of Config.Groups")
 			own.That(spec.Group != "", "Config.Rule", nil, "set for a parameter in no group")
@@ -91,6 +91,12 @@ func (s *settings) addSpecs(specs []Spec, faults *check.Faults) {
 		faults.Nested(fmt.Sprintf("parameter %d (%q)", i, spec.Name), own.Err())
 		named[spec.Name] = true
 	}
+}
+
+// rowLen returns the number of elements in a row, or 0 if there are too many, as a shape with no rows may claim.
+func rowLen(shape []int) int {
+	n, _ := countElements(shape[min(1, len(shape)):])
+	return n
 }
 
 func countElements(shape []int) (n int, ok bool) {

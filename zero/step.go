@@ -39,7 +39,7 @@ var ErrDiverged = errors.New("training has diverged")
 func (e *Engine) Step(ctx context.Context) (result Result, err error) {
 	factor, invalid := e.scheduled()
 	err = e.call(ctx, func() error {
-		if err := e.meetOverGradient(ctx, "Step", e.terms(factor), cmp.Or(invalid, e.unleased())); err != nil {
+		if err := e.meetOverGradient(ctx, "Step", e.terms(factor), cmp.Or(invalid, e.settings.checkRates(factor), e.unleased())); err != nil {
 			return err
 		}
 		if e.settings.KeepGradient {

@@ -17,8 +17,10 @@ func (e *Engine) SetLR(group string, lr float64) error {
 	e.group.Lock()
 	defer e.group.Unlock()
 	faults := e.settings.checkGroup(group)
-	faults.NonNegative("the learning rate", lr)
-	if len(faults) == 0 {
+	if len(faults) > 0 {
+		return faults.Err()
+	}
+	if faults.UpTo("the learning rate", lr, e.settings.rules[group].MaxLR); len(faults) == 0 {
 		e.settings.rates[group] = lr
 	}
 	return faults.Err()
@@ -61,6 +63,15 @@ func (s *settings) checkGroup(group string) (faults check.Faults) {
 		faults.That(false, "the group", fmt.Sprintf("%q", group), fmt.Sprintf("one of %q", s.groups()))
 	}
 	return faults
+}
+
+// checkRates returns an error if the schedule's factor takes a rate beyond what its rule can apply.
+func (s *settings) checkRates(factor float64) error {
+	var faults check.Faults
+	for _, group := range s.groups() {
+		faults.UpTo(fmt.Sprintf("the scheduled rate of group %q", group), s.rate(group)*factor, s.rules[group].MaxLR)
+	}
+	return faults.Err()
 }
 
 // terms describes what a caller can change without communicating, for ranks to compare, given the schedule's factor.

@@ -23,6 +23,14 @@ func (f *Faults) NonNegative(field string, value float64) {
 	f.That(value >= 0 && !math.IsInf(value, 1), field, value, "finite and not negative")
 }
 
+// UpTo records a field that is negative, NaN or above most.
+func (f *Faults) UpTo(field string, value, most float64) {
+	if value > most && !math.IsInf(value, 1) {
+		f.That(false, field, value, fmt.Sprint("at most ", most))
+	}
+	f.NonNegative(field, value)
+}
+
 // Nested records the error of a field that validates itself.
 func (f *Faults) Nested(field string, err error) {
 	if err != nil {

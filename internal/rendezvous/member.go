@@ -122,12 +122,20 @@ func Attribute(rank int, err error) error {
 	return &RankError{rank, err}
 }
 
-// Alive returns an error if ctx has ended, and then takes this rank out of the group, so that none waits for it.
-func (m *Member) Alive(ctx context.Context) error {
+// Ended returns an error if ctx has ended. It is for the start of a call, which a rank can give up and stay in step.
+func (m *Member) Ended(ctx context.Context) error {
 	if ctx.Err() == nil {
 		return nil
 	}
-	return m.leave(Cancelled(ctx, m.Rank()))
+	return Cancelled(ctx, m.Rank())
+}
+
+// Alive is Ended for a call that has begun. It also takes this rank out of the group, so that none waits for it.
+func (m *Member) Alive(ctx context.Context) error {
+	if err := m.Ended(ctx); err != nil {
+		return m.leave(err)
+	}
+	return nil
 }
 
 // Cancelled returns the error of a rank whose context has ended.

@@ -28,16 +28,21 @@ var hierarchies = []hierarchy{
 	{"cgroup2", "", []string{"memory.max", "memory.high"}, "memory.current", []string{"active_file", "inactive_file"}},
 }
 
-func (h hierarchy) room(t *tree, dir string) int64 {
-	stat := t.text(path.Join(dir, "memory.stat"))
+func (h hierarchy) limit(t *tree, dir string) int64 {
 	// Version 1 also tells of the limits of ancestors that a container cannot see.
-	limit := t.number(field(stat, "hierarchical_memory_limit"), unlimited)
+	limit := t.number(field(t.text(path.Join(dir, "memory.stat")), "hierarchical_memory_limit"), unlimited)
 	for _, name := range h.limits {
 		limit = min(limit, t.number(t.text(path.Join(dir, name)), unlimited))
 	}
+	return limit
+}
+
+func (h hierarchy) room(t *tree, dir string) int64 {
+	limit := h.limit(t, dir)
 	if limit == unlimited {
 		return unlimited
 	}
+	stat := t.text(path.Join(dir, "memory.stat"))
 	used := t.number(t.text(path.Join(dir, h.usage)), 0)
 	for _, key := range h.cached {
 		used -= t.number(field(stat, key), 0)

@@ -24,6 +24,10 @@ func TestMemoryFiguresAreInBytes(t *testing.T) {
 		assert.LessOrEqual(t, n, int64(machine.Total))
 	}
 	runtime.KeepAlive(touched)
+
+	capacity, err := MemoryCapacity()
+	require.NoError(t, err)
+	assert.Greater(t, capacity, int64(len(touched)))
 }
 
 func TestAFolderNeedNotExist(t *testing.T) {

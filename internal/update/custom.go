@@ -3,6 +3,7 @@ package update
 import (
 	"errors"
 	"fmt"
+	"math"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/check"
@@ -25,7 +26,7 @@ func custom(r optim.Custom, faults *check.Faults) Rule {
 		state = append(state, fmt.Sprint(r.Name, ".", i))
 	}
 	var staging []float32
-	return Rule{LR: r.LR, State: state, Apply: func(a Args) error {
+	return Rule{LR: r.LR, MaxLR: math.MaxFloat32, State: state, Apply: func(a Args) error {
 		if staging == nil {
 			staging = make([]float32, (2+r.States)*pieceLen)
 		}

@@ -16,6 +16,8 @@ type Rule struct {
 	// Description is equal for rules that compute the same thing.
 	Description string
 	LR          float64
+	// MaxLR is the highest rate at which the numbers that the rule gives its kernel fit in float32.
+	MaxLR float64
 	// State names the float32 values that the rule keeps for each weight. Checkpoints know them by these names.
 	State []string
 	Apply func(Args) error
@@ -53,7 +55,7 @@ func Compile(rule optim.Rule) (Rule, error) {
 	default:
 		return Rule{}, fmt.Errorf("%T is not a rule: pass an optim.AdamW, Adam, SGD or Custom by value", rule)
 	}
-	faults.NonNegative("LR", compiled.LR)
+	faults.UpTo("LR", compiled.LR, compiled.MaxLR)
 	compiled.Description = fmt.Sprintf("%T%+v", rule, rule)
 	return compiled, faults.Err()
 }
@@ -62,12 +64,19 @@ func adam(r optim.Adam, decoupled bool, faults *check.Faults) Rule {
 	faults.That(r.Beta1 >= 0 && r.Beta1 < 1, "Beta1", r.Beta1, "in [0, 1)")
 	faults.That(r.Beta2 >= 0 && r.Beta2 < 1, "Beta2", r.Beta2, "in [0, 1)")
 	faults.That(float32(r.Eps) > 0 && r.Eps <= math.MaxFloat32, "Eps", r.Eps, "a positive float32 (NewAdam and NewAdamW set it)")
-	faults.NonNegative("WeightDecay", r.WeightDecay)
+	faults.UpTo("WeightDecay", r.WeightDecay, math.MaxFloat32)
+	gain := 1.0 // the most by which the rate is multiplied
+	if r.Beta1 < 1 {
+		gain = max(gain, 1/(1-r.Beta1))
+	}
+	if decoupled {
+		gain = max(gain, r.WeightDecay)
+	}
 	state := []string{"exp_avg", "exp_avg_sq"}
 	if r.AMSGrad {
 		state = append(state, "max_exp_avg_sq")
 	}
-	return Rule{LR: r.LR, State: state, Apply: func(a Args) error {
+	return Rule{LR: r.LR, MaxLR: math.MaxFloat32 / gain, State: state, Apply: func(a Args) error {
 		k := compute.Adam{Master: a.Master, Grad: a.Grad, Mean: a.State[0], Variance: a.State[1], Weights: a.Weights}
 		if r.AMSGrad {
 			k.Peak = a.State[2]
@@ -88,12 +97,12 @@ func adam(r optim.Adam, decoupled bool, faults *check.Faults) Rule {
 }
 
 func sgd(r optim.SGD, faults *check.Faults) Rule {
-	faults.NonNegative("Momentum", r.Momentum)
-	faults.NonNegative("WeightDecay", r.WeightDecay)
+	faults.UpTo("Momentum", r.Momentum, math.MaxFloat32)
+	faults.UpTo("WeightDecay", r.WeightDecay, math.MaxFloat32)
 	faults.That(!r.Nesterov || r.Momentum != 0, "Momentum", r.Momentum, "positive for Nesterov")
 	faults.That(math.Abs(r.Dampening) <= math.MaxFloat32, "Dampening", r.Dampening, "a finite float32")
 	faults.That(!r.Nesterov || r.Dampening == 0, "Dampening", r.Dampening, "0 for Nesterov")
-	rule := Rule{LR: r.LR, Apply: func(a Args) error {
+	rule := Rule{LR: r.LR, MaxLR: math.MaxFloat32, Apply: func(a Args) error {
 		k := compute.SGD{Master: a.Master, Grad: a.Grad, Weights: a.Weights}
 		if len(a.State) > 0 {
 			k.Velocity = a.State[0]
