@@ -66,17 +66,13 @@ func (s Settings) engineConfig(schedule optim.Schedule) zero.Config {
 	return config
 }
 
-// Rule returns the optimizer.
+// Rule returns the optimizer. For an unknown name that is nil, which the engine refuses.
 func (s Settings) Rule() optim.Rule {
-	if s.Optimizer == "sgd" {
-		return optim.SGD{LR: s.LR, Momentum: s.Momentum, WeightDecay: s.WeightDecay}
-	}
 	rule := optim.NewAdamW(s.LR)
 	rule.Beta1, rule.WeightDecay = s.Momentum, s.WeightDecay
-	if s.Optimizer == "adam" {
-		return optim.Adam(rule)
-	}
-	return rule
+	return map[string]optim.Rule{
+		"adamw": rule, "adam": optim.Adam(rule), "sgd": optim.SGD{LR: s.LR, Momentum: s.Momentum, WeightDecay: s.WeightDecay},
+	}[s.Optimizer]
 }
 
 // schedule spans a number of steps, which include the whole warm-up.
