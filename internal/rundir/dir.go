@@ -27,6 +27,7 @@ type Dir struct {
 	path    string
 	made    []string // the folders that Claim made, innermost first
 	lock    *flock.Flock
+	held    bool     // by the lock, or on trust where the file system has no locks
 	metrics *os.File // nil until Start or Continue
 }
 
@@ -62,16 +63,20 @@ func claimIf(path string, accept func() error) (*Dir, error) {
 	return d, nil
 }
 
+var tryLock = (*flock.Flock).TryLock
+
 func (d *Dir) claim(accept func() error) error {
 	if err := os.MkdirAll(d.path, 0o777); err != nil {
 		return d.unwritable(err)
 	}
-	switch locked, err := d.lock.TryLock(); {
+	switch locked, err := tryLock(d.lock); {
+	case system.LacksLocks(err): // A mark of our own would outlive a killed run, and stop the one that resumes it.
 	case err != nil:
 		return d.unwritable(err)
 	case !locked:
 		return fmt.Errorf("another run is using %s; wait for it, or choose another --out", d.path)
 	}
+	d.held = true
 	if err := settle(d.path); err != nil { // after a run that was killed
 		return d.unwritable(err)
 	}
@@ -133,7 +138,8 @@ func (d *Dir) Close() (err error) {
 		err = d.unwritable(d.metrics.Close())
 		d.metrics = nil
 	}
-	if d.lock.Locked() {
+	if d.held {
+		d.held = false
 		err = cmp.Or(err, d.unwritable(settle(d.path)))
 		_ = os.Remove(d.lock.Path()) // A lock file that stays is harmless.
 		_ = d.lock.Unlock()
