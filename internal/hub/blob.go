@@ -1,16 +1,12 @@
 package hub
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -19,12 +15,11 @@ import (
 	"github.com/zeroshard/zeroshard/internal/system"
 )
 
-// incomplete ends the name of a file that is being written, as in huggingface_hub.
-const incomplete = ".incomplete"
+var awaitLock = (*flock.Flock).TryLockContext
 
 // add puts a file in its snapshot, calling download unless the cache has its content. If another process is at
-// the same work, it waits for that.
-func (c cache) add(ctx context.Context, r remote, download func(io.Writer) error) (err error) {
+// the same work, it waits for that; where the file system has no locks, both do it.
+func (c cache) add(ctx context.Context, r remote, download func(*partial) error) (err error) {
 	defer func() {
 		if _, ok := errors.AsType[*fs.PathError](err); ok {
 			err = fmt.Errorf("%w; set HF_HUB_CACHE to a writable folder with room", err)
@@ -34,7 +29,8 @@ func (c cache) add(ctx context.Context, r remote, download func(io.Writer) error
 	if err := os.MkdirAll(filepath.Dir(lock.Path()), 0o777); err != nil {
 		return err
 	}
-	if _, err := lock.TryLockContext(ctx, 50*time.Millisecond); err != nil {
+	locked, err := awaitLock(lock, ctx, 50*time.Millisecond)
+	if err != nil && !system.LacksLocks(err) {
 		return err
 	}
 	defer lock.Close()
@@ -42,26 +38,39 @@ func (c cache) add(ctx context.Context, r remote, download func(io.Writer) error
 		return nil
 	}
 	blob := c.path("blobs", r.etag)
-	if info, err := os.Stat(blob); err != nil || info.Size() != r.size {
-		if err := makeRoom(blob, r.size); err != nil {
+	if !hasSize(blob, r.size) {
+		// A process that gets there first removes this one's file, and leaves the blob.
+		if err := makeBlob(ctx, blob, r, locked, download); err != nil && !hasSize(blob, r.size) {
 			return err
 		}
-		if err := writeWhole(blob, download); err != nil {
-			return err
-		}
+		removeLeftovers(blob, "")
 	}
 	return link(blob, c.snapshot(r.commit, r.name))
 }
 
-// makeRoom removes what killed downloads of a blob have left, and checks that it will fit.
-func makeRoom(blob string, size int64) error {
-	dir, etag := filepath.Split(blob)
-	entries, _ := os.ReadDir(dir) // There may be none yet.
-	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), etag) && strings.HasSuffix(entry.Name(), incomplete) {
-			_ = os.Remove(dir + entry.Name()) // One that stays is never read.
-		}
+func hasSize(path string, size int64) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Size() == size
+}
+
+func makeBlob(ctx context.Context, blob string, r remote, locked bool, download func(*partial) error) error {
+	p, err := openPartial(ctx, blob, r, locked)
+	if err != nil {
+		return err
 	}
+	if err = checkRoom(filepath.Dir(blob), r.size-p.done); err == nil {
+		err = download(p)
+	}
+	if err == nil {
+		err = p.finish()
+	}
+	if err != nil {
+		p.pause()
+	}
+	return err
+}
+
+func checkRoom(dir string, size int64) error {
 	free, err := system.FreeDisk(dir)
 	if err == nil && free < size {
 		return fmt.Errorf("it takes %s, and %s has %s free; make room, or set HF_HUB_CACHE to a folder on another disk",
@@ -70,32 +79,13 @@ func makeRoom(blob string, size int64) error {
 	return err
 }
 
-// writeWhole makes a file wholly or not at all. It writes under a name of its own, since locks do not hold on every
-// shared file system.
-func writeWhole(path string, write func(io.Writer) error) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return err
-	}
-	file, err := os.Create(path + "." + rand.Text()[:8] + incomplete) // Unlike os.CreateTemp, this leaves the mode to the umask.
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	defer file.Close()
-	if err := write(system.NewWriter(file)); err != nil {
-		return err
-	}
-	if err := cmp.Or(file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
-}
-
 func link(blob, path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
-	_ = os.Remove(path) // a link whose blob was deleted
+	if !isFile(path) { // Another process may be reading through one that it has just made.
+		_ = os.Remove(path) // a link whose blob was deleted
+	}
 	err := os.Symlink(filepath.Join("..", "..", "blobs", filepath.Base(blob)), path)
 	if err == nil || isFile(path) {
 		return nil

@@ -1,7 +1,7 @@
 package hub
 
 import (
-	"io"
+	"cmp"
 	"os"
 	"path/filepath"
 	"strings"
@@ -13,6 +13,7 @@ const separator = "--"
 // A cache is one repository's part of huggingface_hub's cache:
 //
 //	models--OWNER--NAME/blobs/ETAG             a file's content
+//	                    blobs/ETAG*.incomplete the start of that
 //	                    snapshots/COMMIT/FILE  a link to a blob
 //	                    refs/REVISION          the commit for which a branch or tag last stood
 //	                    .no_exist/COMMIT/FILE  empty: the commit has no such file
@@ -54,10 +55,15 @@ func (c cache) noteCommit(revision, commit string) {
 
 // note writes what only saves asking the hub again. It may fail, so that a read-only cache serves too.
 func note(path, text string) {
-	_ = writeWhole(path, func(w io.Writer) error {
-		_, err := io.WriteString(w, text)
-		return err
-	})
+	_ = os.MkdirAll(filepath.Dir(path), 0o777)
+	file, err := os.Create(ownName(path)) // Unlike os.CreateTemp, this leaves the mode to the umask.
+	if err != nil {
+		return
+	}
+	defer os.Remove(file.Name())
+	if _, err := file.WriteString(text); cmp.Or(err, file.Sync(), file.Close()) == nil {
+		_ = os.Rename(file.Name(), path)
+	}
 }
 
 func isFile(path string) bool {

@@ -14,13 +14,14 @@ import (
 // A client talks to the hub about one repository.
 type client struct {
 	settings
-	repo string
-	http *http.Client
+	repo     string
+	http     *http.Client
+	answered bool // some request has had an answer
 }
 
 func newClient(s settings, repo string) *client {
 	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, ForceAttemptHTTP2: true}
-	return &client{s, repo, &http.Client{Transport: transport, CheckRedirect: redirect}}
+	return &client{settings: s, repo: repo, http: &http.Client{Transport: transport, CheckRedirect: redirect}}
 }
 
 func (c *client) close() { c.http.CloseIdleConnections() }
@@ -50,7 +51,7 @@ func (c *client) commit(ctx context.Context, revision string) (string, error) {
 func (c *client) ask(ctx context.Context, revision, file string) (remote, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, c.askTimeout, fmt.Errorf("no answer within the %v of HF_HUB_ETAG_TIMEOUT", c.askTimeout))
 	defer cancel()
-	response, err := c.request(ctx, http.MethodHead, revision, file)
+	response, err := c.request(ctx, http.MethodHead, revision, file, 0)
 	if err != nil {
 		return remote{}, err
 	}
@@ -72,7 +73,8 @@ func (c *client) ask(ctx context.Context, revision, file string) (remote, error)
 	return r, nil
 }
 
-func (c *client) request(ctx context.Context, method, revision, file string) (*http.Response, error) {
+// request asks for a file from an offset on, which the server is free to ignore.
+func (c *client) request(ctx context.Context, method, revision, file string, offset int64) (*http.Response, error) {
 	address := fmt.Sprintf("%s/%s/resolve/%s/%s", c.endpoint, c.repo, url.PathEscape(revision), url.PathEscape(file))
 	request, err := http.NewRequestWithContext(ctx, method, address, nil)
 	if err != nil {
@@ -80,6 +82,9 @@ func (c *client) request(ctx context.Context, method, revision, file string) (*h
 	}
 	request.Header.Set("User-Agent", "zeroshard")
 	request.Header.Set("Accept-Encoding", "identity") // Sizes are then the file's own.
+	if offset > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", offset))
+	}
 	if c.token != "" {
 		request.Header.Set("Authorization", "Bearer "+c.token)
 	}
@@ -87,6 +92,7 @@ func (c *client) request(ctx context.Context, method, revision, file string) (*h
 	if err != nil {
 		return nil, c.unreachable(cmp.Or(context.Cause(ctx), errors.Unwrap(err))) // The wrapper may quote a signed address.
 	}
+	c.answered = true
 	if response.StatusCode >= http.StatusBadRequest {
 		response.Body.Close()
 		return nil, c.refusal(response, revision)
@@ -100,7 +106,7 @@ func redirect(next *http.Request, via []*http.Request) error {
 		return http.ErrUseLastResponse
 	}
 	if len(via) >= 10 {
-		return errors.New("too many redirects")
+		return errRedirects
 	}
 	for _, earlier := range via {
 		if earlier.URL.Scheme != next.URL.Scheme || earlier.URL.Host != next.URL.Host {

@@ -3,15 +3,19 @@ package hub
 import (
 	"context"
 	"io"
+	"maps"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+	"github.com/gofrs/flock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -30,7 +34,7 @@ func send(text string) http.HandlerFunc {
 	return func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, text) }
 }
 
-func TestFailedDownloadLeavesNothing(t *testing.T) {
+func TestFailedDownloadMakesNoBlob(t *testing.T) {
 	for want, handler := range map[string]http.HandlerFunc{
 		"broke off after 400000 of 800000": func(w http.ResponseWriter, _ *http.Request) { sendHalf(w); panic(http.ErrAbortHandler) },
 		"broke off after 5 of":             send("short"),
@@ -47,9 +51,12 @@ func TestFailedDownloadLeavesNothing(t *testing.T) {
 			h.answer("GET", "/storage/", handler)
 			if strings.Contains(want, "nothing came") {
 				t.Setenv("HF_HUB_DOWNLOAD_TIMEOUT", "0.2")
+				shorten = func(time.Duration) time.Duration { return backoff.Stop } // Each attempt would take that long.
 			}
 			assert.Regexp(t, "^owner/model: downloading model.safetensors: .*"+want, failure(t, "owner/model"))
-			assert.Equal(t, blobs, contents(t, h.path("blobs")))
+			left := contents(t, h.path("blobs"))
+			maps.DeleteFunc(left, func(name, _ string) bool { return strings.HasSuffix(name, paused) })
+			assert.Equal(t, blobs, left)
 			assert.NotContains(t, contents(t, h.path("snapshots", second)), weights)
 			t.Setenv("HF_HUB_OFFLINE", "1")
 			assert.Equal(t, earlier, resolve(t, "owner/model", Whole))
@@ -62,18 +69,65 @@ func TestSmallFilesAreVerifiedToo(t *testing.T) {
 	assert.Contains(t, failure(t, "owner/model"), "came damaged")
 }
 
-func TestInterruptedDownloadLeavesNothing(t *testing.T) {
-	h := serve(t, model)
+// interrupt cancels a download when half of the weights have come.
+func (h *fakeHub) interrupt(t *testing.T) {
 	h.answer("GET", "/storage/", stallHalfway)
+	defer h.answer("", "", nil)
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
 	_, err := Resolve(ctx, "owner/model", Whole, func(file string, done, _ int64) {
-		if file == weights && done > 0 {
+		if file == weights && done == 400_000 {
 			cancel()
 		}
 	})
 	require.ErrorIs(t, err, context.Canceled)
-	assert.Len(t, contents(t, h.path("blobs")), len(model)-1)
+	h.heard()
+}
+
+// ranges returns what was asked of the storage since heard was last called.
+func (h *fakeHub) ranges() (ranges []string) {
+	for _, r := range h.heard() {
+		if strings.Contains(r.URL.Path, "/storage/") {
+			ranges = append(ranges, r.Header.Get("Range"))
+		}
+	}
+	return ranges
+}
+
+func TestInterruptedDownloadGoesOn(t *testing.T) {
+	h := serve(t, model)
+	h.interrupt(t)
+	assert.Equal(t, model, resolve(t, "owner/model", Whole))
+	assert.Equal(t, []string{"bytes=400000-"}, h.ranges())
+	assert.Len(t, contents(t, h.path("blobs")), len(model))
+}
+
+func TestDamagedStartIsFetchedAgain(t *testing.T) {
+	h := serve(t, model)
+	h.interrupt(t)
+	halves, _ := filepath.Glob(h.path("blobs", "*"+paused))
+	require.Len(t, halves, 1)
+	require.NoError(t, os.WriteFile(halves[0], make([]byte, 9), 0o600))
+	assert.Equal(t, model, resolve(t, "owner/model", Whole))
+	assert.Equal(t, []string{"bytes=9-", ""}, h.ranges())
+}
+
+func TestDownloadsWhereThereAreNoLocks(t *testing.T) {
+	before := awaitLock
+	awaitLock = func(*flock.Flock, context.Context, time.Duration) (bool, error) { return false, syscall.ENOSYS }
+	t.Cleanup(func() { awaitLock = before })
+	h := serve(t, model)
+	h.interrupt(t)
+
+	// While one goes on from there, another starts and finishes.
+	var overtake sync.Once
+	dir, err := Resolve(t.Context(), "owner/model", Whole, func(string, int64, int64) {
+		overtake.Do(func() { assert.Equal(t, model, resolve(t, "owner/model", Whole)) })
+	})
+	require.NoError(t, err)
+	assert.Equal(t, model, contents(t, dir))
+	assert.Equal(t, []string{"", "bytes=400000-"}, h.ranges())
+	assert.Len(t, contents(t, h.path("blobs")), len(model))
 }
 
 func TestTakesOverFromAKilledProcess(t *testing.T) {
@@ -88,7 +142,7 @@ func TestTakesOverFromAKilledProcess(t *testing.T) {
 	require.NoError(t, child.Start())
 	require.Eventually(t, func() bool {
 		halves, _ := filepath.Glob(h.path("blobs", strings.Repeat("?", 64)+".*"+incomplete))
-		return len(halves) > 0
+		return len(halves) > 0 && hasSize(halves[0], 400_000)
 	}, time.Minute, time.Millisecond)
 
 	waiting, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
@@ -100,7 +154,9 @@ func TestTakesOverFromAKilledProcess(t *testing.T) {
 	assert.NotContains(t, contents(t, h.path("snapshots", first)), weights)
 
 	h.answer("", "", nil)
+	h.heard()
 	assert.Equal(t, model, resolve(t, "owner/model", Whole))
+	assert.Equal(t, []string{"bytes=400000-"}, h.ranges())
 	for name := range contents(t, h.path("blobs")) {
 		assert.Regexp(t, etagPattern, name)
 	}
@@ -117,11 +173,7 @@ func TestManyAtOnceDownloadOnce(t *testing.T) {
 		})
 	}
 	all.Wait()
-	downloads := 0
-	for _, r := range h.heard() {
-		downloads += strings.Count(r.URL.Path, "/storage/")
-	}
-	assert.Equal(t, 1, downloads)
+	assert.Len(t, h.ranges(), 1)
 }
 
 func TestUnwritableCache(t *testing.T) {

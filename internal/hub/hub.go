@@ -25,6 +25,7 @@ const (
 // Resolve returns the folder of a model. That is model itself if it is a folder, which is not looked into. Otherwise
 // model is a name on the hub, such as "openai-community/gpt2" or "gpt2@main", and what the cache lacks is downloaded,
 // all from one commit. If the hub will not say which commit that is, the cache's last one serves.
+// Failures that may pass are retried, and a download goes on from where it broke, even in another process.
 //
 // progress may be nil. It is called on the caller's goroutine as each download begins and as its bytes arrive.
 func Resolve(ctx context.Context, model string, want Want, progress func(file string, done, total int64)) (dir string, err error) {
@@ -50,16 +51,22 @@ func Resolve(ctx context.Context, model string, want Want, progress func(file st
 	client, cache := newClient(settings, name.repo), cache{settings.cache, name.repo}
 	defer client.close()
 
-	commit, err := client.commit(ctx, name.revision)
-	if ctx.Err() != nil {
-		return "", context.Cause(ctx)
-	}
-	if err != nil {
-		if commit, ok := cache.commit(name.revision); ok {
-			if s := (snapshot{cache: cache, commit: commit}); s.complete(ctx, want) == nil {
-				return s.dir(), nil
-			}
+	var commit string
+	err = retry(ctx, func() (err error) {
+		if commit, err = client.commit(ctx, name.revision); err == nil {
+			return nil
 		}
+		if dir = cache.lastWhole(ctx, name.revision, want); dir != "" { // which is not worth a wait to replace
+			return nil
+		}
+		return err
+	})
+	switch {
+	case ctx.Err() != nil:
+		return "", context.Cause(ctx)
+	case dir != "":
+		return dir, nil
+	case err != nil:
 		return "", fmt.Errorf("there is no folder %q, nor a whole model of that name in %s, and %w", model, settings.cache, err)
 	}
 	s := snapshot{cache, commit, client, progress}

@@ -100,6 +100,7 @@ func TestCacheServesWithoutTheHub(t *testing.T) {
 			}
 			assert.Equal(t, model, resolve(t, "owner/model", Whole))
 			assert.Equal(t, model, resolve(t, "owner/model@"+first, Whole))
+			assert.Empty(t, h.waits)
 
 			require.NoError(t, os.Remove(h.path("snapshots", first, weights)))
 			assert.Contains(t, resolve(t, "owner/model", ConfigOnly), modelConfig)
@@ -145,6 +146,22 @@ func TestRefusalsHaveARemedy(t *testing.T) {
 	message := failure(t, "owner/model")
 	assert.Contains(t, message, "gated; ask for access at "+h.URL+"/owner/model, and check that your token")
 	assert.NotContains(t, message, "hf_secret")
+}
+
+func TestStaleTokenIsNamed(t *testing.T) {
+	h := serve(t, model)
+	h.answer("HEAD", "", func(w http.ResponseWriter, _ *http.Request) { refuse(w, 401, "") })
+	file := filepath.Join(h.cache, "..", "token")
+	require.NoError(t, os.WriteFile(file, []byte("hf_secret"), 0o600))
+	assert.Contains(t, failure(t, "owner/model"), "rejects the token in "+file)
+	t.Setenv("HF_TOKEN", "hf_secret")
+	message := failure(t, "owner/model")
+	assert.Contains(t, message, "rejects the token in HF_TOKEN")
+	assert.NotContains(t, message, "hf_secret")
+
+	h.answer("GET", "/storage/", func(w http.ResponseWriter, _ *http.Request) { refuse(w, 401, "") })
+	assert.NotContains(t, failure(t, "owner/model"), "rejects the token", "the storage never saw it")
+	assert.Empty(t, h.waits)
 }
 
 func TestOnlyTheHubsOwnWordMarksAFileAbsent(t *testing.T) {

@@ -4,7 +4,6 @@ import (
 	"crypto/sha1"
 	"crypto/sha256"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/http"
 	"net/http/httptest"
@@ -15,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -34,6 +34,7 @@ type fakeHub struct {
 	*httptest.Server
 	storage *httptest.Server
 	cache   string
+	waits   []time.Duration // that the client would have made
 
 	mu       sync.Mutex
 	main     string
@@ -56,6 +57,14 @@ func serve(t *testing.T, content files) *fakeHub {
 	h.Server, h.storage = httptest.NewServer(h), httptest.NewServer(h)
 	t.Cleanup(h.Close)
 	t.Cleanup(h.storage.Close)
+	before := shorten
+	shorten = func(wait time.Duration) time.Duration {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.waits = append(h.waits, wait)
+		return 0
+	}
+	t.Cleanup(func() { shorten = before })
 	clearEnvironment(t)
 	home := t.TempDir()
 	h.cache = filepath.Join(home, "hub")
@@ -90,8 +99,7 @@ func (h *fakeHub) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, http.StatusNotFound, "EntryNotFound")
 	case route != "resolve":
 		w.Header().Set("Etag", fmt.Sprintf(`W/"%x"`, sha1.Sum(fmt.Appendf(nil, "blob %d\x00%s", len(content), content))))
-		w.Header().Set("Content-Length", strconv.Itoa(len(content)))
-		_, _ = io.WriteString(w, content)
+		http.ServeContent(w, r, "", time.Time{}, strings.NewReader(content))
 	case path.Ext(name) == ".safetensors":
 		w.Header().Set("X-Linked-Etag", fmt.Sprintf(`"%x"`, sha256.Sum256([]byte(content))))
 		w.Header().Set("X-Linked-Size", strconv.Itoa(len(content)))

@@ -19,6 +19,7 @@ type settings struct {
 	endpoint    *url.URL
 	cache       string
 	token       string
+	tokenSource string // a variable or a file
 	offline     bool
 	askTimeout  time.Duration // for an answer about a file
 	readTimeout time.Duration // for the next bytes of a download
@@ -45,21 +46,23 @@ func readSettings() (s settings, err error) {
 		return s, err
 	}
 	if !s.offline && !isTrue(os.Getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN")) {
-		s.token, err = readToken(cmp.Or(envPath("HF_TOKEN_PATH"), within(home, "token")))
+		s.token, s.tokenSource, err = readToken(cmp.Or(envPath("HF_TOKEN_PATH"), within(home, "token")))
 	}
 	return s, err
 }
 
-func readToken(path string) (string, error) {
-	token := cmp.Or(os.Getenv("HF_TOKEN"), os.Getenv("HUGGING_FACE_HUB_TOKEN"))
-	if token == "" {
-		text, err := os.ReadFile(path)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return "", fmt.Errorf("cannot read the hub's token (%w); set HF_TOKEN or HF_TOKEN_PATH", err)
+func readToken(path string) (token, source string, _ error) {
+	const padding = "\uFEFF \t\r\n"
+	for _, variable := range []string{"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"} {
+		if token := os.Getenv(variable); token != "" {
+			return strings.Trim(token, padding), variable, nil
 		}
-		token = string(text)
 	}
-	return strings.Trim(token, "\uFEFF \t\r\n"), nil
+	text, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", "", fmt.Errorf("cannot read the hub's token (%w); set HF_TOKEN or HF_TOKEN_PATH", err)
+	}
+	return strings.Trim(string(text), padding), path, nil
 }
 
 // within keeps an unknown folder unknown.

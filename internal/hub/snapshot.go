@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/safetensors"
@@ -26,6 +25,15 @@ type snapshot struct {
 }
 
 func (s snapshot) dir() string { return s.cache.snapshot(s.commit, "") }
+
+// lastWhole returns the folder of the commit for which a revision last stood, or "" unless it has all that is wanted.
+func (c cache) lastWhole(ctx context.Context, revision string, want Want) string {
+	commit, known := c.commit(revision)
+	if s := (snapshot{cache: c, commit: commit}); known && s.complete(ctx, want) == nil {
+		return s.dir()
+	}
+	return ""
+}
 
 // complete fetches what is wanted. The weights come last, so that a snapshot which has them lacks nothing that was
 // wanted with them.
@@ -92,7 +100,11 @@ func (s snapshot) fetch(ctx context.Context, files ...string) (found []string, _
 }
 
 func (s snapshot) download(ctx context.Context, file string) error {
-	remote, err := s.client.ask(ctx, s.commit, file)
+	var r remote
+	err := retry(ctx, func() (err error) {
+		r, err = s.client.ask(ctx, s.commit, file)
+		return err
+	})
 	if absent, ok := errors.AsType[absence](err); ok {
 		if absent.certain {
 			s.cache.noteAbsent(s.commit, file)
@@ -102,7 +114,7 @@ func (s snapshot) download(ctx context.Context, file string) error {
 	if err != nil {
 		return err
 	}
-	return s.cache.add(ctx, remote, func(w io.Writer) error {
-		return s.client.download(ctx, remote, w, func(done int64) { s.progress(file, done, remote.size) })
+	return s.cache.add(ctx, r, func(p *partial) error {
+		return s.client.download(ctx, p, func() { s.progress(file, p.done, r.size) })
 	})
 }
