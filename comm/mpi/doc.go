@@ -1,6 +1,6 @@
 // Package mpi joins ranks that are processes, on one machine or many, through the system's MPI.
 //
-// A launcher (mpirun or srun) starts the processes. Each calls [Join], then [World.Run] as it would [comm.Run], and at
+// A launcher (such as mpirun or srun) starts the processes. Each calls [Join], then [World.Run] as it would [comm.Run], and at
 // last [World.Close] or [World.Fail]. The library is loaded at run time, so building needs neither MPI nor a C compiler.
 // It may be Open MPI or of MPICH's family, which includes Intel MPI, MVAPICH and Cray MPICH. Windows is not supported.
 //

@@ -16,6 +16,18 @@ import (
 	"github.com/zeroshard/zeroshard/internal/mpitest"
 )
 
+func TestJoinsByPMIxAlone(t *testing.T) {
+	if !isRank() {
+		pass(t, mpitest.OpenMPI, 2)
+		return
+	}
+	require.NoError(t, os.Unsetenv("OMPI_COMM_WORLD_SIZE"))
+	world, _ := join(t)
+	assert.Equal(t, 2, world.Size())
+	assert.Empty(t, os.Getenv("PMIX_RANK"), "or a child would take itself for a rank")
+	assert.NoError(t, world.Close())
+}
+
 func TestJoinRefuses(t *testing.T) {
 	if isRank() {
 		timeout, _ := time.ParseDuration(os.Getenv("TIMEOUT"))
@@ -57,6 +69,12 @@ func TestJoinRefuses(t *testing.T) {
 	t.Run("srun without PMI", func(t *testing.T) {
 		mpitest.MPICH.Need(t)
 		alone(t, "srun started 2 processes, but MPICH counts 1: .*", "SLURM_STEP_NUM_TASKS=2")
+	})
+	t.Run("a launcher that gives only a rank", func(t *testing.T) {
+		alone(t, "cannot load MPI from libnone.so: .*", "PMIX_RANK=0", "LIBRARY=libnone.so")
+		mpitest.MPICH.Need(t)
+		alone(t, "a PMIx launcher .* started 4 or more processes, but MPICH counts 1: .*", "PMIX_RANK=3", "LIBRARY="+mpitest.MPICH.Library)
+		alone(t, "PALS .* started 2 or more processes, but MPICH counts 1: .*", "PALS_RANKID=0", "PALS_LOCAL_SIZE=2")
 	})
 	t.Run("a rank's child", func(t *testing.T) {
 		mpitest.MPICH.Need(t)

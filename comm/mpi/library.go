@@ -27,7 +27,7 @@ func (l launch) start(name string) (lib *libmpi.Library, rank, size int, err err
 		return nil, 0, 0, fmt.Errorf("%s started this process, but the MPI library is of %s's family: use a launcher and a library from one installation", l.launcher, lib.Family)
 	}
 	// The library would write to whatever file has that number here.
-	if descriptor := int(number("PMI_FD")); descriptor > 0 && !isSocket(descriptor) {
+	if descriptor := number("PMI_FD"); descriptor > 0 && !isSocket(descriptor) {
 		return nil, 0, 0, fmt.Errorf("this process has a rank's environment but not its connection to %s (PMI_FD is closed): have the launcher start it directly", l.launcher)
 	}
 	if rank, size, err = lib.Init(); err != nil {
@@ -36,6 +36,10 @@ func (l launch) start(name string) (lib *libmpi.Library, rank, size int, err err
 	if l.ranks > 1 && size != l.ranks {
 		return nil, 0, 0, fmt.Errorf("%s started %d processes, but %s counts %d: use the library that belongs to the launcher, and give srun --mpi=pmix or --mpi=pmi2",
 			l.launcher, l.ranks, lib.Family, size)
+	}
+	if size < l.least {
+		return nil, 0, 0, fmt.Errorf("%s started %d or more processes, but %s counts %d: use the library that belongs to the launcher",
+			l.launcher, l.least, lib.Family, size)
 	}
 	return lib, rank, size, nil
 }

@@ -14,8 +14,8 @@ func Detect() *Launcher {
 	}
 	return &Launcher{
 		// Slurm's come last: under an mpirun within its job, they are those of mpirun's daemon.
-		Rank:     number("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "SLURM_PROCID"),
-		HostRank: number("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"),
+		Rank:     number("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID"),
+		HostRank: number("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"),
 		Join:     func(o mpi.Options) (World, error) { return mpi.Join(o) },
 	}
 }
