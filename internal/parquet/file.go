@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/apache/arrow/go/v15/parquet/file"
+	"github.com/apache/arrow/go/v15/parquet/metadata"
 	"github.com/apache/arrow/go/v15/parquet/schema"
 
 	"github.com/zeroshard/zeroshard/internal/corpus/room"
@@ -19,7 +19,7 @@ type File struct {
 	Schema *schema.Schema
 
 	source *io.SectionReader
-	reader *file.Reader
+	meta   *metadata.FileMetaData
 	space  *room.Room
 	footer room.Claim
 }
@@ -35,21 +35,21 @@ func Open(r io.ReaderAt, size int64, space *room.Room) (*File, error) {
 }
 
 func (f *File) open() error {
-	err := checkFooter(f.source, &f.footer)
+	footer, err := readFooter(f.source, &f.footer)
 	if err != nil {
 		return err
 	}
-	if f.reader, err = file.NewParquetReader(f.source); err != nil {
+	if f.meta, err = metadata.NewFileMetaData(footer, nil); err != nil {
 		return Damaged("%w", err)
 	}
 	var rows int64
-	for _, group := range f.reader.MetaData().RowGroups {
+	for _, group := range f.meta.RowGroups {
 		rows += max(0, group.NumRows)
 	}
-	if rows != f.reader.NumRows() {
-		return Damaged("it claims %d rows, and its row groups %d", f.reader.NumRows(), rows)
+	if rows != f.meta.NumRows {
+		return Damaged("it claims %d rows, and its row groups %d", f.meta.NumRows, rows)
 	}
-	f.Schema = f.reader.MetaData().Schema
+	f.Schema = f.meta.Schema
 	return nil
 }
 
@@ -58,7 +58,7 @@ func (f *File) Release() { f.footer.Release() }
 
 // Metadata returns what the writer stored under a key, or "".
 func (f *File) Metadata(key string) string {
-	if value := f.reader.MetaData().KeyValueMetadata().FindValue(key); value != nil {
+	if value := f.meta.KeyValueMetadata().FindValue(key); value != nil {
 		return *value
 	}
 	return ""
@@ -73,7 +73,7 @@ func (f *File) Rows(columns []*Column, visit func() error) error {
 		}
 	}()
 	number := 0
-	for group := range f.reader.NumRowGroups() {
+	for group := range f.meta.RowGroups {
 		var rows int64
 		if err := calmly(func() (err error) { rows, err = f.begin(group, columns); return err }); err != nil {
 			return fmt.Errorf("row %d: %w", number+1, err)
@@ -95,7 +95,7 @@ func (f *File) Rows(columns []*Column, visit func() error) error {
 
 // begin turns to a row group, and returns its number of rows.
 func (f *File) begin(group int, columns []*Column) (int64, error) {
-	chunks := f.reader.RowGroup(group).MetaData()
+	chunks := f.meta.RowGroup(group)
 	for _, c := range columns {
 		chunk, err := chunks.ColumnChunk(c.index)
 		if err != nil {
