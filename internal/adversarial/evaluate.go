@@ -28,8 +28,9 @@ type Evaluation struct {
 // each trial ends.
 func Evaluate(ctx context.Context, e Evaluation, progress Progress, scored func(Trial, Score)) error {
 	var model *vision.Model
+	request := vision.Request{Model: e.Model, Weights: e.Weights, Size: e.Size, Note: progress.Note, Progress: progress.Reading}
 	err := e.Crew.LeadThenFollow(ctx, "the opening of the model", func() (err error) {
-		model, err = vision.Find(ctx, vision.Request{Model: e.Model, Weights: e.Weights, Size: e.Size, Note: progress.Note, Progress: progress.Reading})
+		model, err = vision.Find(ctx, request)
 		return err
 	})
 	if model != nil {
@@ -45,6 +46,9 @@ func Evaluate(ctx context.Context, e Evaluation, progress Progress, scored func(
 		return fmt.Errorf("%s is an architecture, and has no weights to score; add --weights, or give --model a run's folder or a name on the hub", e.Model)
 	}
 	r := reader{Options: imageset.Options{Classes: model.Config.Classes, Names: model.Config.Names}, resources: e.Resources, progress: progress}
+	if r.Names == nil && e.Weights != "" {
+		r.Order = request.TrainedNames(ctx)
+	}
 	all, err := r.open(ctx, "--data", e.Data.OpenHeldOut)
 	if err != nil {
 		return err

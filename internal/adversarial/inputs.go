@@ -43,7 +43,7 @@ func (in *inputs) read(ctx context.Context, s Settings, data imageset.Folder, pr
 	if err := s.Crew.LeadThenFollow(ctx, "the opening of the model", func() error { return checkModel(ctx, s, request) }); err != nil {
 		return err
 	}
-	if err := in.readSets(ctx, s, data, progress); err != nil {
+	if err := in.readSets(ctx, s, data, earlierOrder(ctx, s, request), progress); err != nil {
 		return err
 	}
 	request.Classes, request.Names = cmp.Or(s.Classes, max(in.train.Classes(), in.held.Classes())), in.train.Names()
@@ -80,12 +80,20 @@ func checkModel(ctx context.Context, s Settings, request vision.Request) error {
 	return s.CheckOutIsNot(s.Model)
 }
 
-func (in *inputs) readSets(ctx context.Context, s Settings, data imageset.Folder, progress Progress) (err error) {
-	r := reader{Options: imageset.Options{Classes: s.Classes}, resources: s.Resources, progress: progress}
+// earlierOrder returns the classes of the weights that the run starts from: its checkpoint's, or else the model's.
+func earlierOrder(ctx context.Context, s Settings, request vision.Request) []string {
+	if s.Resume && rundir.HasCheckpoint(s.Out) {
+		return vision.NamesIn(s.Out)
+	}
+	return request.TrainedNames(ctx)
+}
+
+func (in *inputs) readSets(ctx context.Context, s Settings, data imageset.Folder, order []string, progress Progress) (err error) {
+	r := reader{Options: imageset.Options{Classes: s.Classes, Order: order}, resources: s.Resources, progress: progress}
 	if in.train, err = r.open(ctx, "--data", split(data, imageset.Train)); err != nil {
 		return err
 	}
-	r.Names = in.train.Names()
+	r.Names, r.Order = in.train.Names(), nil
 	if s.EvalData != "" {
 		in.source, r.Classes = EvalData, cmp.Or(s.Classes, in.train.Classes())
 		in.held, err = r.open(ctx, "--eval-data", imageset.Dir(s.EvalData).OpenHeldOut)

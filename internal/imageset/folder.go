@@ -35,8 +35,11 @@ type TooLarge = room.TooLarge
 
 // Options say how to read data.
 type Options struct {
-	Classes int          // labels must be below it; 0 for any
-	Names   []string     // the model's classes, to which named classes are matched; nil to take the data's own
+	Classes int      // labels must be below it; 0 for any
+	Names   []string // the model's classes, to which named classes are matched; nil to take the data's own
+	// Order is the classes that some weights were trained on, if Names is nil. Data that names its classes by those
+	// numbers takes their order, instead of that of their values.
+	Order   []string
 	Scratch string       // a folder for a nameless file, made only if one is needed; "" for the system's
 	Memory  int64        // the most heap that reading may take; 0 for any
 	Note    func(string) // for what the user should know, such as files that were passed over; may be nil

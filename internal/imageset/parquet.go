@@ -19,7 +19,8 @@ func (b *builder) readParquet(files []string, split Split) error {
 		return err
 	}
 	b.countShards(files)
-	if err := b.nameClasses(files); err != nil {
+	worded, err := b.nameClasses(files)
+	if err != nil {
 		return err
 	}
 	b.medium = encoded{}
@@ -36,6 +37,9 @@ func (b *builder) readParquet(files []string, split Split) error {
 	}
 	if len(b.labels) == 0 {
 		return fmt.Errorf("%s has no rows; use a file that has some", b.path(files[0]))
+	}
+	if worded {
+		b.renumber()
 	}
 	return nil
 }
@@ -64,7 +68,7 @@ func (b *builder) withTable(name string, use func(table) error) (err error) {
 }
 
 // nameClasses takes the names that all files give their integer labels, or sorts the labels that are strings.
-func (b *builder) nameClasses(files []string) error {
+func (b *builder) nameClasses(files []string) (worded bool, _ error) {
 	var first table
 	words, claim, bytes := map[string]bool{}, b.room.Claim(), int64(0)
 	defer claim.Release()
@@ -93,12 +97,12 @@ func (b *builder) nameClasses(files []string) error {
 			})
 		})
 		if err != nil {
-			return err
+			return false, err
 		}
 	}
 	b.roster.name(first.names...)
 	b.roster.name(slices.Sorted(maps.Keys(words))...)
-	return nil
+	return first.worded, nil
 }
 
 func (b *builder) readTable(t table) error {

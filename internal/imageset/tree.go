@@ -20,7 +20,8 @@ type tree struct {
 	loose, foreign, broken, empty, strays omission
 }
 
-// readTree numbers the classes in the order of their names' code points, as torchvision's ImageFolder does.
+// readTree numbers the classes in the order of their names' code points, as torchvision's ImageFolder does,
+// unless they are numbers.
 func (b *builder) readTree(split Split) error {
 	s, folder := b.store, b.Folder
 	b.medium, b.where = paths{b.FS}, func(i int) string {
@@ -50,6 +51,7 @@ func (b *builder) readTree(split Split) error {
 	case len(classes) == 1 && b.options.Names == nil:
 		return fmt.Errorf("%s has only one class, %q; give each class a folder there, or name the folder that holds them", b.path(dir), classes[0])
 	}
+	b.renumber()
 	return nil
 }
 

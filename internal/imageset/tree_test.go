@@ -83,7 +83,7 @@ func TestHeldOutWarnsIfOnlyOneSideNamesItsClasses(t *testing.T) {
 		model []string
 		want  string
 	}{
-		{named, nil, `the model only numbers its classes, so 0, 1 and so on are taken for "10", "2" in data.`},
+		{named, nil, `the model only numbers its classes, so 0, 1 and so on are taken for "2", "10" in data.`},
 		{numbered, []string{"c", "a", "b"}, `data only numbers its classes, so 0, 1 and so on are taken for the model's "c", "a", "b".`},
 		{named, []string{"2", "10"}, ""},
 		{numbered, nil, ""},
