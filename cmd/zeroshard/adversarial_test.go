@@ -133,18 +133,6 @@ func TestOverflowSkipsStepsAndSparesTheAttack(t *testing.T) {
 	assert.Contains(t, printed.String(), "steps skipped (gradient not finite): 3")
 }
 
-func TestDivergenceIsAnError(t *testing.T) {
-	t.Parallel()
-	data := tiny.write(t)
-	for _, flags := range []string{"--loss-scale 1e9 --batch 1 --epochs 10", "--loss-scale 1e9 --epochs 1", "--loss-scale 1e9 --steps 1", "--lr 1000 --epochs 4"} {
-		out := t.TempDir()
-		complaint := fail(t, statusFailed, training(data, out, "--precision float16 "+flags, nil))
-		assert.Regexp(t, "diverged.*lower --lr or --loss-scale", complaint)
-		assert.NotEmpty(t, readMetrics(t, out))
-		assert.NoFileExists(t, filepath.Join(out, "model.safetensors"))
-	}
-}
-
 func TestIntegersAreDecimal(t *testing.T) {
 	t.Parallel()
 	r := trainOn(t, tiny.write(t), "--epochs 010 --steps 010 --seed 08")

@@ -25,7 +25,7 @@ func TestResumedRunsHaveTheBitsOfUnbrokenOnes(t *testing.T) {
 		"dropout on each rank": tuningOn(tinyModel(t, "gpt2"), text, "--epochs 3 --ranks 2 --batch 1 --accumulate 2 --dropout 0.2 --schedule cosine --warmup 2 --eval-every 4", "9"),
 		"LoRA":                 tuningOn(tinyModel(t, "llama"), text, "--epochs 3 --lora-rank 2 --dropout 0.1 --precision bfloat16 --eval-every 2", "9"),
 		"previous delta":       attacking(images, "--epochs 3 --ranks 3 --batch 2 --accumulate 2 --delta-init previous --alpha 0.03 --augment crop,flip --early-stop"),
-		"dynamic loss scale":   attacking(images, "--epochs 3 --lr 2 --schedule linear --stage 1 --precision float16"),
+		"dynamic loss scale":   tuningOn(amplified(t, tinyModel(t, "gpt2"), 5), text, "--epochs 3 --schedule linear --stage 1 --precision float16", "9"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -2,10 +2,13 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"encoding/json"
 	"maps"
+	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -130,4 +133,16 @@ func restated(t *testing.T, out string, edit func(state map[string]any)) string 
 	require.NoError(t, engine.Load(t.Context(), dir))
 	require.NoError(t, engine.SaveWith(t.Context(), dir, zero.Extra{Shared: shared}))
 	return out
+}
+
+// amplified returns a copy of a float32 model with larger weights, whose gradients overflow from the first step.
+func amplified(t *testing.T, model string, factor float32) string {
+	t.Helper()
+	return damagedCopy(t, model, edit("model.safetensors", func(content string) string {
+		file := []byte(content)
+		for value := range slices.Chunk(file[8+binary.LittleEndian.Uint64(file):], 4) {
+			binary.LittleEndian.PutUint32(value, math.Float32bits(factor*math.Float32frombits(binary.LittleEndian.Uint32(value))))
+		}
+		return string(file)
+	}))
 }

@@ -82,6 +82,13 @@ func (c classifier) learn(x *ops.Tensor, labels []int32, tally *train.Tally) err
 	return err
 }
 
+// loss returns that of a batch, and takes no gradient.
+func (c classifier) loss(ctx context.Context, batch *imageset.Batch) (float64, error) {
+	tape, x := c.input(ctx, batch.Images, true)
+	defer tape.Close()
+	return c.model.Forward(x).CrossEntropy(batch.Labels).Sum().Item()
+}
+
 // predict returns the class of each image.
 func (c classifier) predict(ctx context.Context, images []float32) ([]int32, error) {
 	tape, x := c.input(ctx, images, true)

@@ -107,6 +107,9 @@ func (t *trainer) checkCut(ctx context.Context) error {
 		return err
 	}
 	if shelve {
+		if err := t.rank.CheckDivergence(ctx); err != nil {
+			return err
+		}
 		if err := t.rank.Lead((*rundir.Dir).Shelve); err != nil {
 			return err
 		}

@@ -46,6 +46,7 @@ func (s *Settings) modes(config vision.Config, images int) (attack, learn nn.Mod
 
 // takePart takes the steps that are left, and saves the weights.
 func (t *trainer) takePart(ctx context.Context) error {
+	t.rank.Forward = t.forward
 	if t.placeBytes() > 0 {
 		t.rank.Places = t.deltas
 	}
@@ -108,6 +109,26 @@ func (t *trainer) step(ctx context.Context, step train.Step) error {
 		}
 	}
 	return t.rank.Commit(ctx, step, tally, nil)
+}
+
+// forward is a [train.Forward], on clean images. It leaves out a batch that cannot be read, which must not stand in the
+// way of a save.
+func (t *trainer) forward(ctx context.Context, samples []int) (loss, count float64, err error) {
+	t.extend(1)
+	batch, config := &t.passes[0].batch, t.model.Config
+	if batch.Load(t.train, samples, config.View(), imageset.Augment{}) != nil {
+		batch.Images, batch.Labels = batch.Images[:0], batch.Labels[:0]
+	}
+	images := []float64{float64(len(batch.Labels))}
+	if err := t.rank.Group.Sum(ctx, images); err != nil || images[0] == 0 {
+		return 0, 0, err
+	}
+	mode := nn.Probing // The running statistics lag behind the weights, and must not move.
+	if lone(config, int(images[0])) {
+		mode = nn.Evaluation
+	}
+	loss, err = t.classifier.in(mode).loss(ctx, batch)
+	return loss, float64(len(batch.Labels)), err
 }
 
 func (p *pass) perturb(ctx context.Context, s *Settings, epoch int) error {

@@ -21,6 +21,7 @@ type trainer struct {
 }
 
 func (t trainer) train(ctx context.Context) error {
+	t.rank.Forward = t.forward
 	if err := t.rank.Untimed(func() error { return t.evaluateFirst(ctx) }); err != nil {
 		return err
 	}
@@ -85,6 +86,20 @@ func (t trainer) learn(ctx context.Context, step train.Step) (tally train.Tally,
 		tally.Tokens += float64(pretrained.Predicted(batch))
 	}
 	return tally, nil
+}
+
+// forward is a [train.Forward].
+func (t trainer) forward(ctx context.Context, samples []int) (loss, count float64, err error) {
+	if len(samples) == 0 {
+		return 0, 0, nil
+	}
+	read, err := t.data.Batch(samples)
+	if err != nil {
+		return 0, 0, err
+	}
+	batch := lm.Batch(read)
+	loss, err = t.model.Score(ctx, t.rank.Engine, t.rank.Tape, batch)
+	return loss, float64(pretrained.Predicted(batch)), err
 }
 
 // evaluation returns the function that scores the held-out set after a step, and records the result.

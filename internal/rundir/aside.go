@@ -29,11 +29,20 @@ func setAside(dir string) error {
 	if len(names) == 0 {
 		return nil
 	}
-	// If it is there, the run that is now replaced had got no further than a checkpoint in replacing another.
-	if err := os.RemoveAll(whole); err != nil {
+	if err := os.MkdirAll(whole+partial, 0o777); err != nil {
 		return err
 	}
-	if err := os.Mkdir(whole+partial, 0o777); err != nil {
+	// If it is there, the run that is now replaced had got no further than a checkpoint in replacing another. The last
+	// weights that were written go along with it.
+	for _, earlier := range []string{filepath.Join(whole, aside), whole} {
+		if hasWeights(earlier) {
+			if err := os.Rename(earlier, filepath.Join(whole+partial, aside)); err != nil {
+				return err
+			}
+			break
+		}
+	}
+	if err := os.RemoveAll(whole); err != nil {
 		return err
 	}
 	if err := move(names, dir, whole+partial); err != nil {
@@ -49,15 +58,19 @@ func settle(dir string) error {
 		_ = os.Remove(filepath.Join(dir, name+partial)) // One that stays is never read.
 	}
 	whole := filepath.Join(dir, aside)
+	if !missing(filepath.Join(whole+partial, aside)) { // The kill came before setAside had deleted the rest.
+		if err := os.RemoveAll(whole); err != nil {
+			return err
+		}
+	}
 	if !missing(whole) {
-		names := resultsIn(dir)
-		if slices.Contains(names, Weights) || slices.Contains(names, AdapterWeights) {
+		if hasWeights(dir) {
 			return os.RemoveAll(whole)
 		}
 		if HasCheckpoint(dir) {
 			return nil
 		}
-		for _, name := range names {
+		for _, name := range resultsIn(dir) {
 			if err := os.RemoveAll(filepath.Join(dir, name)); err != nil {
 				return err
 			}
@@ -68,6 +81,7 @@ func settle(dir string) error {
 	}
 	names := resultsIn(whole + partial)
 	slices.Reverse(names)
+	names = append(names, among([]string{aside}, whole+partial)...)
 	if err := move(names, whole+partial, dir); err != nil {
 		return err
 	}

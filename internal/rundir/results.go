@@ -66,6 +66,8 @@ func HasCheckpoint(dir string) bool {
 // Has reports whether a folder has any of some files.
 func Has(dir string, names ...string) bool { return len(among(names, dir)) > 0 }
 
+func hasWeights(dir string) bool { return Has(dir, Weights, AdapterWeights) }
+
 func resultsIn(dir string) []string { return among(results, dir) }
 
 // among returns those of some names that a folder has.

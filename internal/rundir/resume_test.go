@@ -108,6 +108,12 @@ func TestOverwritingLosesNeitherRunBeforeTheNewOneHasWeights(t *testing.T) {
 
 	overwrite(map[string]string{manifest: "third"})
 	assert.Equal(t, map[string]string{"manifest.json": "second"}, checkpointIn(aside))
+	model := map[string]string{Weights: "old", Checkpoint: ""}
+	assert.Equal(t, model, contents(t, filepath.Join(path, aside, aside)))
+
+	overwrite(nil)
+	assert.Equal(t, map[string]string{"manifest.json": "third"}, checkpointIn("."))
+	assert.Equal(t, model, contents(t, filepath.Join(path, aside)))
 
 	dir, err := ClaimToResume(path, false)
 	require.NoError(t, err)
@@ -115,6 +121,16 @@ func TestOverwritingLosesNeitherRunBeforeTheNewOneHasWeights(t *testing.T) {
 	require.NoError(t, dir.Close())
 	assert.Equal(t, map[string]string{Weights: "3\n", Metrics: "", Checkpoint: ""}, contents(t, path))
 	assert.Equal(t, map[string]string{"manifest.json": "third"}, checkpointIn("."))
+}
+
+func TestAKillInASecondOverwriteKeepsTheModel(t *testing.T) {
+	for _, rest := range []string{manifest, aside + "/" + manifest} {
+		path := t.TempDir()
+		fill(t, path, map[string]string{manifest: "new", rest: "new", aside + partial + "/" + aside + "/" + Weights: "old"})
+		require.NoError(t, claim(t, path, true).Close())
+		assert.Equal(t, map[string]string{Weights: "old"}, contents(t, filepath.Join(path, aside)))
+		assert.True(t, HasCheckpoint(path))
+	}
 }
 
 func lines(steps ...int) string {

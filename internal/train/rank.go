@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"iter"
 	"time"
@@ -18,8 +19,14 @@ type Rank struct {
 	// Places, unless it is nil, returns Work.PlaceBytes of state for each of the rank's first slots, which are its places
 	// in a step. After resuming, [Rank.Inherit] hands them back.
 	Places func() []byte
+	// Forward must be set before the first step.
+	Forward Forward
 
-	run *Run
+	run       *Run
+	latest    Step // that was committed
+	firstLoss *float64
+	checked   bool // CheckDivergence has passed the weights as they are
+	saveDue   bool // but is put off until a step is not skipped
 }
 
 // A Tally holds sums over a rank's samples. A classifier counts those that it got right; a language model counts the
@@ -31,6 +38,13 @@ func (r *Rank) Leads() bool { return r.Group.Rank() == 0 }
 
 // speaksForProcess is true of one rank in each process.
 func (r *Rank) speaksForProcess() bool { return r.Group.Rank() == r.run.Settings.Crew.Rank() }
+
+// note tells the user, on the leading rank.
+func (r *Rank) note(format string, args ...any) {
+	if r.Leads() {
+		r.run.progress.Note(fmt.Sprintf(format, args...))
+	}
+}
 
 // Lead lends the run's folder to write, on the leading rank.
 func (r *Rank) Lead(write func(*rundir.Dir) error) error {
@@ -67,32 +81,40 @@ func (r *Rank) Commit(ctx context.Context, step Step, tally Tally, evaluate func
 		return err
 	}
 	stops := sums[3] > 0
-	saves := stops || r.run.due(step.Number)
-	if err := r.update(ctx, step, Tally{sums[0], sums[1], sums[2]}, saves, evaluate); err != nil || !saves {
+	r.saveDue = r.saveDue || r.run.due(step.Number)
+	skipped, err := r.update(ctx, step, Tally{sums[0], sums[1], sums[2]}, stops || r.saveDue, evaluate)
+	switch {
+	case err != nil:
 		return err
+	case stops:
+		return r.saveAndStop(ctx)
+	case r.saveDue && (!skipped || step.Number == r.run.Plan.Steps):
+		r.saveDue = false
+		return r.Checkpoint(ctx)
 	}
-	if err := r.Checkpoint(ctx); err != nil || !stops {
-		return err
-	}
-	return stopped{step.Number, r.run.Plan.Steps, r.run.Settings.Out}
+	return nil
 }
 
 // update takes the tally of all ranks.
-func (r *Rank) update(ctx context.Context, step Step, tally Tally, saves bool, evaluate func() (float64, error)) error {
+func (r *Rank) update(ctx context.Context, step Step, tally Tally, saves bool, evaluate func() (float64, error)) (skipped bool, _ error) {
+	r.latest, r.checked = step, false
 	lossScale := r.Engine.LossScale()
 	result, err := r.Engine.Step(ctx)
 	if err != nil && !errors.Is(err, zero.ErrDiverged) {
-		return err
+		return false, err
 	}
 	if step.Number == r.run.Plan.Steps || saves || evaluate != nil { // Updates may run behind Step, and belong in the time of training.
 		if err := r.Engine.Wait(ctx); err != nil {
-			return err
+			return false, err
 		}
 	}
 	count := cmp.Or(tally.Tokens, float64(step.Samples))
 	line := rundir.Step{
 		Loss: rundir.Float(tally.Loss / count), Tokens: int64(tally.Tokens), Skipped: result.Skipped,
 		GradNorm: rundir.Float(result.GradNorm), LR: rundir.Float(result.LR), LossScale: rundir.Float(lossScale),
+	}
+	if r.firstLoss == nil && line.Loss.Finite() {
+		r.firstLoss = new(max(float64(line.Loss), 0))
 	}
 	if line.Tokens == 0 {
 		line.Accuracy = new(rundir.Float(tally.Correct / count))
@@ -107,9 +129,10 @@ func (r *Rank) update(ctx context.Context, step Step, tally Tally, saves bool, e
 		})
 	}
 	if r.Leads() {
+		r.run.state.FirstLoss = r.firstLoss
 		err = cmp.Or(err, r.run.record(step, line, count, r.Group.Sent()))
 	}
-	return err
+	return result.Skipped, err
 }
 
 // Untimed calls work, and leaves the time that it takes, and the bytes that it sends, out of every step's.
@@ -123,8 +146,12 @@ func (r *Rank) Untimed(work func() error) error {
 	return err
 }
 
-// SaveWeights replaces a file of the run with what write produces, on the leading rank. It is collective.
+// SaveWeights replaces a file of the run with what write produces, on the leading rank. It fails if the weights have
+// diverged. It is collective.
 func (r *Rank) SaveWeights(ctx context.Context, name string, write func(io.Writer) error) error {
+	if err := r.CheckDivergence(ctx); err != nil {
+		return err
+	}
 	if err := r.Lead(func(dir *rundir.Dir) error { return dir.Write(name, write) }); err != nil {
 		return err
 	}

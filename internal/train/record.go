@@ -11,7 +11,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/system"
-	"github.com/zeroshard/zeroshard/zero"
 )
 
 // record completes and writes a step's line, whose loss is a mean over count samples or tokens. Rank 0 has sent
@@ -43,15 +42,6 @@ func (r *Run) record(step Step, line rundir.Step, count float64, sent int64) err
 		return err
 	}
 	return checkEnd(step.Number, r.skips, r.Plan.StepsPerEpoch)
-}
-
-// checkEnd finds a divergence that the run ended too soon for the engine to report. It looks at a whole epoch's
-// worth of steps, since one that --steps cuts short may hold only a routine overflow of a dynamic loss scale.
-func checkEnd(steps, skipsInARow, perEpoch int) error {
-	if skipsInARow < min(steps, perEpoch) {
-		return nil
-	}
-	return fmt.Errorf("%w: the gradient was not finite from step %d to the end", zero.ErrDiverged, steps-skipsInARow+1)
 }
 
 // A Summary is the part of summary.json that every trainer has.

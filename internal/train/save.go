@@ -23,8 +23,29 @@ func (r *Run) due(step int) bool {
 	return s.Saving() && step == r.Plan.Steps || s.SaveEvery > 0 && step%s.SaveEvery == 0
 }
 
-// Checkpoint saves the run as it is after a Commit, which calls it whenever the flags or a stop ask for that. It is collective.
+// Checkpoint saves the run as it is after a Commit, which calls it whenever the flags ask for that. Weights that have
+// diverged are not saved, but the run goes on, since a loss may spike and recover. It is collective.
 func (r *Rank) Checkpoint(ctx context.Context) error {
+	err := r.save(ctx)
+	if errors.Is(err, zero.ErrDiverged) {
+		r.note("Warning: no checkpoint is saved, since %v.", err)
+		return nil
+	}
+	return err
+}
+
+func (r *Rank) saveAndStop(ctx context.Context) error {
+	if err := r.save(ctx); err != nil {
+		return err
+	}
+	return stopped{r.latest.Number, r.run.Plan.Steps, r.run.Settings.Out}
+}
+
+// save fails if the weights have diverged.
+func (r *Rank) save(ctx context.Context) error {
+	if err := r.CheckDivergence(ctx); err != nil {
+		return err
+	}
 	return r.Untimed(func() (err error) {
 		var extra zero.Extra
 		if r.Places != nil {

@@ -29,6 +29,9 @@ type state struct {
 	// ScheduleEpoch is the number of steps in an epoch when the run started. The schedule goes on counting in those.
 	ScheduleEpoch int `json:"schedule_epoch"`
 
+	// FirstLoss is that of the first step whose loss was finite. Divergence is measured against it.
+	FirstLoss *float64 `json:"first_loss,omitzero"`
+
 	TrainSeconds float64    `json:"train_seconds"`
 	SentBytes    int64      `json:"sent_bytes"`
 	Epoch        epochTally `json:"epoch"`
@@ -82,6 +85,7 @@ func (s state) check(m checkpoint.Manifest) error {
 		{"batch", s.Batch >= 1 && s.Batch <= 1<<20},
 		{"accumulate", s.Accumulate >= 1 && s.Accumulate <= 1<<20},
 		{"schedule_epoch", s.ScheduleEpoch >= 1 && s.ScheduleEpoch <= 1<<40},
+		{"first_loss", s.FirstLoss == nil || *s.FirstLoss >= 0},
 		{"train_seconds", s.TrainSeconds >= 0 && s.TrainSeconds <= most},
 		{"epoch", s.Epoch.Count >= 0 && s.Epoch.Count <= most && s.Epoch.Seconds >= 0 && s.Epoch.Seconds <= most},
 	} {

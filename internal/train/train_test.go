@@ -94,3 +94,10 @@ func TestRunThatEndsInAnEpochOfSkipsHasDiverged(t *testing.T) {
 		assert.ErrorIs(t, checkEnd(len(skips), inARow, 3), want, skips)
 	}
 }
+
+func TestOneHardBatchIsNotDivergence(t *testing.T) {
+	assert.False(t, farAbove(2, 16, 1, 12))
+	assert.False(t, farAbove(0.1, 1, 4, 5), "the first sample was easy")
+	assert.True(t, farAbove(2, 16, 6, 7))
+	assert.True(t, farAbove(2, 16, 0, 1000), "the latest batch was learnt by heart")
+}

@@ -51,7 +51,7 @@ func (r *Run) Train(ctx context.Context, work Work, body func(context.Context, *
 	defer func() { err = errors.Join(err, r.machine.Close()) }()
 	var stop error
 	err = r.machine.Run(ctx, func(ctx context.Context, worker Worker) error {
-		rank := &Rank{Worker: worker, run: r}
+		rank := &Rank{Worker: worker, run: r, latest: Step{Number: r.Plan.From.Step}, firstLoss: r.state.FirstLoss}
 		if err := rank.start(ctx, job); err != nil {
 			return err
 		}
