@@ -17,7 +17,7 @@ import (
 type trainFlags struct {
 	Out       path `placeholder:"DIR" help:"Folder for the results. Default: a new one under runs/."`
 	Overwrite bool `help:"Replace an earlier run's results in --out, once this run has weights."`
-	SaveEvery *int `placeholder:"N" help:"Save a checkpoint in --out every N steps, and after the last. Ctrl-C, SIGTERM and SIGUSR1 save one in any case."`
+	SaveEvery *int `placeholder:"N" help:"Save a checkpoint in --out every N steps, and after the last. Default: every few minutes, until the run has finished. Ctrl-C, SIGTERM, SIGHUP and SIGUSR1 save one in any case."`
 	Resume    bool `help:"Continue from the checkpoint in --out, or start afresh if there is none. The last step is saved."`
 
 	Epochs     int    `group:"Steps" placeholder:"N" default:"${epochs}" help:"Times through the training set."`

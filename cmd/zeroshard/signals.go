@@ -18,11 +18,12 @@ const echo = 100 * time.Millisecond
 // stopOnSignal calls stop at the first SIGINT or SIGTERM, and lets the second kill the process. It also calls stop at
 // any of the warnings, which never kill.
 func stopOnSignal(stop func()) {
+	signal.Ignore(syscall.SIGPIPE) // Printing must not kill a run whose reader, such as tee, has ended.
+	warnings := warnings()
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, append(warnings, os.Interrupt, syscall.SIGTERM)...)
 	go func() {
 		for received := range signals {
-			signal.Ignore(syscall.SIGPIPE) // Ctrl-C ends a pipe's reader too, such as tee, and printing would then kill.
 			if stop(); slices.Contains(warnings, received) {
 				continue
 			}

@@ -3,51 +3,51 @@
 package main
 
 import (
-	"bufio"
-	"fmt"
 	"os"
-	"strings"
+	"os/exec"
+	"os/signal"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 )
 
-func TestASignalSavesARunWhoseReaderItEnded(t *testing.T) {
+func TestARunOutlivesTheReaderOfItsOutput(t *testing.T) {
 	t.Parallel()
 	reader, writer, err := os.Pipe()
 	require.NoError(t, err)
 	defer writer.Close()
+	require.NoError(t, reader.Close())
 	out := t.TempDir()
-	cmd := itself(t, training(tiny.write(t), out, "--epochs 300000 --batch 13", nil)) // Each step prints its epoch's line.
+	cmd := itself(t, training(tiny.write(t), out, endless, nil))
 	cmd.Stdout = writer
 	v := startVictim(t, cmd, out)
-	for lines := bufio.NewScanner(reader); !strings.HasPrefix(lines.Text(), "epoch"); {
-		require.True(t, lines.Scan())
-	}
-
-	// In a full pipe the run waits to print, and so is sure to meet its end before it saves.
-	size, err := unix.FcntlInt(writer.Fd(), unix.F_GETPIPE_SZ, 0)
-	require.NoError(t, err)
-	go func() { _, _ = writer.Write(make([]byte, 2*size)) }() // It fails once the reader has gone.
-	v.until(t, func() bool {
-		before := logged(out)
-		time.Sleep(echo)
-		return logged(out) == before
-	})
-	require.NoError(t, v.Process.Signal(syscall.SIGINT))
-	require.Eventually(t, func() bool { return ignores(v.Process.Pid, syscall.SIGPIPE) }, time.Minute, time.Millisecond)
-	require.NoError(t, reader.Close())
+	v.untilStep(t, 4) // An epoch's line has been printed.
+	v.end(t, syscall.SIGINT)
 	assertSavedAndSaidSo(t, v)
 }
 
-// ignores is true of a process that has ended, too.
-func ignores(pid int, signal syscall.Signal) bool {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	_, rest, lives := strings.Cut(string(status), "SigIgn:")
-	var mask uint64
-	_, _ = fmt.Sscanf(rest, "%x", &mask)
-	return !lives || mask>>(signal-1)&1 == 1
+func TestAHangupSavesTheRun(t *testing.T) {
+	t.Parallel()
+	if signal.Ignored(syscall.SIGHUP) {
+		t.Skip("the run would ignore SIGHUP, as this process does")
+	}
+	out := t.TempDir()
+	v := startVictim(t, itself(t, training(tiny.write(t), out, endless, nil)), out)
+	v.untilStep(t, 1)
+	v.end(t, syscall.SIGHUP)
+	assertSavedAndSaidSo(t, v)
+}
+
+func TestARunUnderNohupOutlivesAHangup(t *testing.T) {
+	t.Parallel()
+	out := t.TempDir()
+	cmd := exec.CommandContext(t.Context(), "sh", append([]string{"-c", `trap "" HUP && exec "$0" "$@"`, os.Args[0]}, training(tiny.write(t), out, endless, nil)...)...)
+	cmd.Env = os.Environ()
+	v := startVictim(t, cmd, out)
+	v.untilStep(t, 1)
+	require.NoError(t, v.Process.Signal(syscall.SIGHUP))
+	v.untilStep(t, logged(out)+50)
+	v.end(t, syscall.SIGINT)
+	assertSavedAndSaidSo(t, v)
 }

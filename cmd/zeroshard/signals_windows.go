@@ -2,4 +2,4 @@ package main
 
 import "os"
 
-var warnings []os.Signal
+func warnings() []os.Signal { return nil }

@@ -89,13 +89,13 @@ func (t *trainer) save(ctx context.Context) error {
 func (t *trainer) step(ctx context.Context, step train.Step) error {
 	s, config := &t.settings, t.model.Config
 	t.extend(len(step.Passes))
-	for i, indices := range step.Passes {
+	if err := t.rank.Read(ctx, func() error { return t.load(step) }); err != nil {
+		return err
+	}
+	for i := range step.Passes {
 		p := &t.passes[i]
 		attack, learn := s.modes(config, t.run.Plan.PassSamples(step, i))
 		p.victim, p.learner = t.classifier.in(attack), t.classifier.in(learn)
-		if err := p.batch.Load(t.train, indices, config.View(), s.augment(step.Epoch)); err != nil {
-			return err
-		}
 		if err := p.perturb(ctx, s, step.Epoch); err != nil {
 			return err
 		}
@@ -109,6 +109,15 @@ func (t *trainer) step(ctx context.Context, step train.Step) error {
 		}
 	}
 	return t.rank.Commit(ctx, step, tally, nil)
+}
+
+func (t *trainer) load(step train.Step) error {
+	for i, indices := range step.Passes {
+		if err := t.passes[i].batch.Load(t.train, indices, t.model.Config.View(), t.settings.augment(step.Epoch)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // forward is a [train.Forward], on clean images. It leaves out a batch that cannot be read, which must not stand in the

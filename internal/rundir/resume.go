@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/natefinch/atomic"
 
@@ -46,6 +47,17 @@ func (d *Dir) Continue(steps int) (lacking int, err error) {
 // Shelve moves the weights out of the way of provisional ones. Continue puts them back.
 func (d *Dir) Shelve() error {
 	return d.unwritable(atomic.ReplaceFile(d.file(Weights), d.file(Shelved)))
+}
+
+// RemoveCheckpoint deletes what saves have written, and nothing else.
+func (d *Dir) RemoveCheckpoint() error {
+	folder := CheckpointIn(d.path)
+	if err := os.Remove(filepath.Join(folder.Path, checkpoint.ManifestName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return d.unwritable(err)
+	}
+	err := folder.Tidy()
+	_ = os.Remove(folder.Path) // Only an empty folder goes.
+	return d.unwritable(err)
 }
 
 // Sync makes all that the run has written so far survive a power cut, so that a checkpoint may count on it.

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"iter"
 	"time"
@@ -27,6 +26,7 @@ type Rank struct {
 	firstLoss *float64
 	checked   bool // CheckDivergence has passed the weights as they are
 	saveDue   bool // but is put off until a step is not skipped
+	autosave  autosave
 }
 
 // A Tally holds sums over a rank's samples. A classifier counts those that it got right; a language model counts the
@@ -38,13 +38,6 @@ func (r *Rank) Leads() bool { return r.Group.Rank() == 0 }
 
 // speaksForProcess is true of one rank in each process.
 func (r *Rank) speaksForProcess() bool { return r.Group.Rank() == r.run.Settings.Crew.Rank() }
-
-// note tells the user, on the leading rank.
-func (r *Rank) note(format string, args ...any) {
-	if r.Leads() {
-		r.run.progress.Note(fmt.Sprintf(format, args...))
-	}
-}
 
 // Lead lends the run's folder to write, on the leading rank.
 func (r *Rank) Lead(write func(*rundir.Dir) error) error {
@@ -76,21 +69,23 @@ func (r *Rank) Trained() {
 // due. If evaluate is not nil, it gives the step's eval_loss after the update. If any rank has been asked to stop,
 // Commit saves and then fails on all. It is collective.
 func (r *Rank) Commit(ctx context.Context, step Step, tally Tally, evaluate func() (float64, error)) error {
-	sums := []float64{tally.Loss, tally.Correct, tally.Tokens, r.run.stop.votes()}
+	sums := []float64{tally.Loss, tally.Correct, tally.Tokens, r.run.stop.votes(), r.autosaveVotes()}
 	if err := r.Group.Sum(ctx, sums); err != nil {
 		return err
 	}
-	stops := sums[3] > 0
+	stops, autosaves, last := sums[3] > 0, sums[4] > 0, step.Number == r.run.Plan.Steps
 	r.saveDue = r.saveDue || r.run.due(step.Number)
-	skipped, err := r.update(ctx, step, Tally{sums[0], sums[1], sums[2]}, stops || r.saveDue, evaluate)
+	skipped, err := r.update(ctx, step, Tally{sums[0], sums[1], sums[2]}, stops || r.saveDue || autosaves, evaluate)
 	switch {
 	case err != nil:
 		return err
 	case stops:
 		return r.saveAndStop(ctx)
-	case r.saveDue && (!skipped || step.Number == r.run.Plan.Steps):
+	case r.saveDue && (!skipped || last):
 		r.saveDue = false
 		return r.Checkpoint(ctx)
+	case autosaves && !skipped && !last:
+		return r.saveIfPossible(ctx)
 	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,7 +15,7 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// Saving reports whether the run keeps a checkpoint even if it is not stopped.
+// Saving reports whether the run was asked for checkpoints, and so keeps one when it has finished.
 func (s Settings) Saving() bool { return s.SaveEvery > 0 || s.Resume }
 
 // due reports whether a checkpoint follows a step in any case.
@@ -28,10 +29,41 @@ func (r *Run) due(step int) bool {
 func (r *Rank) Checkpoint(ctx context.Context) error {
 	err := r.save(ctx)
 	if errors.Is(err, zero.ErrDiverged) {
-		r.note("Warning: no checkpoint is saved, since %v.", err)
+		r.warnUnsaved(err)
 		return nil
 	}
 	return err
+}
+
+func (r *Rank) warnUnsaved(reason error) {
+	if r.Leads() {
+		r.run.progress.Note(fmt.Sprintf("Warning: step %d is not saved, and the run goes on: %v.", r.latest.Number, reason))
+	}
+}
+
+// errOtherRank ends a rank for a failure that another reports.
+var errOtherRank = errors.New("another rank has failed")
+
+// Read calls read, which loads a step's samples before any pass. If that fails on any rank, Read saves the steps so far
+// and then fails on all. It is collective.
+func (r *Rank) Read(ctx context.Context, read func() error) error {
+	failure, failures := read(), []float64{0}
+	if failure != nil {
+		failures[0] = 1
+	}
+	if err := r.Group.Sum(ctx, failures); err != nil || failures[0] == 0 {
+		return cmp.Or(failure, err)
+	}
+	if r.latest.Number == r.run.Plan.From.Step {
+		return cmp.Or(failure, errOtherRank)
+	}
+	switch err := r.save(ctx); {
+	case failure == nil:
+		return errOtherRank
+	case err != nil:
+		return fmt.Errorf("%w; the run could not be saved (%s)", failure, err.Error())
+	}
+	return fmt.Errorf("%w; step %d is saved, and once the data is as it was, %s goes on from it", failure, r.latest.Number, resumeFlags(r.run.Settings.Out))
 }
 
 func (r *Rank) saveAndStop(ctx context.Context) error {
@@ -41,30 +73,41 @@ func (r *Rank) saveAndStop(ctx context.Context) error {
 	return stopped{r.latest.Number, r.run.Plan.Steps, r.run.Settings.Out}
 }
 
+// A saveError is a failure to write a checkpoint. All ranks get it.
+type saveError struct{ error }
+
+func (e saveError) Unwrap() error { return e.error }
+
 // save fails if the weights have diverged.
 func (r *Rank) save(ctx context.Context) error {
-	if err := r.CheckDivergence(ctx); err != nil {
-		return err
-	}
-	return r.Untimed(func() (err error) {
-		var extra zero.Extra
-		if r.Places != nil {
-			extra.Own = r.Places()
+	return r.autosave.time(func() error {
+		if err := r.CheckDivergence(ctx); err != nil {
+			return err
 		}
-		if r.Leads() {
-			if extra.Shared, err = r.run.shared(r.Engine); err != nil {
-				return err
-			}
-			if err := r.run.dir.Sync(); err != nil {
-				return err
-			}
-		}
-		err = r.Engine.SaveWith(ctx, r.run.checkpointDir(), extra)
-		if err != nil && rundir.HasCheckpoint(r.run.Settings.Out) {
-			return fmt.Errorf("%w; the last checkpoint is whole, and --resume goes on from it", err)
-		}
-		return err
+		return r.Untimed(func() error { return r.writeCheckpoint(ctx) })
 	})
+}
+
+func (r *Rank) writeCheckpoint(ctx context.Context) (err error) {
+	var extra zero.Extra
+	if r.Places != nil {
+		extra.Own = r.Places()
+	}
+	if r.Leads() {
+		if extra.Shared, err = r.run.shared(r.Engine); err != nil {
+			return err
+		}
+		if err := r.run.dir.Sync(); err != nil {
+			return err
+		}
+	}
+	if err = r.Engine.SaveWith(ctx, r.run.checkpointDir(), extra); err == nil {
+		return nil
+	}
+	if rundir.HasCheckpoint(r.run.Settings.Out) {
+		err = fmt.Errorf("%w; the last checkpoint is whole, and --resume goes on from it", err)
+	}
+	return saveError{err}
 }
 
 func (r *Run) shared(engine *zero.Engine) (_ []byte, err error) {
@@ -84,17 +127,24 @@ type stopped struct {
 }
 
 func (s stopped) Error() string {
-	out := s.out
+	return fmt.Sprintf("interrupted after step %d of %d, which is saved; to carry on, repeat the command with %s", s.step, s.steps, resumeFlags(s.out))
+}
+
+func resumeFlags(out string) string {
 	if strings.ContainsAny(out, " \t'") {
 		out = strconv.Quote(out)
 	}
-	return fmt.Sprintf("interrupted after step %d of %d, which is saved; to carry on, repeat the command with --resume --out %s", s.step, s.steps, out)
+	return "--resume --out " + out
 }
 
 // placeBytes returns the size of the state that so many ranks have for their places.
 func (r *Run) placeBytes(ranks int) int64 {
 	s := &r.Settings
 	return int64(r.work.PlaceBytes) * int64(min(ranks*s.Batch*s.Accumulate, r.Plan.Samples))
+}
+
+func (r *Run) checkpointBytes(job sizing.Job) int64 {
+	return job.CheckpointBytes() + r.placeBytes(job.Ranks)
 }
 
 // placesHeap is for the copy of that state in a save, or for a rank's of the checkpoint.
@@ -108,7 +158,7 @@ func (r *Run) placesHeap(local int) int64 {
 	return heap
 }
 
-// checkRoom refuses a run whose results or checkpoints would not fit. If it saves only when it is stopped, that is a warning.
+// checkRoom refuses a run whose results or checkpoints would not fit. If none was asked for, that is a warning.
 func (r *Run) checkRoom(job sizing.Job) error {
 	if err := checkRoom(r.Settings.Out, r.work.Results, "the results"); err != nil {
 		return fmt.Errorf("%w; free some, or choose another --out", err)
@@ -116,7 +166,7 @@ func (r *Run) checkRoom(job sizing.Job) error {
 	if r.Plan.From.Step == r.Plan.Steps {
 		return nil
 	}
-	err := r.checkSaving(job.CheckpointBytes() + r.placeBytes(job.Ranks))
+	err := r.checkSaving(r.checkpointBytes(job))
 	if err == nil || r.Settings.Saving() {
 		return err
 	}

@@ -56,6 +56,9 @@ func (r *Run) Train(ctx context.Context, work Work, body func(context.Context, *
 			return err
 		}
 		err := body(ctx, rank)
+		if errors.Is(err, errOtherRank) {
+			return nil
+		}
 		if !isStopped(err) {
 			return err
 		}
@@ -91,10 +94,13 @@ func (r *Rank) start(ctx context.Context, job sizing.Job) error {
 	if err := r.load(ctx); err != nil {
 		return err
 	}
-	if err := r.Group.Sum(ctx, nil); err != nil || !r.Leads() {
+	run, unshared := r.run, []float64{0} // ranks that do not see the folder
+	if !r.Leads() && r.speaksForProcess() && !rundir.Claimed(run.Settings.Out) {
+		unshared[0] = 1
+	}
+	if err := r.Group.Sum(ctx, unshared); err != nil || !r.Leads() {
 		return err
 	}
-	run := r.run
 	if err := run.checkRoom(job); err != nil { // Only now has the swap file taken its space, perhaps from the same disk.
 		return err
 	}
@@ -103,6 +109,11 @@ func (r *Rank) start(ctx context.Context, job sizing.Job) error {
 	}
 	if err := run.work.Start(run.dir); err != nil {
 		return err
+	}
+	if unshared[0] > 0 {
+		run.progress.Note(fmt.Sprintf("Warning: the run cannot save checkpoints, since not all ranks see %s.", run.Settings.Out))
+	} else if run.Settings.SaveEvery == 0 {
+		r.autosave = newAutosave(ctx, run.checkpointBytes(job))
 	}
 	run.progress.Start(run.Plan, run.machine.Sizes)
 	run.stepped, run.sent = time.Now(), r.Group.Sent()
