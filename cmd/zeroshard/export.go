@@ -13,22 +13,18 @@ import (
 )
 
 type exportCommand struct {
-	Dir       path   `arg:"" help:"A checkpoint's folder, or a run's that has one."`
+	Dir       path   `arg:"" help:"A run's folder, or a checkpoint's."`
 	Out       path   `placeholder:"FILE|DIR" help:"The file to write, or a folder for it. Default: model.safetensors in the current folder, or adapter_model.safetensors for a LoRA run."`
 	Precision string `placeholder:"TYPE" default:"float32" enum:"float32,bfloat16,float16" help:"What the weights are stored in: float32, bfloat16 or float16. Running statistics stay float32."`
 	Overwrite bool   `help:"Replace the file if it is there."`
 }
 
 func (c *exportCommand) Run(ctx context.Context, stdout io.Writer) error {
-	saved, err := stored.Open(string(c.Dir))
+	export, err := stored.OpenExport(string(c.Dir), train.Precisions[c.Precision])
 	if err != nil {
 		return err
 	}
-	defer saved.Close()
-	export, err := saved.Export(train.Precisions[c.Precision])
-	if err != nil {
-		return err
-	}
+	defer export.Close()
 	out := export.Path(string(cmp.Or(c.Out, ".")))
 	size, err := export.WriteFile(ctx, out, c.Overwrite)
 	switch _, overflow := errors.AsType[*safetensors.OverflowError](err); {

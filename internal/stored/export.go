@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"path/filepath"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
@@ -14,8 +15,8 @@ import (
 	"github.com/zeroshard/zeroshard/internal/weights"
 )
 
-// An Export is a checkpoint's weights as a safetensors file.
-type Export struct {
+// checkpointWeights are a checkpoint as a [source].
+type checkpointWeights struct {
 	from      *Checkpoint
 	precision device.DType
 	layout    weights.Layout // in the order of writing
@@ -29,7 +30,7 @@ func (c *Checkpoint) Export(precision device.DType) (*Export, error) {
 	if err != nil {
 		return nil, err
 	}
-	e := &Export{from: c, precision: precision, places: map[string]int{}}
+	e := &checkpointWeights{from: c, precision: precision, places: map[string]int{}}
 	var names []string
 	for i, p := range c.Params {
 		e.places[p.Name], names = i, append(names, p.Name)
@@ -41,10 +42,10 @@ func (c *Checkpoint) Export(precision device.DType) (*Export, error) {
 		return nil, fmt.Errorf("the checkpoint in %s does not agree with its trainer's list of weights: %w", c.Dir, err)
 	}
 	slices.SortStableFunc(e.layout.Tensors, func(a, b weights.Tensor) int { return cmp.Compare(e.width(b), e.width(a)) })
-	return e, nil
+	return &Export{e}, nil
 }
 
-func (e *Export) check() error {
+func (e *checkpointWeights) check() error {
 	listed := make([]bool, len(e.places))
 	for _, t := range e.layout.Tensors {
 		i, ok := e.places[t.Param]
@@ -61,24 +62,23 @@ func (e *Export) check() error {
 	return nil
 }
 
-// Name returns the one under which loaders look for the file. It is always one of ours, whatever the checkpoint says.
-func (e *Export) Name() string {
+// Name is always one of ours, whatever the checkpoint says.
+func (e *checkpointWeights) Name() string {
 	if e.layout.File == rundir.AdapterWeights {
 		return rundir.AdapterWeights
 	}
 	return rundir.Weights
 }
 
-// Count counts what the file holds.
-func (e *Export) Count() (count Count) {
+func (e *checkpointWeights) Count() (count Count) {
 	for _, t := range e.layout.Tensors {
 		count = count.with(e.param(t.Param))
 	}
 	return count
 }
 
-// Write streams the file, a piece of a tensor at a time. Each piece has passed its checksum.
-func (e *Export) Write(ctx context.Context, w io.Writer) error {
+// Write passes on only pieces that have passed their checksums.
+func (e *checkpointWeights) Write(ctx context.Context, w io.Writer) error {
 	var spans []checkpoint.Span
 	for _, t := range e.layout.Tensors {
 		spans = append(spans, checkpoint.Span{Param: e.places[t.Param], Hi: e.param(t.Param).Len()})
@@ -96,9 +96,18 @@ func (e *Export) Write(ctx context.Context, w io.Writer) error {
 	})
 }
 
-func (e *Export) param(name string) checkpoint.Param { return e.from.Params[e.places[name]] }
+func (e *checkpointWeights) Close() { e.from.Close() }
 
-func (e *Export) dtype(param string) device.DType {
+func (e *checkpointWeights) protect(path string) error {
+	if sameFile(filepath.Dir(path), e.from.Dir) && filepath.Ext(path) != filepath.Ext(e.Name()) {
+		return fmt.Errorf("%s may be part of the checkpoint; choose another --out", path)
+	}
+	return nil
+}
+
+func (e *checkpointWeights) param(name string) checkpoint.Param { return e.from.Params[e.places[name]] }
+
+func (e *checkpointWeights) dtype(param string) device.DType {
 	if e.param(param).Kind == buffer {
 		return device.Float32
 	}
@@ -106,7 +115,7 @@ func (e *Export) dtype(param string) device.DType {
 }
 
 // width is the bytes of an element in the file. With the widest first, every tensor is aligned.
-func (e *Export) width(t weights.Tensor) int {
+func (e *checkpointWeights) width(t weights.Tensor) int {
 	if t.Counter {
 		return 8
 	}

@@ -16,6 +16,22 @@ import (
 	"github.com/zeroshard/zeroshard/internal/system"
 )
 
+// An Export is weights as a safetensors file.
+type Export struct{ source }
+
+// A source is where an export's weights are read from.
+type source interface {
+	// Name returns the one under which loaders look for the file.
+	Name() string
+	// Count counts what the file holds.
+	Count() Count
+	// Write streams the file, a piece of a tensor at a time.
+	Write(context.Context, io.Writer) error
+	Close()
+	// protect refuses to have a file replaced that the source may be reading.
+	protect(path string) error
+}
+
 // Path returns where the file goes if out is asked for: there, or under its Name if that is a folder.
 func (e *Export) Path(out string) string {
 	if info, err := os.Stat(out); err == nil && info.IsDir() {
@@ -63,17 +79,19 @@ func (e *Export) mayWrite(path string, overwrite bool) error {
 	if err != nil {
 		return unwritable(path, err)
 	}
-	folder, _ := os.Stat(filepath.Dir(path)) // One that cannot be looked at is the same as nothing.
-	source, _ := os.Stat(e.from.Dir)
-	switch {
-	case !old.Mode().IsRegular():
+	if !old.Mode().IsRegular() {
 		return fmt.Errorf("%s is there already, and is not a plain file; choose another --out", path)
-	case os.SameFile(folder, source) && filepath.Ext(path) != filepath.Ext(e.Name()):
-		return fmt.Errorf("%s may be part of the checkpoint; choose another --out", path)
-	case !overwrite:
-		return fmt.Errorf("%s is there already; choose another --out, or pass --overwrite", path)
 	}
-	return nil
+	if err := e.protect(path); err != nil || overwrite {
+		return err
+	}
+	return fmt.Errorf("%s is there already; choose another --out, or pass --overwrite", path)
+}
+
+func sameFile(a, b string) bool {
+	first, _ := os.Stat(a) // One that cannot be looked at is the same as nothing.
+	second, _ := os.Stat(b)
+	return os.SameFile(first, second)
 }
 
 func unwritable(path string, err error) error {

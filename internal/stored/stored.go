@@ -1,4 +1,4 @@
-// Package stored describes checkpoints and exports their weights, with no engine and no model.
+// Package stored describes checkpoints and exports their weights or a finished run's, with no engine and no model.
 package stored
 
 import (
