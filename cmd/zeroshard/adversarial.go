@@ -8,6 +8,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/zeroshard/zeroshard/internal/adversarial"
 	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/fashion"
@@ -56,9 +58,9 @@ func (c *adversarialCommand) Validate() error {
 	return f.Err()
 }
 
-func (c *adversarialCommand) settings(processes crew.Crew) adversarial.Settings {
+func (c *adversarialCommand) settings(processes crew.Crew, parsed *kong.Context) adversarial.Settings {
 	s := adversarial.Settings{
-		Settings: c.Train.settings(processes, "adversarial", c.Model, c.Data, 0),
+		Settings: c.Train.settings(processes, parsed, c.Model, c.Data, 0),
 		Weights:  string(c.Weights), Classes: valueOr(c.Classes, 0), Size: valueOr(c.Size, 0),
 		Augment:  slices.DeleteFunc(c.Augment, func(name string) bool { return name == "none" }),
 		EvalData: string(c.EvalData), EvalSamples: c.EvalSamples,
@@ -76,8 +78,8 @@ func (c *adversarialCommand) settings(processes crew.Crew) adversarial.Settings 
 	return s
 }
 
-func (c *adversarialCommand) Run(ctx context.Context, processes crew.Crew, stdout io.Writer) error {
-	settings, data := c.settings(processes), dataFolder(c.Data)
+func (c *adversarialCommand) Run(ctx context.Context, processes crew.Crew, stdout io.Writer, parsed *kong.Context) error {
+	settings, data := c.settings(processes, parsed), dataFolder(c.Data)
 	progress := newProgress(stdout, fmt.Sprintf("Training %s on %s", c.Model, data.Name))
 	defer progress.hide()
 	summary, err := adversarial.Run(ctx, settings, data, progress)

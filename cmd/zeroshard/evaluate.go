@@ -18,10 +18,10 @@ import (
 
 type evaluateCommand struct {
 	Model path `placeholder:"NAME|DIR" required:"" help:"A classifier, a language model or an adapter: a finished run's folder, another folder, or a name on the Hugging Face hub."`
-	Data  path `placeholder:"FILE|DIR" help:"For a classifier, images as adversarial takes them, of which the test split is read if there is one (default: a built-in slice of Fashion-MNIST). For a language model, data as finetune takes it."`
+	Data  path `placeholder:"FILE|DIR" help:"For a classifier, images as adversarial takes them, of which the test split is read if there is one. For a language model, data as finetune takes it. Default, without --prompt: a run's --eval-data or --data; for another classifier, a built-in slice of Fashion-MNIST."`
 
 	Weights     path       `group:"Classifiers" placeholder:"FILE" help:"A safetensors file of weights for --model, which may then be an architecture, such as resnet50."`
-	Eps         []fraction `group:"Classifiers" placeholder:"X" default:"0.1" help:"Bounds on the change to a pixel, each scored by itself, such as 0.05,0.1,8/255."`
+	Eps         []fraction `group:"Classifiers" placeholder:"X" default:"0.1" help:"Bounds on the change to a pixel, each scored by itself, such as 0.05,0.1,8/255. For a run, its own takes the place of the default."`
 	AttackSteps int        `group:"Classifiers" placeholder:"N" default:"20" help:"Steps of PGD, each of eps/4."`
 	Restarts    int        `group:"Classifiers" placeholder:"N" default:"1" help:"Random starts. An image is robust only if it is right when clean and after every one."`
 	Samples     *int       `group:"Classifiers" placeholder:"N" help:"Score only N images, spread evenly over the set. Default: all."`

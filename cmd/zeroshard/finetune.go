@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/zeroshard/zeroshard/internal/crew"
 	"github.com/zeroshard/zeroshard/internal/finetune"
 	"github.com/zeroshard/zeroshard/internal/lm"
@@ -70,10 +72,10 @@ func (c *finetuneCommand) Validate() error {
 	return f.Err()
 }
 
-func (c *finetuneCommand) Run(ctx context.Context, processes crew.Crew, stdout io.Writer) error {
+func (c *finetuneCommand) Run(ctx context.Context, processes crew.Crew, stdout io.Writer, parsed *kong.Context) error {
 	rank := valueOr(c.Tuning.LoRARank, 0)
 	settings := finetune.Settings{
-		Settings: c.Train.settings(processes, "finetune", c.Model, c.Data, finetuneLR), Reading: c.Text.reading(),
+		Settings: c.Train.settings(processes, parsed, c.Model, c.Data, finetuneLR), Reading: c.Text.reading(),
 		EvalData: string(c.EvalData), EvalEvery: valueOr(c.EvalEvery, 0),
 		LoRARank: rank, LoRAAlpha: valueOr(c.LoRAAlpha, float64(rank)), LoRATargets: c.Tuning.LoRATargets,
 		Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout,

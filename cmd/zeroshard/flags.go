@@ -6,6 +6,8 @@ import (
 	"math"
 	"runtime"
 
+	"github.com/alecthomas/kong"
+
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/check"
 	"github.com/zeroshard/zeroshard/internal/crew"
@@ -18,7 +20,7 @@ type trainFlags struct {
 	Out       path `placeholder:"DIR" help:"Folder for the results. Default: a new one under runs/."`
 	Overwrite bool `help:"Replace an earlier run's results in --out, once this run has weights."`
 	SaveEvery *int `placeholder:"N" help:"Save a checkpoint in --out every N steps, and after the last. Default: every few minutes, until the run has finished. Ctrl-C, SIGTERM, SIGHUP and SIGUSR1 save one in any case."`
-	Resume    bool `help:"Continue from the checkpoint in --out, or start afresh if there is none. The last step is saved."`
+	Resume    bool `help:"Continue from the checkpoint in --out, with its flags for those that are left out, or start afresh if there is none. The last step is saved."`
 
 	Epochs     int    `group:"Steps" placeholder:"N" default:"${epochs}" help:"Times through the training set."`
 	Steps      *int   `group:"Steps" placeholder:"N" help:"Stop after this many steps. The schedule still spans all the epochs."`
@@ -113,7 +115,7 @@ func (t *trainFlags) check(f *faults, defaultLR float64) {
 }
 
 // settings fills in the defaults that depend on other flags.
-func (t *trainFlags) settings(c crew.Crew, command string, model, data path, defaultLR float64) train.Settings {
+func (t *trainFlags) settings(c crew.Crew, parsed *kong.Context, model, data path, defaultLR float64) train.Settings {
 	warmup, weightDecay, scale := 0.0, 0.0, lossScale{initial: 1}
 	if t.Schedule == "cyclic" {
 		warmup = 0.4
@@ -127,7 +129,8 @@ func (t *trainFlags) settings(c crew.Crew, command string, model, data path, def
 	scale = valueOr(t.LossScale, scale)
 	ranks, _ := c.Ranks(t.Ranks)
 	return train.Settings{
-		Command: command, Model: string(model), Data: string(data), Out: string(t.Out), Overwrite: t.Overwrite,
+		Command: parsed.Command(), Flags: flagsToRemember(parsed),
+		Model: string(model), Data: string(data), Out: string(t.Out), Overwrite: t.Overwrite,
 		Resume: t.Resume, SaveEvery: valueOr(t.SaveEvery, 0),
 		Epochs: t.Epochs, Steps: valueOr(t.Steps, 0), Batch: t.Batch, Accumulate: t.Accumulate, InOrder: t.InOrder, Seed: t.Seed,
 		Optimizer: t.Optimizer, LR: valueOr(t.LR, defaultLR), LRMin: t.LRMin, Schedule: t.Schedule, Warmup: valueOr(t.Warmup, warmup),

@@ -26,7 +26,7 @@ type commands struct {
 	Evaluate    evaluateCommand    `cmd:"" help:"Score a classifier, clean and under attack; or score a language model, and complete a prompt."`
 	Plan        planCommand        `cmd:"" help:"Say what memory, disk and network fine-tuning would take, without loading a weight."`
 	Inspect     inspectCommand     `cmd:"" help:"Describe a checkpoint, and verify every byte of it."`
-	Export      exportCommand      `cmd:"" help:"Write a checkpoint's weights as a safetensors file."`
+	Export      exportCommand      `cmd:"" help:"Write a run's or a checkpoint's weights as a safetensors file."`
 }
 
 const (
@@ -55,23 +55,27 @@ func runUnder(ctx context.Context, launcher *crew.Launcher, args []string, stdou
 		stdout = io.Discard
 	}
 	helped := false
-	parser := kong.Must(new(commands),
-		kong.Name("zeroshard"),
-		kong.Description("Train with a sharded, offloaded optimizer."),
-		kong.Vars{"version": version()},
-		kong.Writers(stdout, stderr),
-		kong.Exit(func(int) { helped = true }),
-		kong.ValueFormatter(helpWithDefault),
-		decimal(strconv.Atoi),
-		decimal(func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 64) }),
-	)
-	command, err := parser.Parse(args)
+	newParser := func() *kong.Kong {
+		return kong.Must(new(commands),
+			kong.Name("zeroshard"),
+			kong.Description("Train with a sharded, offloaded optimizer."),
+			kong.Vars{"version": version()},
+			kong.Writers(stdout, stderr),
+			kong.Exit(func(int) { helped = true }),
+			kong.ValueFormatter(helpWithDefault),
+			decimal(strconv.Atoi),
+			decimal(func(text string) (uint64, error) { return strconv.ParseUint(text, 10, 64) }),
+		)
+	}
+	command, remembered, err := parse(newParser, args, launcher != nil)
 	if helped {
 		return 0
 	}
 	complain := func(err error) { fmt.Fprintln(stderr, "zeroshard:", strings.ReplaceAll(err.Error(), "\n", " ")) }
 	if err != nil {
 		err = usageError{err}
+	} else if len(remembered) > 0 {
+		fmt.Fprintln(stdout, "Taken from the run:", strings.Join(remembered.Args(), " "))
 	}
 	switch {
 	case launcher != nil:

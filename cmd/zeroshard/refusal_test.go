@@ -161,7 +161,7 @@ func TestEvaluateRefusesABadModel(t *testing.T) {
 	} {
 		assert.Contains(t, fail(t, statusFailed, with("evaluate --data", data, "--model", damagedCopy(t, good, damage))), want)
 	}
-	assert.Contains(t, fail(t, statusFailed, with("evaluate --model", good)), "Fashion-MNIST")
+	assert.Contains(t, fail(t, statusFailed, with("evaluate --model", damagedCopy(t, good, remove("summary.json")))), "Fashion-MNIST")
 	assert.Contains(t, fail(t, statusFailed, with("evaluate --model", good, "--data", stripes{5, 6, 3, 5, 5}.write(t))), "the images are 1x5x6, and the model takes 1x4x6")
 	assert.Contains(t, fail(t, statusFailed, with("evaluate --model resnet18 --data", data)), "has no weights to score")
 	assert.Contains(t, fail(t, statusFailed, with("evaluate --model", good, "--data", stripes{4, 6, 5, 5, 5}.write(t))), testLabels+": image 4: the label is 3")

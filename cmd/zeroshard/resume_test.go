@@ -90,7 +90,7 @@ func TestThePreviousDeltaStaysWithItsPlaceInTheStep(t *testing.T) {
 	c.unfinished(t, unbroken, "")
 	c.unfinished(t, out, "--steps 2 --ranks 3 --batch 2 --accumulate 2")
 	c.unfinished(t, out, "--steps 3 --ranks 1 --batch 4 --accumulate 3 --stage 2") // of two samples
-	assert.NotContains(t, c.unfinished(t, out, "").printed, "A step now takes")
+	assert.NotContains(t, c.unfinished(t, out, "--ranks 2 --accumulate 1").printed, "A step now takes")
 	assert.Len(t, deltas(out)[1], 6*4*tiny.height*tiny.width)
 	assert.True(t, deltas(unbroken) == deltas(out))
 }

@@ -3,6 +3,7 @@ package train
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -46,6 +47,7 @@ func (r *Run) record(step Step, line rundir.Step, count float64, sent int64) err
 
 // A Summary is the part of summary.json that every trainer has.
 type Summary struct {
+	WorkingDir   string  `json:"working_directory"` // from which the settings' paths start
 	Steps        int     `json:"steps"`
 	SkippedSteps int     `json:"skipped_steps"`
 	TrainSeconds float64 `json:"train_seconds"`
@@ -92,6 +94,7 @@ func (r *Run) Summary() (Summary, error) {
 	memory, sizes := r.machine.pools.stats(), r.machine.Sizes
 	resident, err := system.PeakResident()
 	s := Summary{Steps: r.state.Step, SkippedSteps: r.skipped, TrainSeconds: r.state.TrainSeconds, SentBytes: r.state.SentBytes}
+	s.WorkingDir, _ = os.Getwd() // One that has been deleted leads nowhere.
 	s.Budget, s.PlannedBytes, s.ResidentBytes = sizes.Budget.Host, sizes.Peak, resident
 	s.LargestResident = max(r.largestResident, resident)
 	s.PeakBytes = sizing.Tiers{Device: memory.Device.Peak, Host: memory.Host.Peak, Disk: memory.Disk.Peak}

@@ -113,7 +113,7 @@ func (r *Rank) writeCheckpoint(ctx context.Context) (err error) {
 func (r *Run) shared(engine *zero.Engine) (_ []byte, err error) {
 	s, identity := r.state, r.Settings.identity(r.work.Identity)
 	s.Batch, s.Accumulate, s.Weights = r.Settings.Batch, r.Settings.Accumulate, r.work.Weights(engine)
-	s.Fixed, s.Free = byFlag(identity.Fixed), byFlag(identity.Free)
+	s.Flags, s.Fixed, s.Free = r.Settings.flagsAfter(s.Step), byFlag(identity.Fixed), byFlag(identity.Free)
 	if s.Own, err = json.Marshal(r.work.State); err != nil {
 		return nil, err
 	}

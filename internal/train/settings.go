@@ -14,12 +14,13 @@ import (
 // Settings are the flags of the same names, checked and with their defaults filled in. NewRun fills in Out and OffloadDir.
 type Settings struct {
 	Command   string `json:"-"` // names the trainer, and a new folder if Out is empty
+	Flags     Flags  `json:"-"` // for checkpoints to remember
 	Model     string `json:"model"`
 	Data      string `json:"data"`
 	Out       string `json:"out"`
 	Overwrite bool   `json:"-"`
 	Resume    bool   `json:"-"`
-	SaveEvery int    `json:"save_every"` // 0 for never
+	SaveEvery int    `json:"save_every"` // 0 for by the clock
 
 	Epochs     int    `json:"epochs"`
 	Steps      int    `json:"steps"` // 0 for all

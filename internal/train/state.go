@@ -36,6 +36,7 @@ type state struct {
 	SentBytes    int64      `json:"sent_bytes"`
 	Epoch        epochTally `json:"epoch"`
 
+	Flags   Flags             `json:"flags,omitzero"`
 	Fixed   map[string]string `json:"fixed"`
 	Free    map[string]string `json:"free"`
 	Weights weights.Layout    `json:"weights"`
@@ -45,7 +46,7 @@ type state struct {
 // ErrDamaged is the reason for not resuming from a state that no run would have saved.
 var ErrDamaged = errors.New("its record of the run is damaged")
 
-// readState returns the state that a trainer left in a checkpoint.
+// readState returns the state that a trainer, or any if none is named, left in a checkpoint.
 func readState(c *checkpoint.Checkpoint, trainer string) (s state, err error) {
 	if size := c.Files[0].SharedBytes; size > MaxStateBytes {
 		return s, fmt.Errorf("its shared state has %s, and a trainer's has at most %s", Bytes(int64(size)), Bytes(MaxStateBytes))
@@ -61,7 +62,7 @@ func readState(c *checkpoint.Checkpoint, trainer string) (s state, err error) {
 	switch err := json.Unmarshal(text, &head); {
 	case err != nil || head.Trainer == "":
 		return s, errors.New("it was not saved by one of zeroshard's trainers")
-	case head.Trainer != trainer:
+	case trainer != "" && head.Trainer != trainer:
 		return s, fmt.Errorf("it was saved by %.40q, and this command is %q", head.Trainer, trainer)
 	case head.Version > StateVersion:
 		return s, fmt.Errorf("its record of the run has version %d, which takes a newer zeroshard than this one", head.Version)

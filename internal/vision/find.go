@@ -42,10 +42,13 @@ func (r Request) notef(format string, args ...any) {
 	}
 }
 
+// IsArchitecture reports whether a model is named by its architecture, whatever folder may have that name.
+func IsArchitecture(model string) bool { return architectures[model] != nil }
+
 // Recognises reports whether a model is an architecture, or a folder whose configuration is meant for a classifier's.
 func Recognises(model string) bool {
 	config, _ := openConfig(filepath.Join(model, rundir.Config))
-	return architectures[model] != nil || config.Architecture != ""
+	return IsArchitecture(model) || config.Architecture != ""
 }
 
 // Open returns the classifier in a folder: a finished run's, or one of timm's.
