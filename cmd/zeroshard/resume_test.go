@@ -25,7 +25,7 @@ func TestResumedRunsHaveTheBitsOfUnbrokenOnes(t *testing.T) {
 		"dropout on each rank": tuningOn(tinyModel(t, "gpt2"), text, "--epochs 3 --ranks 2 --batch 1 --accumulate 2 --dropout 0.2 --schedule cosine --warmup 2 --eval-every 4", "9"),
 		"LoRA":                 tuningOn(tinyModel(t, "llama"), text, "--epochs 3 --lora-rank 2 --dropout 0.1 --precision bfloat16 --eval-every 2", "9"),
 		"previous delta":       attacking(images, "--epochs 3 --ranks 3 --batch 2 --accumulate 2 --delta-init previous --alpha 0.03 --augment crop,flip --early-stop"),
-		"dynamic loss scale":   attacking(images, "--epochs 3 --lr 2 --schedule linear --stage 1 --precision float16"),
+		"dynamic loss scale":   tuningOn(amplified(t, tinyModel(t, "gpt2"), 5), text, "--epochs 3 --schedule linear --stage 1 --precision float16", "9"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -90,7 +90,7 @@ func TestThePreviousDeltaStaysWithItsPlaceInTheStep(t *testing.T) {
 	c.unfinished(t, unbroken, "")
 	c.unfinished(t, out, "--steps 2 --ranks 3 --batch 2 --accumulate 2")
 	c.unfinished(t, out, "--steps 3 --ranks 1 --batch 4 --accumulate 3 --stage 2") // of two samples
-	assert.NotContains(t, c.unfinished(t, out, "").printed, "A step now takes")
+	assert.NotContains(t, c.unfinished(t, out, "--ranks 2 --accumulate 1").printed, "A step now takes")
 	assert.Len(t, deltas(out)[1], 6*4*tiny.height*tiny.width)
 	assert.True(t, deltas(unbroken) == deltas(out))
 }

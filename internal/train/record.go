@@ -3,6 +3,7 @@ package train
 import (
 	"context"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -11,7 +12,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/system"
-	"github.com/zeroshard/zeroshard/zero"
 )
 
 // record completes and writes a step's line, whose loss is a mean over count samples or tokens. Rank 0 has sent
@@ -45,17 +45,9 @@ func (r *Run) record(step Step, line rundir.Step, count float64, sent int64) err
 	return checkEnd(step.Number, r.skips, r.Plan.StepsPerEpoch)
 }
 
-// checkEnd finds a divergence that the run ended too soon for the engine to report. It looks at a whole epoch's
-// worth of steps, since one that --steps cuts short may hold only a routine overflow of a dynamic loss scale.
-func checkEnd(steps, skipsInARow, perEpoch int) error {
-	if skipsInARow < min(steps, perEpoch) {
-		return nil
-	}
-	return fmt.Errorf("%w: the gradient was not finite from step %d to the end", zero.ErrDiverged, steps-skipsInARow+1)
-}
-
 // A Summary is the part of summary.json that every trainer has.
 type Summary struct {
+	WorkingDir   string  `json:"working_directory"` // from which the settings' paths start
 	Steps        int     `json:"steps"`
 	SkippedSteps int     `json:"skipped_steps"`
 	TrainSeconds float64 `json:"train_seconds"`
@@ -75,8 +67,8 @@ type Summary struct {
 	PlannedDevice int64    `json:"planned_device_bytes,omitzero"`
 }
 
-// Finish has the leading process write the last results. The others wait, since a launcher may end a job when one of
-// its processes exits. It is collective among them.
+// Finish has the leading process write the last results, and remove a checkpoint that nobody asked for. The others
+// wait, since a launcher may end a job when one of its processes exits. It is collective among them.
 func (r *Run) Finish(ctx context.Context, write func(*rundir.Dir) error) error {
 	ctx = context.WithoutCancel(ctx) // Little is left to do, and much would be lost.
 	resident, err := system.PeakResident()
@@ -88,7 +80,12 @@ func (r *Run) Finish(ctx context.Context, write func(*rundir.Dir) error) error {
 		return err
 	}
 	r.largestResident = slices.Max(peaks)
-	return r.Settings.Crew.Lead(ctx, "the writing of the report", func() error { return write(r.dir) })
+	return r.Settings.Crew.Lead(ctx, "the writing of the report", func() error {
+		if err := write(r.dir); err != nil || r.Settings.Saving() {
+			return err
+		}
+		return r.dir.RemoveCheckpoint()
+	})
 }
 
 // Summary sums up all the run's steps, and the memory that the process has taken so far. It and Report are
@@ -97,6 +94,7 @@ func (r *Run) Summary() (Summary, error) {
 	memory, sizes := r.machine.pools.stats(), r.machine.Sizes
 	resident, err := system.PeakResident()
 	s := Summary{Steps: r.state.Step, SkippedSteps: r.skipped, TrainSeconds: r.state.TrainSeconds, SentBytes: r.state.SentBytes}
+	s.WorkingDir, _ = os.Getwd() // One that has been deleted leads nowhere.
 	s.Budget, s.PlannedBytes, s.ResidentBytes = sizes.Budget.Host, sizes.Peak, resident
 	s.LargestResident = max(r.largestResident, resident)
 	s.PeakBytes = sizing.Tiers{Device: memory.Device.Peak, Host: memory.Host.Peak, Disk: memory.Disk.Peak}

@@ -29,10 +29,14 @@ type state struct {
 	// ScheduleEpoch is the number of steps in an epoch when the run started. The schedule goes on counting in those.
 	ScheduleEpoch int `json:"schedule_epoch"`
 
+	// FirstLoss is that of the first step whose loss was finite. Divergence is measured against it.
+	FirstLoss *float64 `json:"first_loss,omitzero"`
+
 	TrainSeconds float64    `json:"train_seconds"`
 	SentBytes    int64      `json:"sent_bytes"`
 	Epoch        epochTally `json:"epoch"`
 
+	Flags   Flags             `json:"flags,omitzero"`
 	Fixed   map[string]string `json:"fixed"`
 	Free    map[string]string `json:"free"`
 	Weights weights.Layout    `json:"weights"`
@@ -42,7 +46,7 @@ type state struct {
 // ErrDamaged is the reason for not resuming from a state that no run would have saved.
 var ErrDamaged = errors.New("its record of the run is damaged")
 
-// readState returns the state that a trainer left in a checkpoint.
+// readState returns the state that a trainer, or any if none is named, left in a checkpoint.
 func readState(c *checkpoint.Checkpoint, trainer string) (s state, err error) {
 	if size := c.Files[0].SharedBytes; size > MaxStateBytes {
 		return s, fmt.Errorf("its shared state has %s, and a trainer's has at most %s", Bytes(int64(size)), Bytes(MaxStateBytes))
@@ -58,7 +62,7 @@ func readState(c *checkpoint.Checkpoint, trainer string) (s state, err error) {
 	switch err := json.Unmarshal(text, &head); {
 	case err != nil || head.Trainer == "":
 		return s, errors.New("it was not saved by one of zeroshard's trainers")
-	case head.Trainer != trainer:
+	case trainer != "" && head.Trainer != trainer:
 		return s, fmt.Errorf("it was saved by %.40q, and this command is %q", head.Trainer, trainer)
 	case head.Version > StateVersion:
 		return s, fmt.Errorf("its record of the run has version %d, which takes a newer zeroshard than this one", head.Version)
@@ -82,6 +86,7 @@ func (s state) check(m checkpoint.Manifest) error {
 		{"batch", s.Batch >= 1 && s.Batch <= 1<<20},
 		{"accumulate", s.Accumulate >= 1 && s.Accumulate <= 1<<20},
 		{"schedule_epoch", s.ScheduleEpoch >= 1 && s.ScheduleEpoch <= 1<<40},
+		{"first_loss", s.FirstLoss == nil || *s.FirstLoss >= 0},
 		{"train_seconds", s.TrainSeconds >= 0 && s.TrainSeconds <= most},
 		{"epoch", s.Epoch.Count >= 0 && s.Epoch.Count <= most && s.Epoch.Seconds >= 0 && s.Epoch.Seconds <= most},
 	} {
