@@ -27,9 +27,9 @@ Sample = tuple[list[int], list[int]]  # tokens, and their labels before the shif
 
 
 def windows(tokenizer: Tokenizer, text: str, seq: int) -> list[Sample]:
-    """Cut a document into whole windows."""
+    """Cut a document into windows. One token alone predicts nothing."""
     ids = [*tokenizer(text)["input_ids"], tokenizer.eos_token_id]
-    cuts = [ids[start : start + seq] for start in range(0, len(ids) - seq + 1, seq)]
+    cuts = [ids[start : start + seq] for start in range(0, len(ids) - 1, seq)]
     return [(cut, cut) for cut in cuts]
 
 

@@ -53,16 +53,16 @@ func TestBadLanguageInputHarmsNoOutput(t *testing.T) {
 		return with("--model", damagedCopy(t, adapter, damage))
 	}
 	both := map[string][]string{
-		"a.jsonl: line 4":           rows(completions(1, 2) + "\n{\"prompt\": oops}\n"),
-		`line 2: there is no field`: rows("{\"text\": \"a\"}\n{\"body\": \"b\"}\n"),
-		"there are no rows":         rows("\n"),
-		"too few tokens":            with("--data", saved(t, "a.txt", "rain")),
-		"absent.txt":                with("--data", filepath.Join(root, "absent.txt")),
-		"chat template":             append(rows(conversations(1, 2)), badModel(remove("tokenizer_config.json"))...),
-		"longer than the 64 that":   with("--seq 65"),
-		"the least that would do":   with("--memory 1MiB"),
-		"--offload-dir":             with("--offload-dir", filepath.Join(data, "swap")),
-		"give --trace a file":       with("--trace", filepath.Join(data, "trace.json")),
+		"a.jsonl: line 4":            rows(completions(1, 2) + "\n{\"prompt\": oops}\n"),
+		`line 2: the row has "body"`: rows("{\"text\": \"a\"}\n{\"body\": \"b\"}\n"),
+		"there are no rows":          rows("\n"),
+		"too few tokens":             with("--data", saved(t, "a.txt", "")),
+		"absent.txt":                 with("--data", filepath.Join(root, "absent.txt")),
+		"chat template":              append(rows(conversations(1, 2)), badModel(remove("tokenizer_config.json"))...),
+		"longer than the 64 that":    with("--seq 65"),
+		"the least that would do":    with("--memory 1MiB"),
+		"--offload-dir":              with("--offload-dir", filepath.Join(data, "swap")),
+		"give --trace a file":        with("--trace", filepath.Join(data, "trace.json")),
 
 		"there is no folder":              with("--model", filepath.Join(root, "absent")),
 		"give the folder":                 with("--model", filepath.Join(model, config)),

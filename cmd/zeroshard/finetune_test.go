@@ -36,7 +36,7 @@ func TestFinetuneLearnsAndWritesItsResults(t *testing.T) {
 			assert.Positive(t, step[field], field)
 		}
 	}
-	assert.InDelta(t, 4*23, r.metrics[0]["tokens"], 0, "a window's first token is not predicted")
+	assert.InDelta(t, 4*23, r.metrics[1]["tokens"], 0, "a window's first token is not predicted")
 	assert.Less(t, r.metrics[11]["loss"], 0.7*r.metrics[0]["loss"].(float64))
 
 	losses := r.evalLosses()

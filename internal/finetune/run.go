@@ -128,6 +128,9 @@ func (j *job) readData(ctx context.Context) (samples, length int, err error) {
 	if j.data, err = r.read(ctx, "--data", s.Data, s.Reading, s.Resources, j.progress); err != nil {
 		return 0, 0, err
 	}
+	if err := r.show(j.data, j.progress); err != nil {
+		return 0, 0, err
+	}
 	samples, length = j.data.Len(), j.data.Stats().Longest
 	if s.EvalData == "" {
 		return samples, length, nil

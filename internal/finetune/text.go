@@ -110,9 +110,6 @@ func (r *reader) read(ctx context.Context, flag, path string, how Reading, resou
 		return nil, errors.Join(err, set.Close())
 	}
 	progress.Note(describe(path, set, how.Seq))
-	if err := r.show(set, progress); err != nil {
-		return nil, errors.Join(err, set.Close())
-	}
 	return set, nil
 }
 
