@@ -26,9 +26,9 @@ Tokenizer = Any  # transformers leaves most of its methods untyped
 Sample = tuple[list[int], list[int]]  # tokens, and their labels before the shift
 
 
-def windows(tokenizer: Tokenizer, text: str, seq: int) -> list[Sample]:
+def windows(tokenizer: Tokenizer, text: str, end: int, seq: int) -> list[Sample]:
     """Cut a document into windows. One token alone predicts nothing."""
-    ids = [*tokenizer(text)["input_ids"], tokenizer.eos_token_id]
+    ids = [*tokenizer(text.rstrip("\n"))["input_ids"], end]
     cuts = [ids[start : start + seq] for start in range(0, len(ids) - 1, seq)]
     return [(cut, cut) for cut in cuts]
 
@@ -52,13 +52,13 @@ def conversation(tokenizer: Tokenizer, line: str, seq: int) -> Sample:
     return ids[:seq], labels[:seq]
 
 
-def read(model: str, path: Path, seq: int) -> list[Sample]:
+def read(model: str, path: Path, end: int, seq: int) -> list[Sample]:
     """Turn a file into samples, with a model's tokenizer."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     text = path.read_text(encoding="utf-8")
     if path.suffix == ".jsonl":
         return [conversation(tokenizer, line, seq) for line in text.splitlines()]
-    return windows(tokenizer, text, seq)
+    return windows(tokenizer, text, end, seq)
 
 
 def load(name: str) -> nn.Module:
@@ -97,7 +97,9 @@ def main() -> None:
         parser.add_argument(flag, type=int, required=True)
     args = parser.parse_args()
 
-    model, samples = load(args.model), read(args.model, args.data, args.seq)
+    model: Any = load(args.model)
+    end = model.config.eos_token_id
+    samples = read(args.model, args.data, end, args.seq)
     params = [param for param in model.parameters() if param.requires_grad]
     optimizer = torch.optim.AdamW(params, 1e-4, fused=True)
     losses, norms = [], []
@@ -109,7 +111,7 @@ def main() -> None:
         optimizer.step()
         optimizer.zero_grad()
     with torch.no_grad():
-        held = mean_loss(model, read(args.model, args.eval_data, args.seq)).item()
+        held = mean_loss(model, read(args.model, args.eval_data, end, args.seq)).item()
     print(json.dumps({"loss": losses, "grad_norm": norms, "eval_loss": held}))
 
 
