@@ -17,7 +17,7 @@ var ErrNoTemplate = errors.New("no chat template")
 
 // Load reads a model folder's chat_template.jinja, or else the chat_template in its tokenizer_config.json.
 func Load(dir string, tok *tokenizer.Tokenizer) (*Template, error) {
-	t := &Template{tok: tok.AsTransformers()}
+	t := &Template{tok: tok.WithClassRules()}
 	for _, file := range []struct {
 		name   string
 		source func([]byte) (string, error)

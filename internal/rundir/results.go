@@ -33,6 +33,7 @@ const (
 const (
 	AdapterConfig    = "adapter_config.json"
 	AdapterWeights   = "adapter_model.safetensors"
+	AddedTokens      = "added_tokens.json"
 	ChatTemplate     = "chat_template.jinja"
 	GenerationConfig = "generation_config.json"
 	SpecialTokens    = "special_tokens_map.json"
@@ -48,7 +49,7 @@ var (
 	// outcome is what only a run that has trained writes.
 	outcome = []string{Summary, Report, Weights, AdapterWeights, Shelved, "model" + safetensors.IndexSuffix, "adapter_model" + safetensors.IndexSuffix}
 
-	preliminaries = []string{Config, AdapterConfig, GenerationConfig, Tokenizer, TokenizerConfig, SpecialTokens, ChatTemplate, DamagedMetrics, Metrics}
+	preliminaries = []string{Config, AdapterConfig, GenerationConfig, Tokenizer, TokenizerConfig, SpecialTokens, AddedTokens, ChatTemplate, DamagedMetrics, Metrics}
 )
 
 // CheckpointIn returns where a run's folder keeps its checkpoint.

@@ -1,6 +1,7 @@
 package tokenizer
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 	"unicode"
@@ -14,6 +15,13 @@ type addedToken struct {
 	LStrip, RStrip bool // it swallows the white space on that side
 	Normalized     bool
 	id             int32
+}
+
+func checkAdded(tokens []addedToken) error {
+	if at := slices.IndexFunc(tokens, func(a addedToken) bool { return len(a.Content) > maxTokenBytes }); at >= 0 {
+		return fmt.Errorf("the added token %.40q is over the limit of %d bytes", tokens[at].Content, maxTokenBytes)
+	}
+	return nil
 }
 
 // An addedSet finds added tokens.

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// MaxConfigBytes limits tokenizer_config.json and special_tokens_map.json.
+// MaxConfigBytes limits each of the files beside tokenizer.json.
 const MaxConfigBytes = 4 << 20
 
 // ReadFile hands the text of one of a tokenizer's files to read, and names the file in any error.

@@ -17,7 +17,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 )
 
@@ -66,8 +65,8 @@ func parse(r io.Reader, c config) (*Tokenizer, error) {
 	if t.model, err = newModel(&f.Model, t.byteLevel); err != nil {
 		return nil, err
 	}
-	if at := slices.IndexFunc(c.added, func(a addedToken) bool { return len(a.Content) > maxTokenBytes }); at >= 0 {
-		return nil, fmt.Errorf("the added token %.40q is over the limit of %d bytes", c.added[at].Content, maxTokenBytes)
+	if err := checkAdded(c.added); err != nil {
+		return nil, err
 	}
 	t.indexAdded()
 	if m := t.model; t.size > len(m.tokens) && len(m.sorted) < len(m.tokens) {
@@ -81,23 +80,6 @@ func parse(r io.Reader, c config) (*Tokenizer, error) {
 	}
 	t.mergers = &sync.Pool{New: func() any { return &merger{model: t.model, cache: map[string][]token{}} }}
 	return t, nil
-}
-
-// AsTransformers returns the tokenizer that transformers 5 makes of the same files. Two of its classes put
-// rules of their own in place of the file's: SmolLM2's drops Digits, and Llama 2's uses Metaspace for Prepend.
-func (t *Tokenizer) AsTransformers() *Tokenizer {
-	other := *t
-	switch class := strings.TrimSuffix(t.config.Class, "Fast"); {
-	case class == "GPT2Tokenizer":
-		other.digits = false
-	case class == "LlamaTokenizer" && t.prepend:
-		other.rules = rules{metaspace: first, strip: t.strip}
-		if t.config.Legacy {
-			other.metaspace = always
-		}
-		other.indexAdded()
-	}
-	return &other
 }
 
 // Prefix returns the ids that the model expects before a text, such as Llama's first token.
