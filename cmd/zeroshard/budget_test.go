@@ -13,7 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// tuningAtLeast returns the flag for the least budget of a run, having checked that one KiB less is refused.
+// tuningAtLeast returns the flag for the least budget of a run, having checked that one KiB less is refused. A sample
+// must fill --seq.
 func tuningAtLeast(t *testing.T, model, data, flags string, args ...string) string {
 	t.Helper()
 	least := leastKiB(t, tuning(model, data, t.TempDir(), flags, args...))
@@ -24,7 +25,7 @@ func tuningAtLeast(t *testing.T, model, data, flags string, args ...string) stri
 func TestTuningAtTheLeastBudgetUsesTheDiskAndGivesTheSameBits(t *testing.T) {
 	t.Parallel()
 	gpt2, llama := generated(t, widerGPT2), generated(t, widerLlama)
-	text, padded := saved(t, "a.txt", prose(1, 4)), saved(t, "a.jsonl", completions(1, 5))
+	text, padded := saved(t, "a.txt", prose(1, 4)), saved(t, "a.jsonl", completions(1, 4)+`{"prompt": "a", "completion": "`+strings.Repeat("x y ", 24)+`"}`)
 	for _, c := range []struct{ model, data, flags string }{
 		{gpt2, text, "--seq 8 --batch 3 --dropout 0.1"},
 		{gpt2, padded, "--batch 2 --ranks 2 --precision bfloat16 --dropout 0.1 --eval-every 1"},

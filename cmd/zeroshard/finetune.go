@@ -31,7 +31,7 @@ const finetuneLR = 1e-4
 
 // textFlags say how text becomes samples.
 type textFlags struct {
-	Seq       *int   `group:"Text" placeholder:"N" help:"Tokens in a sample. Default: 256, or fewer if the model takes fewer."`
+	Seq       *int   `group:"Text" placeholder:"N" help:"The most tokens in a sample. Default: whole examples, and windows of 256 for documents."`
 	TextField string `group:"Text" placeholder:"NAME" help:"The field that holds a row's text. Default: text."`
 
 	PromptField     string `group:"Text" placeholder:"NAME" help:"The field that holds a row's prompt, if its name is not a usual one."`

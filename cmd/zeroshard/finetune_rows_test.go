@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -56,4 +57,53 @@ func TestARunKeepsItsRulesOfReading(t *testing.T) {
 	assert.Contains(t, fail(t, statusFailed, with("finetune --resume --out", withRules(99))), "a newer zeroshard")
 	assert.InDelta(t, 7, predicted(withRules(nil)), 0)
 	assert.InDelta(t, 7+3, predicted(out), 0)
+}
+
+const longLlama = `{"model_type": "llama", "vocab_size": 300, "hidden_size": 16, "intermediate_size": 32, "num_hidden_layers": 1,
+	"num_attention_heads": 2, "max_position_embeddings": 1024}`
+
+// replies returns examples whose completions have so many tokens, and then the end token.
+func replies(t *testing.T, lengths ...int) string {
+	t.Helper()
+	var rows strings.Builder
+	for i, length := range lengths {
+		fmt.Fprintf(&rows, `{"prompt": "<1>", "completion": %q}`, spelt(slices.Repeat([]int{2 + i}, length)...))
+	}
+	return saved(t, "a.jsonl", rows.String())
+}
+
+func TestExamplesAreWholeByDefault(t *testing.T) {
+	t.Parallel()
+	model, data := numbered(t, generated(t, longLlama), 0), replies(t, 700, 3, 40, 300, 9, 2000, 5)
+	tuned := func(flags string, args ...string) results {
+		out := t.TempDir()
+		succeed(t, with("finetune --in-order --epochs 2 "+flags, append(args, "--model", model, "--data", data, "--out", out)...))
+		return readRun(t, out)
+	}
+	onePass, cut := tuned("--batch 6 --seq 1024"), tuned("--batch 6")
+	assert.Subset(t, cut.summary["data"], map[string]any{"longest": 1024.0, "truncated": 1.0, "predicted": 701.0 + 4 + 41 + 301 + 10 + 1023 + 6})
+	for _, r := range []results{cut, tuned("--batch 3 --ranks 2")} {
+		assert.Equal(t, onePass.column("tokens"), r.column("tokens"))
+		assert.InEpsilonSlice(t, onePass.column("loss"), r.column("loss"), 1e-5)
+		assert.InEpsilonSlice(t, onePass.column("grad_norm"), r.column("grad_norm"), 1e-4)
+	}
+	peak := func(r results) float64 { return r.summary["peak_bytes"].(map[string]any)["host"].(float64) }
+	assert.Less(t, peak(cut), peak(onePass)/2)
+
+	scored := tuned("--batch 6", "--eval-data", saved(t, "b.txt", spelt(slices.Repeat([]int{5}, 599)...)))
+	assert.True(t, cut.sameBits(scored))
+	assert.Subset(t, scored.summary["eval_data"], map[string]any{"longest": 256.0, "predicted": 597.0}, "documents keep their windows")
+	assert.Contains(t, succeed(t, with("evaluate --model", model, "--data", data)), "over 2086 tokens")
+}
+
+func TestARunByTheFirstRulesKeepsItsSeq(t *testing.T) {
+	t.Parallel()
+	model, out := numbered(t, generated(t, longLlama), 0), t.TempDir()
+	succeed(t, with("finetune --seq 256 --batch 1 --resume --steps 1 --model", model, "--data", replies(t, 700, 300), "--out", out))
+	out = restated(t, out, func(state map[string]any) {
+		delete(state["trainer_state"].(map[string]any), "reading_rules")
+		delete(state["flags"].(map[string]any), "--seq")
+	})
+	succeed(t, with("finetune --resume --steps 2 --out", out))
+	assert.Equal(t, []any{255.0, 255.0}, readRun(t, out).column("tokens"))
 }

@@ -104,7 +104,7 @@ func (c *planCommand) print(w io.Writer, p plan.Plan) {
 
 		fmt.Fprintf(w, "\nEach GPU (%d)\n", c.Processes*p.GPUs)
 		row("peak memory", p.Device, map[bool]string{true: "  of " + train.Bytes(max(p.DeviceBudget, p.DeviceLeast))}[p.DeviceBudget > 0])
-		row("least budget", p.DeviceLeast, fmt.Sprintf("  --device-memory %dMiB", wholeMebibytes(p.DeviceLeast)))
+		row("least budget", sizing.RoundUp(p.DeviceLeast), fmt.Sprintf("  --device-memory %dMiB", wholeMebibytes(p.DeviceLeast)))
 	}
 
 	fmt.Fprintf(w, "\nEach process (%d)\n", c.Processes)
@@ -112,7 +112,7 @@ func (c *planCommand) print(w io.Writer, p plan.Plan) {
 	row("disk space", p.Disk, "")
 	row("disk reads, a step", p.DiskRead, "  about")
 	row("disk writes, a step", p.DiskWritten, "  about")
-	row("least budget", p.Least, fmt.Sprintf("  --memory %dMiB", wholeMebibytes(p.Least)))
+	row("least budget", sizing.RoundUp(p.Least), fmt.Sprintf("  --memory %dMiB", wholeMebibytes(p.Least)))
 
 	fmt.Fprintln(w, "\nThe whole job, if it saves")
 	row("a checkpoint", p.Checkpoint, "")

@@ -44,7 +44,8 @@ const (
 
 // Options say how to make samples.
 type Options struct {
-	Seq int // the tokens in a window, and the most in an example
+	Seq    int // the most tokens in an example
+	Window int // the tokens in a window of documents, or 0 for Seq
 	// TextField names the field that holds a row's document. If it is empty, that is "text", and is used only in rows
 	// that are not examples.
 	TextField string

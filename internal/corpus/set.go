@@ -45,6 +45,9 @@ type Stats struct {
 // Len returns the number of samples, which is at least one.
 func (s *Set) Len() int { return s.samples }
 
+// Seq returns the most tokens that a sample was allowed.
+func (s *Set) Seq() int { return s.seq }
+
 // Stats describes the set.
 func (s *Set) Stats() Stats { return s.stats }
 

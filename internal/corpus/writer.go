@@ -21,6 +21,7 @@ type writer struct {
 	set          *Set
 	vocab        int
 	rules        Rules
+	window       int
 	tokens, ends *bufio.Writer
 	written      int64          // tokens
 	sums         [2]hash.Hash32 // of the two files
@@ -43,6 +44,7 @@ func newWriter(o Options) (*writer, error) {
 		set:    &Set{tokens: tokens, ends: ends, seq: o.Seq},
 		vocab:  o.Vocab,
 		rules:  o.Rules,
+		window: cmp.Or(o.Window, o.Seq),
 		tokens: bufio.NewWriterSize(io.MultiWriter(tokens, sums[0]), bufferSize),
 		ends:   bufio.NewWriterSize(io.MultiWriter(ends, sums[1]), bufferSize),
 		sums:   sums,
@@ -120,6 +122,7 @@ func (w *writer) put(id int32, learn bool) error {
 func (w *writer) finish() error {
 	s, stats := w.set, &w.set.stats
 	if stats.Kind == Documents {
+		s.seq = w.window
 		windows, rest := w.written/int64(s.seq), w.written%int64(s.seq)
 		if stats.Tokens = w.written - rest; rest > 1 && w.rules != FirstRules { // One token alone predicts nothing.
 			windows, stats.Tokens = windows+1, w.written

@@ -54,22 +54,27 @@ func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome,
 	if err != nil {
 		return outcome, err
 	}
-	if e.reader, err = newReader(model, clocks[0]); err != nil {
+	if e.reader, err = newReader(model, corpus.LatestRules, clocks[0]); err != nil {
 		return outcome, err
 	}
 	if e.prompt, err = e.encodePrompt(); err != nil {
 		return outcome, err
 	}
 	if t.Data != "" {
-		if e.Seq, err = model.Seq(t.Seq); err != nil {
-			return outcome, lowerSeq(err)
+		if err := e.settle(model); err != nil {
+			return outcome, err
 		}
 		if e.set, err = e.reader.read(ctx, "--data", t.Data, e.Reading, t.Resources, progress); err != nil {
 			return outcome, err
 		}
 		defer e.set.Close()
+		e.Batch = e.passRows(t.Batch, e.set.Stats().Longest)
 	}
-	job, err := e.job()
+	specs := model.Specs(0)
+	if err := loadWeights(ctx, model, specs, t.Resources, progress); err != nil {
+		return outcome, err
+	}
+	job, err := e.job(specs)
 	if err != nil {
 		return outcome, err
 	}
@@ -124,11 +129,7 @@ func (e *evaluator) longest() int {
 	return min(len(e.prompt)+e.MaxTokens-1, e.model.Config.MaxPositions)
 }
 
-func (e *evaluator) job() (sizing.Job, error) {
-	specs := e.model.Specs(0)
-	if err := e.model.Load(specs); err != nil {
-		return sizing.Job{}, err
-	}
+func (e *evaluator) job(specs []zero.Spec) (sizing.Job, error) {
 	for i := range specs {
 		specs[i].Frozen = true
 	}

@@ -12,12 +12,13 @@ import (
 	"github.com/zeroshard/zeroshard/internal/pretrained"
 	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/zero"
 )
 
-// openModel is collective among the processes, and checks that all have the same configuration.
+// openModel downloads no weights. It is collective among the processes, and checks that all have the same configuration.
 func openModel(ctx context.Context, name string, options lm.Options, resources train.Resources, progress Progress) (model *pretrained.Model, err error) {
 	err = resources.Crew.LeadThenFollow(ctx, "the opening of the model", func() (err error) {
-		model, err = pretrained.Open(ctx, pretrained.Request{Name: name, Want: hub.Whole, Options: options, Progress: progress.Reading})
+		model, err = pretrained.Open(ctx, pretrained.Request{Name: name, Want: hub.AllButWeights, Options: options, Progress: progress.Reading})
 		return err
 	})
 	if err != nil {
@@ -31,4 +32,12 @@ func openModel(ctx context.Context, name string, options lm.Options, resources t
 		}
 		return facts, err
 	})
+}
+
+// loadWeights downloads those of a model from the hub, and makes specs take their values. It is collective.
+func loadWeights(ctx context.Context, model *pretrained.Model, specs []zero.Spec, resources train.Resources, progress Progress) error {
+	if err := resources.Crew.LeadThenFollow(ctx, "the download of the weights", func() error { return model.Fetch(ctx, progress.Reading) }); err != nil {
+		return err
+	}
+	return model.Load(specs)
 }

@@ -31,7 +31,7 @@ type Evaluation struct {
 }
 
 // companions are the files that go with a model's weights, and that training does not change.
-var companions = []string{rundir.Tokenizer, rundir.TokenizerConfig, rundir.SpecialTokens, rundir.ChatTemplate, rundir.GenerationConfig}
+var companions = []string{rundir.Tokenizer, rundir.TokenizerConfig, rundir.SpecialTokens, rundir.AddedTokens, rundir.ChatTemplate, rundir.GenerationConfig}
 
 // start writes the model's config and companions to the run's folder.
 func (j *job) start(dir *rundir.Dir) error {
@@ -86,7 +86,7 @@ func (j *job) finish(dir *rundir.Dir) (summary Summary, err error) {
 	}
 	s := j.settings
 	page.Title = fmt.Sprintf("%s on %s", s.Model, filepath.Base(s.Data))
-	page.Subtitle = fmt.Sprintf("%d steps of %d × %d tokens, %s, %s", steps, j.run.Plan.StepSamples(), s.Seq, s.Optimizer, s.Precision)
+	page.Subtitle = fmt.Sprintf("%d steps of %d × %d tokens, %s, %s", steps, j.run.Plan.StepSamples(), j.data.Stats().Longest, s.Optimizer, s.Precision)
 	if j.held != nil {
 		first, last := evaluations[0].Loss, evaluations[len(evaluations)-1].Loss
 		summary.EvalLoss, summary.EvalData = &last, j.held.Stats()

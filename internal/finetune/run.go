@@ -6,12 +6,9 @@ import (
 	"context"
 
 	"github.com/zeroshard/zeroshard/internal/corpus"
-	"github.com/zeroshard/zeroshard/internal/lm"
 	"github.com/zeroshard/zeroshard/internal/pretrained"
 	"github.com/zeroshard/zeroshard/internal/rundir"
 	"github.com/zeroshard/zeroshard/internal/train"
-	"github.com/zeroshard/zeroshard/internal/weights"
-	"github.com/zeroshard/zeroshard/zero"
 )
 
 // Settings are the flags of the same names, checked and with their defaults filled in.
@@ -43,6 +40,8 @@ type job struct {
 	model      *pretrained.Model
 	data, held *corpus.Set // the second is nil if there is no evaluation
 
+	rows, parts int // each batch is learnt in so many parts of so many rows
+
 	history history // rank 0 alone writes it
 }
 
@@ -70,75 +69,6 @@ func Run(ctx context.Context, s Settings, progress interface {
 		return err
 	})
 	return summary, err
-}
-
-// prepare opens the model, and reads the data.
-func (j *job) prepare(ctx context.Context) (work train.Work, err error) {
-	s := &j.settings
-	if err := checkData(s.Data, s.EvalData); err != nil {
-		return work, err
-	}
-	options := lm.Options{Freeze: s.Freeze, Dropout: float32(s.Dropout)}
-	if s.LoRARank > 0 {
-		options.LoRA = &lm.LoRA{Rank: s.LoRARank, Alpha: s.LoRAAlpha, Targets: s.LoRATargets}
-	}
-	j.model, err = openModel(ctx, s.Model, options, s.Resources, j.progress)
-	if err != nil {
-		return work, err
-	}
-	if lora := j.model.LoRA; lora != nil {
-		s.LoRARank, s.LoRAAlpha, s.LoRATargets = lora.Rank, lora.Alpha, lora.Targets
-	}
-	if err := s.CheckOutIsNot(j.model.Folders()...); err != nil {
-		return work, err
-	}
-	if s.Seq, err = j.model.Seq(s.Seq); err != nil {
-		return work, lowerSeq(err)
-	}
-	specs := j.model.Specs(s.Seed)
-	if err := j.model.Load(specs); err != nil {
-		return work, err
-	}
-	rows, length, err := j.readData(ctx)
-	if err != nil {
-		return work, err
-	}
-	work = train.Work{
-		Samples: j.data.Len(), Start: j.start, Results: j.resultBytes(specs),
-		State: &j.history, Weights: func(*zero.Engine) weights.Layout { return j.model.Layout() },
-	}
-	if work.Identity, err = j.identity(specs, options.LoRA != nil); err != nil {
-		return work, err
-	}
-	work.Workload, err = j.model.Training(specs, min(s.Batch, rows), length)
-	return work, lowerSeq(err)
-}
-
-// readData returns the most samples that either set has, and the length of the longest. The tokenizer does not outlive it.
-func (j *job) readData(ctx context.Context) (samples, length int, err error) {
-	s := &j.settings
-	if s.rules, err = j.readingRules(); err != nil {
-		return 0, 0, err
-	}
-	j.history.Rules = s.rules
-	r, err := newReader(j.model, j.run.Started())
-	if err != nil {
-		return 0, 0, err
-	}
-	if j.data, err = r.read(ctx, "--data", s.Data, s.Reading, s.Resources, j.progress); err != nil {
-		return 0, 0, err
-	}
-	if err := r.show(j.data, j.progress); err != nil {
-		return 0, 0, err
-	}
-	samples, length = j.data.Len(), j.data.Stats().Longest
-	if s.EvalData == "" {
-		return samples, length, nil
-	}
-	if j.held, err = r.read(ctx, "--eval-data", s.EvalData, s.Reading, s.Resources, j.progress); err != nil {
-		return 0, 0, err
-	}
-	return max(samples, j.held.Len()), max(length, j.held.Stats().Longest), nil
 }
 
 func (j *job) close() error {

@@ -24,6 +24,22 @@ type Reading struct {
 	CompletionField string `json:"completion_field,omitempty"`
 
 	rules corpus.Rules // 0 for the latest
+	whole bool         // Seq is for windows alone, and examples are as long as the model takes
+}
+
+// settle gives Seq its default.
+func (r *Reading) settle(model *pretrained.Model) (err error) {
+	r.whole = r.Seq == 0 && r.rules != corpus.FirstRules
+	r.Seq, err = model.Seq(r.Seq)
+	return lowerSeq(err)
+}
+
+// passRows returns how many rows of a batch to take in a pass, if the longest has so many tokens.
+func (r Reading) passRows(batch, longest int) int {
+	if r.whole {
+		return pretrained.PassRows(batch, longest)
+	}
+	return batch
 }
 
 // A reader turns text into a model's tokens.
@@ -34,8 +50,12 @@ type reader struct {
 	now   time.Time // for a chat template that writes the date
 }
 
-func newReader(model *pretrained.Model, now time.Time) (*reader, error) {
-	t, err := tokenizer.Load(model.TextDir())
+func newReader(model *pretrained.Model, rules corpus.Rules, now time.Time) (*reader, error) {
+	load := tokenizer.LoadAsTransformers
+	if rules == corpus.FirstRules {
+		load = tokenizer.Load
+	}
+	t, err := load(model.TextDir())
 	if err != nil {
 		return nil, err
 	}
@@ -93,8 +113,12 @@ func (r *reader) read(ctx context.Context, flag, path string, how Reading, resou
 		return nil, err
 	}
 	taken := resources.Idle() + r.model.TokenizerBytes()
+	longest := how.Seq
+	if how.whole {
+		longest = r.model.Config.MaxPositions
+	}
 	set, err := corpus.Build(ctx, path, corpus.Options{
-		Seq: how.Seq, TextField: how.TextField, End: r.end, Vocab: r.model.Config.Vocab, Tokenizer: r.Tokenizer,
+		Seq: longest, Window: how.Seq, TextField: how.TextField, End: r.end, Vocab: r.model.Config.Vocab, Tokenizer: r.Tokenizer,
 		Scratch: resources.OffloadDir, Room: max(budget.Host-taken, pretrained.ReadingBytes),
 		PromptField: how.PromptField, CompletionField: how.CompletionField, Rules: how.rules,
 		Chat:     func() (corpus.Chat, error) { return r.chat(how.rules) },
@@ -109,17 +133,17 @@ func (r *reader) read(ctx context.Context, flag, path string, how Reading, resou
 	if err := resources.AgreeOn(ctx, flag, set); err != nil {
 		return nil, errors.Join(err, set.Close())
 	}
-	progress.Note(describe(path, set, how.Seq))
+	progress.Note(describe(path, set))
 	return set, nil
 }
 
-func describe(path string, set *corpus.Set, seq int) string {
+func describe(path string, set *corpus.Set) string {
 	s := set.Stats()
 	one := map[corpus.Kind]string{corpus.Documents: "document", corpus.Completions: "prompt with its completion", corpus.Conversations: "conversation"}
 	samples, rows := english.PluralWord(set.Len(), "sample", ""), english.PluralWord(int(s.Rows), one[s.Kind], string(s.Kind))
 	text := fmt.Sprintf("%s: %d %s with %d tokens, from %d %s.", path, set.Len(), samples, s.Tokens, s.Rows, rows)
 	if s.Truncated+s.Dropped > 0 {
-		text += fmt.Sprintf(" Longer than --seq %d: %d truncated, and %d left out with no reply remaining.", seq, s.Truncated, s.Dropped)
+		text += fmt.Sprintf(" Longer than --seq %d: %d truncated, and %d left out with no reply remaining.", set.Seq(), s.Truncated, s.Dropped)
 	}
 	return text
 }

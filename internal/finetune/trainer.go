@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -72,8 +73,9 @@ func (t trainer) evaluateFirst(ctx context.Context) error {
 // learn makes a step's passes.
 func (t trainer) learn(ctx context.Context, step train.Step) (tally train.Tally, err error) {
 	draws := random.New(t.settings.Seed, "dropout").Split(uint64(step.Number)).Split(uint64(t.rank.Group.Rank()))
-	for pass, samples := range step.Passes {
-		read, err := t.data.Batch(samples)
+	for pass := range len(step.Passes) * t.parts { // Every rank must make as many, even if some are empty.
+		samples, first := step.Passes[pass/t.parts], pass%t.parts*t.rows
+		read, err := t.data.Batch(samples[min(first, len(samples)):min(first+t.rows, len(samples))])
 		if err != nil {
 			return tally, err
 		}
@@ -90,22 +92,25 @@ func (t trainer) learn(ctx context.Context, step train.Step) (tally train.Tally,
 
 // forward is a [train.Forward].
 func (t trainer) forward(ctx context.Context, samples []int) (loss, count float64, err error) {
-	if len(samples) == 0 {
-		return 0, 0, nil
+	for part := range slices.Chunk(samples, t.rows) {
+		read, err := t.data.Batch(part)
+		if err != nil {
+			return 0, 0, err
+		}
+		batch := lm.Batch(read)
+		sum, err := t.model.Score(ctx, t.rank.Engine, t.rank.Tape, batch)
+		if err != nil {
+			return 0, 0, err
+		}
+		loss, count = loss+sum, count+float64(pretrained.Predicted(batch))
 	}
-	read, err := t.data.Batch(samples)
-	if err != nil {
-		return 0, 0, err
-	}
-	batch := lm.Batch(read)
-	loss, err = t.model.Score(ctx, t.rank.Engine, t.rank.Tape, batch)
-	return loss, float64(pretrained.Predicted(batch)), err
+	return loss, count, nil
 }
 
 // evaluation returns the function that scores the held-out set after a step, and records the result.
 func (t trainer) evaluation(ctx context.Context, step int) func() (float64, error) {
 	return func() (float64, error) {
-		loss, err := score(ctx, t.model, t.rank.Worker, t.held, t.settings.Batch)
+		loss, err := score(ctx, t.model, t.rank.Worker, t.held, t.rows)
 		if err == nil && t.rank.Leads() {
 			t.history.add(Evaluation{step, rundir.Float(loss)})
 			t.progress.Note(fmt.Sprintf("eval_loss %.4f after %d %s", loss, step, english.PluralWord(step, "step", "")))

@@ -20,6 +20,8 @@ const (
 	ConfigOnly
 	// Weights is the configuration and the safetensors weights, for a model that reads no text.
 	Weights
+	// AllButWeights is Whole without the weights, which must exist.
+	AllButWeights
 )
 
 // Resolve returns the folder of a model. That is model itself if it is a folder, which is not looked into. Otherwise

@@ -13,7 +13,7 @@ const modelConfig, adapterConfig = "config.json", "adapter_config.json"
 
 var (
 	configs  = []string{modelConfig, adapterConfig}
-	optional = []string{"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}
+	optional = []string{"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
 )
 
 // A snapshot is the cache's folder for one commit.
@@ -52,10 +52,31 @@ func (s snapshot) complete(ctx context.Context, want Want) error {
 	if _, err := s.fetch(ctx, optional...); err != nil {
 		return err
 	}
+	stem := "model"
 	if slices.Contains(found, adapterConfig) {
-		return s.fetchWeights(ctx, "adapter_model")
+		stem = "adapter_model"
 	}
-	return s.fetchWeights(ctx, "model")
+	if want == AllButWeights {
+		return s.findWeights(ctx, stem)
+	}
+	return s.fetchWeights(ctx, stem)
+}
+
+func (s snapshot) findWeights(ctx context.Context, stem string) error {
+	files := []string{stem + safetensors.Suffix, stem + safetensors.IndexSuffix}
+	if slices.ContainsFunc(files, func(file string) bool { return s.cache.has(s.commit, file) }) {
+		return nil
+	}
+	for _, file := range files {
+		if _, exists, err := s.ask(ctx, file); exists || err != nil {
+			return err
+		}
+	}
+	return noWeights(stem)
+}
+
+func noWeights(stem string) error {
+	return fmt.Errorf("%w as %s%s", ErrNoWeights, stem, safetensors.Suffix)
 }
 
 func (s snapshot) fetchWeights(ctx context.Context, stem string) error {
@@ -67,7 +88,7 @@ func (s snapshot) fetchWeights(ctx context.Context, stem string) error {
 	case err != nil:
 		return err
 	case len(found) == 0:
-		return fmt.Errorf("%w as %s%s", ErrNoWeights, stem, safetensors.Suffix)
+		return noWeights(stem)
 	}
 	files, err := safetensors.IndexedFiles(s.cache.snapshot(s.commit, index))
 	if err != nil {
@@ -87,7 +108,7 @@ func (s snapshot) fetchWeights(ctx context.Context, stem string) error {
 // fetch brings into the snapshot those of the files that exist, and returns their names.
 func (s snapshot) fetch(ctx context.Context, files ...string) (found []string, _ error) {
 	for _, file := range files {
-		if s.client != nil && !s.cache.has(s.commit, file) && !s.cache.knownAbsent(s.commit, file) {
+		if !s.cache.has(s.commit, file) {
 			if err := s.download(ctx, file); err != nil {
 				return nil, fmt.Errorf("downloading %s: %w", file, err)
 			}
@@ -99,9 +120,12 @@ func (s snapshot) fetch(ctx context.Context, files ...string) (found []string, _
 	return found, nil
 }
 
-func (s snapshot) download(ctx context.Context, file string) error {
-	var r remote
-	err := retry(ctx, func() (err error) {
+// ask finds a file on the hub.
+func (s snapshot) ask(ctx context.Context, file string) (r remote, exists bool, err error) {
+	if s.client == nil || s.cache.knownAbsent(s.commit, file) {
+		return r, false, nil
+	}
+	err = retry(ctx, func() (err error) {
 		r, err = s.client.ask(ctx, s.commit, file)
 		return err
 	})
@@ -109,9 +133,14 @@ func (s snapshot) download(ctx context.Context, file string) error {
 		if absent.certain {
 			s.cache.noteAbsent(s.commit, file)
 		}
-		return nil
+		return r, false, nil
 	}
-	if err != nil {
+	return r, err == nil, err
+}
+
+func (s snapshot) download(ctx context.Context, file string) error {
+	r, exists, err := s.ask(ctx, file)
+	if !exists {
 		return err
 	}
 	return s.cache.add(ctx, r, func(p *partial) error {

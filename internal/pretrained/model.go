@@ -31,6 +31,7 @@ type Model struct {
 
 	base            string // a name on the hub, or a folder's whole path
 	dir, adapterDir string
+	unfetched       []string // names on the hub, each at the commit that was opened
 	open            []*safetensors.Folder
 }
 
@@ -43,9 +44,9 @@ type Request struct {
 	Progress func(file string, done, total int64)
 }
 
-// Open reads a model's configuration. The configuration is checked before any weights are downloaded.
+// Open reads a model's configuration. That is checked before anything else is downloaded.
 func Open(ctx context.Context, r Request) (*Model, error) {
-	if r.Want == hub.Whole {
+	if r.Want != hub.ConfigOnly {
 		early := r
 		early.Want = hub.ConfigOnly
 		if _, err := Open(ctx, early); err != nil {
@@ -94,7 +95,29 @@ func (m *Model) locate(ctx context.Context, r Request) (config string, err error
 	if m.dir, err = hub.Resolve(ctx, m.base, r.Want, r.Progress); errors.Is(err, hub.ErrNoWeights) {
 		err = fmt.Errorf("%w; if they are in a .bin file, %s", err, convert)
 	}
+	if name, _, _ := strings.Cut(m.base, "@"); m.dir != m.base {
+		m.unfetched = append(m.unfetched, name+"@"+filepath.Base(m.dir))
+	}
 	return filepath.Join(m.dir, rundir.Config), err
+}
+
+// CheckWeights finds the faults that Load would, unless that takes a download.
+func (m *Model) CheckWeights() error {
+	if len(m.unfetched) > 0 {
+		return nil
+	}
+	defer m.Close()
+	return m.Load(m.Specs(0))
+}
+
+// Fetch downloads the weights that the cache lacks.
+func (m *Model) Fetch(ctx context.Context, progress func(file string, done, total int64)) error {
+	for _, name := range m.unfetched {
+		if _, err := hub.Resolve(ctx, name, hub.Whole, progress); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // locateBase takes the folder that was found for an adapter's, and finds the model that it adapts.

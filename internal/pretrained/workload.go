@@ -24,12 +24,23 @@ const ReadingBytes = 24 << 20
 // TokenizerBytes estimates the memory that the model's tokenizer keeps. Loading it takes up to four times as much.
 func (m *Model) TokenizerBytes() int64 { return 100 * int64(m.Config.Vocab) }
 
+// Window is the default length of sequence.
+const Window = 256
+
 // Seq returns the length of sequence that was asked for, if the model can take it, and in place of 0 the default.
 func (m *Model) Seq(asked int) (int, error) {
 	if most := m.Config.MaxPositions; asked > most {
 		return 0, fmt.Errorf("a sequence of %d tokens is longer than the %d that the model takes", asked, most)
 	}
-	return cmp.Or(asked, min(256, m.Config.MaxPositions)), nil
+	return cmp.Or(asked, min(Window, m.Config.MaxPositions)), nil
+}
+
+// PassRows returns how many of a batch's rows to take in a pass, so that it has no more tokens than a batch of windows, or
+// else one row. No budget enters, since the cut changes the order of sums.
+func PassRows(batch, length int) int {
+	most := max(batch*Window/length, 1)
+	passes := (batch + most - 1) / most
+	return (batch + passes - 1) / passes
 }
 
 // Learn makes one pass of the engine, and returns the sum of the batch's losses. A batch with nothing to predict makes

@@ -2,6 +2,7 @@ package sizing
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/dustin/go-humanize"
 )
@@ -30,5 +31,17 @@ func (b Budget) String() string {
 type TooSmall struct{ Budget, Least Budget }
 
 func (e *TooSmall) Error() string {
-	return fmt.Sprintf("a memory budget of %v is too small: the least that would do is %v", e.Budget, e.Least)
+	return fmt.Sprintf("a memory budget of %v is too small: the least that would do is %v", e.Budget, Budget{RoundUp(e.Least.Host), RoundUp(e.Least.Device)})
+}
+
+// RoundUp raises a size to one that is printed exactly, so that a budget which is copied from the print is enough.
+func RoundUp(bytes int64) int64 {
+	unit := 1.0
+	for float64(bytes) >= 1024*unit {
+		unit *= 1024
+	}
+	if float64(bytes) < 10*unit { // Only then is a decimal shown.
+		unit /= 10
+	}
+	return int64(math.Ceil(float64(bytes)/unit) * unit)
 }

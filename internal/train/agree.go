@@ -40,14 +40,7 @@ func (r Resources) agreeOnWeights(ctx context.Context, specs []zero.Spec) error 
 // fit sizes a job for this process's budget. Ranks must have the same chunks and make the same passes, so all take the
 // choice of the process with the least room. It is collective.
 func (r Resources) fit(ctx context.Context, job sizing.Job) (sizing.Sizes, error) {
-	budget, err := r.Budget()
-	if err != nil {
-		return sizing.Sizes{}, err
-	}
-	sizes, err := sizing.Fit(ctx, job, budget)
-	if small, ok := errors.AsType[*sizing.TooSmall](err); ok {
-		return sizes, budgetError{small, r}
-	}
+	sizes, err := r.fitAlone(ctx, job)
 	if err != nil {
 		return sizes, err
 	}
@@ -58,5 +51,17 @@ func (r Resources) fit(ctx context.Context, job sizing.Job) (sizing.Sizes, error
 	if job.Choice = new(sizing.Leanest(choices)); *job.Choice == sizes.Choice {
 		return sizes, nil
 	}
-	return sizing.Fit(ctx, job, budget)
+	return r.fitAlone(ctx, job)
+}
+
+func (r Resources) fitAlone(ctx context.Context, job sizing.Job) (sizing.Sizes, error) {
+	budget, err := r.Budget()
+	if err != nil {
+		return sizing.Sizes{}, err
+	}
+	sizes, err := sizing.Fit(ctx, job, budget)
+	if small, ok := errors.AsType[*sizing.TooSmall](err); ok {
+		return sizes, budgetError{small, r}
+	}
+	return sizes, err
 }

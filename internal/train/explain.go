@@ -40,7 +40,7 @@ func (e budgetError) Error() string {
 		}
 		if budget < least {
 			refusals = append(refusals, fmt.Sprintf("%s is too small for this model, batch and number of ranks; the least that would do is %s %dKiB (%s)",
-				what, flag, least>>10, Bytes(least)))
+				what, flag, (least+1023)>>10, Bytes(sizing.RoundUp(least))))
 		}
 	}
 	refuse("--device-memory", "the GPU's memory that is available", e.asked.DeviceMemory, e.Budget.Device, e.Least.Device)

@@ -17,6 +17,8 @@ import (
 type Work struct {
 	sizing.Workload
 	Samples int
+	// Parts is the number of the engine's passes into which the trainer cuts each of the plan's, or 0 for one.
+	Parts int
 	// Start writes what describes the model to the run's folder, once the engines have their weights.
 	Start func(*rundir.Dir) error
 	// Results is about how many bytes the folder will need.
@@ -70,10 +72,22 @@ func (r *Run) Train(ctx context.Context, work Work, body func(context.Context, *
 	return cmp.Or(stop, err)
 }
 
+// CheckBudget refuses work that Train would refuse for lack of memory. The specs need no values yet.
+func (r *Run) CheckBudget(ctx context.Context, work Work) error {
+	job := r.Settings.job(work)
+	job.Config = r.Settings.engineConfig(nil)
+	_, err := r.Settings.fitAlone(ctx, job)
+	return err
+}
+
+func (s Settings) job(work Work) sizing.Job {
+	return s.Spread(sizing.Job{Workload: work.Workload, Passes: s.Accumulate * max(work.Parts, 1)}, s.Ranks)
+}
+
 func (r *Run) job() (job sizing.Job, err error) {
 	s := r.Settings
 	r.state.ScheduleEpoch = cmp.Or(r.state.ScheduleEpoch, r.Plan.StepsPerEpoch)
-	job = s.Spread(sizing.Job{Workload: r.work.Workload, Passes: s.Accumulate}, s.Ranks)
+	job = s.job(r.work)
 	job.Heap += r.placesHeap(job.Local)
 	if r.resumed != nil {
 		if err := r.admit(); err != nil {
