@@ -89,6 +89,7 @@ func TestATableIsReadHoweverItWasSaved(t *testing.T) {
 		file(t, "a.CSV.gz", gzipped(t, "\uFEFF"+strings.ReplaceAll(clean, "\n", "\r\n"))),
 		file(t, "a.tsv", wide),
 		file(t, "a.csv", wide),
+		file(t, "a.csv", "question, answer\n\"a, \"\"b\"\"\", \"c;\nd\"\ne, f"),
 		file(t, "a.csv", "sep=;\nMy questions;;\n;;\nQuestion;Answer;\n\"a, \"\"b\"\"\";\"c;\nd\";\n;;\n\ne;f;\n"),
 		file(t, "a.csv", ",question,answer\n0,\"a, \"\"b\"\"\",\"c;\nd\"\n,question,answer\n1,e,f"),
 	} {
@@ -111,6 +112,7 @@ func TestWhatWouldBeLearntWronglyIsRefusedByLine(t *testing.T) {
 		`line 4: field "answer" is null or empty`:    file(t, "a.csv", "Title\nquestion,answer\nq,a\nq,"),
 		`line 2: the row has 3 cells, and the heade`: file(t, "a.csv", "question,answer\nq,a, b"),
 		`line 3: bare " in non-quoted-field`:         file(t, "a.tsv", "question\tanswer\nq\ta\nq\ta \"b\""),
+		`line 3: the row has 3 cells, and the heade`: file(t, "a.csv", "question,answer,\nq,a,\nq,a, b"),
 		`two columns are named "answer"`:             file(t, "a.csv", "question,answer,answer\nq,a,b"),
 		`which begin "q,a": name a document's field`: file(t, "a.csv", "q,a\nq,b"),
 		`line 2: the row is longer than 8 MiB`:       file(t, "a.csv", "text\n\""+strings.Repeat("a", 9<<20)),

@@ -43,7 +43,7 @@ func Read(r io.Reader, separator rune, known func(names []string) bool, space *r
 	limited := &limiter{Reader: in, separator: h.separator, claim: space.Claim()}
 	defer limited.claim.Release()
 	table := csv.NewReader(limited)
-	table.Comma, table.FieldsPerRecord = h.separator, -1
+	table.Comma, table.FieldsPerRecord, table.TrimLeadingSpace = h.separator, -1, h.spaced
 	for line := h.line + 1; ; limited.bytes, limited.cost = 0, 0 {
 		cells, err := table.Read()
 		if parse, ok := errors.AsType[*csv.ParseError](err); ok {
@@ -66,7 +66,8 @@ func Read(r io.Reader, separator rune, known func(names []string) bool, space *r
 type header struct {
 	names     []string
 	separator rune
-	line, end int // its number, and the offset of what follows
+	spaced    bool // a space follows each separator
+	line, end int  // its number, and the offset of what follows
 }
 
 func findHeader(head string, usual rune, known func([]string) bool) (h header, err error) {
@@ -79,6 +80,7 @@ func findHeader(head string, usual rune, known func([]string) bool) (h header, e
 			reader.Comma, reader.TrimLeadingSpace = separator, separator != '\t'
 			if names, err := reader.Read(); err == nil && len(names) > len(h.names) && known(names) {
 				h.names, h.separator = names, separator
+				h.spaced = reader.TrimLeadingSpace && strings.Contains(line, string(separator)+" ")
 			}
 		}
 		if h.names != nil {
@@ -97,8 +99,12 @@ func (h header) visit(cells []string, visit func(map[string]any) error) error {
 	if !slices.ContainsFunc(cells, filled) || slices.Equal(cells, h.names) { // Joining files repeats the header.
 		return nil
 	}
-	if len(cells) > len(h.names) && slices.ContainsFunc(cells[len(h.names):], filled) {
-		return fmt.Errorf("the row has %d cells, and the header %d: put quotes around a cell that has %q in it", len(cells), len(h.names), h.separator)
+	named := len(h.names)
+	for named > 0 && h.names[named-1] == "" {
+		named--
+	}
+	if len(cells) > named && slices.ContainsFunc(cells[named:], filled) {
+		return fmt.Errorf("the row has %d cells, and the header %d: put quotes around a cell that has %q in it", len(cells), named, h.separator)
 	}
 	row := map[string]any{}
 	for i, name := range h.names {
