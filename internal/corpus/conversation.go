@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -20,6 +21,18 @@ type Conversation struct {
 }
 
 var mentionsTools = regexp.MustCompile(`(?i)"tool(s|_calls)"`)
+
+var opensMessages = regexp.MustCompile(`^\[\s*\{\s*"(role|content)"\s*:`)
+
+// unquote turns a field into a list if it is a string of messages in JSON, and reports whether it was.
+func (r *record) unquote(name string) bool {
+	text, _ := r.row[name].(string)
+	quoted := opensMessages.MatchString(text) && json.Valid([]byte(text))
+	if quoted {
+		r.row[name] = json.RawMessage(text)
+	}
+	return quoted
+}
 
 // roles maps the names that data sets have for speakers to those of chat templates.
 var roles = map[string]string{
@@ -42,6 +55,9 @@ func (b *builder) conversationOf(r *record, l layout) (c Conversation, err error
 	if err != nil {
 		return c, err
 	}
+	if r.isPreference() && (len(c.Messages) == 0 || c.Messages[len(c.Messages)-1]["role"] != "assistant") {
+		return c, errPreference
+	}
 	system, err := r.text(systemFields...)
 	switch {
 	case err != nil:
@@ -62,6 +78,13 @@ func (b *builder) conversationOf(r *record, l layout) (c Conversation, err error
 func (b *builder) exchange(r *record, l layout) (messages []map[string]any, err error) {
 	_, prompt := r.take(l.prompt)
 	_, completion := r.take(l.completion)
+	for _, name := range []string{l.prompt, l.completion} {
+		switch r.row[name].(type) {
+		case string, []any, json.RawMessage:
+		default:
+			return nil, fmt.Errorf("field %q is %s, but must be a string, or a list of messages", name, describe(r.row[name]))
+		}
+	}
 	if messages, err = history(r); err != nil {
 		return nil, err
 	}
@@ -91,6 +114,9 @@ func (b *builder) exchange(r *record, l layout) (messages []map[string]any, err 
 
 // history returns the turns before an instruction, which Alpaca's layout has as pairs of strings.
 func history(r *record) (messages []map[string]any, err error) {
+	if prose, ok := r.row[r.find("history")].(string); ok && !strings.HasPrefix(prose, "[") { // The field means something else.
+		return nil, nil
+	}
 	name, value := r.take("history")
 	if empty(value) {
 		return nil, nil
@@ -179,7 +205,7 @@ func (b *builder) decodeMessage(item any) (any, error) {
 	if written, ok := decoded.(string); ok {
 		return b.decodeMessage(written)
 	}
-	if message, ok := decoded.(map[string]any); ok && !empty(message["tool_calls"]) {
+	if message, ok := decoded.(map[string]any); ok && !empty(withUsualKeys(message)["tool_calls"]) {
 		var calls struct {
 			Calls json.RawMessage `json:"tool_calls"`
 		}
@@ -189,17 +215,33 @@ func (b *builder) decodeMessage(item any) (any, error) {
 	return decoded, nil
 }
 
+// keys maps those that data sets have in a message, ShareGPT's and axolotl's among them, to the usual ones.
+var keys = map[string]string{
+	"role": "role", "from": "role", "content": "content", "value": "content", "weight": "weight",
+	"train": "train", "training": "train", "tool_calls": "tool_calls", "function_call": "function_call",
+}
+
+func withUsualKeys(message map[string]any) map[string]any {
+	for _, theirs := range slices.Sorted(maps.Keys(message)) {
+		if ours := keys[strings.ToLower(theirs)]; ours != "" && message[theirs] != nil && message[ours] == nil {
+			message[ours] = message[theirs]
+			delete(message, theirs)
+		}
+	}
+	return message
+}
+
 // usualMessage gives a message the usual keys, role and content.
 func usualMessage(item any) (map[string]any, error) {
 	message, ok := item.(map[string]any)
 	if !ok {
 		return asMessage(item)
 	}
-	for theirs, ours := range map[string]string{"from": "role", "value": "content"} { // ShareGPT's
-		if value := message[theirs]; value != nil && message[ours] == nil {
-			message[ours] = value
-			delete(message, theirs)
-		}
+	if message = withUsualKeys(message); !empty(message["function_call"]) {
+		return nil, errors.New(`has a "function_call", which templates do not know: write it as "tool_calls"`)
+	}
+	if message["train"] == false {
+		message["weight"] = 0.0
 	}
 	if parts, ok := message["content"].([]any); ok {
 		var err error

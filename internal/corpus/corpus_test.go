@@ -96,7 +96,7 @@ func TestBadDataIsRefused(t *testing.T) {
 
 		`line 1: field "text" is a number, but must be a string`: file(t, "a.jsonl", `{"text": 1}`),
 		`line 1: field "text" is null or empty: fill it in`:      file(t, "a.jsonl", `{"text": null}`),
-		`field "completion" is a number, but must be a list`:     file(t, "a.jsonl", `{"prompt": "a", "completion": 1}`),
+		`field "completion" is a number, but must be a str`:      file(t, "a.jsonl", `{"prompt": "a", "completion": 1}`),
 		`line 2: prompts with completions follow documents`:      file(t, "a.jsonl", text+`{"prompt": "a", "completion": "b"}`),
 		`field "messages" is a string`:                           file(t, "a.jsonl", `{"messages": "a"}`),
 		`message 2 needs a "role" that is a string, and has`:     file(t, "a.jsonl", `{"messages": [`+user+`, {"text": "a"}]}`),

@@ -17,7 +17,7 @@ var (
 	completionFields = []string{"completion", "output", "response", "answer", "solution"}
 	contextFields    = []string{"input", "context"}
 	systemFields     = []string{"system", "system_prompt"}
-	otherFields      = []string{defaultTextField, "history", "tools", "label", "chosen", "rejected"}
+	otherFields      = []string{defaultTextField, "history", "tools", "label", "kto_tag", "chosen", "rejected"}
 )
 
 const namingAdvice = `name a document's field with --text-field, or an example's with --prompt-field and --completion-field`
@@ -82,6 +82,7 @@ type layout struct{ text, messages, prompt, context, completion string }
 func (o Options) layoutOf(r *record) (layout, error) {
 	named := layout{prompt: r.find(o.PromptField), completion: r.find(o.CompletionField)}
 	standard := layout{prompt: r.find("prompt"), completion: r.find("completion")}
+	text, plain := r.find(defaultTextField), standard.prompt != "" && standard.completion != ""
 	switch messages := r.among(messageFields); {
 	case o.TextField != "" && r.find(o.TextField) != "":
 		return layout{text: r.find(o.TextField)}, nil
@@ -93,12 +94,12 @@ func (o Options) layoutOf(r *record) (layout, error) {
 		return layout{}, r.lacks(o.CompletionField)
 	case o.PromptField != "":
 		return named, nil
-	case len(messages) > 0:
+	case len(messages) > 0 && (sameName(messages[0], "messages") || text == "" && !plain): // A "conversation" may be an id.
 		return layout{messages: messages[0]}, nil
-	case standard.prompt != "" && standard.completion != "":
+	case plain:
 		return standard, nil
-	case r.find(defaultTextField) != "":
-		return layout{text: r.find(defaultTextField)}, nil
+	case text != "":
+		return layout{text: text}, nil
 	}
 	return pairOf(r)
 }
@@ -110,13 +111,12 @@ func pairOf(r *record) (layout, error) {
 	}
 	switch {
 	case len(prompts) == 1 && len(completions) == 1:
-		context := slices.DeleteFunc(r.among(contextFields), func(own string) bool { return own == prompts[0] })
+		context := slices.DeleteFunc(r.among(contextFields), func(own string) bool { return own == prompts[0] || r.row[own] == "" })
 		return layout{prompt: prompts[0], context: cmp.Or(context...), completion: completions[0]}, nil
 	case len(prompts) > 0 && len(completions) > 0:
 		return layout{}, fmt.Errorf("the prompt may be any of %q, and its completion any of %q: choose with --prompt-field and --completion-field", prompts, completions)
-	case r.find("chosen") != "" && r.find("rejected") != "":
-		return layout{}, errors.New(`the row is a preference pair, and only its "chosen" reply could be learnt: ` +
-			"if that is meant, name its fields with --prompt-field and --completion-field")
+	case r.isPreference():
+		return layout{}, errPreference
 	}
 	for _, own := range slices.Sorted(maps.Keys(r.row)) {
 		known := slices.Concat([]string{defaultTextField}, messageFields, promptFields, completionFields)
@@ -127,23 +127,36 @@ func pairOf(r *record) (layout, error) {
 	return layout{}, fmt.Errorf("the row has %s, which is no layout that is known: %s", names(r.row), namingAdvice)
 }
 
+var errPreference = errors.New(`the row is a preference pair, and only its "chosen" reply could be learnt: ` +
+	"if that is meant, name its fields with --prompt-field and --completion-field")
+
+func (r *record) isPreference() bool { return r.find("chosen") != "" && r.find("rejected") != "" }
+
+// mentions reports whether the row has a field, even a null one.
+func (r *record) mentions(name string) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(r.row)), func(own string) bool { return sameName(own, name) })
+}
+
 func (r *record) lacks(name string) error {
-	for own := range r.row {
-		if sameName(own, strings.TrimSpace(name)) {
-			return fmt.Errorf("field %q is null or empty: fill it in, or remove the row", own)
-		}
+	if r.mentions(strings.TrimSpace(name)) {
+		return fmt.Errorf("field %q is null or empty: fill it in, or remove the row", name)
 	}
 	return fmt.Errorf("there is no field %q; the row has %s", name, names(r.row))
 }
 
-// isHeader reports whether a table's rows would be worth a look, with such columns.
-func (o Options) isHeader(names []string) bool {
+// likeHeader says how much some names look like a table's header: 0 for not at all. A title may have the word "text".
+func (o Options) likeHeader(names []string) int {
 	r := &record{row: map[string]any{}}
 	for _, name := range names {
-		r.row[name] = ""
+		r.row[name] = name
 	}
-	_, err := o.layoutOf(r)
-	return err == nil || o.TextField+o.PromptField == "" && len(r.among(promptFields)) > 0 && len(r.among(append([]string{"chosen"}, completionFields...))) > 0
+	switch l, err := o.layoutOf(r); {
+	case err == nil && l.text != "":
+		return 1
+	case err == nil, o.TextField+o.PromptField == "" && len(r.among(promptFields)) > 0 && len(r.among(append([]string{"chosen"}, completionFields...))) > 0:
+		return 1 + min(len(r.among(o.fields()))-1, 1)
+	}
+	return 0
 }
 
 // fields lists all that a row's layout may use.
@@ -154,14 +167,19 @@ func (o Options) fields() []string {
 	return slices.Concat([]string{o.PromptField, o.CompletionField}, messageFields, promptFields, completionFields, contextFields, systemFields, otherFields)
 }
 
+// falsehoods are the ways in which JSON, pandas and spreadsheets of several languages write false.
+var falsehoods = []string{"false", "0", "0.0", "falsch", "faux", "falso", "onwaar", "falskt", "fałsz", "ложь"}
+
 // checkLabel refuses an example that is marked as a bad one.
 func (r *record) checkLabel() error {
-	label := r.row[r.find("label")]
-	if text, ok := label.(string); label == false || ok && strings.EqualFold(text, "false") {
-		return errors.New(`its "label" is false, which marks a reply that must not be learnt: remove such rows`)
-	}
-	if unread, ok := label.(error); ok && strings.Contains(unread.Error(), "BOOLEAN") {
-		return errors.New(`a "label" of true or false is not read from Parquet: remove the rows where it is false, and then the column`)
+	for _, name := range r.among([]string{"label", "kto_tag"}) {
+		label := strings.ToLower(strings.TrimSpace(fmt.Sprint(r.row[name])))
+		if slices.Contains(falsehoods, label) {
+			return fmt.Errorf("its %q is %s, which marks a reply that must not be learnt: remove such rows, or the field if it means something else", name, label)
+		}
+		if unread, ok := r.row[name].(error); ok && strings.Contains(unread.Error(), "BOOLEAN") {
+			return fmt.Errorf("a %q of true or false is not read from Parquet: remove the rows where it is false, and then the column", name)
+		}
 	}
 	return nil
 }

@@ -45,10 +45,30 @@ func TestEveryLayoutGivesTheSameConversation(t *testing.T) {
 		`{"system": "s", "instruction": "q", "context": "c", "response": "a"}`,
 		`{"system": "s", "prompt": "q\n\nc", "completion": "a"}`,
 		`{"prompt": [` + system + `,` + q + `], "completion": "a"}`,
+		`{"prompt": ` + quoted(`[`+system+`,`+q+`]`) + `, "completion": ` + quoted(`[`+a+`]`) + `}`,
+		`{"messages": [` + system + `,` + q + `, {"Role": "assistant", "CONTENT": "a"}], "chosen": "a", "rejected": "b"}`,
+		`{"system": "s", "instruction": "q", "input": "", "context": "c", "output": "a", "history": "Rome fell"}`,
 	} {
 		lines, _ := heard(t, file(t, "a.jsonl", row), options(t, 20))
 		assert.Equal(t, []string{"system: s", "user: q\n\nc", "assistant: a"}, lines, row)
 	}
+}
+
+func TestStrayFieldsChangeNoLayout(t *testing.T) {
+	for rows, want := range map[string]Kind{
+		`{"text": "ab", "conversation": "c-17"}`:                                                               Documents,
+		`{"prompt": "q", "completion": "a", "tools": [], "history": [], "conversation": 17}`:                   Completions,
+		`{"prompt": "q", "completion": "[{\"role\": \"x\"}]"}`:                                                 Completions,
+		`{"prompt": "q", "completion": "a", "system": null} {"prompt": "q", "completion": "a", "system": "s"}`: Conversations,
+	} {
+		assert.Equal(t, want, build(t, file(t, "a.jsonl", rows), options(t, 40)).Stats().Kind, rows)
+	}
+}
+
+func TestAMessageMayOptOutOfTraining(t *testing.T) {
+	message, err := usualMessage(map[string]any{"from": "gpt", "value": "a", "train": false})
+	require.NoError(t, err)
+	assert.Subset(t, message, map[string]any{"role": "assistant", "content": "a", "weight": 0.0})
 }
 
 func TestFlagsNameOtherFieldsAndTheRestAreReported(t *testing.T) {
@@ -89,6 +109,7 @@ func TestATableIsReadHoweverItWasSaved(t *testing.T) {
 		file(t, "a.CSV.gz", gzipped(t, "\uFEFF"+strings.ReplaceAll(clean, "\n", "\r\n"))),
 		file(t, "a.tsv", wide),
 		file(t, "a.csv", wide),
+		file(t, "a.csv", "Format:,Text\n"+strings.Replace(clean, "e,f", "\uFEFFQuestion,Answer\ne,f", 1)),
 		file(t, "a.csv", "question, answer\n\"a, \"\"b\"\"\", \"c;\nd\"\ne, f"),
 		file(t, "a.csv", "sep=;\nMy questions;;\n;;\nQuestion;Answer;\n\"a, \"\"b\"\"\";\"c;\nd\";\n;;\n\ne;f;\n"),
 		file(t, "a.csv", ",question,answer\n0,\"a, \"\"b\"\"\",\"c;\nd\"\n,question,answer\n1,e,f"),
@@ -105,6 +126,11 @@ func TestWhatWouldBeLearntWronglyIsRefusedByLine(t *testing.T) {
 		`line 3: its "label" is false`:               file(t, "a.csv", "prompt,completion,label\nq,a,TRUE\nq,b,FALSE"),
 		`line 1: the row is a preference pair`:       file(t, "a.jsonl", `{"prompt": "q", "chosen": "a", "rejected": "b"}`),
 		`line 2: the row is a preference pair`:       file(t, "a.csv", "prompt,chosen,rejected\nq,a,b"),
+		`line 1: its "label" is 0`:                   file(t, "a.jsonl", `{"prompt": "q", "completion": "a", "label": 0}`),
+		`line 2: its "kto_tag" is falsch`:            file(t, "a.csv", "prompt;completion;kto_tag\nq;a;FALSCH"),
+		`1: the row is a preference pair`:            file(t, "a.jsonl", `{"messages": [`+q+`], "chosen": "a", "rejected": "b"}`),
+		`message 2 has a "function_call"`:            file(t, "a.jsonl", `{"messages": [`+q+`, {"role": "assistant", "content": "", "function_call": {"name": "f"}}]}`),
+		`line 2: a cell starts with a quote`:         file(t, "a.tsv", "question\tanswer\nq\t\"a\nq\ta\nq\t5\"\n"),
 		`message 2 has the role "narrator"`:          file(t, "a.jsonl", `{"messages": [`+q+`, {"role": "narrator", "content": "a"}]}`),
 		`message 1 has a part, number 1, with no`:    file(t, "a.jsonl", `{"messages": [{"role": "user", "content": [{"type": "image"}]}]}`),
 		`and another among its messages`:             file(t, "a.jsonl", `{"system": "s", "messages": [{"role": "system", "content": "t"}]}`),

@@ -74,7 +74,7 @@ func (b *builder) read(s source) error {
 	case jsonObjects:
 		return jsonrows.Read(r, b.room, b.row)
 	case commaTable, tabTable:
-		err := csvrows.Read(r, map[format]rune{commaTable: ',', tabTable: '\t'}[s.format], b.isHeader, b.room, tableRow)
+		err := csvrows.Read(r, map[format]rune{commaTable: ',', tabTable: '\t'}[s.format], b.likeHeader, b.room, tableRow)
 		if errors.Is(err, csvrows.ErrNoHeader) {
 			return fmt.Errorf("%w: %s", err, namingAdvice)
 		}

@@ -32,13 +32,17 @@ func (b *builder) row(row map[string]any, text []byte) error {
 	if err := cmp.Or(r.checkLabel(), verbatim(row, text)); err != nil {
 		return err
 	}
+	if r.unquote(l.prompt) { // A reply alone may be JSON that is meant as text.
+		r.unquote(l.completion)
+	}
 	c, err := b.conversationOf(r, l)
 	if err != nil {
 		return err
 	}
 	_, plainPrompt := row[l.prompt].(string)
 	completion, plainCompletion := row[l.completion].(string)
-	standard := sameName(l.prompt, "prompt") && sameName(l.completion, "completion") && len(r.used) == 2
+	standard := sameName(l.prompt, "prompt") && sameName(l.completion, "completion") &&
+		len(c.Messages) == 2 && c.Tools == nil && !slices.ContainsFunc(systemFields, r.mentions)
 	switch {
 	case !plainPrompt || !plainCompletion:
 	case standard: // It is written as the model is to see it.

@@ -27,15 +27,15 @@ const byteCost, cellCost = 4, 128
 // Read calls visit with each row in r, which is UTF-8 with \n between its lines. An empty cell is nil, and an empty row
 // is skipped. Errors give the line.
 //
-// The header is the first line whose names, with any usual separator, are accepted by known. What lies above is a title.
+// The header is the first line whose names, with any usual separator, get the highest score above 0. What lies above is a title.
 // With only one name in it, the separator is the one given.
-func Read(r io.Reader, separator rune, known func(names []string) bool, space *room.Room, visit func(row map[string]any) error) error {
+func Read(r io.Reader, separator rune, score func(names []string) int, space *room.Room, visit func(row map[string]any) error) error {
 	in := bufio.NewReaderSize(r, headBytes)
 	head, err := in.Peek(headBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	h, err := findHeader(string(head), separator, known)
+	h, err := findHeader(string(head), separator, score)
 	if err != nil {
 		return err
 	}
@@ -70,22 +70,24 @@ type header struct {
 	line, end int  // its number, and the offset of what follows
 }
 
-func findHeader(head string, usual rune, known func([]string) bool) (h header, err error) {
+func findHeader(head string, usual rune, score func([]string) int) (h header, err error) {
+	number, end, best := 0, 0, 0
 	for line := range strings.Lines(head) {
-		if h.line, h.end = h.line+1, h.end+len(line); h.line > maxTitleLines {
+		if number, end = number+1, end+len(line); number > maxTitleLines {
 			break
 		}
 		for _, separator := range string(usual) + separators {
 			reader := csv.NewReader(strings.NewReader(line))
 			reader.Comma, reader.TrimLeadingSpace = separator, separator != '\t'
-			if names, err := reader.Read(); err == nil && len(names) > len(h.names) && known(names) {
-				h.names, h.separator = names, separator
-				h.spaced = reader.TrimLeadingSpace && strings.Contains(line, string(separator)+" ")
+			names, err := reader.Read()
+			if s := score(names); err == nil && (s > best || s == best && number == h.line && len(names) > len(h.names)) {
+				spaced := reader.TrimLeadingSpace && strings.Contains(line, string(separator)+" ")
+				h, best = header{names, separator, spaced, number, end}, s
 			}
 		}
-		if h.names != nil {
-			return h, nil
-		}
+	}
+	if best > 0 {
+		return h, nil
 	}
 	first, _, _ := strings.Cut(head, "\n")
 	return h, fmt.Errorf("%w in the first %d lines, which begin %.80q", ErrNoHeader, maxTitleLines, first)
@@ -96,8 +98,12 @@ var ErrNoHeader = errors.New("no header names the columns to learn from")
 
 func (h header) visit(cells []string, visit func(map[string]any) error) error {
 	filled := func(cell string) bool { return strings.TrimSpace(cell) != "" }
-	if !slices.ContainsFunc(cells, filled) || slices.Equal(cells, h.names) { // Joining files repeats the header.
+	repeats := func(cell, name string) bool { return strings.EqualFold(strings.TrimPrefix(cell, "\uFEFF"), name) }
+	if !slices.ContainsFunc(cells, filled) || slices.EqualFunc(cells, h.names, repeats) { // Joining files repeats the header.
 		return nil
+	}
+	if slices.ContainsFunc(cells, h.swallowsRows) {
+		return errors.New("a cell starts with a quote, and the lines up to the next one look like rows: save the table as CSV, which quotes such cells")
 	}
 	named := len(h.names)
 	for named > 0 && h.names[named-1] == "" {
@@ -117,6 +123,15 @@ func (h header) visit(cells []string, visit func(map[string]any) error) error {
 	}
 	delete(row, "") // such as pandas' column of row numbers
 	return visit(row)
+}
+
+// swallowsRows reports whether a cell may have come from tab-separated text in which quotes mean nothing.
+func (h header) swallowsRows(cell string) bool {
+	unlikeRow := func(line string) bool {
+		return strings.Count(line, "\t") != len(h.names)-1 || strings.HasPrefix(line, "\t")
+	}
+	_, rest, _ := strings.Cut(cell, "\n")
+	return h.separator == '\t' && strings.Contains(rest, "\t") && !slices.ContainsFunc(strings.Split(rest, "\n"), unlikeRow)
 }
 
 // A limiter claims room for the row in hand as it is read.
