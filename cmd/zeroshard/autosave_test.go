@@ -54,6 +54,17 @@ func TestARunSavesByTheClock(t *testing.T) {
 	}
 }
 
+func TestNoOlderCheckpointOutlastsTheWeights(t *testing.T) {
+	t.Parallel()
+	c, out := shortCourses(t)["finetune"], t.TempDir()
+	ctx, stop := train.WithStop(t.Context())
+	clock := &slowEpoch{second: func() { assert.DirExists(t, filepath.Join(out, "checkpoint")) }}
+	ctx = train.WithClock(ctx, func() time.Time { return clock.now })
+	require.Equal(t, statusFailed, run(ctx, c.in(out, ""), io.MultiWriter(clock, onPrint{c.done, stop}), io.Discard))
+	assert.FileExists(t, filepath.Join(out, "model.safetensors"))
+	assert.NoDirExists(t, filepath.Join(out, "checkpoint"), "export would take it for the latest")
+}
+
 func TestAFailedSaveByTheClockIsAWarning(t *testing.T) {
 	t.Parallel()
 	out := t.TempDir()

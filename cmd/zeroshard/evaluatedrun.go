@@ -42,7 +42,7 @@ func flagsOfRun(dir string) train.Flags {
 		Settings map[string]json.RawMessage `json:"settings"`
 	}
 	if text, err := os.ReadFile(filepath.Join(dir, rundir.Summary)); err != nil || json.Unmarshal(text, &summary) != nil {
-		flags, _ := train.SavedFlags(dir, "")
+		flags, _ := train.SavedFlags(dir, "", true)
 		return flags
 	}
 	flags := train.Flags{}

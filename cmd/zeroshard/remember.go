@@ -58,7 +58,8 @@ func parse(newParser func() *kong.Kong, args []string, launched bool) (_ *kong.C
 	case line.command.Name == "evaluate":
 		remembered = line.ofEvaluatedRun()
 	case line.given["--out"] != nil && line.isSet(traced, "--resume"):
-		remembered, unknown = train.SavedFlags(line.given.Last("--out"), line.command.Name)
+		asItWas := len(withoutForgotten(maps.Clone(line.given))) == 0
+		remembered, unknown = train.SavedFlags(line.given.Last("--out"), line.command.Name, asItWas)
 		if remembered = line.lacking(withoutForgotten(remembered)); launched {
 			delete(remembered, "--ranks")
 		}

@@ -26,6 +26,15 @@ func TestOutAndResumeAreEnough(t *testing.T) {
 	}
 }
 
+func TestResumingCompletesARunThatWasStoppedAtItsSteps(t *testing.T) {
+	t.Parallel()
+	out := attacking(tiny.write(t), "--save-every 2 --steps 2").unfinished(t, t.TempDir(), "").dir
+	for _, steps := range []int{2, 6} {
+		succeed(t, with("adversarial --resume --out", out))
+		assert.Len(t, readRun(t, out).metrics, steps)
+	}
+}
+
 func TestGivenFlagsReplaceRememberedOnes(t *testing.T) {
 	t.Parallel()
 	out := t.TempDir()

@@ -59,7 +59,7 @@ func (t *trainer) takePart(ctx context.Context) error {
 	}
 	err := loop(ctx)
 	if err == nil {
-		t.rank.Trained()
+		err = t.rank.Trained()
 	}
 	return err
 }

@@ -43,8 +43,8 @@ func (t trainer) train(ctx context.Context) error {
 	if err := t.rank.SaveWeights(ctx, weights, func(w io.Writer) error { return t.model.WriteWeights(ctx, w, t.rank.Engine) }); err != nil {
 		return err
 	}
-	if t.rank.Trained(); t.held == nil {
-		return nil
+	if err := t.rank.Trained(); err != nil || t.held == nil {
+		return err
 	}
 	_, err := t.evaluation(ctx, t.run.Plan.Steps)()
 	return err

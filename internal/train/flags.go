@@ -25,7 +25,10 @@ func (f Flags) Args() (args []string) {
 }
 
 // SavedFlags returns the flags that a run's checkpoint remembers. Unless trainer is empty, the run must be that one's.
-func SavedFlags(out, trainer string) (Flags, error) {
+//
+// A --steps that has been reached is left out, so that resuming goes beyond it. But a run that has yet to write its
+// summary keeps it if it is to go on as it was.
+func SavedFlags(out, trainer string, asItWas bool) (Flags, error) {
 	c, err := rundir.CheckpointIn(out).Open()
 	if err != nil {
 		return nil, err
@@ -37,16 +40,8 @@ func SavedFlags(out, trainer string) (Flags, error) {
 		return nil, err
 	case s.Flags == nil:
 		return nil, errors.New("the checkpoint has no record of its flags")
+	case s.AtSteps && (!asItWas || rundir.Has(out, rundir.Summary)):
+		delete(s.Flags, "--steps")
 	}
 	return s.Flags, nil
-}
-
-// flagsAfter returns those that a checkpoint remembers. A --steps that has been reached is not among them, so that
-// resuming goes on beyond it.
-func (s Settings) flagsAfter(step int) Flags {
-	flags := maps.Clone(s.Flags)
-	if step >= s.Steps {
-		delete(flags, "--steps")
-	}
-	return flags
 }

@@ -55,14 +55,21 @@ func (r *Rank) Steps() iter.Seq[Step] {
 	return r.run.Plan.For(r.Group.Rank())
 }
 
-// Trained says that the steps are over and the weights are saved, so that stopping would lose nothing.
-func (r *Rank) Trained() {
+// Trained says that the steps are over and the weights are saved, so that stopping would lose nothing. A checkpoint
+// that nobody asked for goes, since it is older than they are.
+func (r *Rank) Trained() error {
+	if r.Leads() && !r.run.Settings.Saving() {
+		if err := r.run.dir.RemoveCheckpoint(); err != nil {
+			return err
+		}
+	}
 	if r.Leads() {
 		r.run.progress.Trained(r.run.Settings.Out)
 	}
 	if r.speaksForProcess() {
 		r.run.stop.hold(false)
 	}
+	return nil
 }
 
 // Commit ends a step whose passes are done: it updates the weights, records the step, and saves a checkpoint if one is

@@ -67,7 +67,7 @@ type Summary struct {
 	PlannedDevice int64    `json:"planned_device_bytes,omitzero"`
 }
 
-// Finish has the leading process write the last results, and remove a checkpoint that nobody asked for. The others
+// Finish has the leading process write the last results. The others
 // wait, since a launcher may end a job when one of its processes exits. It is collective among them.
 func (r *Run) Finish(ctx context.Context, write func(*rundir.Dir) error) error {
 	ctx = context.WithoutCancel(ctx) // Little is left to do, and much would be lost.
@@ -80,12 +80,7 @@ func (r *Run) Finish(ctx context.Context, write func(*rundir.Dir) error) error {
 		return err
 	}
 	r.largestResident = slices.Max(peaks)
-	return r.Settings.Crew.Lead(ctx, "the writing of the report", func() error {
-		if err := write(r.dir); err != nil || r.Settings.Saving() {
-			return err
-		}
-		return r.dir.RemoveCheckpoint()
-	})
+	return r.Settings.Crew.Lead(ctx, "the writing of the report", func() error { return write(r.dir) })
 }
 
 // Summary sums up all the run's steps, and the memory that the process has taken so far. It and Report are

@@ -113,7 +113,8 @@ func (r *Rank) writeCheckpoint(ctx context.Context) (err error) {
 func (r *Run) shared(engine *zero.Engine) (_ []byte, err error) {
 	s, identity := r.state, r.Settings.identity(r.work.Identity)
 	s.Batch, s.Accumulate, s.Weights = r.Settings.Batch, r.Settings.Accumulate, r.work.Weights(engine)
-	s.Flags, s.Fixed, s.Free = r.Settings.flagsAfter(s.Step), byFlag(identity.Fixed), byFlag(identity.Free)
+	s.Flags, s.Fixed, s.Free = r.Settings.Flags, byFlag(identity.Fixed), byFlag(identity.Free)
+	s.AtSteps = r.Settings.Steps > 0 && s.Step >= r.Settings.Steps
 	if s.Own, err = json.Marshal(r.work.State); err != nil {
 		return nil, err
 	}

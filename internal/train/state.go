@@ -37,6 +37,7 @@ type state struct {
 	Epoch        epochTally `json:"epoch"`
 
 	Flags   Flags             `json:"flags,omitzero"`
+	AtSteps bool              `json:"at_steps,omitzero"` // the run has reached its --steps
 	Fixed   map[string]string `json:"fixed"`
 	Free    map[string]string `json:"free"`
 	Weights weights.Layout    `json:"weights"`
