@@ -1,6 +1,7 @@
 package main
 
 import (
+	"math/rand/v2"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -29,6 +30,18 @@ func shortCourses(t *testing.T) map[string]course {
 		"finetune":    tuningOn(tinyModel(t, "gpt2"), saved(t, "a.jsonl", completions(1, 11)), "--epochs 2 --ranks 2 --batch 2", "6"),
 		"adversarial": attacking(tiny.write(t), "--schedule constant"),
 	}
+}
+
+func TestAnEasyFirstBatchIsNoDivergence(t *testing.T) {
+	t.Parallel()
+	known := strings.Repeat(`{"prompt": "<1>", "completion": "<2>"}`+"\n", 8)
+	draws := rand.New(rand.NewPCG(1, 2))
+	noise := lines(400, func() string { return `{"prompt": "<1>", "completion": "` + spelt(draws.Perm(300)[:20]...) + `"}` })
+	model := tune(t, numbered(t, tinyModel(t, "llama-gqa"), 0), saved(t, "a.jsonl", known), "--epochs 60").dir
+	r := tune(t, model, saved(t, "b.jsonl", known+noise), "--in-order --batch 8 --lr 3e-2")
+	losses := r.column("loss")
+	assert.Less(t, losses[0], 0.1)
+	assert.Greater(t, losses[len(losses)-1], 3.0, "far above the first")
 }
 
 func TestOneRuinousStepReplacesNothing(t *testing.T) {

@@ -23,6 +23,9 @@ type trainer struct {
 
 func (t trainer) train(ctx context.Context) error {
 	t.rank.Forward = t.forward
+	if err := t.rank.Survey(ctx); err != nil {
+		return err
+	}
 	if err := t.rank.Untimed(func() error { return t.evaluateFirst(ctx) }); err != nil {
 		return err
 	}

@@ -20,6 +20,21 @@ func farAbove(first float64, samples int, lowest, highest float64) bool {
 	return lowest > limit || highest > 10*limit
 }
 
+// Survey tries the starting weights on a shuffled batch, if the data is taken in order: its first batch may be one that
+// the model already knows, beside which any other would look like divergence. It is collective.
+func (r *Rank) Survey(ctx context.Context) error {
+	shuffled := r.run.Plan
+	if !shuffled.inOrder || shuffled.From.Step > 0 {
+		return nil
+	}
+	shuffled.inOrder = false
+	loss, err := r.meanLoss(ctx, shuffled.step(Position{}, r.Group.Rank()).Passes[0])
+	if rundir.Float(loss).Finite() {
+		r.surveyed = loss
+	}
+	return err
+}
+
 // CheckDivergence returns an error that wraps [zero.ErrDiverged] if the weights are not fit to be saved. It is
 // collective, and all ranks get the same answer.
 //

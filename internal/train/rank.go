@@ -24,8 +24,9 @@ type Rank struct {
 	run       *Run
 	latest    Step // that was committed
 	firstLoss *float64
-	checked   bool // CheckDivergence has passed the weights as they are
-	saveDue   bool // but is put off until a step is not skipped
+	surveyed  float64 // the loss that Survey found
+	checked   bool    // CheckDivergence has passed the weights as they are
+	saveDue   bool    // but is put off until a step is not skipped
 	autosave  autosave
 }
 
@@ -116,7 +117,7 @@ func (r *Rank) update(ctx context.Context, step Step, tally Tally, saves bool, e
 		GradNorm: rundir.Float(result.GradNorm), LR: rundir.Float(result.LR), LossScale: rundir.Float(lossScale),
 	}
 	if r.firstLoss == nil && line.Loss.Finite() {
-		r.firstLoss = new(max(float64(line.Loss), 0))
+		r.firstLoss = new(max(float64(line.Loss), r.surveyed))
 	}
 	if line.Tokens == 0 {
 		line.Accuracy = new(rundir.Float(tally.Correct / count))
