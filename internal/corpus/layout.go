@@ -28,17 +28,17 @@ type record struct {
 	used []string
 }
 
-// find returns the row's own name for a field that is not null, or "".
-func (r *record) find(name string) string {
+// find returns the row's own name for a field that is not null, or "". Of several, that is the first in order.
+func (r *record) find(name string) (found string) {
 	if name == "" || r.row[name] != nil {
 		return name
 	}
-	for _, own := range slices.Sorted(maps.Keys(r.row)) {
-		if r.row[own] != nil && sameName(own, name) {
-			return own
+	for own, value := range r.row {
+		if value != nil && sameName(own, name) && (found == "" || own < found) {
+			found = own
 		}
 	}
-	return ""
+	return found
 }
 
 func sameName(own, name string) bool { return strings.EqualFold(strings.TrimSpace(own), name) }
