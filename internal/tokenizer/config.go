@@ -41,6 +41,14 @@ func ReadFile(path string, limit int64, read func(io.Reader) error) error {
 	return nil
 }
 
+// readSideFile is ReadFile for one beside tokenizer.json, which a folder need not have.
+func readSideFile(dir, name string, read func(io.Reader) error) error {
+	if err := ReadFile(filepath.Join(dir, name), MaxConfigBytes, read); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
 // A config is what the files beside tokenizer.json say.
 type config struct {
 	Class  string `json:"tokenizer_class"`
@@ -57,8 +65,7 @@ func readConfig(dir string) (config, error) {
 		into *config
 	}{{"tokenizer_config.json", &main}, {"special_tokens_map.json", &legacy}} {
 		file.into.named = map[string]string{}
-		err := ReadFile(filepath.Join(dir, file.name), MaxConfigBytes, file.into.read)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := readSideFile(dir, file.name, file.into.read); err != nil {
 			return config{}, err
 		}
 	}

@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -139,11 +137,6 @@ func (l *tokenList) UnmarshalJSON(text []byte) error {
 	return nil
 }
 
-// readJSON decodes a file that a folder need not have.
 func readJSON(dir, name string, into any) error {
-	err := ReadFile(filepath.Join(dir, name), MaxConfigBytes, func(r io.Reader) error { return json.NewDecoder(r).Decode(into) })
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	return err
+	return readSideFile(dir, name, func(r io.Reader) error { return json.NewDecoder(r).Decode(into) })
 }
