@@ -51,7 +51,7 @@ func (r Resources) fit(ctx context.Context, job sizing.Job) (sizing.Sizes, error
 	if job.Choice = new(sizing.Leanest(choices)); *job.Choice == sizes.Choice {
 		return sizes, nil
 	}
-	return r.fitAlone(ctx, job)
+	return sizing.Fit(ctx, job, sizes.Budget)
 }
 
 func (r Resources) fitAlone(ctx context.Context, job sizing.Job) (sizing.Sizes, error) {

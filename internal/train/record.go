@@ -67,8 +67,8 @@ type Summary struct {
 	PlannedDevice int64    `json:"planned_device_bytes,omitzero"`
 }
 
-// Finish has the leading process write the last results. The others
-// wait, since a launcher may end a job when one of its processes exits. It is collective among them.
+// Finish has the leading process write the last results. The others wait, since a launcher may end a job when one of
+// its processes exits. It is collective among them.
 func (r *Run) Finish(ctx context.Context, write func(*rundir.Dir) error) error {
 	ctx = context.WithoutCancel(ctx) // Little is left to do, and much would be lost.
 	resident, err := system.PeakResident()
