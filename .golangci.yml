@@ -32,10 +32,10 @@ linters:
     presets:
       - std-error-handling # printing, and closing what was only read
     rules:
-      - path: ^internal/gpu/ # These fail only if the GPU has, which its next call reports.
+      - path: ^internal/backend/gpu/ # These fail only if the GPU has, which its next call reports.
         linters: [errcheck]
         source: cu\.\w+(Destroy|Free|Unload|Release|PopCurrent)\(
-      - path: ^(internal/chat/jinja/run|zero/failure_test)\.go$ # A function in a table has the table's signature.
+      - path: ^(internal/model/chat/jinja/run|zero/failure_test)\.go$ # A function in a table has the table's signature.
         linters: [unparam]
         text: \$\d+ - result .* is always nil
       - path: (^|/)gen/

@@ -8,8 +8,8 @@ import (
 	"math"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // A Transport moves bytes between ranks. It is all that a new way of joining ranks has to provide.

@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/parallel"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/host/parallel"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 )
 
 // A hub is the transport among goroutines: each rank shows its buffers, and those that wait copy between them.

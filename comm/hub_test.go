@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/internal/transporttest"
+	"github.com/zeroshard/zeroshard/internal/testkit/transporttest"
 )
 
 func TestHub(t *testing.T) {

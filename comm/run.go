@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"sync"
 
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
-	"github.com/zeroshard/zeroshard/internal/safely"
+	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 )
 
 // MaxRanks is the most ranks that [Run] starts.
@@ -42,7 +42,7 @@ func Run(ctx context.Context, ranks int, body func(ctx context.Context, group Gr
 					cancel(origin)
 				}
 			}()
-			err = safely.Call(func() error { return body(ctx, group) })
+			err = fault.Recover(func() error { return body(ctx, group) })
 		})
 	}
 	running.Wait()

@@ -3,7 +3,7 @@ package device
 import (
 	"fmt"
 
-	"github.com/zeroshard/zeroshard/internal/kernel"
+	"github.com/zeroshard/zeroshard/internal/backend/cpu"
 )
 
 // Copy copies src to dst, which has the same type and length, between any two devices. It comes after the
@@ -36,9 +36,9 @@ func (b Buffer) ReadFloats(dst []float32) error {
 	if b.dtype == Float32 || !b.dtype.IsFloat() || b.Len() != len(dst) {
 		return Copy(Floats(dst), b)
 	}
-	widen := kernel.FromBFloat16
+	widen := cpu.FromBFloat16
 	if b.dtype == Float16 {
-		widen = kernel.FromFloat16
+		widen = cpu.FromFloat16
 	}
 	return inPieces(len(dst), func(lo, hi int, staging []uint16) error {
 		err := Copy(Halves(b.dtype, staging), b.Slice(lo, hi))
@@ -52,9 +52,9 @@ func (b Buffer) WriteFloats(src []float32) error {
 	if b.dtype == Float32 || !b.dtype.IsFloat() || b.Len() != len(src) {
 		return Copy(b, Floats(src))
 	}
-	narrow := kernel.ToBFloat16
+	narrow := cpu.ToBFloat16
 	if b.dtype == Float16 {
-		narrow = kernel.ToFloat16
+		narrow = cpu.ToFloat16
 	}
 	return inPieces(len(src), func(lo, hi int, staging []uint16) error {
 		narrow(staging, src[lo:hi])

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/zeroshard/zeroshard/internal/driver"
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
 )
 
 // A Device is a memory and the processor that computes on it. The zero Device is the CPU.

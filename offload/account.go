@@ -46,8 +46,8 @@ func (a *Account) close() {
 	if len(a.pins) == 0 {
 		delete(a.pool.accounts, a)
 	}
-	if a.pool.fault.of == a {
-		a.pool.fault = fault{}
+	if a.pool.failure.of == a {
+		a.pool.failure = failure{}
 	}
 	a.history.forgetOldest(len(a.history.uses))
 	a.pool.planner.histories = slices.DeleteFunc(a.pool.planner.histories, func(h *history) bool { return h == &a.history })

@@ -7,7 +7,7 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/fault"
 )
 
 // A Budget caps each tier in bytes. The zero Budget keeps everything in host memory.
@@ -28,7 +28,7 @@ type Budget struct {
 func (b Budget) accelerated() bool { return b.On != b.On.Host() }
 
 func (b Budget) validate() error {
-	var faults check.Faults
+	var faults fault.Fields
 	faults.That(b.Host >= 0, "Host", b.Host, "a number of bytes, or 0 for no cap")
 	faults.That(b.Device >= 0, "Device", b.Device, "a number of bytes, or 0 for no cap")
 	faults.That(b.Device <= 0 || b.accelerated(), "Device", b.Device, "0 when On is the CPU, whose cap is Host")

@@ -15,8 +15,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/devicetest"
-	"github.com/zeroshard/zeroshard/internal/swap"
+	"github.com/zeroshard/zeroshard/internal/host/swap"
+	"github.com/zeroshard/zeroshard/internal/testkit/devicetest"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"

@@ -1,6 +1,6 @@
 package offload
 
-import "github.com/zeroshard/zeroshard/internal/swap"
+import "github.com/zeroshard/zeroshard/internal/host/swap"
 
 // Disk lets a test put itself between the pool and its swap file.
 func (p *Pool) Disk() *swap.Disk { return &p.mover.swap.Disk }

@@ -2,7 +2,7 @@ package offload
 
 import (
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/swap"
+	"github.com/zeroshard/zeroshard/internal/host/swap"
 )
 
 // The mover carries out the planner's moves, each in three parts: prepare and finish under the pool's lock, and

@@ -2,8 +2,8 @@ package offload
 
 import (
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/hostmem"
-	"github.com/zeroshard/zeroshard/internal/swap"
+	"github.com/zeroshard/zeroshard/internal/host/hostmem"
+	"github.com/zeroshard/zeroshard/internal/host/swap"
 )
 
 // A Page is a run of bytes that the pool may move between tiers whenever it is not pinned.

@@ -8,7 +8,7 @@ import (
 	"sync"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/swap"
+	"github.com/zeroshard/zeroshard/internal/host/swap"
 )
 
 // A Pool holds pages under one budget. Ranks and engines may share it: all its methods, and those of its
@@ -18,7 +18,7 @@ type Pool struct {
 
 	mu       sync.Mutex
 	changed  sync.Cond // a move has ended, or a pin is gone
-	fault    fault
+	failure  failure
 	planner  planner
 	mover    mover
 	accounts map[*Account]struct{}

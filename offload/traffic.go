@@ -30,8 +30,8 @@ func (p *Pool) raise(page *Page, by *Account) (waited bool, err error) {
 		switch {
 		case by.closed || page.freed:
 			return waited, errClosed
-		case p.fault.of == page.owner:
-			err, p.fault = p.fault.err, fault{}
+		case p.failure.of == page.owner:
+			err, p.failure = p.failure.err, failure{}
 			return waited, err
 		case page.settled() && !page.moving:
 			return waited, nil
@@ -63,7 +63,7 @@ func (p *Pool) raise(page *Page, by *Account) (waited bool, err error) {
 
 // lookAhead starts, in the background, the moves that the planner wants made before they are needed.
 func (p *Pool) lookAhead() {
-	for p.planner.moving < movesAhead && p.fault.err == nil && !p.closed {
+	for p.planner.moving < movesAhead && p.failure.err == nil && !p.closed {
 		m, ok := p.planner.ahead()
 		if !ok {
 			return
@@ -85,15 +85,15 @@ func (p *Pool) copyAhead(t transfer) {
 	p.lookAhead()
 }
 
-// A fault is the failure of a move made ahead of need. No more are made until a pin has reported it.
-type fault struct {
+// A failure is the error of a move made ahead of need. No more are made until a pin has reported it.
+type failure struct {
 	of  *Account // the page's owner
 	err error
 }
 
 func (p *Pool) noteFault(page *Page, err error) {
 	if err != nil && !page.owner.closed {
-		p.fault = fault{page.owner, err}
+		p.failure = failure{page.owner, err}
 	}
 }
 

@@ -1,6 +1,6 @@
 package ops
 
-import "github.com/zeroshard/zeroshard/internal/compute"
+import "github.com/zeroshard/zeroshard/internal/backend/compute"
 
 // GELU returns x·Φ(x), where Φ is the standard normal distribution function.
 func (x *Tensor) GELU() *Tensor {

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
-	"github.com/zeroshard/zeroshard/internal/random"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/random"
 )
 
 // AttentionOptions are the settings of [Tensor.Attention] and [Tensor.PackedAttention].

@@ -4,7 +4,7 @@ import (
 	"cmp"
 
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // BatchNormOptions holds what is optional in [Tensor.BatchNorm].

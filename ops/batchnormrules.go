@@ -2,7 +2,7 @@ package ops
 
 import (
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // The inputs of a BatchNorm that follow inX, inWeight and inBias.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // RunningStats is what [Tensor.BatchNorm] has learnt from earlier batches. No gradient flows to or from it.

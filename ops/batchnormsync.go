@@ -4,7 +4,7 @@ import (
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // The steps at which the ranks of a batch norm meet.

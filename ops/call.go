@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/trace"
+	"github.com/zeroshard/zeroshard/internal/host/trace"
 )
 
 // operands holds an operator's state, result and inputs, each in its slot, and nil for those that are absent.

@@ -1,8 +1,8 @@
 package ops
 
 import (
-	"github.com/zeroshard/zeroshard/internal/compute"
-	"github.com/zeroshard/zeroshard/internal/random"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/random"
 )
 
 // Dropout zeroes each element with probability p, and divides the others by 1-p. Which are zeroed depends only on

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // Add returns x + y. Like every element-wise operator, it takes tensors of one shape: nothing is broadcast.

@@ -3,7 +3,7 @@ package ops
 import (
 	"cmp"
 
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // GroupNormOptions holds what is optional in [Tensor.GroupNorm].

@@ -1,6 +1,6 @@
 package ops
 
-import "github.com/zeroshard/zeroshard/internal/compute"
+import "github.com/zeroshard/zeroshard/internal/backend/compute"
 
 // LayerNorm brings each row of x [..., width] to (x - mean) / sqrt(variance + eps). It then multiplies by
 // weight and adds bias, both [width], of which either may be nil. The statistics are float32, and the result

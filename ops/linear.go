@@ -3,7 +3,7 @@ package ops
 import (
 	"slices"
 
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // The positions of the inputs of an operator that has a weight and a bias.

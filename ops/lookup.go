@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // Embedding returns, as float32 [len(ids), width], the rows that ids name in a table. The table is given as tiles

@@ -2,7 +2,7 @@ package ops
 
 import (
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // CrossEntropy takes x as logits [samples, classes] and returns each sample's loss, -log softmax(x)[label],

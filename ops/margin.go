@@ -6,7 +6,7 @@ import (
 	"math"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // A Margin turns the angle θ between an embedding and a class's centre into a logit. That is Scale·cos θ, except for

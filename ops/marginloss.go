@@ -5,7 +5,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // Centres gives one rank's share of a softmax, once it has seen the labels of all ranks' samples. It returns some classes

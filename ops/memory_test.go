@@ -11,9 +11,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/devicetest"
-	"github.com/zeroshard/zeroshard/internal/driver"
-	"github.com/zeroshard/zeroshard/internal/hostmem"
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
+	"github.com/zeroshard/zeroshard/internal/host/hostmem"
+	"github.com/zeroshard/zeroshard/internal/testkit/devicetest"
 	"github.com/zeroshard/zeroshard/ops"
 )
 

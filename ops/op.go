@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
-	"github.com/zeroshard/zeroshard/internal/driver"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
 )
 
 // An Op is one use of a primitive operator: its inputs, its result and its gradient rules. This package's

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/devicetest"
+	"github.com/zeroshard/zeroshard/internal/testkit/devicetest"
 	"github.com/zeroshard/zeroshard/ops"
 )
 

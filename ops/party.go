@@ -3,8 +3,8 @@ package ops
 import (
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // A party is the ranks that compute one operator together, in a fixed series of meetings. A rank whose tape has failed

@@ -2,7 +2,7 @@ package ops
 
 import (
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // Sum returns the sum of all of x's elements, as a float32 scalar.

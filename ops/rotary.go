@@ -3,7 +3,7 @@ package ops
 import (
 	"slices"
 
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // Rotary gives x [batch, seq, heads, dim] rotary positions, which count from 0. Values i and i + dim/2 of each

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // Reshape returns x's values in another shape, without a copy. One dimension may be -1: it takes what is left.

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // A splitSoftmax is what the ranks of a [Tensor.MarginCrossEntropy] settle before any tensor moves. The joined batch

@@ -6,7 +6,7 @@ import (
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/trace"
+	"github.com/zeroshard/zeroshard/internal/host/trace"
 )
 
 // Options says where a tape computes and keeps its tensors.

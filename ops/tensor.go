@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // A Tensor is an unchanging row-major array on a tape. One with an empty shape is a scalar.

@@ -11,11 +11,11 @@ import (
 	"math"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/check"
-	"github.com/zeroshard/zeroshard/internal/hub"
-	"github.com/zeroshard/zeroshard/internal/lm"
-	"github.com/zeroshard/zeroshard/internal/pretrained"
-	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/model/hub"
+	"github.com/zeroshard/zeroshard/internal/model/lm"
+	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -189,7 +189,7 @@ func (j *Job) settle() error {
 		j.Rule = optim.NewAdamW(0)
 	}
 	const most = 1 << 20
-	var faults check.Faults
+	var faults fault.Fields
 	faults.That(j.Model != "", "Model", `""`, "set")
 	faults.That(j.Batch > 0 && j.Batch <= most, "Batch", j.Batch, "from 1 to 2^20")
 	faults.That(j.Seq == 0 || j.Seq > 1, "Seq", j.Seq, "2 or more")

@@ -1,4 +1,4 @@
-"""Write Parquet files of pictures, as the hub has them, to test internal/imageset.
+"""Write Parquet files of pictures, as the hub has them, to test internal/data/imageset.
 
 Picture i is 3 wide and 2 high, all of the colour (i, 2i, 3i), and has label i % 3.
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-TESTDATA = Path(__file__).resolve().parent.parent / "internal" / "imageset" / "testdata"
+TESTDATA = Path(__file__).resolve().parent.parent / "internal/data/imageset" / "testdata"
 ROWS = 7
 NAMES = ["zebra", "ant", "bee"]
 LABELS = [i % 3 for i in range(ROWS)]

@@ -2,7 +2,7 @@
 
 Usage: python scripts/lm_fixtures.py
 
-Each variant is a folder under internal/lm/testdata, as save_pretrained leaves it,
+Each variant is a folder under internal/model/lm/testdata, as save_pretrained leaves it,
 with an expected.json. The variants named *-lora are peft adapters of another one.
 """
 
@@ -17,7 +17,7 @@ import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
-TESTDATA = Path(__file__).resolve().parent.parent / "internal" / "lm" / "testdata"
+TESTDATA = Path(__file__).resolve().parent.parent / "internal/model/lm" / "testdata"
 STEPS, RATE, LENGTHS, COMPLETION = 10, 3e-3, (12, 9, 5, 12), 8
 PAD, IGNORED = 2, -1
 

@@ -60,7 +60,7 @@ make_network() {
 make_inputs() {
 	go build -o "$scratch/zeroshard" ./cmd/zeroshard
 	mkdir "$scratch/model"
-	cp internal/lm/testdata/gpt2/* internal/tokenizer/testdata/bytelevel/* "$scratch/model"
+	cp internal/model/lm/testdata/gpt2/* internal/model/tokenizer/testdata/bytelevel/* "$scratch/model"
 	finetune=("$scratch/zeroshard" finetune --model "$scratch/model" --data "$PWD/LICENSE" --seq 32 --epochs 5 --dropout 0.1)
 }
 

@@ -1,4 +1,4 @@
-"""Write small Parquet files, and their rows as JSON Lines, to test internal/corpus.
+"""Write small Parquet files, and their rows as JSON Lines, to test internal/data/corpus.
 
 Usage: python scripts/parquet_fixtures.py
 """
@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 TESTDATA = (
     Path(__file__).resolve().parent.parent
-    / "internal"
+    / "internal/data"
     / "corpus"
     / "parquetrows"
     / "testdata"

@@ -64,7 +64,7 @@ def main() -> None:
     write_run("adversarial", ADVERSARIAL, ["--data", images])
     with tempfile.TemporaryDirectory() as model:
         for part in ("lm/testdata/gpt2", "tokenizer/testdata/bytelevel"):
-            shutil.copytree(Path("internal", part), model, dirs_exist_ok=True)
+            shutil.copytree(Path("internal/model", part), model, dirs_exist_ok=True)
         paths: list[str | Path] = ["--data", rows, "--eval-data", rows]
         write_run("finetune", FINETUNE, ["--model", model, *paths])
 

@@ -22,9 +22,9 @@ from tokenizers.models import BPE
 from tokenizers.trainers import BpeTrainer
 from transformers import AutoTokenizer
 
-INTERNAL = Path(__file__).resolve().parent.parent / "internal"
-TOKENIZERS = INTERNAL / "tokenizer" / "testdata"
-TEMPLATES = INTERNAL / "chat" / "testdata"
+MODEL = Path(__file__).resolve().parent.parent / "internal/model"
+TOKENIZERS = MODEL / "tokenizer" / "testdata"
+TEMPLATES = MODEL / "chat" / "testdata"
 GPT2, SMOLLM2 = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 LLAMA3 = (

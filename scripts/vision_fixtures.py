@@ -1,4 +1,4 @@
-"""Write internal/vision/testdata: PyTorch's answers for two narrow, shallow ResNets.
+"""Write internal/model/vision/testdata: PyTorch's answers for two narrow, shallow ResNets.
 
 Usage: python scripts/vision_fixtures.py
 """
@@ -13,7 +13,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from timm.models.resnet import BasicBlock, Bottleneck, ResNet
 from vision_reference import Trial, answers, noise
 
-OUT = Path(__file__).parent.parent / "internal" / "vision" / "testdata"
+OUT = Path(__file__).parent.parent / "internal/model/vision" / "testdata"
 TRIAL = Trial(
     (1, 3, 32, 45), (3, 3, 33, 34), 5, IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 )

@@ -1,4 +1,4 @@
-"""Do with timm and PyTorch what internal/vision's tests do.
+"""Do with timm and PyTorch what internal/model/vision's tests do.
 
 Usage: python scripts/vision_reference.py NAME DIR
 

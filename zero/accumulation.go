@@ -8,7 +8,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/fault"
 )
 
 // An accumulation is what is known of the gradient since the last Step or ZeroGrad, besides its values.
@@ -43,7 +43,7 @@ func (a *accumulation) refusal() error {
 // pending returns an error if there is a gradient, which a checkpoint would lose.
 func (a *accumulation) pending() error {
 	if a.unsaved || a.spoiled != nil {
-		return &check.Refusal{Kind: check.PendingGradient, Cause: "a gradient is being accumulated, which a checkpoint does not hold", Remedy: "call Step or ZeroGrad first"}
+		return &fault.Refusal{Kind: fault.PendingGradient, Cause: "a gradient is being accumulated, which a checkpoint does not hold", Remedy: "call Step or ZeroGrad first"}
 	}
 	return nil
 }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // SetBuffer replaces this rank's values of a [Buffer] with others, of any floating type and on any device. It does not

@@ -7,7 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/zeroshard/zeroshard/internal/system"
+	"github.com/zeroshard/zeroshard/internal/host/system"
 )
 
 // thisProcess tells the ranks that share this process from the others.

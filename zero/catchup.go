@@ -5,10 +5,10 @@ import (
 	"context"
 	"slices"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
-	"github.com/zeroshard/zeroshard/internal/compute"
-	"github.com/zeroshard/zeroshard/internal/trace"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/host/trace"
 	"github.com/zeroshard/zeroshard/offload"
 )
 

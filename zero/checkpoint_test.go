@@ -14,8 +14,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
-	"github.com/zeroshard/zeroshard/internal/checkpoint/checkpointtest"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/testkit/checkpointtest"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
 )

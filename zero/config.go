@@ -9,9 +9,9 @@ import (
 
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/engine/update"
+	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/internal/lossscale"
-	"github.com/zeroshard/zeroshard/internal/update"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/optim"
 )
@@ -78,7 +78,7 @@ func settle(cfg Config, specs []Spec) (*settings, error) {
 	}
 	s := &settings{Config: cfg, rules: map[string]*update.Rule{}, rates: map[string]float64{}}
 
-	var faults check.Faults
+	var faults fault.Fields
 	faults.That(cfg.Stage >= Stage1 && cfg.Stage <= Stage3, "Stage", cfg.Stage, "1, 2 or 3")
 	faults.That(cfg.Precision.IsFloat(), "Precision", cfg.Precision, "float32, bfloat16 or float16")
 	faults.That(cfg.ChunkBytes >= 0, "ChunkBytes", cfg.ChunkBytes, "0 or more")

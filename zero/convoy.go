@@ -4,9 +4,9 @@ import (
 	"context"
 	"slices"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // A convoy is one rank's part in one exchange of rows. At most a slab's rows travel in it, and at most as many are

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // deposit takes in a gradient for one part: it is added to this rank's own sums, or else goes to the chunk's outbox.

@@ -7,7 +7,7 @@ import (
 	"hash/crc32"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // ReadGrad copies p's gradient, as Step would see it now, to dst: averaged, unscaled and not yet clipped.

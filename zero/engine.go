@@ -10,8 +10,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 	"github.com/zeroshard/zeroshard/offload"
 )
 

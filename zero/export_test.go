@@ -3,7 +3,7 @@ package zero
 import (
 	"testing"
 
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 )
 
 // KeepCheckpointsIn makes the engine save to and load from another file system than the real one.

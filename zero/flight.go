@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/trace"
+	"github.com/zeroshard/zeroshard/internal/host/trace"
 )
 
 // A flight is an exchange for one chunk that may go on while the caller computes. The zero flight is none.

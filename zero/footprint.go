@@ -3,7 +3,7 @@ package zero
 import (
 	"slices"
 
-	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/offload"
 )
 
@@ -29,7 +29,7 @@ func (f Footprint) Kept() int64 { return f.Weights + f.Masters + f.Gradients + f
 // Measure returns the footprint that [New] would have on each of a number of ranks. It takes no memory for the
 // parameters and calls no Init, so it serves for a model and a cluster of any size.
 func Measure(specs []Spec, cfg Config, ranks int) (Footprint, error) {
-	var faults check.Faults
+	var faults fault.Fields
 	faults.That(ranks >= 1 && ranks <= 1<<20, "the number of ranks", ranks, "from 1 to 2^20")
 	if err := faults.Err(); err != nil {
 		return Footprint{}, err

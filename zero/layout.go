@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
-	"github.com/zeroshard/zeroshard/internal/update"
+	"github.com/zeroshard/zeroshard/internal/engine/update"
 )
 
 // A tensor is a parameter as the engine keeps it.

@@ -3,10 +3,10 @@ package zero
 import (
 	"math"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
-	"github.com/zeroshard/zeroshard/internal/compute"
-	"github.com/zeroshard/zeroshard/internal/norm"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/norm"
 )
 
 // A ledger is a float32 gradient for a span of a chunk, with the norm of each fragment in it. Every write goes

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
-	"github.com/zeroshard/zeroshard/internal/trace"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/host/trace"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 	"github.com/zeroshard/zeroshard/offload"
 )
 

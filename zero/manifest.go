@@ -8,8 +8,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/check"
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/internal/lossscale"
 )
 
@@ -71,8 +71,8 @@ func (e *Engine) match(saved checkpoint.Manifest, options LoadOptions) (*match, 
 		}
 		if (p.Updates > 0 || len(p.State) > 0) && !t.Frozen && !m.WeightsOnly {
 			if planes += len(p.State); !slices.Equal(p.State, t.rule.State) {
-				return nil, &check.Refusal{
-					Kind: check.OtherRule, Cause: fmt.Sprintf("its %q has the optimizer state %q, and the rule keeps %q", p.Name, p.State, t.rule.State),
+				return nil, &fault.Refusal{
+					Kind: fault.OtherRule, Cause: fmt.Sprintf("its %q has the optimizer state %q, and the rule keeps %q", p.Name, p.State, t.rule.State),
 					Remedy: "use the same kind of rule, or load the weights only",
 				}
 			}
@@ -102,7 +102,7 @@ func (e *Engine) match(saved checkpoint.Manifest, options LoadOptions) (*match, 
 }
 
 func notPartial(cause string) error {
-	return &check.Refusal{Kind: check.OtherParameters, Cause: cause, Remedy: "ask for a partial load if that is meant"}
+	return &fault.Refusal{Kind: fault.OtherParameters, Cause: cause, Remedy: "ask for a partial load if that is meant"}
 }
 
 func someOf(names []string) string {

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 	"github.com/zeroshard/zeroshard/offload"
 )
 

@@ -4,8 +4,8 @@ import (
 	"context"
 	"math"
 
-	"github.com/zeroshard/zeroshard/internal/norm"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/backend/norm"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // A measurement describes the sum of all that the ranks have added. It is the same on every rank.

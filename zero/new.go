@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/internal/chunk"
-	"github.com/zeroshard/zeroshard/internal/compute"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
-	"github.com/zeroshard/zeroshard/internal/safely"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 	"github.com/zeroshard/zeroshard/offload"
 )
 
@@ -126,7 +126,7 @@ func (e *Engine) initialiseShard(s *store, master, weights view, staging []float
 			piece := chunk.Range{Lo: lo, Hi: min(lo+len(staging), own.Hi)}
 			values := staging[:piece.Len():piece.Len()]
 			clear(values)
-			if err := safely.Call(func() error { return f.tensor.Init(values, f.offset(lo)) }); err != nil {
+			if err := fault.Recover(func() error { return f.tensor.Init(values, f.offset(lo)) }); err != nil {
 				return fmt.Errorf("initialising %q: %w", f.tensor.Name, err)
 			}
 			if err := master.at(piece).WriteFloats(values); err != nil {

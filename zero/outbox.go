@@ -3,8 +3,8 @@ package zero
 import (
 	"context"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
 )
 
 // An outbox holds this rank's gradients for one chunk until they are sent to the shards' owners. Nothing is summed in

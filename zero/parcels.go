@@ -3,9 +3,9 @@ package zero
 import (
 	"slices"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // parcels are the ranges of a chunk that a rank has gradients for, in order. They run on across padding, so those of

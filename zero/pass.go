@@ -8,9 +8,9 @@ import (
 	"math"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
-	"github.com/zeroshard/zeroshard/internal/safely"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // A Pass is one backward pass. Its methods may be called from any goroutine until it ends.
@@ -36,7 +36,7 @@ func (e *Engine) Backward(ctx context.Context, body func(*Pass) error) (err erro
 		pass.Fail(err)
 		err = pass.End(ctx)
 	}()
-	return safely.Call(func() error { return body(pass) })
+	return fault.Recover(func() error { return body(pass) })
 }
 
 // Begin opens a pass, for callers that cannot wrap it in a function. An engine has one open at a time.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/zeroshard/zeroshard/internal/chunk"
+	"github.com/zeroshard/zeroshard/chunk"
 )
 
 // Owned returns the rows of a [Sparse] parameter that this rank keeps, from lo up to hi. Ranks own runs of rows in rank

@@ -4,8 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
 	"github.com/zeroshard/zeroshard/offload"
 )
 

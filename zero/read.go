@@ -3,8 +3,8 @@ package zero
 import (
 	"context"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
 	"github.com/zeroshard/zeroshard/offload"
 )
 

@@ -5,10 +5,10 @@ import (
 	"context"
 	"slices"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // offer asks the ranks to reduce a chunk. Unless it is urgent, they do so only if none of them is still filling its

@@ -7,11 +7,11 @@ import (
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/check"
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
-	"github.com/zeroshard/zeroshard/internal/compute"
-	"github.com/zeroshard/zeroshard/internal/trace"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/host/trace"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 	"github.com/zeroshard/zeroshard/offload"
 )
 
@@ -35,7 +35,7 @@ type Tensor struct {
 }
 
 func (e *Engine) checkTensors(tensors []Tensor) error {
-	var faults check.Faults
+	var faults fault.Fields
 	named := map[string]bool{"": true}
 	for _, t := range tensors {
 		n, ok := countElements(t.Shape)

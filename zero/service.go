@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/zeroshard/zeroshard/internal/check"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
-	"github.com/zeroshard/zeroshard/internal/trace"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/host/trace"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // The calls that other ranks treat specially. Any other is a collective call that they only have to match.
@@ -121,5 +121,5 @@ func differ(what, first string, rank int, other string) error {
 		a, b = a[1:], b[1:]
 	}
 	cause := fmt.Sprintf("ranks differ in %s: rank 0 has %s, but rank %d has %s", what, a[0], rank, b[0])
-	return &check.Refusal{Kind: check.RanksDiffer, Cause: cause, Remedy: "give every rank the same"}
+	return &fault.Refusal{Kind: fault.RanksDiffer, Cause: cause, Remedy: "give every rank the same"}
 }

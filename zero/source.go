@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 )
 
 // A source is a checkpoint that is ready to be loaded on this rank.

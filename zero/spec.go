@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/fault"
 )
 
 // A Kind says how a parameter is divided among ranks, and what changes it.
@@ -56,7 +56,7 @@ func (s Spec) lent() bool { return s.Storage.Len() > 0 }
 // maxElements limits all of an engine's parameters together: 17 trillion, so that no count of bytes overflows.
 const maxElements = 1 << 44
 
-func (s *settings) addSpecs(specs []Spec, faults *check.Faults) {
+func (s *settings) addSpecs(specs []Spec, faults *fault.Fields) {
 	faults.That(len(specs) > 0, "the number of parameters", 0, "1 or more")
 	named, total := map[string]bool{}, 0
 	for i, spec := range specs {
@@ -70,7 +70,7 @@ func (s *settings) addSpecs(specs []Spec, faults *check.Faults) {
 		spec.Precision = cmp.Or(spec.Precision, s.Precision)
 		s.specs = append(s.specs, spec)
 
-		var own check.Faults
+		var own fault.Fields
 		own.That(spec.Name != "" && !named[spec.Name], "Name", fmt.Sprintf("%q", spec.Name), "unique and not empty")
 		own.That(spec.Precision == s.Precision || spec.Precision.IsFloat(), "Precision", spec.Precision, "float32, bfloat16 or float16")
 		own.That(spec.Kind >= Dense && spec.Kind <= Buffer, "Kind", spec.Kind, "Dense, Sparse or Buffer")

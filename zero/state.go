@@ -5,7 +5,7 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 	"github.com/zeroshard/zeroshard/offload"
 )
 

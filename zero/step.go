@@ -7,9 +7,8 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/zeroshard/zeroshard/internal/check"
-	"github.com/zeroshard/zeroshard/internal/safely"
-	"github.com/zeroshard/zeroshard/internal/update"
+	"github.com/zeroshard/zeroshard/internal/engine/update"
+	"github.com/zeroshard/zeroshard/internal/fault"
 )
 
 // A Result describes one step. It is the same on every rank.
@@ -95,9 +94,9 @@ func (e *Engine) unleased() error {
 // scheduled asks the schedule, which is the caller's code and so runs outside the lock, for the next step's factor.
 func (e *Engine) scheduled() (factor float64, err error) {
 	step := e.Steps()
-	err = safely.Call(func() error {
+	err = fault.Recover(func() error {
 		factor = e.settings.Schedule(step)
-		var faults check.Faults
+		var faults fault.Fields
 		faults.NonNegative(fmt.Sprint("the schedule's factor at step ", step), factor)
 		return faults.Err()
 	})

@@ -4,8 +4,8 @@ import (
 	"hash/crc32"
 	"slices"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
 )
 
 // runs cuts a range of the chunk into those that are each one buffer of the plane. Only weights in the caller's

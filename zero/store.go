@@ -1,8 +1,8 @@
 package zero
 
 import (
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/chunk"
 	"github.com/zeroshard/zeroshard/offload"
 )
 

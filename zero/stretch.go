@@ -1,8 +1,8 @@
 package zero
 
 import (
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
-	"github.com/zeroshard/zeroshard/internal/chunk"
+	"github.com/zeroshard/zeroshard/chunk"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 )
 
 // lasting returns the planes that a checkpoint holds, in the order that it numbers them.

@@ -1,6 +1,6 @@
 package zero
 
-import "github.com/zeroshard/zeroshard/internal/chunk"
+import "github.com/zeroshard/zeroshard/chunk"
 
 // A table says how a sparse tensor's rows are divided: among ranks by their number alone, and each rank's among chunks
 // that no other rank has any part of.

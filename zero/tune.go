@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/clip"
-	"github.com/zeroshard/zeroshard/internal/check"
-	"github.com/zeroshard/zeroshard/internal/update"
+	"github.com/zeroshard/zeroshard/internal/engine/update"
+	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/optim"
 )
 
@@ -58,7 +58,7 @@ func (e *Engine) SetClip(rule clip.Rule) error {
 	return nil
 }
 
-func (s *settings) checkGroup(group string) (faults check.Faults) {
+func (s *settings) checkGroup(group string) (faults fault.Fields) {
 	if s.rules[group] == nil {
 		faults.That(false, "the group", fmt.Sprintf("%q", group), fmt.Sprintf("one of %q", s.groups()))
 	}
@@ -67,7 +67,7 @@ func (s *settings) checkGroup(group string) (faults check.Faults) {
 
 // checkRates returns an error if the schedule's factor takes a rate beyond what its rule can apply.
 func (s *settings) checkRates(factor float64) error {
-	var faults check.Faults
+	var faults fault.Fields
 	for _, group := range s.groups() {
 		faults.UpTo(fmt.Sprintf("the scheduled rate of group %q", group), s.rate(group)*factor, s.rules[group].MaxLR)
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/zeroshard/zeroshard/internal/update"
+	"github.com/zeroshard/zeroshard/internal/engine/update"
 )
 
 // A change is what a step has decided for this rank's part of one fragment: all but the buffers.

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/zeroshard/zeroshard/bench/internal/disk"
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
-	"github.com/zeroshard/zeroshard/internal/random"
+	"github.com/zeroshard/zeroshard/internal/backend/random"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/zero"
 )

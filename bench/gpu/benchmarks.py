@@ -67,7 +67,7 @@ def group_norm(setting: Setting, sizes: Sizes) -> Iterator[Row]:
 def offload(setting: Setting, sizes: Sizes) -> Iterator[Row]:
     """Time a step of GPT-2 in float32 with its state on the host, as FSDP2 has it."""
     like, model = setting.path(), setting.path()
-    shutil.copytree(ROOT / "internal/tokenizer/testdata/bytelevel", like)
+    shutil.copytree(ROOT / "internal/model/tokenizer/testdata/bytelevel", like)
     (like / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
     run(*peer("draw", like=like, sizes=sizes.gpt2, dir=model))
     shutil.copytree(like, model, ignore=lambda *_: ["config.json"], dirs_exist_ok=True)

@@ -20,7 +20,7 @@ from pathlib import Path
 
 START = time.monotonic()
 ROOT = Path(__file__).resolve().parents[2]
-SUITE, KERNELS, ALONE = "suite.test", "internal/gpu/kernels", "device/cuda"
+SUITE, KERNELS, ALONE = "suite.test", "internal/backend/gpu/kernels", "device/cuda"
 # The second by which each part must have ended, so that one that hangs spares the rest.
 ALONE_BY, SUITES_BY = 60, 330
 BENCHMARKS_BY = {"update": 370, "groupnorm": 460, "offload": 570}

@@ -14,7 +14,7 @@ git ls-files -z --cached --others --exclude-standard | tar --null --files-from -
 go build -ldflags '-s -w' -o "$tree/bin/" ./cmd/zeroshard ./bench/worker
 
 module=$(go list -m)
-suites=$(go list -test -f '{{.ImportPath}} {{.Deps}}' ./... | sed -n 's|^\([^ ]*\)\.test .*/internal/gputest .*|\1|p')
+suites=$(go list -test -f '{{.ImportPath}} {{.Deps}}' ./... | sed -n 's|^\([^ ]*\)\.test .*/internal/testkit/gputest .*|\1|p')
 for package in $suites; do
   go test -c -vet=off -ldflags '-s -w' -o "$tree/${package#"$module"/}/suite.test" "$package"
 done

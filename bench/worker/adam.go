@@ -8,7 +8,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/device/cuda"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // An adamJob times AdamW's kernel on a GPU, and a copy there.

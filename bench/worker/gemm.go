@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 // A gemmJob times the three products of some linear layers, on matrices of ones.

@@ -11,7 +11,7 @@ import (
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"

@@ -10,10 +10,10 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/zeroshard/zeroshard/internal/adversarial"
-	"github.com/zeroshard/zeroshard/internal/crew"
-	"github.com/zeroshard/zeroshard/internal/fashion"
-	"github.com/zeroshard/zeroshard/internal/imageset"
+	"github.com/zeroshard/zeroshard/internal/data/fashion"
+	"github.com/zeroshard/zeroshard/internal/data/imageset"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train/adversarial"
 )
 
 type adversarialCommand struct {
@@ -58,7 +58,7 @@ func (c *adversarialCommand) Validate() error {
 	return f.Err()
 }
 
-func (c *adversarialCommand) settings(processes crew.Crew, parsed *kong.Context) adversarial.Settings {
+func (c *adversarialCommand) settings(processes launch.Crew, parsed *kong.Context) adversarial.Settings {
 	s := adversarial.Settings{
 		Settings: c.Train.settings(processes, parsed, c.Model, c.Data, 0),
 		Weights:  string(c.Weights), Classes: valueOr(c.Classes, 0), Size: valueOr(c.Size, 0),
@@ -78,7 +78,7 @@ func (c *adversarialCommand) settings(processes crew.Crew, parsed *kong.Context)
 	return s
 }
 
-func (c *adversarialCommand) Run(ctx context.Context, processes crew.Crew, stdout io.Writer, parsed *kong.Context) error {
+func (c *adversarialCommand) Run(ctx context.Context, processes launch.Crew, stdout io.Writer, parsed *kong.Context) error {
 	settings, data := c.settings(processes, parsed), dataFolder(c.Data)
 	progress := newProgress(stdout, fmt.Sprintf("Training %s on %s", c.Model, data.Name))
 	defer progress.hide()

@@ -1,6 +1,6 @@
 package main
 
-import "github.com/zeroshard/zeroshard/internal/sizing"
+import "github.com/zeroshard/zeroshard/internal/train/sizing"
 
 // deviceFlags say what a command computes on.
 type deviceFlags struct {

@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/zeroshard/zeroshard/internal/sizing"
-	"github.com/zeroshard/zeroshard/internal/system"
+	"github.com/zeroshard/zeroshard/internal/host/system"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
 // hollow returns the folder of a model whose weights are a hole in their file, and so take no room.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/zeroshard/zeroshard/internal/adversarial"
-	"github.com/zeroshard/zeroshard/internal/crew"
-	"github.com/zeroshard/zeroshard/internal/finetune"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/adversarial"
+	"github.com/zeroshard/zeroshard/internal/train/finetune"
 )
 
 type evaluateCommand struct {
@@ -53,10 +53,10 @@ func (c *evaluateCommand) Validate() error {
 	return f.Err()
 }
 
-func (c *evaluateCommand) Run(ctx context.Context, processes crew.Crew, stdout io.Writer, parsed *kong.Context) error {
+func (c *evaluateCommand) Run(ctx context.Context, processes launch.Crew, stdout io.Writer, parsed *kong.Context) error {
 	resources := c.Resources.resources(processes, os.TempDir())
 	err := c.evaluate(ctx, newProgress(stdout, ""), &resources, parsed)
-	if err = cmp.Or(err, resources.Close()); err != nil && crew.Interrupted(ctx) {
+	if err = cmp.Or(err, resources.Close()); err != nil && launch.Interrupted(ctx) {
 		return errInterrupted
 	}
 	return err

@@ -10,9 +10,9 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/model/vision"
 	"github.com/zeroshard/zeroshard/internal/train"
-	"github.com/zeroshard/zeroshard/internal/vision"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
 
 // ofEvaluatedRun returns the flags that evaluate takes from the run that made its model: the attack's bound, and unless

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/zeroshard/zeroshard/internal/safetensors"
-	"github.com/zeroshard/zeroshard/internal/stored"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/inspect"
 )
 
 type exportCommand struct {
@@ -20,7 +20,7 @@ type exportCommand struct {
 }
 
 func (c *exportCommand) Run(ctx context.Context, stdout io.Writer) error {
-	export, err := stored.OpenExport(string(c.Dir), train.Precisions[c.Precision])
+	export, err := inspect.OpenExport(string(c.Dir), train.Precisions[c.Precision])
 	if err != nil {
 		return err
 	}

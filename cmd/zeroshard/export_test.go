@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/zeroshard/zeroshard/internal/safetensors"
-	"github.com/zeroshard/zeroshard/internal/stored"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+	"github.com/zeroshard/zeroshard/internal/train/inspect"
 )
 
 func TestExportGivesWhatFinetuneWroteAndPlanKnowsItsSize(t *testing.T) {
@@ -28,7 +28,7 @@ func TestExportGivesWhatFinetuneWroteAndPlanKnowsItsSize(t *testing.T) {
 		assert.True(t, r.weights == readFile(t, out, c.file), c.flags)
 		assert.Regexp(t, "trainer +finetune, after step 2\n", succeed(t, with("inspect", filepath.Join(r.dir, "checkpoint"))))
 
-		checkpoint, err := stored.Open(r.dir)
+		checkpoint, err := inspect.Open(r.dir)
 		require.NoError(t, err)
 		checkpoint.Close()
 		assert.LessOrEqual(t, checkpoint.Bytes(), planOf(t, c.model, c.flags).Checkpoint, c.flags)

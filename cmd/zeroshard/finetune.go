@@ -7,10 +7,10 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/zeroshard/zeroshard/internal/crew"
-	"github.com/zeroshard/zeroshard/internal/finetune"
-	"github.com/zeroshard/zeroshard/internal/lm"
-	"github.com/zeroshard/zeroshard/internal/pretrained"
+	"github.com/zeroshard/zeroshard/internal/model/lm"
+	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train/finetune"
 )
 
 type finetuneCommand struct {
@@ -80,7 +80,7 @@ func (c *finetuneCommand) Validate() error {
 	return f.Err()
 }
 
-func (c *finetuneCommand) Run(ctx context.Context, processes crew.Crew, stdout io.Writer, parsed *kong.Context) error {
+func (c *finetuneCommand) Run(ctx context.Context, processes launch.Crew, stdout io.Writer, parsed *kong.Context) error {
 	rank := valueOr(c.Tuning.LoRARank, 0)
 	settings := finetune.Settings{
 		Settings: c.Train.settings(processes, parsed, c.Model, c.Data, finetuneLR), Reading: c.Text.reading(),

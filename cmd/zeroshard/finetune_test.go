@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/zeroshard/zeroshard/internal/safetensors"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 )
 
 func TestFinetuneLearnsAndWritesItsResults(t *testing.T) {

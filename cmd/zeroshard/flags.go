@@ -9,10 +9,10 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/internal/check"
-	"github.com/zeroshard/zeroshard/internal/crew"
-	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
 // trainFlags are those that every trainer has. Each sets the defaults that are variables.
@@ -63,7 +63,7 @@ func (r resourceFlags) check(f *faults, ranks int) {
 }
 
 // resources also holds the Go heap to the budget, until a job has been sized and gives it less.
-func (r resourceFlags) resources(c crew.Crew, offloadDir string) train.Resources {
+func (r resourceFlags) resources(c launch.Crew, offloadDir string) train.Resources {
 	if r.Memory > 0 {
 		confine(max(int64(r.Memory)-sizing.Program-c.Share.Library, sizing.Program), runtime.GOMAXPROCS(0))
 	}
@@ -76,7 +76,7 @@ func (r resourceFlags) resources(c crew.Crew, offloadDir string) train.Resources
 // maxCount is far beyond any real use, and keeps the product of any three counts within an int.
 const maxCount = 1_000_000
 
-type faults struct{ check.Faults }
+type faults struct{ fault.Fields }
 
 func (f *faults) count(flag string, n, most int) {
 	f.That(within(n, 1, most), flag, n, fmt.Sprintf("from 1 to %d", most))
@@ -115,7 +115,7 @@ func (t *trainFlags) check(f *faults, defaultLR float64) {
 }
 
 // settings fills in the defaults that depend on other flags.
-func (t *trainFlags) settings(c crew.Crew, parsed *kong.Context, model, data path, defaultLR float64) train.Settings {
+func (t *trainFlags) settings(c launch.Crew, parsed *kong.Context, model, data path, defaultLR float64) train.Settings {
 	warmup, weightDecay, scale := 0.0, 0.0, lossScale{initial: 1}
 	if t.Schedule == "cyclic" {
 		warmup = 0.4

@@ -16,9 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/device/cuda"
-	"github.com/zeroshard/zeroshard/internal/gpu"
-	"github.com/zeroshard/zeroshard/internal/gputest"
-	"github.com/zeroshard/zeroshard/internal/mpitest"
+	"github.com/zeroshard/zeroshard/internal/backend/gpu"
+	"github.com/zeroshard/zeroshard/internal/testkit/gputest"
+	"github.com/zeroshard/zeroshard/internal/testkit/mpitest"
 )
 
 // A rig is the environment of a command that runs on GPUs. Each has a process of its own, since NVIDIA's libraries are
@@ -57,7 +57,7 @@ func (r rig) without(t *testing.T, libraries ...string) rig {
 }
 
 // alone is the launch of a single command.
-func (r rig) alone() launch {
+func (r rig) alone() launcherRun {
 	return func(t *testing.T, commands ...[]string) ending {
 		t.Helper()
 		var stdout, stderr strings.Builder

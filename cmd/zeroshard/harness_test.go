@@ -19,7 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 
-	"github.com/zeroshard/zeroshard/internal/idx"
+	"github.com/zeroshard/zeroshard/internal/format/idx"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }

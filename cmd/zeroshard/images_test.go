@@ -18,7 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const imageFixtures = "../../internal/imageset/testdata"
+const imageFixtures = "../../internal/data/imageset/testdata"
 
 // shades writes a folder for each class as people have them: pictures of several sizes and kinds, among stray files.
 // A class's pictures are noise that is as bright as its name says.

@@ -13,8 +13,8 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/dustin/go-humanize/english"
 
-	"github.com/zeroshard/zeroshard/internal/stored"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/inspect"
 )
 
 type inspectCommand struct {
@@ -23,7 +23,7 @@ type inspectCommand struct {
 }
 
 func (c *inspectCommand) Run(ctx context.Context, stdout io.Writer) error {
-	saved, err := stored.Open(string(c.Dir))
+	saved, err := inspect.Open(string(c.Dir))
 	if err != nil {
 		return err
 	}
@@ -46,7 +46,7 @@ func (c *inspectCommand) Run(ctx context.Context, stdout io.Writer) error {
 	return err
 }
 
-func describe(w io.Writer, c *stored.Checkpoint, run *stored.Run) {
+func describe(w io.Writer, c *inspect.Checkpoint, run *inspect.Run) {
 	row := func(name, format string, args ...any) {
 		fmt.Fprintf(w, "%-17s%s\n", name, fmt.Sprintf(format, args...))
 	}
@@ -81,11 +81,11 @@ func describe(w io.Writer, c *stored.Checkpoint, run *stored.Run) {
 	}
 }
 
-func listParameters(w io.Writer, c *stored.Checkpoint) {
+func listParameters(w io.Writer, c *inspect.Checkpoint) {
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "\nname\tshape\tkind\ttype\tupdates")
 	for _, p := range c.Params {
-		fmt.Fprintf(table, "%s\t%v\t%s\t%v\t%d\n", shown(p.Name), p.Shape, stored.KindOf(p), p.DType, p.Updates)
+		fmt.Fprintf(table, "%s\t%v\t%s\t%v\t%d\n", shown(p.Name), p.Shape, inspect.KindOf(p), p.DType, p.Updates)
 	}
 	_ = table.Flush() // It fails only as printing does.
 }
@@ -98,7 +98,7 @@ func first(row int, heading string) string {
 	return heading
 }
 
-func counted(c stored.Count) string {
+func counted(c inspect.Count) string {
 	return fmt.Sprintf("%s %s in %s", humanize.Comma(c.Values), english.PluralWord(int(c.Values), "value", ""), english.Plural(int(c.Tensors), "tensor", ""))
 }
 

@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/zeroshard/zeroshard/internal/mpitest"
-	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/testkit/mpitest"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
 
 // endless makes a run that no test outlasts, so that none depends on being quicker than it.

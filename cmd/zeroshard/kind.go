@@ -9,9 +9,9 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/zeroshard/zeroshard/internal/hub"
-	"github.com/zeroshard/zeroshard/internal/pretrained"
-	"github.com/zeroshard/zeroshard/internal/vision"
+	"github.com/zeroshard/zeroshard/internal/model/hub"
+	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/model/vision"
 )
 
 // settleKind reports whether the model is a language model, or else a classifier, and checks that the flags suit that.

@@ -13,16 +13,16 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/zeroshard/zeroshard/internal/lm"
-	"github.com/zeroshard/zeroshard/internal/safetensors"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
 // This file is the harness for language models.
 
 const (
-	tinyModels    = "../../internal/lm/testdata"
-	tinyTokenizer = "../../internal/tokenizer/testdata/bytelevel"
+	tinyModels    = "../../internal/model/lm/testdata"
+	tinyTokenizer = "../../internal/model/tokenizer/testdata/bytelevel"
 )
 
 // tinyModel returns a folder with one of the tiny models, and a tokenizer that fits them all.

@@ -6,7 +6,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/zeroshard/zeroshard/internal/system"
+	"github.com/zeroshard/zeroshard/internal/host/system"
 )
 
 func TestDiskIsCheckedForAllTheProcessesThatShareIt(t *testing.T) {
@@ -19,5 +19,5 @@ func TestDiskIsCheckedForAllTheProcessesThatShareIt(t *testing.T) {
 	in := func(dir string) []string {
 		return tuning(model, data, filepath.Join(root, "run"), "--memory 8GiB --offload-dir", filepath.Join(root, dir))
 	}
-	assert.Regexp(t, `needs 1.0 TiB for what exceeds the memory budgets of this machine's ranks`, launch(simulated).fail(t, statusFailed, in("a"), in("b")))
+	assert.Regexp(t, `needs 1.0 TiB for what exceeds the memory budgets of this machine's ranks`, launcherRun(simulated).fail(t, statusFailed, in("a"), in("b")))
 }

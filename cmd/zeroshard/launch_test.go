@@ -14,7 +14,7 @@ import (
 
 // The functions named check are the suite that every kind of launch passes.
 
-func checkTuningGivesTheBitsOfRanks(t *testing.T, l launch, ranks int) {
+func checkTuningGivesTheBitsOfRanks(t *testing.T, l launcherRun, ranks int) {
 	model, data, out := tinyModel(t, "gpt2"), saved(t, "a.jsonl", completions(1, 17)), filepath.Join(t.TempDir(), "out")
 	const flags = "--batch 2 --accumulate 2 --dropout 0.1 --precision bfloat16 --eval-every 1 --eval-data"
 	want := tune(t, model, data, fmt.Sprint("--ranks ", ranks, " ", flags), data)
@@ -33,7 +33,7 @@ func checkTuningGivesTheBitsOfRanks(t *testing.T, l launch, ranks int) {
 	assert.GreaterOrEqual(t, got.number("largest_resident_bytes"), got.number("peak_resident_bytes"))
 }
 
-func checkAttackGivesTheBitsOfRanks(t *testing.T, l launch, ranks int) {
+func checkAttackGivesTheBitsOfRanks(t *testing.T, l launcherRun, ranks int) {
 	// Two batches are scored, so a third rank has none.
 	data, out := stripes{height: 4, width: 6, classes: 3, train: 26, test: 60}.write(t), filepath.Join(t.TempDir(), "out")
 	const flags = "--delta-init previous"
@@ -52,7 +52,7 @@ func withoutWarnings(printed string) string {
 	return strings.Join(slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "Warning: the ranks") }), "")
 }
 
-func checkErrorsAreToldOnce(t *testing.T, l launch) {
+func checkErrorsAreToldOnce(t *testing.T, l launcherRun) {
 	model, data, out := tinyModel(t, "gpt2"), saved(t, "a.txt", prose(1, 40)), filepath.Join(t.TempDir(), "out")
 	good := tuning(model, data, out, "")
 	assert.Regexp(t, "^zeroshard: rank 2: there is no file or folder absent.txt", l.fail(t, statusFailed, good, good, tuning(model, "absent.txt", out, "")))
@@ -90,12 +90,12 @@ func TestProcessesThatDifferAreRefused(t *testing.T) {
 		"their --model: rank 0 has a config.json with":                      tuning(tinyModel(t, "llama"), data, out, ""),
 		`their --model: rank 0 has \d+ tensors whose first weights`:         tuning(retrained, data, out, ""),
 	} {
-		assert.Regexp(t, "^zeroshard: ranks differ in "+want, launch(simulated).fail(t, statusFailed, tuning(model, data, out, ""), other))
+		assert.Regexp(t, "^zeroshard: ranks differ in "+want, launcherRun(simulated).fail(t, statusFailed, tuning(model, data, out, ""), other))
 	}
 	more := tiny
 	more.train++
-	assert.Contains(t, launch(simulated).fail(t, statusFailed, training(tiny.write(t), out, "", nil), training(more.write(t), out, "", nil)), "rank 1 has 27 samples")
-	assert.Contains(t, launch(simulated).fail(t, statusUsage, copies(2, tuning(model, data, out, "--ranks 3"))...), "the 2 that the launcher started")
+	assert.Contains(t, launcherRun(simulated).fail(t, statusFailed, training(tiny.write(t), out, "", nil), training(more.write(t), out, "", nil)), "rank 1 has 27 samples")
+	assert.Contains(t, launcherRun(simulated).fail(t, statusUsage, copies(2, tuning(model, data, out, "--ranks 3"))...), "the 2 that the launcher started")
 	assert.NoDirExists(t, out)
 }
 
@@ -106,9 +106,9 @@ func TestProcessesWithDifferentBudgetsGiveTheSameBitsAndTraceApart(t *testing.T)
 	under := func(memory string) []string {
 		return tuning(model, data, out, flags, "--trace", filepath.Join(traces, "t.json"), "--memory", memory)
 	}
-	complaint := launch(simulated).fail(t, statusFailed, under("1GiB"), under("1KiB"))
+	complaint := launcherRun(simulated).fail(t, statusFailed, under("1GiB"), under("1KiB"))
 	require.Regexp(t, "^zeroshard: rank 1: .*"+leastMemory.String(), complaint)
-	launch(simulated).succeed(t, under("1GiB"), under(leastMemory.FindStringSubmatch(complaint)[1]+"KiB"))
+	launcherRun(simulated).succeed(t, under("1GiB"), under(leastMemory.FindStringSubmatch(complaint)[1]+"KiB"))
 	assert.True(t, tuneAndStop(t, model, data, flags).sameBits(readRun(t, out)))
 	assert.NotContains(t, readFile(t, traces, "t.json"), `"pool spill`)
 	assert.Contains(t, readFile(t, traces, "t.rank1.json"), `"pool spill`, "only rank 1 offloads")
@@ -117,7 +117,7 @@ func TestProcessesWithDifferentBudgetsGiveTheSameBitsAndTraceApart(t *testing.T)
 func TestProcessesShareRankZerosNewFolder(t *testing.T) {
 	model, data := tinyModel(t, "gpt2"), saved(t, "a.txt", prose(1, 40))
 	t.Chdir(t.TempDir())
-	printed := launch(simulated).succeed(t, copies(2, with("finetune --steps 1 --seq 8 --model", model, "--data", data))...)
+	printed := launcherRun(simulated).succeed(t, copies(2, with("finetune --steps 1 --seq 8 --model", model, "--data", data))...)
 	runs, err := os.ReadDir("runs")
 	require.NoError(t, err)
 	require.Len(t, runs, 1)
@@ -128,5 +128,5 @@ func TestProcessesShareRankZerosNewFolder(t *testing.T) {
 func TestLanguageModelIsScoredByProcesses(t *testing.T) {
 	t.Parallel()
 	args := with("evaluate --seq 8 --batch 2 --max-tokens 3 --prompt the --model", tinyModel(t, "llama"), "--data", saved(t, "a.txt", prose(1, 20)))
-	assert.Equal(t, succeed(t, append(with("", args...), "--ranks", "2")), launch(simulated).succeed(t, args, args))
+	assert.Equal(t, succeed(t, append(with("", args...), "--ranks", "2")), launcherRun(simulated).succeed(t, args, args))
 }

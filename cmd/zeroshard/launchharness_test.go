@@ -14,7 +14,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/comm/mpi"
-	"github.com/zeroshard/zeroshard/internal/crew"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 )
 
 // An ending is the exit status of a launched job, and what all its processes printed.
@@ -23,13 +23,13 @@ type ending struct {
 	stdout, stderr string
 }
 
-// A launch starts a process for each command line.
-type launch func(t *testing.T, commands ...[]string) ending
+// A launcherRun starts a process for each command line.
+type launcherRun func(t *testing.T, commands ...[]string) ending
 
 // copies returns one command line for each of a number of processes.
 func copies(n int, args []string) [][]string { return slices.Repeat([][]string{args}, n) }
 
-func (l launch) succeed(t *testing.T, commands ...[]string) string {
+func (l launcherRun) succeed(t *testing.T, commands ...[]string) string {
 	t.Helper()
 	e := l(t, commands...)
 	require.Zero(t, e.status, e.stderr)
@@ -38,7 +38,7 @@ func (l launch) succeed(t *testing.T, commands ...[]string) string {
 }
 
 // fail returns the job's one line of error.
-func (l launch) fail(t *testing.T, status int, commands ...[]string) string {
+func (l launcherRun) fail(t *testing.T, status int, commands ...[]string) string {
 	t.Helper()
 	e := l(t, commands...)
 	assert.Equal(t, status, e.status, e.stderr)
@@ -54,9 +54,9 @@ func simulated(t *testing.T, commands ...[]string) (e ending) {
 	var mutex sync.Mutex
 	for rank, args := range commands {
 		running.Go(func() {
-			join := func(mpi.Options) (crew.World, error) { return simulatedProcess{w, rank}, nil }
+			join := func(mpi.Options) (launch.World, error) { return simulatedProcess{w, rank}, nil }
 			var stdout, stderr strings.Builder
-			status := runUnder(t.Context(), &crew.Launcher{Rank: rank, HostRank: rank, Join: join}, args, &stdout, &stderr)
+			status := runUnder(t.Context(), &launch.Launcher{Rank: rank, HostRank: rank, Join: join}, args, &stdout, &stderr)
 			mutex.Lock()
 			defer mutex.Unlock()
 			e = ending{e.status | status, e.stdout + stdout.String(), e.stderr + stderr.String()}

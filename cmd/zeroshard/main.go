@@ -14,7 +14,7 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/zeroshard/zeroshard/internal/crew"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train"
 )
 
@@ -46,11 +46,11 @@ func main() {
 	}
 	ctx, stop := train.WithStop(context.Background())
 	stopOnSignal(stop)
-	os.Exit(runUnder(ctx, crew.Detect(), os.Args[1:], os.Stdout, os.Stderr))
+	os.Exit(runUnder(ctx, launch.Detect(), os.Args[1:], os.Stdout, os.Stderr))
 }
 
 // runUnder returns the exit status. The launcher is nil for a process by itself.
-func runUnder(ctx context.Context, launcher *crew.Launcher, args []string, stdout, stderr io.Writer) int {
+func runUnder(ctx context.Context, launcher *launch.Launcher, args []string, stdout, stderr io.Writer) int {
 	if launcher != nil && launcher.Rank > 0 {
 		stdout = io.Discard
 	}
@@ -109,7 +109,7 @@ func statusOf(err error) int {
 
 // alone runs a command in this process only.
 func alone(ctx context.Context, command *kong.Context, stdout io.Writer, complain func(error)) error {
-	err := execute(ctx, crew.Crew{}, command, stdout)
+	err := execute(ctx, launch.Crew{}, command, stdout)
 	if err != nil {
 		complain(err)
 	}
@@ -117,7 +117,7 @@ func alone(ctx context.Context, command *kong.Context, stdout io.Writer, complai
 }
 
 // execute calls a command's Run, which may take any of these arguments.
-func execute(ctx context.Context, processes crew.Crew, command *kong.Context, stdout io.Writer) error {
+func execute(ctx context.Context, processes launch.Crew, command *kong.Context, stdout io.Writer) error {
 	command.BindTo(ctx, (*context.Context)(nil))
 	command.BindTo(stdout, (*io.Writer)(nil))
 	return command.Run(processes)

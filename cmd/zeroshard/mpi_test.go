@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/zeroshard/zeroshard/internal/mpitest"
+	"github.com/zeroshard/zeroshard/internal/testkit/mpitest"
 )
 
 // asRank makes the test binary the command itself.
@@ -28,7 +28,7 @@ func init() {
 }
 
 // mpirun is a launch by a real launcher. Of standard error, it leaves out what that adds when a job fails.
-func mpirun(launcher mpitest.Launcher) launch {
+func mpirun(launcher mpitest.Launcher) launcherRun {
 	return func(t *testing.T, commands ...[]string) ending {
 		t.Helper()
 		args := commands[0]

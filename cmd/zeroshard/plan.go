@@ -8,8 +8,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/zeroshard/zeroshard/internal/sizing"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/plan"
 	"github.com/zeroshard/zeroshard/zero"
 )

@@ -11,10 +11,10 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"github.com/zeroshard/zeroshard/internal/crew"
-	"github.com/zeroshard/zeroshard/internal/rundir"
-	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
 // quietFor is how long a run goes without printing, off a terminal.
@@ -119,7 +119,7 @@ func (p *progress) hide() {
 // explain says how far a run had got, if it was interrupted outside its steps.
 func (p *progress) explain(ctx context.Context, err error) error {
 	switch {
-	case !crew.Interrupted(ctx):
+	case !launch.Interrupted(ctx):
 		return err
 	case p.saved == "":
 		return errInterrupted

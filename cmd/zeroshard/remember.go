@@ -11,8 +11,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/zeroshard/zeroshard/internal/model/vision"
 	"github.com/zeroshard/zeroshard/internal/train"
-	"github.com/zeroshard/zeroshard/internal/vision"
 )
 
 // forgotten are the flags that belong to one start of a run, or to its machine. A checkpoint remembers all others.

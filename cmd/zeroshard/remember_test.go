@@ -97,5 +97,5 @@ func TestEvaluateTakesALanguageModelsData(t *testing.T) {
 func TestALauncherOverridesRememberedRanks(t *testing.T) {
 	t.Parallel()
 	out := attacking(tiny.write(t), "--ranks 3 --batch 4 --resume --steps 2").unfinished(t, t.TempDir(), "").dir
-	assert.Contains(t, launch(simulated).succeed(t, copies(2, with("adversarial --resume --out", out))...), `--ranks was "3", and is now "2"`)
+	assert.Contains(t, launcherRun(simulated).succeed(t, copies(2, with("adversarial --resume --out", out))...), `--ranks was "3", and is now "2"`)
 }

@@ -188,7 +188,7 @@ func TestProcessesResumeWhatRanksSavedAndTheReverse(t *testing.T) {
 	t.Parallel()
 	c, out := attacking(tiny.write(t), "--ranks 3 --batch 4 --delta-init previous --early-stop --resume"), t.TempDir()
 	c.unfinished(t, out, "--steps 2")
-	assert.Equal(t, 1, strings.Count(launch(simulated).succeed(t, copies(3, c.in(out, "--steps 4"))...), "Resuming after step 2"))
+	assert.Equal(t, 1, strings.Count(launcherRun(simulated).succeed(t, copies(3, c.in(out, "--steps 4"))...), "Resuming after step 2"))
 	assertSameSteps(t, c.unfinished(t, t.TempDir(), ""), c.unfinished(t, out, ""))
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/alecthomas/kong"
-	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
 // A path is empty only if its flag was not given, so an unset shell variable never selects a default.

@@ -5,8 +5,8 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/internal/libmpi"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/ranks/libmpi"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 )
 
 // A session closes at a limit: the first exchange that some rank will not start, or has withdrawn from. Earlier ones go

@@ -19,8 +19,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/mpitest"
-	"github.com/zeroshard/zeroshard/internal/transporttest"
+	"github.com/zeroshard/zeroshard/internal/testkit/mpitest"
+	"github.com/zeroshard/zeroshard/internal/testkit/transporttest"
 )
 
 // Rank 1 of 3 falls silent. The others say so and exit, and no process is left.

@@ -14,8 +14,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/comm/mpi"
-	"github.com/zeroshard/zeroshard/internal/mpitest"
-	"github.com/zeroshard/zeroshard/internal/transporttest"
+	"github.com/zeroshard/zeroshard/internal/testkit/mpitest"
+	"github.com/zeroshard/zeroshard/internal/testkit/transporttest"
 )
 
 // A test that needs ranks has a launcher run the test binary again, where the same test does a rank's part.

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/comm/mpi"
-	"github.com/zeroshard/zeroshard/internal/mpitest"
+	"github.com/zeroshard/zeroshard/internal/testkit/mpitest"
 )
 
 func TestJoinsByPMIxAlone(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/zeroshard/zeroshard/internal/libmpi"
+	"github.com/zeroshard/zeroshard/internal/ranks/libmpi"
 )
 
 // A launch is how this process was started.

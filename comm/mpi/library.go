@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zeroshard/zeroshard/internal/libmpi"
+	"github.com/zeroshard/zeroshard/internal/ranks/libmpi"
 )
 
 // start loads a library, or the launcher's own if name is empty, and starts it.

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // A notice is all that a rank knows of how a session is ending. It sends one to every rank when it has news.

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zeroshard/zeroshard/internal/libmpi"
+	"github.com/zeroshard/zeroshard/internal/ranks/libmpi"
 )
 
 // A pump is the thread that calls MPI. Libraries move data only while they are being called, and can block only

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
-	"github.com/zeroshard/zeroshard/internal/safely"
+	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 )
 
 func (s *session) run(ctx context.Context, body func(context.Context, comm.Group) error) error {
@@ -27,7 +27,7 @@ func (s *session) run(ctx context.Context, body func(context.Context, comm.Group
 	outcome, returned := errors.New("its goroutine exited"), make(chan struct{}) // stands if body calls runtime.Goexit
 	go func() {
 		defer close(returned)
-		outcome = safely.Call(func() error { return body(ctx, group) })
+		outcome = fault.Recover(func() error { return body(ctx, group) })
 	}()
 	<-returned
 	outcome = rendezvous.Attribute(s.rank, outcome)

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/libmpi"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/ranks/libmpi"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 )
 
 // A session is one Run, and its group's comm.Transport. It leaves no message behind, however it ends.

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/libmpi"
+	"github.com/zeroshard/zeroshard/internal/ranks/libmpi"
 )
 
 // A stream is what one exchange sends to one rank, or receives from it. It has at least one piece, even if that is

@@ -19,8 +19,8 @@ import (
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/comm/mpi"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/mpitest"
-	"github.com/zeroshard/zeroshard/internal/transporttest"
+	"github.com/zeroshard/zeroshard/internal/testkit/mpitest"
+	"github.com/zeroshard/zeroshard/internal/testkit/transporttest"
 )
 
 func TestSuite(t *testing.T) {

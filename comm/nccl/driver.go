@@ -8,8 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/zeroshard/zeroshard/internal/gpu"
-	"github.com/zeroshard/zeroshard/internal/nvidia"
+	"github.com/zeroshard/zeroshard/internal/backend/gpu"
+	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
 )
 
 // patience is how long NCCL may take over what every rank has asked of it, while all of them answer in rounds.

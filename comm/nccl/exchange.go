@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/gpu"
+	"github.com/zeroshard/zeroshard/internal/backend/gpu"
 )
 
 // small is the most bytes between two ranks that had better not queue behind NCCL's larger exchanges.

@@ -14,8 +14,8 @@ import (
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/comm/nccl"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/gputest"
-	"github.com/zeroshard/zeroshard/internal/transporttest"
+	"github.com/zeroshard/zeroshard/internal/testkit/gputest"
+	"github.com/zeroshard/zeroshard/internal/testkit/transporttest"
 )
 
 type body = func(context.Context, comm.Group) error

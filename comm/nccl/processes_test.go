@@ -18,10 +18,10 @@ import (
 	"github.com/zeroshard/zeroshard/comm/mpi"
 	"github.com/zeroshard/zeroshard/comm/nccl"
 	"github.com/zeroshard/zeroshard/device/cuda"
-	"github.com/zeroshard/zeroshard/internal/gputest"
-	"github.com/zeroshard/zeroshard/internal/mpitest"
-	"github.com/zeroshard/zeroshard/internal/nvidia"
-	"github.com/zeroshard/zeroshard/internal/transporttest"
+	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
+	"github.com/zeroshard/zeroshard/internal/testkit/gputest"
+	"github.com/zeroshard/zeroshard/internal/testkit/mpitest"
+	"github.com/zeroshard/zeroshard/internal/testkit/transporttest"
 )
 
 // These tests run the test binary again. This variable tells it so, and names a folder that the processes share.

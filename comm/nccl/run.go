@@ -9,11 +9,11 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/gpu"
-	"github.com/zeroshard/zeroshard/internal/nvidia"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
-	"github.com/zeroshard/zeroshard/internal/safely"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/backend/gpu"
+	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
+	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // Run calls body with the group over, which uses NCCL until every rank's body has returned. It is collective.
@@ -35,7 +35,7 @@ func Run(ctx context.Context, over comm.Group, on device.Device, body func(ctx c
 		t.finish(m.Untold())
 		m.Use(t.under)
 	}()
-	return safely.Call(func() error { return body(ctx, over) })
+	return fault.Recover(func() error { return body(ctx, over) })
 }
 
 // join puts a transport that is ready for use under m.

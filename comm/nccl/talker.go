@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/internal/gpu"
-	"github.com/zeroshard/zeroshard/internal/wire"
+	"github.com/zeroshard/zeroshard/internal/backend/gpu"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // pulse is how often a rank looks for failures while NCCL is at work.

@@ -10,10 +10,10 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/gpu"
-	"github.com/zeroshard/zeroshard/internal/nvidia"
-	"github.com/zeroshard/zeroshard/internal/parallel"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/backend/gpu"
+	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
+	"github.com/zeroshard/zeroshard/internal/host/parallel"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 )
 
 // A transport is one rank's comm.Transport for one Run.

@@ -6,8 +6,8 @@ package cuda
 
 import (
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/gpu"
-	"github.com/zeroshard/zeroshard/internal/gpu/kernels"
+	"github.com/zeroshard/zeroshard/internal/backend/gpu"
+	"github.com/zeroshard/zeroshard/internal/backend/gpu/kernels"
 )
 
 // A GPU is one that has been opened. Any goroutine may use it.

@@ -15,10 +15,10 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/device/cuda"
-	"github.com/zeroshard/zeroshard/internal/compute"
-	"github.com/zeroshard/zeroshard/internal/gputest"
-	"github.com/zeroshard/zeroshard/internal/norm"
-	"github.com/zeroshard/zeroshard/internal/nvidia"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/norm"
+	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
+	"github.com/zeroshard/zeroshard/internal/testkit/gputest"
 )
 
 func open(t *testing.T) *cuda.GPU {

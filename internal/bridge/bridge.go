@@ -15,8 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/zeroshard/zeroshard/internal/check"
-	"github.com/zeroshard/zeroshard/internal/safely"
+	"github.com/zeroshard/zeroshard/internal/fault"
 )
 
 // A Server answers requests from any number of threads. Those for one engine must come one at a time.
@@ -96,13 +95,13 @@ func on[T, A, R any](f func(T, A) (R, error)) method {
 type reply struct {
 	Result json.RawMessage `json:"result,omitempty"`
 	Error  string          `json:"error,omitempty"`
-	Kind   check.Kind      `json:"kind,omitempty"` // of the error: Python picks its exception and its remedy by this
+	Kind   fault.Kind      `json:"kind,omitempty"` // of the error: Python picks its exception and its remedy by this
 }
 
 // The kinds of error besides the engine's refusals.
 const (
-	missingFile check.Kind = "missing file"
-	badArgument check.Kind = "bad argument"
+	missingFile fault.Kind = "missing file"
+	badArgument fault.Kind = "bad argument"
 )
 
 // An argumentError is the fault of a value that the script gave.
@@ -110,7 +109,7 @@ type argumentError struct{ error }
 
 func failure(err error) reply {
 	r := reply{Error: err.Error()}
-	switch refusal, refused := errors.AsType[*check.Refusal](err); {
+	switch refusal, refused := errors.AsType[*fault.Refusal](err); {
 	case refused:
 		r.Error, r.Kind = strings.Replace(r.Error, refusal.Error(), refusal.Cause, 1), refusal.Kind
 	case errors.As(err, new(argumentError)):
@@ -124,7 +123,7 @@ func failure(err error) reply {
 // Serve carries out a request. A panic is an error like any other.
 func (s *Server) Serve(name string, target int64, args []byte) []byte {
 	var r reply
-	if err := safely.Call(func() error {
+	if err := fault.Recover(func() error {
 		if methods[name] == nil {
 			return fmt.Errorf("there is no method %q", name)
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/fault"
 )
 
 // A client stands for Python.
@@ -110,7 +110,7 @@ func TestErrorsHaveKindsAndLeaveGosRemediesOut(t *testing.T) {
 	}
 	c.add(1, 1)
 	r := c.try("save", `{"dir": %q}`, t.TempDir())
-	assert.Equal(t, check.PendingGradient, r.Kind)
+	assert.Equal(t, fault.PendingGradient, r.Kind)
 	assert.Regexp(t, "a checkpoint does not hold$", r.Error)
 }
 

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
-	"github.com/zeroshard/zeroshard/internal/shape"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
@@ -18,7 +18,7 @@ type checkpointArgs struct {
 
 func (args checkpointArgs) tensors() (tensors []zero.Tensor) {
 	for _, t := range args.Tensors {
-		tensors = append(tensors, zero.Tensor{Name: t.Name, Shape: t.Shape, Values: t.Storage.buffer(t.DType, shape.Len(t.Shape))})
+		tensors = append(tensors, zero.Tensor{Name: t.Name, Shape: t.Shape, Values: t.Storage.buffer(t.DType, safetensors.Elements(t.Shape))})
 	}
 	return tensors
 }

@@ -6,7 +6,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/zeroshard/zeroshard/internal/safetensors"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 )
 
 // weightsAt is the path of a safetensors file, of an index of many, or of a model's folder as transformers saves it.

@@ -2,7 +2,7 @@ package bridge
 
 import (
 	"github.com/zeroshard/zeroshard/comm"
-	"github.com/zeroshard/zeroshard/internal/rendezvous"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 )
 
 type group struct {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/ebitengine/purego"
 
-	"github.com/zeroshard/zeroshard/internal/parallel"
+	"github.com/zeroshard/zeroshard/internal/host/parallel"
 )
 
 type openMPArgs struct {

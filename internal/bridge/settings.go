@@ -5,7 +5,7 @@ import (
 	"strconv"
 
 	"github.com/zeroshard/zeroshard/clip"
-	"github.com/zeroshard/zeroshard/internal/update"
+	"github.com/zeroshard/zeroshard/internal/engine/update"
 	"github.com/zeroshard/zeroshard/optim"
 )
 

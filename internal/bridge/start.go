@@ -7,9 +7,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/safetensors"
-	"github.com/zeroshard/zeroshard/internal/shape"
-	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -36,7 +35,7 @@ type param struct {
 }
 
 func (p param) spec(file *safetensors.Folder) (spec zero.Spec, err error) {
-	n := shape.Len(p.Shape)
+	n := safetensors.Elements(p.Shape)
 	spec = zero.Spec{Name: p.Name, Shape: p.Shape, Precision: device.DType(p.DType), Frozen: p.Group == nil, Storage: p.Storage.buffer(p.DType, n)}
 	if p.Group != nil {
 		spec.Group = groupName(*p.Group)

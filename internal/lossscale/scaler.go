@@ -6,7 +6,7 @@ import (
 	"math"
 
 	"github.com/zeroshard/zeroshard/clip"
-	"github.com/zeroshard/zeroshard/internal/check"
+	"github.com/zeroshard/zeroshard/internal/fault"
 )
 
 // A Scaler follows a LossScale from step to step.
@@ -19,7 +19,7 @@ const leastNormal = 0x1p-126
 
 // New returns a Scaler at the initial scale, or an error that names each bad field of s.
 func New(s clip.LossScale) (*Scaler, error) {
-	var faults check.Faults
+	var faults fault.Fields
 	if s.GrowthInterval == 0 {
 		faults.That(s == clip.Static(s.Initial), "GrowthInterval", 0, "positive for Growth, Backoff, Hysteresis or Min to apply")
 		s.Initial = cmp.Or(s.Initial, 1)
@@ -48,7 +48,7 @@ func (s *Scaler) State() clip.ScaleState { return s.state }
 
 // Restore carries on from another Scaler's state, as far as this one's clip.LossScale allows: a static scale stays as it is.
 func (s *Scaler) Restore(state clip.ScaleState) error {
-	var faults check.Faults
+	var faults fault.Fields
 	faults.That(state.Scale >= leastNormal && state.Scale <= math.MaxFloat32, "the loss scale", state.Scale, "a positive float32")
 	faults.That(state.GoodSteps >= 0, "the count of good steps", state.GoodSteps, "0 or more")
 	faults.That(state.Overflows >= 0, "the count of overflows", state.Overflows, "0 or more")

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/zeroshard/zeroshard/internal/crew"
-	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
@@ -44,7 +44,7 @@ func (r Resources) fit(ctx context.Context, job sizing.Job) (sizing.Sizes, error
 	if err != nil {
 		return sizes, err
 	}
-	choices, err := crew.Gather(ctx, r.Crew, "the choice of chunks", sizes.Choice)
+	choices, err := launch.Gather(ctx, r.Crew, "the choice of chunks", sizes.Choice)
 	if err != nil {
 		return sizes, err
 	}

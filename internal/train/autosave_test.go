@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/zeroshard/zeroshard/internal/rundir"
-	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
 func TestAutosavesAreMinutesApartAndCheap(t *testing.T) {

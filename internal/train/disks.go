@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/zeroshard/zeroshard/internal/crew"
-	"github.com/zeroshard/zeroshard/internal/sizing"
-	"github.com/zeroshard/zeroshard/internal/system"
+	"github.com/zeroshard/zeroshard/internal/host/system"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
 // A demand is what processes will take of a file system, and of memory.
@@ -23,7 +23,7 @@ func (r Resources) hostDemand(ctx context.Context, sizes sizing.Sizes) (total de
 			return total, err
 		}
 	}
-	host, err := crew.GatherHost(ctx, r.Crew, "the check of disks", demand{total.Volume, sizes.Disk, sizes.Peak})
+	host, err := launch.GatherHost(ctx, r.Crew, "the check of disks", demand{total.Volume, sizes.Disk, sizes.Peak})
 	for _, d := range host {
 		if total.Memory += d.Memory; d.Volume == total.Volume {
 			total.Disk += d.Disk

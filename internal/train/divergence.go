@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/zero"
 )
 

@@ -1,6 +1,6 @@
 package train
 
-import "github.com/zeroshard/zeroshard/internal/rundir"
+import "github.com/zeroshard/zeroshard/internal/train/rundir"
 
 // An Epoch sums up the steps of one epoch. Its means are over samples, or a language model's tokens.
 type Epoch struct {

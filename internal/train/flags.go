@@ -5,7 +5,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
 
 // Flags are those of a command line: by name, with its dashes, each value as it was written.

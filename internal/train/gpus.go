@@ -11,11 +11,11 @@ import (
 	"github.com/dustin/go-humanize/english"
 
 	"github.com/zeroshard/zeroshard/device/cuda"
-	"github.com/zeroshard/zeroshard/internal/crew"
-	"github.com/zeroshard/zeroshard/internal/gpu"
-	"github.com/zeroshard/zeroshard/internal/nvidia"
-	"github.com/zeroshard/zeroshard/internal/sizing"
-	"github.com/zeroshard/zeroshard/internal/system"
+	"github.com/zeroshard/zeroshard/internal/backend/gpu"
+	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
+	"github.com/zeroshard/zeroshard/internal/host/system"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
 // gpus are those that a process's ranks take in turn. The zero value is the CPU.
@@ -50,13 +50,13 @@ func (r *Resources) Close() (err error) {
 // Processors returns the most ranks that this process can keep busy: one for each GPU that is open, or each CPU.
 func (r Resources) Processors() int { return cmp.Or(len(r.gpus.open), runtime.GOMAXPROCS(0)) }
 
-func (g *gpus) take(ctx context.Context, c crew.Crew, ranks int) error {
+func (g *gpus) take(ctx context.Context, c launch.Crew, ranks int) error {
 	visible, err := gpu.UUIDs()
 	if err != nil {
 		return err
 	}
 	ranks, local := c.Ranks(ranks)
-	host, err := crew.GatherHost(ctx, c, "the sharing of GPUs", visible)
+	host, err := launch.GatherHost(ctx, c, "the sharing of GPUs", visible)
 	if err != nil {
 		return err
 	}
@@ -69,7 +69,7 @@ func (g *gpus) take(ctx context.Context, c crew.Crew, ranks int) error {
 		g.open = append(g.open, opened)
 	}
 	// This is a barrier too: what is free must be asked once every process has its context.
-	shared, err := crew.Gather(ctx, c, "the starting of GPUs", len(slices.Compact(slices.Sorted(slices.Values(taken)))) < len(taken))
+	shared, err := launch.Gather(ctx, c, "the starting of GPUs", len(slices.Compact(slices.Sorted(slices.Values(taken)))) < len(taken))
 	if err != nil {
 		return err
 	}

@@ -9,9 +9,9 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/comm/nccl"
-	"github.com/zeroshard/zeroshard/internal/crew"
-	"github.com/zeroshard/zeroshard/internal/sizing"
-	"github.com/zeroshard/zeroshard/internal/trace"
+	"github.com/zeroshard/zeroshard/internal/host/trace"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
@@ -23,7 +23,7 @@ type Machine struct {
 	Sizes sizing.Sizes
 
 	job     sizing.Job
-	crew    crew.Crew
+	crew    launch.Crew
 	gpus    gpus
 	pools   pools
 	trace   *timeline
@@ -38,7 +38,7 @@ type Resources struct {
 	OffloadDir   string `json:"offload_dir"`
 	Trace        string `json:"-"` // empty for none
 
-	Crew crew.Crew `json:"-"` // the processes, each of which has resources of its own
+	Crew launch.Crew `json:"-"` // the processes, each of which has resources of its own
 	// Confine, unless it is nil, holds the Go runtime to so many bytes and threads. That is for a program's main to allow.
 	Confine func(heap int64, threads int) `json:"-"`
 

@@ -3,7 +3,7 @@ package train
 import (
 	"iter"
 
-	"github.com/zeroshard/zeroshard/internal/random"
+	"github.com/zeroshard/zeroshard/internal/backend/random"
 	"github.com/zeroshard/zeroshard/optim"
 )
 

@@ -3,7 +3,7 @@ package train
 import (
 	"errors"
 
-	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/offload"
 )
 

@@ -8,7 +8,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/zero"
 )
 

@@ -7,11 +7,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/zeroshard/zeroshard/internal/crew"
-	"github.com/zeroshard/zeroshard/internal/report"
-	"github.com/zeroshard/zeroshard/internal/rundir"
-	"github.com/zeroshard/zeroshard/internal/sizing"
-	"github.com/zeroshard/zeroshard/internal/system"
+	"github.com/zeroshard/zeroshard/internal/host/system"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train/report"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
 // record completes and writes a step's line, whose loss is a mean over count samples or tokens. Rank 0 has sent
@@ -75,7 +75,7 @@ func (r *Run) Finish(ctx context.Context, write func(*rundir.Dir) error) error {
 	if err != nil {
 		return err
 	}
-	peaks, err := crew.Gather(ctx, r.Settings.Crew, "the end of the run", resident)
+	peaks, err := launch.Gather(ctx, r.Settings.Crew, "the end of the run", resident)
 	if err != nil {
 		return err
 	}

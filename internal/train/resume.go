@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/zeroshard/zeroshard/internal/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/zero"
 )
 

@@ -8,10 +8,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
-	"github.com/zeroshard/zeroshard/internal/crew"
-	"github.com/zeroshard/zeroshard/internal/rundir"
-	"github.com/zeroshard/zeroshard/internal/sizing"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
 // Progress hears how a run is going, from one goroutine at a time.
@@ -79,7 +79,7 @@ func (r *Run) open(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	all, err := crew.Gather(ctx, s.Crew, "the claim of --out", found)
+	all, err := launch.Gather(ctx, s.Crew, "the claim of --out", found)
 	if err != nil {
 		return err
 	}

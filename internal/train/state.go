@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/zeroshard/zeroshard/internal/checkpoint"
-	"github.com/zeroshard/zeroshard/internal/weights"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/model/weights"
 )
 
 // StateVersion rises only with a change that an earlier program would misread. New keys need none.

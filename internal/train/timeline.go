@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/zeroshard/zeroshard/internal/trace"
+	"github.com/zeroshard/zeroshard/internal/host/trace"
 	"github.com/zeroshard/zeroshard/offload"
 )
 

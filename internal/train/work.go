@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/zeroshard/zeroshard/internal/rundir"
-	"github.com/zeroshard/zeroshard/internal/sizing"
-	"github.com/zeroshard/zeroshard/internal/weights"
+	"github.com/zeroshard/zeroshard/internal/model/weights"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/zero"
 )
 

@@ -89,7 +89,7 @@ func (a *Activations) alloc(t device.DType, n int) (device.Buffer, error) {
 // Peak returns the least size that the tapes so far would not have outgrown. It depends on their operators and
 // shapes, and on whether saved values are spilled, but on no other setting and not on the device.
 func (a *Activations) Peak() ActivationSize {
-	return ActivationSize{Working: a.working.arena.Peak(), Saved: wholeSavedPages(a.saved.arena.Peak())}
+	return ActivationSize{Working: a.working.arena.peak, Saved: wholeSavedPages(a.saved.arena.peak)}
 }
 
 // Close gives the memory back to the pool. What a tape still uses follows when the tape frees it.

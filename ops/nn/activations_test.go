@@ -10,10 +10,9 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/arena"
-	"github.com/zeroshard/zeroshard/internal/devicetest"
-	"github.com/zeroshard/zeroshard/internal/driver"
-	"github.com/zeroshard/zeroshard/internal/hostmem"
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
+	"github.com/zeroshard/zeroshard/internal/host/hostmem"
+	"github.com/zeroshard/zeroshard/internal/testkit/devicetest"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
@@ -120,7 +119,7 @@ func TestLittleOfWorkingMemoryIsLostToHoles(t *testing.T) {
 	gpt2 := transformer{blocks: 12, width: 768, heads: 12, batch: 8, seq: 256, recompute: true}
 	for _, spill := range []bool{false, true} {
 		peak, live := gpt2.rehearse(t, spill)
-		assert.InDelta(t, live, peak.Working, float64(2*4*gpt2.batch*gpt2.seq*gpt2.width+arena.Align), "two of its narrowest tensors, and the loss's padding")
+		assert.InDelta(t, live, peak.Working, float64(2*4*gpt2.batch*gpt2.seq*gpt2.width+256), "two of its narrowest tensors, and the loss's padding")
 	}
 }
 

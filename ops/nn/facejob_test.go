@@ -10,8 +10,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/devicetest"
-	"github.com/zeroshard/zeroshard/internal/gputest"
+	"github.com/zeroshard/zeroshard/internal/testkit/devicetest"
+	"github.com/zeroshard/zeroshard/internal/testkit/gputest"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"

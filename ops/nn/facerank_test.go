@@ -11,7 +11,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/random"
+	"github.com/zeroshard/zeroshard/internal/backend/random"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"

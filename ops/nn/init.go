@@ -1,7 +1,7 @@
 package nn
 
 import (
-	"github.com/zeroshard/zeroshard/internal/random"
+	"github.com/zeroshard/zeroshard/internal/backend/random"
 	"github.com/zeroshard/zeroshard/zero"
 )
 

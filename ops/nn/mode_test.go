@@ -6,7 +6,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/zeroshard/zeroshard/internal/devicetest"
+	"github.com/zeroshard/zeroshard/internal/testkit/devicetest"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/devicetest"
-	"github.com/zeroshard/zeroshard/internal/gputest"
+	"github.com/zeroshard/zeroshard/internal/testkit/devicetest"
+	"github.com/zeroshard/zeroshard/internal/testkit/gputest"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/zeroshard/zeroshard/internal/random"
+	"github.com/zeroshard/zeroshard/internal/backend/random"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/zero"
 )

@@ -6,8 +6,7 @@ import (
 	"math/bits"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/arena"
-	"github.com/zeroshard/zeroshard/internal/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 	"github.com/zeroshard/zeroshard/offload"
 )
 
@@ -18,7 +17,7 @@ type savedPages struct {
 	account  *offload.Account
 	on       device.Device
 	pageSize int64
-	arena    arena.Arena
+	arena    arena
 	pages    []savedPage
 }
 
@@ -41,7 +40,7 @@ func wholeSavedPages(total int64) int64 {
 
 // pack returns the values' block as their handle.
 func (s *savedPages) pack(_ context.Context, values device.Buffer) (any, error) {
-	block := s.arena.Take(int64(values.Size()))
+	block := s.arena.take(int64(values.Size()))
 	for int64(len(s.pages))*s.pageSize < block.Hi {
 		s.pages = append(s.pages, savedPage{Page: s.account.NewPage(int(s.pageSize))})
 	}
@@ -56,21 +55,21 @@ func (s *savedPages) pack(_ context.Context, values device.Buffer) (any, error) 
 }
 
 func (s *savedPages) unpack(_ context.Context, handle any, dst device.Buffer) error {
-	return s.copy(handle.(arena.Block), dst, offload.Read)
+	return s.copy(handle.(extent), dst, offload.Read)
 }
 
 func (s *savedPages) discard(handle any) {
-	block := handle.(arena.Block)
+	block := handle.(extent)
 	for page := range s.under(block) {
 		if page.values--; page.values == 0 {
 			page.Discard()
 		}
 	}
-	s.arena.Free(block)
+	s.arena.free(block)
 }
 
 // copy writes values to their block, or reads them from it.
-func (s *savedPages) copy(block arena.Block, values device.Buffer, access offload.Access) error {
+func (s *savedPages) copy(block extent, values device.Buffer, access offload.Access) error {
 	rest := values.As(device.Byte)
 	for page, offset := range s.under(block) {
 		pin, err := s.account.Pin(page.Page, access)
@@ -90,7 +89,7 @@ func (s *savedPages) copy(block arena.Block, values device.Buffer, access offloa
 }
 
 // under yields the pages that a block lies in, each with the offset at which its part starts.
-func (s *savedPages) under(block arena.Block) iter.Seq2[*savedPage, int] {
+func (s *savedPages) under(block extent) iter.Seq2[*savedPage, int] {
 	return func(yield func(*savedPage, int) bool) {
 		for at := block.Lo; at < block.Hi; at += s.pageSize - at%s.pageSize {
 			if !yield(&s.pages[at/s.pageSize], int(at%s.pageSize)) {

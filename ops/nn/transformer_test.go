@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/phantom"
+	"github.com/zeroshard/zeroshard/internal/backend/dryrun"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
@@ -87,7 +87,7 @@ const enormous = 16 << 40
 // rehearse returns the room that a pass needs, and the most bytes that were live in working memory at once.
 func (c transformer) rehearse(t *testing.T, spill bool) (peak nn.ActivationSize, livePeak int64) {
 	t.Helper()
-	on, release := phantom.New()
+	on, release := dryrun.New()
 	defer release()
 	pool, layer, size := newPool(t, offload.Budget{On: on}), c.layer(), nn.ActivationSize{Working: enormous}
 	if spill {

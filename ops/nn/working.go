@@ -4,7 +4,6 @@ import (
 	"unsafe"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/arena"
 	"github.com/zeroshard/zeroshard/offload"
 )
 
@@ -14,14 +13,14 @@ import (
 type workingMemory struct {
 	account *offload.Account
 	size    int64
-	arena   arena.Arena
+	arena   arena
 	main    pinnedPage // from the first use on
 	loans   map[unsafe.Pointer]loan
 	closed  bool
 }
 
 type loan struct {
-	block arena.Block
+	block extent
 	own   pinnedPage // if the block lies past the main page
 }
 
@@ -30,13 +29,13 @@ func newWorkingMemory(account *offload.Account, size int64) workingMemory {
 }
 
 func (w *workingMemory) alloc(size int) (device.Buffer, error) {
-	l := loan{block: w.arena.Take(int64(size))}
+	l := loan{block: w.arena.take(int64(size))}
 	page, length, offset := &w.main, int(w.size), int(l.block.Lo)
 	if l.block.Hi > w.size {
 		page, length, offset = &l.own, int(l.block.Len()), 0
 	}
 	if err := page.ensure(w.account, length); err != nil {
-		w.arena.Free(l.block)
+		w.arena.free(l.block)
 		return device.Buffer{}, err
 	}
 	buffer := page.bytes.Slice(offset, offset+size)
@@ -50,7 +49,7 @@ func (w *workingMemory) free(b device.Buffer) {
 		panic("nn: freeing a buffer that the activations have not lent")
 	}
 	delete(w.loans, b.UnsafePointer())
-	w.arena.Free(l.block)
+	w.arena.free(l.block)
 	l.own.free()
 	if w.closed {
 		w.close()

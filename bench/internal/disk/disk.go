@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/zeroshard/zeroshard/internal/directio"
-	"github.com/zeroshard/zeroshard/internal/hostmem"
+	"github.com/zeroshard/zeroshard/internal/host/disk"
+	"github.com/zeroshard/zeroshard/internal/host/hostmem"
 )
 
 // The disk alone is given so many blocks at once, which take no more memory than a save may.
@@ -29,12 +29,12 @@ func Time(dir string, size int64) (t Times, err error) {
 	var files [2]*os.File
 	for i, name := range []string{"original", "copy"} {
 		path := filepath.Join(dir, name)
-		if files[i], err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL|directio.Flag, 0o600); err != nil {
+		if files[i], err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL|disk.Flag, 0o600); err != nil {
 			return t, err
 		}
 		defer os.Remove(path)
 		defer files[i].Close()
-		directio.Bypass(files[i])
+		disk.Bypass(files[i])
 	}
 	if t.Write, err = pump(nil, files[0], size); err != nil {
 		return t, err
@@ -54,7 +54,7 @@ func pump(source, sink *os.File, size int64) (seconds float64, err error) {
 
 	start := time.Now()
 	if sink != nil {
-		if err := directio.Grow(sink, 0, size+blockBytes); err != nil {
+		if err := disk.Grow(sink, 0, size+blockBytes); err != nil {
 			return 0, err
 		}
 	}

@@ -1,0 +1,86 @@
+package compute
+
+import (
+	"runtime"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/backend/cpu"
+)
+
+// MatMul sets C[M,N] = op(A)[M,K] op(B)[K,N] + Bias[N], all row-major. Bias may be absent.
+// A row of C does not depend on the other rows of op(A).
+type MatMul struct {
+	C, A, B, Bias  device.Buffer
+	M, N, K        int
+	TransA, TransB bool
+}
+
+// A thread's block of C is larger than a convolution's, since nothing of A is staged beside it. It is computed
+// a strip at a time, while the next strip of A is on its way from memory.
+const (
+	matMulRows = 8 * stripRows
+	matMulCols = 384
+	stripRows  = 16 * cpu.TileRows
+)
+
+// Run implements driver.Kernel.
+func (k MatMul) Run() {
+	checkOptionalLen(k.N, k.Bias)
+	m := matMul{newOperand(k.A, k.M, k.K, k.TransA), newOperand(k.B, k.K, k.N, k.TransB), newOperand(k.C, k.M, k.N, false), k.Bias, k.K}
+	// Each block packs its part of B anew, so blocks are only as many as keep the threads evenly busy.
+	cols := cutCols(k.N, matMulCols)
+	pieces := ceilDiv(2*runtime.GOMAXPROCS(0), max(cols.count(), 1))
+	rows := evenCut(k.M, min(max(ceilDiv(k.M, pieces), 2*stripRows), matMulRows), cpu.TileRows)
+	rows = rows.balanced(cols.count(), leastRows, cpu.TileRows)
+	eachBlock(uncut(1), rows, cols, func(w *workspace, _, rows, cols span) { m.block(w, rows, cols) })
+}
+
+type matMul struct {
+	a, b, c operand
+	bias    device.Buffer
+	depth   int
+}
+
+// block computes a block of C. Its sums start from the bias, lie in scratch memory between one piece of the
+// depth and the next, and end in C.
+func (m *matMul) block(w *workspace, rows, cols span) {
+	sums := w.blankProduct(rows.len(), cols.len())
+	bias := w.zeros(sums.pitch)
+	copy(bias, w.input(section(m.bias, cols.lo, cols.hi)))
+	if m.depth == 0 {
+		m.c.store(w, rows, cols, w.newProduct(rows.len(), cols.len(), bias))
+	}
+	for inner := range w.pieces(evenCut(m.depth, blockDepth, 1)) {
+		packed := w.pack(m.b.read(w, inner, cols))
+		following, strips := m.b.addresses(w, inner.next(m.depth), cols), ceilDiv(rows.len(), stripRows)
+		for strip := range w.blocks(rows, stripRows) {
+			ahead := w.join(m.next(w, rows, strip, inner), portion(following, (strip.lo-rows.lo)/stripRows, strips))
+			part := sums.part(strip.lo-rows.lo, strip.len())
+			p := cpu.Product{Dst: part.all(), Src: part.all(), A: m.a.read(w, strip, inner), B: packed, Ahead: ahead}
+			if inner.lo == 0 {
+				p.Src = cpu.Rows{Data: bias}
+			}
+			switch {
+			case inner.hi < m.depth:
+				w.run(p)
+			case len(part.sums) > strip.len()*cols.len(): // C has no room for the padding
+				w.run(p)
+				m.c.store(w, strip, cols, part)
+			default:
+				out := w.open(m.c.grid, m.c.box(strip, cols))
+				p.Dst = cpu.Rows{Data: out.data, Pitch: out.plane}
+				w.run(p)
+				m.c.flush(out)
+			}
+		}
+	}
+}
+
+// next lists the addresses of the part of A that a block reads after the given one.
+func (m *matMul) next(w *workspace, rows, strip, inner span) []int {
+	first := strip.hi
+	if first == rows.hi {
+		first, inner = rows.lo, inner.next(m.depth)
+	}
+	return m.a.addresses(w, span{first, first + stripRows}.within(rows.hi), inner)
+}

@@ -1,0 +1,107 @@
+package compute
+
+import "github.com/zeroshard/zeroshard/internal/backend/cpu"
+
+// A product is computed in blocks of about these sizes. The packed right operand, blockDepth by blockCols,
+// stays in the second-level cache, and blockRows is enough to repay packing it.
+//
+// Only the cut of the depth affects a result's bits, and it never depends on the number of rows or columns.
+const (
+	blockRows  = 512
+	blockCols  = 256
+	blockDepth = 256
+)
+
+// A product is a block of sums of matrix products. It is padded to whole tiles, so that no loop has edges.
+type product struct {
+	sums              []float32
+	rows, cols, pitch int
+}
+
+// newProduct returns a product whose every row is bias, or zero if that is empty.
+func (w *workspace) newProduct(rows, cols int, bias []float32) product {
+	p := w.blankProduct(rows, cols)
+	if len(bias) == 0 {
+		clear(p.sums)
+		return p
+	}
+	clear(p.sums[copy(p.sums, bias):p.pitch])
+	replicate(p.sums, p.pitch)
+	return p
+}
+
+// blankProduct returns a product whose sums are undefined.
+func (w *workspace) blankProduct(rows, cols int) product {
+	pitch := roundUp(cols, cpu.TileCols)
+	return product{w.floats.take(roundUp(rows, cpu.TileRows) * pitch), rows, cols, pitch}
+}
+
+func (p product) all() cpu.Rows { return cpu.Rows{Data: p.sums, Pitch: p.pitch} }
+
+// part returns some rows of p, from the first row of a tile on.
+func (p product) part(first, rows int) product {
+	p.sums, p.rows = p.sums[first*p.pitch:][:roundUp(rows, cpu.TileRows)*p.pitch], rows
+	return p
+}
+
+// row returns a row of p, with its padding.
+func (p product) row(i int) []float32 { return p.sums[i*p.pitch:][:p.pitch] }
+
+// multiply adds the product of a and b to p. It packs b, and reads a where it lies.
+func (w *workspace) multiply(p product, a, b cpu.Matrix) {
+	defer w.rewind(w.checkpoint())
+	w.run(cpu.Product{Dst: p.all(), Src: p.all(), A: a, B: w.pack(b)})
+}
+
+// pack lends a copy of b that is laid out as the right operand of a product.
+func (w *workspace) pack(b cpu.Matrix) []float32 {
+	depth, panels := len(b.Rows), ceilDiv(len(b.Cols), cpu.TileCols)
+	panel := depth * cpu.TileCols
+	packed := w.floats.take(panels * panel)
+	if len(b.Cols)%cpu.TileCols != 0 {
+		// Nothing reads the sums of the padding, but stale subnormals there would slow them down.
+		clear(packed[len(packed)-panel:])
+	}
+	cpu.Copy(cpu.Matrix{
+		Data: packed,
+		Rows: w.offsets(0, axis{depth, cpu.TileCols}),
+		Cols: w.offsets(0, axis{panels, panel}, axis{cpu.TileCols, 1})[:len(b.Cols)],
+	}, b)
+	return packed
+}
+
+// run is cpu.Multiply for any number of rows: it pads A to whole tiles, and lends the scratch.
+func (w *workspace) run(p cpu.Product) {
+	defer w.rewind(w.checkpoint())
+	rows := w.ints.take(roundUp(len(p.A.Rows), cpu.TileRows))
+	clear(rows[copy(rows, p.A.Rows):])
+	p.A.Rows, p.Scratch = rows, w.floats.take(len(p.A.Cols)*cpu.ScratchRows)
+	cpu.Multiply(p)
+}
+
+// times lends the product of a and the first cols columns of a packed operand.
+func (w *workspace) times(a cpu.Matrix, packed []float32, cols int) product {
+	p := w.blankProduct(len(a.Rows), cols)
+	w.run(cpu.Product{Dst: p.all(), Src: cpu.Rows{Data: w.zeros(p.pitch)}, A: a, B: packed[:len(a.Cols)*p.pitch]})
+	return p
+}
+
+// result returns p without its padding.
+func (w *workspace) result(p product) cpu.Matrix {
+	return cpu.Matrix{Data: p.sums, Rows: w.offsets(0, axis{p.rows, p.pitch}), Cols: w.offsets(0, axis{p.cols, 1})}
+}
+
+// A block is not cut below about these sizes for the sake of threads: packing would cost too much.
+const (
+	leastRows = 128
+	leastCols = 4 * cpu.TileCols
+)
+
+// cutCols cuts the columns of a product into pieces of at most limit. They come in pairs, as processors do.
+func cutCols(n, limit int) cut {
+	limit = max(limit, 2*cpu.TileCols)
+	if n <= limit/2 {
+		return uncut(n)
+	}
+	return evenCut(n, ceilDiv(n, 2*ceilDiv(n, 2*limit)), cpu.TileCols)
+}

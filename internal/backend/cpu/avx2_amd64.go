@@ -1,0 +1,76 @@
+//go:build !purego
+
+package cpu
+
+import "golang.org/x/sys/cpu"
+
+// Package cpu does not report F16C, which is older than both of these on every maker's processors.
+var hasAVX2 = cpu.X86.HasAVX2 && cpu.X86.HasFMA
+
+func init() {
+	if !hasAVX2 {
+		return
+	}
+	toBFloat16, fromBFloat16 = toBFloat16AVX2, fromBFloat16AVX2
+	toFloat16, fromFloat16 = toFloat16AVX2, fromFloat16AVX2
+	add, measure, deposit, settle = addAVX2, measureAVX2, depositAVX2, settleAVX2
+	adam, amsgrad, sgd = adamAVX2, amsgradAVX2, sgdAVX2
+	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
+	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
+	if hasAVX512 {
+		multiply = multiplyAVX512
+	}
+	transform = transformAVX2
+	gate, addReLU, confine = gateAVX2, addReLUAVX2, confineAVX2
+	raise, addAt = raiseAVX2, addAtAVX2
+	mul, scale, dot, rotate = mulAVX2, scaleAVX2, dotAVX2, rotateAVX2
+	greatest, exp, softmaxGrad = greatestAVX2, expAVX2, softmaxGradAVX2
+	gelu, geluGrad, swish, swishGrad = geluAVX2, geluGradAVX2, swishAVX2, swishGradAVX2
+}
+
+func toBFloat16AVX2(dst []uint16, src []float32)
+func fromBFloat16AVX2(dst []float32, src []uint16)
+func toFloat16AVX2(dst []uint16, src []float32)
+func fromFloat16AVX2(dst []float32, src []uint16)
+
+func addAVX2(dst, a, b []float32)
+func measureAVX2(squares []float64, values []float32) (largest uint32)
+
+// depositAVX2 takes a dst that starts on a vector's boundary.
+//
+//go:noescape
+func depositAVX2(dst []float32, squares []float64, values []float32) (largest uint32)
+func settleAVX2()
+
+func adamAVX2(s Adam, master, grad, mean, variance []float32)
+func amsgradAVX2(s Adam, master, grad, mean, variance, peak []float32)
+func sgdAVX2(s SGD, master, grad, velocity []float32)
+
+func farthestAVX2(offsets []int) (far uint)
+func extendAVX2(table []int, n, stride int)
+func copyEachAVX2(dst, src Matrix)
+func copyRunsAVX2(dst, src Matrix, width int)
+func transposeAVX2(dst []float32, dstRows []int, src []float32, srcRows []int)
+func multiplyAVX2(p Product, width, perTile int)
+func transformAVX2(t int, dst, src Matrix)
+
+func gateAVX2(dst, values, control []float32)
+func addReLUAVX2(dst, a, b []float32)
+func confineAVX2(dst, values []float32, lo, hi float32)
+
+func raiseAVX2(best []float32, places []int32, values []float32, place int32)
+func addAtAVX2(sums []float32, places []int32, values []float32, place int32)
+
+func mulAVX2(dst, a, b []float32)
+func scaleAVX2(dst, x []float32, factor float32)
+func dotAVX2(a, b []float32) (sum float32)
+func rotateAVX2(dst, x, cos, sin []float32)
+
+func greatestAVX2(x []float32) (most float32)
+func expAVX2(dst, x []float32, shift, factor float32) (sum float32)
+func softmaxGradAVX2(grad, p []float32, mean float32)
+
+func geluAVX2(dst, x []float32)
+func geluGradAVX2(dst, dy, x []float32)
+func swishAVX2(s Swish, dst, x []float32)
+func swishGradAVX2(s Swish, dst, dy, x []float32)

@@ -1,0 +1,33 @@
+package cpu
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// A loop that is left out at start-up is its own twin, so no comparison of results would notice.
+func TestEveryTwinIsReplacedAtStartUp(t *testing.T) {
+	var startUp []byte
+	for _, file := range []string{"avx2_amd64.go", "norms_amd64.go"} {
+		source, err := os.ReadFile(file)
+		require.NoError(t, err)
+		startUp = append(startUp, source...)
+	}
+	files, err := filepath.Glob("*.go")
+	require.NoError(t, err)
+	twins := 0
+	for _, file := range files {
+		source, err := os.ReadFile(file)
+		require.NoError(t, err)
+		for _, twin := range regexp.MustCompile(`(?m)= (\w+)Go$`).FindAllSubmatch(source, -1) {
+			assert.Regexp(t, `= .*\b`+string(twin[1])+`AVX2\b`, string(startUp))
+			twins++
+		}
+	}
+	assert.Positive(t, twins)
+}

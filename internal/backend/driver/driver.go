@@ -1,0 +1,65 @@
+// Package driver is what an accelerator's back end implements. Package device is its public face.
+package driver
+
+import (
+	"github.com/apache/arrow/go/v15/arrow/memory"
+
+	"github.com/zeroshard/zeroshard/internal/host/hostmem"
+)
+
+// A Kernel is one unit of work, described as data. Package compute defines them all.
+type Kernel interface {
+	// Run does the work on the host's processors.
+	Run()
+}
+
+// A Driver is an accelerator: memory that the host cannot address, and one stream that does work in
+// the order it was given. A slice of that memory is only an address and a length.
+type Driver interface {
+	// Allocate returns nil when memory has run out. Free takes effect in stream order.
+	memory.Allocator
+
+	Name() string
+	// Launch queues a kernel. A failure surfaces at the next call that returns an error.
+	Launch(Kernel)
+	// Upload copies host memory to the device in stream order. It has read src when it returns.
+	Upload(dst, src []byte) error
+	// Download copies device memory to the host, after the work queued so far.
+	Download(dst, src []byte) error
+	// Copy queues a copy within the device.
+	Copy(dst, src []byte) error
+	// Wait returns when the stream is idle.
+	Wait() error
+}
+
+// A Fallible allocator may refuse for another cause than a lack of memory.
+type Fallible interface {
+	// Failure returns that cause, or nil. It does not block.
+	Failure() error
+}
+
+// A Handle converts to and from a device.Device, which only this module can do. The zero Handle is the CPU.
+type Handle struct {
+	driver Driver
+	host   memory.Allocator
+}
+
+// NewHandle joins a driver (nil for the CPU) to the allocator of the host memory that feeds it.
+func NewHandle(d Driver, host memory.Allocator) Handle { return Handle{d, host} }
+
+// Driver returns nil for the CPU.
+func (h Handle) Driver() Driver { return h.driver }
+
+// Host returns the CPU, allocating the kind of memory that this device copies to and from.
+func (h Handle) Host() Handle { return Handle{host: h.host} }
+
+// Allocator returns the source of the memory that this device computes on.
+func (h Handle) Allocator() memory.Allocator {
+	switch {
+	case h.driver != nil:
+		return h.driver
+	case h.host != nil:
+		return h.host
+	}
+	return hostmem.Allocator{}
+}

@@ -1,0 +1,68 @@
+// Package dryrun is a device for rehearsals. Its memory is only addresses and its kernels do nothing, so the real
+// code can go through a pass of a model of any size, quickly, and show how much memory it would take.
+package dryrun
+
+import (
+	"sync"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
+	"github.com/zeroshard/zeroshard/internal/host/hostmem"
+)
+
+// New returns a device on which every value reads as zero, and the function that gives its addresses back once
+// nothing uses it. Its host memory is real, so a pool on it should leave the device's tier without a cap.
+//
+// Addresses are not reused, so all allocations together, freed or not, must fit in the process's address space:
+// 128 TiB on most systems.
+func New() (on device.Device, release func()) {
+	d := &phantom{}
+	return device.Device(driver.NewHandle(d, nil)), d.release
+}
+
+// regionSize is the least that is reserved at once, since a system allows a process only so many mappings.
+const regionSize = 16 << 30
+
+type phantom struct {
+	mu      sync.Mutex
+	regions [][]byte
+	unused  []byte // the rest of the last region
+}
+
+func (*phantom) Name() string { return "phantom" }
+
+func (d *phantom) Allocate(size int) []byte {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if size >= len(d.unused) {
+		region := hostmem.Allocator{}.Reserve(max(size, regionSize))
+		if region == nil {
+			return nil
+		}
+		d.regions, d.unused = append(d.regions, region), region
+	}
+	b := d.unused[:size:size]
+	d.unused = d.unused[size:]
+	return b
+}
+
+func (d *phantom) Reallocate(size int, _ []byte) []byte { return d.Allocate(size) }
+func (*phantom) Free([]byte)                            {}
+func (*phantom) Launch(driver.Kernel)                   {}
+func (*phantom) Upload(_, _ []byte) error               { return nil }
+func (*phantom) Copy(_, _ []byte) error                 { return nil }
+func (*phantom) Wait() error                            { return nil }
+
+func (*phantom) Download(dst, _ []byte) error {
+	clear(dst)
+	return nil
+}
+
+func (d *phantom) release() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, region := range d.regions {
+		hostmem.Allocator{}.Free(region)
+	}
+	d.regions, d.unused = nil, nil
+}

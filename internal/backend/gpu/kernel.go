@@ -1,0 +1,115 @@
+package gpu
+
+import (
+	_ "embed" // for the prelude
+	"fmt"
+	"io/fs"
+	"reflect"
+	"runtime"
+
+	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
+)
+
+//go:embed prelude.cuh
+var prelude string
+
+// A Source is files of CUDA C that are compiled together, when one of their kernels is first launched. They come after
+// prelude.cuh, and the declarations of the kernels and their arguments.
+type Source struct {
+	Files   fs.FS
+	Names   []string
+	kernels []signature
+}
+
+type signature struct {
+	name string
+	args reflect.Type
+}
+
+// A Kernel is a function that a source defines with the macro KERNEL.
+type Kernel[Args any] struct {
+	source *Source
+	name   string
+}
+
+// Define must be called before any of the source's kernels is launched.
+func Define[Args any](in *Source, name string) Kernel[Args] {
+	in.kernels = append(in.kernels, signature{name, reflect.TypeFor[Args]()})
+	return Kernel[Args]{in, name}
+}
+
+// Launch queues the kernel on a row of blocks, if there are any. Each is a row of threads: whole warps, at most 1024.
+func (k Kernel[Args]) Launch(w *Work, blocks, threads int, args Args) {
+	if blocks == 0 {
+		return
+	}
+	if blocks >= 1<<31 {
+		w.Must(fmt.Errorf("%d blocks of threads are too many", blocks))
+	}
+	w.Scoped(func() {
+		params := []*byte{&w.encode(make([]byte, 0, 256), reflect.ValueOf(args))[0]}
+		f, g := w.function(k.source, k.name), w.gpu
+		w.Must(g.cu.LaunchKernel(f, uint32(blocks), 1, 1, uint32(threads), 1, 1, 0, g.compute, &params[0], nil).Err())
+		runtime.KeepAlive(params)
+	})
+}
+
+// Threads is the size of a block that has no reason for another.
+const Threads = 256
+
+// Each queues a kernel that goes over each(n).
+func (k Kernel[Args]) Each(w *Work, n int, args Args) {
+	const mostBlocks = 1 << 20
+	k.Launch(w, min((n+Threads-1)/Threads, mostBlocks), Threads, args)
+}
+
+// text returns all that is compiled.
+func (s *Source) text() (string, error) {
+	d := declarations{declared: map[reflect.Type]bool{}}
+	d.text.WriteString(prelude)
+	for _, k := range s.kernels {
+		args := d.name(k.args)
+		fmt.Fprintf(&d.text, "KERNEL(%s, %s);\n", k.name, args)
+	}
+	for _, name := range s.Names {
+		text, err := fs.ReadFile(s.Files, name)
+		if err != nil {
+			return "", err
+		}
+		fmt.Fprintf(&d.text, "#line 1 %q\n%s", name, text)
+	}
+	return d.text.String(), nil
+}
+
+// Kernels returns the names of those that have been defined.
+func (s *Source) Kernels() (names []string) {
+	for _, k := range s.kernels {
+		names = append(names, k.name)
+	}
+	return names
+}
+
+// A module is a source that a GPU has loaded.
+type module struct {
+	handle    nvidia.Module
+	functions map[string]nvidia.Function
+}
+
+func (w *Work) function(s *Source, name string) nvidia.Function {
+	g, m := w.gpu, w.modules[s]
+	if m == nil {
+		image, err := s.cachedImage(g.compiler, g.arch)
+		w.Must(err)
+		m = &module{functions: map[string]nvidia.Function{}}
+		if err := g.outsideTruce(func() error { return g.cu.ModuleLoadData(&m.handle, &image[0]).Err() }); err != nil {
+			w.Must(fmt.Errorf("the driver cannot load NVRTC's code: %w", err))
+		}
+		w.modules[s] = m
+	}
+	if _, ok := m.functions[name]; !ok {
+		var f nvidia.Function
+		w.Must(g.outsideTruce(func() error { return g.cu.ModuleGetFunction(&f, m.handle, name).Err() }))
+		m.functions[name] = f
+	}
+	return m.functions[name]
+}

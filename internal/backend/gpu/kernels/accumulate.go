@@ -1,0 +1,56 @@
+package kernels
+
+import (
+	"encoding/binary"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/gpu"
+	"github.com/zeroshard/zeroshard/internal/backend/norm"
+)
+
+// A tallied sum is one of runs of Width values, each of which starts a new block of squares.
+type talliedSum struct {
+	compute.Accumulate
+	Width  int
+	Blocks int           // of squares, in all
+	Result device.Buffer // a tally, or absent
+}
+
+var accumulateKernel = gpu.Define[talliedSum](source("accumulate.cu"), "accumulate")
+
+func init() {
+	implement(func(w *gpu.Work, k compute.Accumulate) { accumulate(w, k, k.Dst.Len()) })
+	implement(func(w *gpu.Work, k compute.MeasureRows) {
+		accumulate(w, compute.Accumulate{Dst: k.Src, Keep: true, Tally: k.Tally}, k.Width)
+	})
+}
+
+// reported is the kernel's Tally.
+type reported struct {
+	Squares   [len(norm.Tally{}.Squares)]uint64
+	Max       float32
+	NonFinite uint32
+}
+
+func accumulate(w *gpu.Work, k compute.Accumulate, width int) {
+	// The kernel is written for so many threads. Few blocks of them make few atomic sums, whose order does not matter.
+	const threads, threadsPerBlockOfSquares, mostBlocks = 256, 16, 1 << 13
+	args := talliedSum{Accumulate: k, Width: width}
+	if k.Tally != nil {
+		args.Result = w.Scratch(device.Byte, binary.Size(reported{}))
+		w.Clear(args.Result)
+	}
+	if n := k.Dst.Len(); n > 0 {
+		args.Blocks = n / width * ceilDiv(width, norm.Block)
+		accumulateKernel.Launch(w, min(ceilDiv(args.Blocks*threadsPerBlockOfSquares, threads), mostBlocks), threads, args)
+	}
+	if k.Tally != nil {
+		w.Receive(args.Result, func(data []byte) {
+			var r reported
+			_, _ = binary.Decode(data, binary.LittleEndian, &r) // It has just that size.
+			*k.Tally = norm.Tally{}
+			k.Tally.Merge(&norm.Tally{Squares: r.Squares, Max: r.Max, NonFinite: r.NonFinite != 0})
+		})
+	}
+}

@@ -1,0 +1,84 @@
+package kernels
+
+import (
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/gpu"
+)
+
+// A piecewise sum cuts each row into so many Pieces.
+type piecewiseSum struct {
+	compute.SumEachRow
+	Pieces int
+	Sums   device.Buffer // a float64 for each piece, or absent if the rows are whole
+}
+
+// slabSums sets each row of Dst to the sum of Depth rows of Src, which lie Stride apart.
+type slabSums struct {
+	compute.SumRows
+	Depth, Stride int
+}
+
+var (
+	rowsSource         = source("rows.cuh", "rows.cu")
+	sumPiecesKernel    = gpu.Define[piecewiseSum](rowsSource, "sumPieces")
+	joinPiecesKernel   = gpu.Define[piecewiseSum](rowsSource, "joinPieces")
+	fillEachRowKernel  = gpu.Define[compute.FillEachRow](rowsSource, "fillEachRow")
+	argMaxKernel       = gpu.Define[compute.ArgMax](rowsSource, "argMax")
+	sumSlabsKernel     = gpu.Define[slabSums](rowsSource, "sumSlabs")
+	unitRowsKernel     = gpu.Define[compute.UnitRows](rowsSource, "unitRows")
+	unitRowsGradKernel = gpu.Define[compute.UnitRowsGrad](rowsSource, "unitRowsGrad")
+)
+
+func init() {
+	implement(sumEachRow)
+	implement(sumRows)
+	implement(func(w *gpu.Work, k compute.FillEachRow) { fillEachRowKernel.Each(w, ceilDiv(k.Dst.Len(), 4), k) })
+	implement(func(w *gpu.Work, k compute.ArgMax) { blockPerRow(w, argMaxKernel, k.Dst.Len(), k.Src.Len(), k) })
+	implement(func(w *gpu.Work, k compute.UnitRows) { blockPerRow(w, unitRowsKernel, k.Factors.Len(), k.Src.Len(), k) })
+	implement(func(w *gpu.Work, k compute.UnitRowsGrad) {
+		blockPerRow(w, unitRowsGradKernel, k.Factors.Len(), k.Dst.Len(), k)
+	})
+}
+
+// blockPerRow queues a kernel with a block for each of the rows that some values make, of a size to suit their width.
+func blockPerRow[Args any](w *gpu.Work, kernel gpu.Kernel[Args], rows, values int, args Args) {
+	const warp, mostWarps, valuesPerThread = 32, 32, 16
+	if rows > 0 {
+		kernel.Launch(w, rows, warp*min(max(values/rows/valuesPerThread/warp, 1), mostWarps), args)
+	}
+}
+
+func sumEachRow(w *gpu.Work, k compute.SumEachRow) {
+	const longestPiece, float64Bytes = 16 << 10, 8
+	rows := k.Dst.Len()
+	if k.Src.Len() <= rows*longestPiece {
+		blockPerRow(w, sumPiecesKernel, rows, k.Src.Len(), piecewiseSum{SumEachRow: k, Pieces: 1})
+		return
+	}
+	pieces := ceilDiv(k.Src.Len()/rows, longestPiece)
+	args := piecewiseSum{k, pieces, w.Scratch(device.Byte, rows*pieces*float64Bytes)}
+	blockPerRow(w, sumPiecesKernel, rows*pieces, k.Src.Len(), args)
+	blockPerRow(w, joinPiecesKernel, rows, rows*pieces, args)
+}
+
+// mostSlabSums in a launch are threads enough, and leave most of the scratch memory to a caller.
+var mostSlabSums = 1 << 20
+
+// sumRows sums slabs of rows, and then the rows that those make. So the order depends on the number of rows alone.
+func sumRows(w *gpu.Work, k compute.SumRows) {
+	const depth = 64
+	slabs := ceilDiv(k.Rows, depth)
+	if slabs <= 1 {
+		sumSlabsKernel.Each(w, k.Cols, slabSums{k, depth, k.Cols})
+		return
+	}
+	for lo, step := 0, max(mostSlabSums/slabs, gpu.Threads); lo < k.Cols; lo += step {
+		w.Scoped(func() {
+			cols := min(step, k.Cols-lo)
+			part := compute.SumRows{Dst: w.Scratch(device.Float32, slabs*cols), Src: k.Src.Slice(lo, k.Src.Len()), Rows: k.Rows, Cols: cols}
+			sumSlabsKernel.Each(w, slabs*cols, slabSums{part, depth, k.Cols})
+			sumRows(w, compute.SumRows{Dst: k.Dst.Slice(lo, lo+cols), Src: part.Dst, Rows: slabs, Cols: cols})
+		})
+	}
+}

@@ -1,0 +1,123 @@
+// Package swap is the disk tier: one file that has no name, and so vanishes with the process however it ends.
+package swap
+
+import (
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/zeroshard/zeroshard/internal/host/disk"
+)
+
+// A File stores blocks whose sizes and addresses are multiples of hostmem.Align. Read and Write may run at any
+// time, each on a slot of its own; the other methods run one at a time.
+type File struct {
+	Disk Disk
+
+	size int64             // of the file
+	used int64             // by slots, from the start
+	free map[int64][]*Slot // by size
+}
+
+// A Disk is the part of a file that tests break.
+type Disk interface {
+	io.ReaderAt
+	io.WriterAt
+	io.Closer
+	Name() string
+	Truncate(size int64) error
+	// Grow sets aside n more bytes at offset, so that writing them cannot run out of space.
+	Grow(offset, n int64) error
+}
+
+type osFile struct{ *os.File }
+
+func (f osFile) Grow(offset, n int64) error { return disk.Grow(f.File, offset, n) }
+
+// An Error is a failure of a swap file in use, which another disk might not have had.
+type Error struct{ error }
+
+func (e *Error) Unwrap() error { return e.error }
+
+// A Slot is the place of one block in a File.
+type Slot struct {
+	offset, size int64
+	checksum     uint32
+}
+
+// Create makes a swap file in dir, and dir itself if need be.
+func Create(dir string) (*File, error) {
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return nil, err
+	}
+	f, err := disk.CreateTemp(dir, ".swap", disk.Flag)
+	if err != nil {
+		return nil, err
+	}
+	disk.Bypass(f) // In the page cache, spilled pages would take the memory that spilling saved.
+	return &File{Disk: osFile{f}, free: map[int64][]*Slot{}}, nil
+}
+
+// Reserve returns a slot for a block of the given size.
+func (f *File) Reserve(size int64) (*Slot, error) {
+	if free := f.free[size]; len(free) > 0 {
+		f.free[size] = free[:len(free)-1]
+		return free[len(free)-1], nil
+	}
+	if err := f.growTo(f.used + size); err != nil {
+		return nil, err
+	}
+	f.used += size
+	return &Slot{offset: f.used - size, size: size}, nil
+}
+
+// SetAside makes sure that the file has space for so many bytes of slots in all, of whatever sizes.
+func (f *File) SetAside(total int64) error {
+	for size, slots := range f.free { // each serves only its own size
+		total += size * int64(len(slots))
+	}
+	return f.growTo(total)
+}
+
+func (f *File) growTo(size int64) error {
+	if size <= f.size {
+		return nil
+	}
+	if err := f.Disk.Grow(f.size, size-f.size); err != nil {
+		_ = f.Disk.Truncate(f.size) // what it did get would leave the disk full
+		return &Error{fmt.Errorf("growing swap file %s to %s: %w", f.Disk.Name(), humanize.IBytes(uint64(size)), err)}
+	}
+	f.size = size
+	return nil
+}
+
+// Release makes a slot available again.
+func (f *File) Release(s *Slot) { f.free[s.size] = append(f.free[s.size], s) }
+
+// Write stores a block in its slot.
+func (f *File) Write(s *Slot, block []byte) error {
+	s.checksum = checksum(block)
+	if _, err := f.Disk.WriteAt(block, s.offset); err != nil {
+		return &Error{fmt.Errorf("writing swap file %s: %w", f.Disk.Name(), err)}
+	}
+	return nil
+}
+
+// Read fills block with what was last written to the slot, or fails.
+func (f *File) Read(s *Slot, block []byte) error {
+	if _, err := f.Disk.ReadAt(block, s.offset); err != nil {
+		return &Error{fmt.Errorf("reading swap file %s: %w", f.Disk.Name(), err)}
+	}
+	if checksum(block) != s.checksum {
+		return &Error{fmt.Errorf("swap file %s is corrupt: the %d bytes at offset %d are not those written", f.Disk.Name(), s.size, s.offset)}
+	}
+	return nil
+}
+
+// Close gives the file's space back to the disk.
+func (f *File) Close() error { return f.Disk.Close() }
+
+func checksum(block []byte) uint32 { return crc32.Checksum(block, crc32.MakeTable(crc32.Castagnoli)) }

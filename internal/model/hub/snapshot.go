@@ -1,0 +1,149 @@
+package hub
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+)
+
+const modelConfig, adapterConfig = "config.json", "adapter_config.json"
+
+var (
+	configs  = []string{modelConfig, adapterConfig}
+	optional = []string{"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
+)
+
+// A snapshot is the cache's folder for one commit.
+type snapshot struct {
+	cache    cache
+	commit   string
+	client   *client // nil: what the cache lacks is taken not to exist
+	progress func(file string, done, total int64)
+}
+
+func (s snapshot) dir() string { return s.cache.snapshot(s.commit, "") }
+
+// lastWhole returns the folder of the commit for which a revision last stood, or "" unless it has all that is wanted.
+func (c cache) lastWhole(ctx context.Context, revision string, want Want) string {
+	commit, known := c.commit(revision)
+	if s := (snapshot{cache: c, commit: commit}); known && s.complete(ctx, want) == nil {
+		return s.dir()
+	}
+	return ""
+}
+
+// complete fetches what is wanted. The weights come last, so that a snapshot which has them lacks nothing that was
+// wanted with them.
+func (s snapshot) complete(ctx context.Context, want Want) error {
+	found, err := s.fetch(ctx, configs...)
+	switch {
+	case err != nil:
+		return err
+	case len(found) == 0:
+		return errNoConfig
+	case want == ConfigOnly:
+		return nil
+	case want == Weights:
+		return s.fetchWeights(ctx, "model")
+	}
+	if _, err := s.fetch(ctx, optional...); err != nil {
+		return err
+	}
+	stem := "model"
+	if slices.Contains(found, adapterConfig) {
+		stem = "adapter_model"
+	}
+	if want == AllButWeights {
+		return s.findWeights(ctx, stem)
+	}
+	return s.fetchWeights(ctx, stem)
+}
+
+func (s snapshot) findWeights(ctx context.Context, stem string) error {
+	files := []string{stem + safetensors.Suffix, stem + safetensors.IndexSuffix}
+	if slices.ContainsFunc(files, func(file string) bool { return s.cache.has(s.commit, file) }) {
+		return nil
+	}
+	for _, file := range files {
+		if _, exists, err := s.ask(ctx, file); exists || err != nil {
+			return err
+		}
+	}
+	return noWeights(stem)
+}
+
+func noWeights(stem string) error {
+	return fmt.Errorf("%w as %s%s", ErrNoWeights, stem, safetensors.Suffix)
+}
+
+func (s snapshot) fetchWeights(ctx context.Context, stem string) error {
+	if found, err := s.fetch(ctx, stem+safetensors.Suffix); err != nil || len(found) > 0 {
+		return err
+	}
+	index := stem + safetensors.IndexSuffix
+	switch found, err := s.fetch(ctx, index); {
+	case err != nil:
+		return err
+	case len(found) == 0:
+		return noWeights(stem)
+	}
+	files, err := safetensors.IndexedFiles(s.cache.snapshot(s.commit, index))
+	if err != nil {
+		return err
+	}
+	for _, file := range files {
+		switch found, err := s.fetch(ctx, file); {
+		case err != nil:
+			return err
+		case len(found) == 0:
+			return fmt.Errorf("it has no %s, which its %s names", file, index)
+		}
+	}
+	return nil
+}
+
+// fetch brings into the snapshot those of the files that exist, and returns their names.
+func (s snapshot) fetch(ctx context.Context, files ...string) (found []string, _ error) {
+	for _, file := range files {
+		if !s.cache.has(s.commit, file) {
+			if err := s.download(ctx, file); err != nil {
+				return nil, fmt.Errorf("downloading %s: %w", file, err)
+			}
+		}
+		if s.cache.has(s.commit, file) {
+			found = append(found, file)
+		}
+	}
+	return found, nil
+}
+
+// ask finds a file on the hub.
+func (s snapshot) ask(ctx context.Context, file string) (r remote, exists bool, err error) {
+	if s.client == nil || s.cache.knownAbsent(s.commit, file) {
+		return r, false, nil
+	}
+	err = retry(ctx, func() (err error) {
+		r, err = s.client.ask(ctx, s.commit, file)
+		return err
+	})
+	if absent, ok := errors.AsType[absence](err); ok {
+		if absent.certain {
+			s.cache.noteAbsent(s.commit, file)
+		}
+		return r, false, nil
+	}
+	return r, err == nil, err
+}
+
+func (s snapshot) download(ctx context.Context, file string) error {
+	r, exists, err := s.ask(ctx, file)
+	if !exists {
+		return err
+	}
+	return s.cache.add(ctx, r, func(p *partial) error {
+		return s.client.download(ctx, p, func() { s.progress(file, p.done, r.size) })
+	})
+}

@@ -1,0 +1,152 @@
+package pretrained
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/internal/model/lm"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
+	"github.com/zeroshard/zeroshard/ops"
+	"github.com/zeroshard/zeroshard/ops/nn"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// thrifts lists the ways to make a pass, as sizing.Workload counts them.
+var thrifts = []lm.Pass{{}, {RecomputeBlocks: true}, {RecomputeBlocks: true, RecomputeHead: true}}
+
+// MaxBatchTokens bounds the tokens in one rank's pass.
+const MaxBatchTokens = 1 << 22
+
+// ReadingBytes is the least memory that reading data is given.
+const ReadingBytes = 24 << 20
+
+// TokenizerBytes estimates the memory that the model's tokenizer keeps. Loading it takes up to four times as much.
+func (m *Model) TokenizerBytes() int64 { return 100 * int64(m.Config.Vocab) }
+
+// Window is the default length of sequence.
+const Window = 256
+
+// Seq returns the length of sequence that was asked for, if the model can take it, and in place of 0 the default.
+func (m *Model) Seq(asked int) (int, error) {
+	if most := m.Config.MaxPositions; asked > most {
+		return 0, fmt.Errorf("a sequence of %d tokens is longer than the %d that the model takes", asked, most)
+	}
+	return cmp.Or(asked, min(Window, m.Config.MaxPositions)), nil
+}
+
+// PassRows returns how many of a batch's rows to take in a pass, so that it has no more tokens than a batch of windows, or
+// else one row. No budget enters, since the cut changes the order of sums.
+func PassRows(batch, length int) int {
+	most := max(batch*Window/length, 1)
+	passes := (batch + most - 1) / most
+	return (batch + passes - 1) / passes
+}
+
+// Learn makes one pass of the engine, and returns the sum of the batch's losses. A batch with nothing to predict makes
+// an empty pass. The seed decides what dropout drops.
+func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Options, thrift int, batch lm.Batch, seed uint64) (float64, error) {
+	predicted := Predicted(batch)
+	if predicted == 0 {
+		return 0, engine.Backward(ctx, func(pass *zero.Pass) error {
+			pass.Count(0)
+			return nil
+		})
+	}
+	pass := thrifts[thrift]
+	pass.Training, pass.Seed = true, seed
+	return m.onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
+		loss := m.Loss(model, tape, batch, pass)
+		if _, err := model.Backward(loss, nn.BackwardOptions{Count: &predicted}); err != nil {
+			return 0, err
+		}
+		return loss.Item()
+	})
+}
+
+// Score returns the sum of a batch's losses.
+func (m *Model) Score(ctx context.Context, engine *zero.Engine, memory ops.Options, batch lm.Batch) (float64, error) {
+	memory.NoGrad = true
+	return m.onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
+		return m.Loss(model, tape, batch, lm.Pass{}).Item()
+	})
+}
+
+// Continue returns the likeliest token to follow some.
+func (m *Model) Continue(ctx context.Context, engine *zero.Engine, memory ops.Options, tokens []int32) (next int32, err error) {
+	memory.NoGrad = true
+	_, err = m.onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) (_ float64, err error) {
+		next, err = m.Next(model, tape, tokens)
+		return 0, err
+	})
+	return next, err
+}
+
+func (m *Model) onTape(ctx context.Context, engine *zero.Engine, memory ops.Options, body func(*nn.Model, *ops.Tape) (float64, error)) (float64, error) {
+	// The engine was made from the net's specs. Given them, Bind would list and check them all again for every token.
+	model, err := nn.Bind(engine, nn.Layer{Forward: m.Layer().Forward})
+	if err != nil {
+		return 0, err
+	}
+	tape := ops.NewTape(ctx, memory)
+	defer tape.Close()
+	return body(model, tape)
+}
+
+// Predicted counts the positions of a batch that have a label.
+func Predicted(batch lm.Batch) (n int) {
+	for _, label := range batch.Labels {
+		if label != lm.NoLabel {
+			n++
+		}
+	}
+	return n
+}
+
+// Training returns the workload of learning from batches of at most so many rows and tokens in a row.
+func (m *Model) Training(specs []zero.Spec, rows, length int) (sizing.Workload, error) {
+	w, err := m.workload(specs, rows, length)
+	w.Thrifts = len(thrifts)
+	w.Rehearse = func(ctx context.Context, engine *zero.Engine, memory ops.Options, thrift int) error {
+		_, err := m.Learn(ctx, engine, memory, thrift, fullBatch(rows, length), 0)
+		return err
+	}
+	return w, err
+}
+
+// Scoring returns the workload of scoring such batches, and of continuing a text of at most so many tokens.
+func (m *Model) Scoring(specs []zero.Spec, rows, length, text int) (sizing.Workload, error) {
+	w, err := m.workload(specs, rows, length)
+	w.Thrifts = 1
+	w.Rehearse = func(ctx context.Context, engine *zero.Engine, memory ops.Options, _ int) (err error) {
+		if rows > 0 {
+			_, err = m.Score(ctx, engine, memory, fullBatch(rows, length))
+		}
+		if text > 0 && err == nil {
+			_, err = m.Continue(ctx, engine, memory, make([]int32, text))
+		}
+		return err
+	}
+	return w, err
+}
+
+func (m *Model) workload(specs []zero.Spec, rows, length int) (sizing.Workload, error) {
+	if rows*length > MaxBatchTokens {
+		return sizing.Workload{}, fmt.Errorf("%d rows of %d tokens are more than the %d tokens that one pass may have", rows, length, MaxBatchTokens)
+	}
+	const perToken = 128 // bytes for a batch's ids and labels, and the operators' lists of them
+	return sizing.Workload{
+		Specs: specs, Lease: m.LargestLease(), Tied: m.Tied(),
+		Slack: 4 * int64(rows*length) * int64(specs[0].Shape[1]), // the rows with labels are a copy of any size up to that
+		Heap:  int64(rows*length) * perToken, Prelude: 4*m.TokenizerBytes() + ReadingBytes,
+	}, nil
+}
+
+// fullBatch returns a batch in which every token but a row's last has a label.
+func fullBatch(rows, length int) lm.Batch {
+	batch := lm.Batch{Rows: rows, Len: length, Tokens: make([]int32, rows*length), Labels: make([]int32, rows*length)}
+	for row := range rows {
+		batch.Labels[(row+1)*length-1] = lm.NoLabel
+	}
+	return batch
+}

@@ -1,0 +1,106 @@
+package vision
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/data/imageset"
+	"github.com/zeroshard/zeroshard/ops"
+	"github.com/zeroshard/zeroshard/ops/nn"
+)
+
+// A resnet is a stem, stages of residual blocks, and a head. Each stage after the first has twice the width of the
+// one before, and half the resolution.
+type resnet struct {
+	branch []convolution // of each block
+	depths []int         // blocks in each stage
+	width  int           // of the first stage
+}
+
+// A convolution is one of those in a block's branch.
+type convolution struct {
+	kernel   int
+	widening int  // its output channels, over the stage's width
+	strided  bool // it is the one that lowers the resolution, in a block that does
+}
+
+var (
+	basic      = []convolution{{3, 1, true}, {3, 1, false}}
+	bottleneck = []convolution{{1, 1, false}, {3, 1, true}, {1, 4, false}}
+)
+
+const stemWidth = 64
+
+// plain gives the usual treatment of ImageNet, which torchvision's weights and most of timm's expect.
+func (resnet) plain(imageset.Shape) Config {
+	return Config{
+		Shape: imageset.Shape{Channels: 3, Height: 224, Width: 224}, Classes: 1000,
+		Mean: []float32{0.485, 0.456, 0.406}, Std: []float32{0.229, 0.224, 0.225}, CropPct: 0.875, Filter: "bilinear",
+	}
+}
+
+func (resnet) check(c Config) error {
+	const minSide, maxSide, minCrop, minStd = 32, 2048, 0.25, 1e-4
+	switch {
+	case min(c.Height, c.Width) < minSide || max(c.Height, c.Width) > maxSide || c.Channels != 3:
+		return fmt.Errorf("images are %v, and %s takes 3 channels of %d to %d pixels a side", c.Shape, c.Architecture, minSide, maxSide)
+	case len(c.Mean) != c.Channels || len(c.Std) != c.Channels:
+		return fmt.Errorf("mean and std have %d and %d values, and not one for each of %d channels", len(c.Mean), len(c.Std), c.Channels)
+	case slices.Min(c.Std) < minStd || slices.Max(c.Std) > 1/minStd:
+		return fmt.Errorf("std is %v, and must be from %v to %v", c.Std, minStd, 1/minStd)
+	case c.CropPct < minCrop || c.CropPct > 1:
+		return fmt.Errorf("crop_pct is %v, and must be from %v to 1", c.CropPct, minCrop)
+	case c.Filter != "bilinear" && c.Filter != "bicubic":
+		return fmt.Errorf("interpolation is %.40q, and must be bilinear or bicubic", c.Filter)
+	}
+	return nil
+}
+
+func (resnet) thrifts() int { return Thrifts }
+func (resnet) head() string { return "fc" }
+
+// channels returns the number that a stage's blocks put out.
+func (r resnet) channels(stage int) int { return r.width << stage * r.branch[len(r.branch)-1].widening }
+func (r resnet) features() int          { return r.channels(len(r.depths) - 1) }
+
+func (r resnet) layer(c Config, thrift int) nn.Layer {
+	pool := nn.MaxPool2d(ops.Window{Size: 3, Stride: 2, Padding: 1, Layout: layout})
+	stem := nn.Sequential(
+		standardise(c.Mean, c.Std), nn.Func((*ops.Tensor).ToChannelsLast), conv("conv1", c.Channels, stemWidth, 7, 2),
+		recomputed(thrift == recomputeNorms, nn.Sequential(norm("bn1", stemWidth), nn.ReLU(), pool)),
+	)
+	layers, in := []nn.Layer{recomputed(thrift == recomputeBlocks, stem)}, stemWidth
+	for stage, depth := range r.depths {
+		for i := range depth {
+			stride := 1
+			if stage > 0 && i == 0 {
+				stride = 2
+			}
+			block := r.block(fmt.Sprintf("layer%d.%d", stage+1, i), in, r.width<<stage, stride, thrift)
+			layers, in = append(layers, recomputed(thrift == recomputeBlocks, block)), r.channels(stage)
+		}
+	}
+	return nn.Sequential(append(layers, nn.GlobalAvgPool2d(layout), nn.Flatten(), nn.Linear(r.head(), in, c.Classes, nn.LinearOptions{}))...)
+}
+
+func (r resnet) block(name string, in, width, stride, thrift int) nn.Layer {
+	var branch, between []nn.Layer
+	var lastNorm nn.Layer
+	out := in
+	for i, c := range r.branch {
+		step := 1
+		if c.strided {
+			step = stride
+		}
+		// A span that is recomputed saves its result. This one's is saved anyway, for the norm that follows.
+		span := nn.Sequential(append(between, conv(fmt.Sprintf("%s.conv%d", name, i+1), out, width*c.widening, c.kernel, step))...)
+		branch, out = append(branch, recomputed(thrift == recomputeNorms, span)), width*c.widening
+		lastNorm = norm(fmt.Sprintf("%s.bn%d", name, i+1), out)
+		between = []nn.Layer{lastNorm, nn.ReLU()}
+	}
+	shortcut := nn.Sequential()
+	if stride != 1 || in != out {
+		shortcut = nn.Sequential(conv(name+".downsample.0", in, out, 1, stride), norm(name+".downsample.1", out))
+	}
+	return residual(nn.Sequential(append(branch, silent(lastNorm))...), shortcut)
+}

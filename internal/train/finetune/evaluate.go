@@ -1,0 +1,177 @@
+package finetune
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/data/corpus"
+	"github.com/zeroshard/zeroshard/internal/model/lm"
+	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// A Trial is the flags of the same names that say how to try a model. It has Data, a Prompt, or both.
+type Trial struct {
+	Model, Data string
+	Reading
+	Batch, Ranks int
+	Precision    device.DType
+	train.Resources
+
+	Prompt    string
+	Chat      bool // the prompt is a user's message, to go through the chat template
+	MaxTokens int
+}
+
+// An Outcome is what a Trial found.
+type Outcome struct {
+	Loss       float64 // a mean over Tokens
+	Tokens     int64
+	Completion string
+}
+
+// Evaluate scores a model or an adapter on data, and completes a prompt greedily. Only the leading process gets an outcome.
+func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome, err error) {
+	if err := checkData(t.Data); err != nil {
+		return outcome, err
+	}
+	model, err := openModel(ctx, t.Model, lm.Options{}, t.Resources, progress)
+	if err != nil {
+		return outcome, err
+	}
+	defer model.Close()
+	e := evaluator{Trial: t, model: model}
+	clocks, err := launch.Gather(ctx, t.Crew, "the date", time.Now())
+	if err != nil {
+		return outcome, err
+	}
+	if e.reader, err = newReader(model, corpus.LatestRules, clocks[0]); err != nil {
+		return outcome, err
+	}
+	if e.prompt, err = e.encodePrompt(); err != nil {
+		return outcome, err
+	}
+	if t.Data != "" {
+		if err := e.settle(model); err != nil {
+			return outcome, err
+		}
+		if e.set, err = e.reader.read(ctx, "--data", t.Data, e.Reading, t.Resources, progress); err != nil {
+			return outcome, err
+		}
+		defer e.set.Close()
+		e.Batch = e.passRows(t.Batch, e.set.Stats().Longest)
+	}
+	specs := model.Specs(0)
+	if err := loadWeights(ctx, model, specs, t.Resources, progress); err != nil {
+		return outcome, err
+	}
+	job, err := e.job(specs)
+	if err != nil {
+		return outcome, err
+	}
+	machine, err := train.NewMachine(ctx, job, t.Resources, progress.Note)
+	if err != nil {
+		return outcome, err
+	}
+	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error { return e.try(ctx, w, &outcome) })
+	return outcome, cmp.Or(err, machine.Close())
+}
+
+type evaluator struct {
+	Trial
+	model  *pretrained.Model
+	reader *reader
+	set    *corpus.Set // nil if there is no data
+	prompt []int32
+}
+
+func (e *evaluator) encodePrompt() (ids []int32, err error) {
+	switch {
+	case e.Prompt == "":
+		return nil, nil
+	case e.Chat:
+		template, err := e.reader.template()
+		if err != nil {
+			return nil, err
+		}
+		if ids, err = template.Prompt([]map[string]any{{"role": "user", "content": e.Prompt}}); err != nil {
+			return nil, err
+		}
+	default:
+		if ids, err = e.reader.Encode(e.Prompt); err != nil {
+			return nil, fmt.Errorf("--prompt: %w", err)
+		}
+		ids = slices.Concat(e.reader.Prefix(), ids)
+	}
+	if most := e.model.Config.MaxPositions; len(ids) > most {
+		return nil, fmt.Errorf("--prompt has %d tokens, and the model takes %d; shorten it", len(ids), most)
+	}
+	if len(ids) == 0 {
+		return nil, errors.New("--prompt has no tokens")
+	}
+	return ids, nil
+}
+
+// longest returns the most tokens that the model reads to complete the prompt.
+func (e *evaluator) longest() int {
+	if e.prompt == nil {
+		return 0
+	}
+	return min(len(e.prompt)+e.MaxTokens-1, e.model.Config.MaxPositions)
+}
+
+func (e *evaluator) job(specs []zero.Spec) (sizing.Job, error) {
+	for i := range specs {
+		specs[i].Frozen = true
+	}
+	rows, length := 0, 0
+	if e.set != nil {
+		rows, length = min(e.Batch, e.set.Len()), e.set.Stats().Longest
+	}
+	work, err := e.model.Scoring(specs, rows, length, e.longest())
+	work.Heap += e.model.TokenizerBytes() // The tokenizer stays, to decode the completion.
+	return e.Spread(sizing.Job{Workload: work, Config: zero.Config{Precision: e.Precision}, Passes: 1}, e.Ranks), lowerSeq(err)
+}
+
+// try runs on every rank, and the first fills in the outcome.
+func (e *evaluator) try(ctx context.Context, w train.Worker, outcome *Outcome) (err error) {
+	var loss float64
+	if e.set != nil {
+		if loss, err = score(ctx, e.model, w, e.set, e.Batch); err != nil {
+			return err
+		}
+	}
+	if w.Group.Rank() > 0 {
+		return nil
+	}
+	if e.set != nil {
+		outcome.Loss, outcome.Tokens = loss, e.set.Stats().Predicted
+	}
+	outcome.Completion, err = e.complete(ctx, w)
+	return err
+}
+
+func (e *evaluator) complete(ctx context.Context, w train.Worker) (string, error) {
+	tokens := slices.Clone(e.prompt)
+	for len(tokens) > 0 && len(tokens) <= e.longest() {
+		next, err := e.model.Continue(ctx, w.Engine, w.Tape, tokens)
+		if err != nil {
+			return "", err
+		}
+		if next == e.reader.end || slices.Contains(e.model.Config.EndTokens, next) {
+			break
+		}
+		tokens = append(tokens, next)
+	}
+	// A token may decode differently at the start of a text.
+	return strings.TrimPrefix(e.reader.Decode(tokens), e.reader.Decode(e.prompt)), nil
+}

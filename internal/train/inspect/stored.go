@@ -1,0 +1,75 @@
+// Package inspect describes checkpoints and exports their weights or a finished run's, with no engine and no model.
+package inspect
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/model/weights"
+	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
+)
+
+// A Checkpoint is an open one, and the folder that it was found in. The caller must Close it.
+type Checkpoint struct {
+	*checkpoint.Checkpoint
+	Dir string
+}
+
+// Open opens the checkpoint in a folder, or that of the run whose folder it is.
+func Open(dir string) (*Checkpoint, error) {
+	switch info, err := os.Stat(dir); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, fmt.Errorf("there is no folder %s", dir)
+	case err != nil:
+		return nil, err
+	case !info.IsDir():
+		return nil, fmt.Errorf("%s is a file; name the folder of a checkpoint or of a run", dir)
+	}
+	if rundir.HasCheckpoint(dir) {
+		dir = rundir.CheckpointIn(dir).Path
+	}
+	c, err := checkpoint.Folder{Path: dir}.Open()
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("there is no checkpoint in %s: neither it nor a folder %q in it has a manifest.json", dir, rundir.Checkpoint)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &Checkpoint{c, dir}, nil
+}
+
+// A Run is what a trainer records of itself in a checkpoint's shared state.
+type Run struct {
+	Trainer string         `json:"trainer"`
+	Version int            `json:"version"`
+	Step    int            `json:"step"`
+	Weights weights.Layout `json:"weights"`
+}
+
+// Run returns nil if neither of the trainers, nor the Python package, wrote the checkpoint.
+func (c *Checkpoint) Run() (*Run, error) {
+	if c.Files[0].SharedBytes > train.MaxStateBytes { // Another program's may be too large to read.
+		return nil, nil
+	}
+	shared, err := c.Shared()
+	if err != nil {
+		return nil, err
+	}
+	var run Run
+	err = json.NewDecoder(bytes.NewReader(shared)).Decode(&run) // which fills in what it can, and leaves what follows
+	switch {
+	case run.Trainer != "finetune" && run.Trainer != "adversarial" && run.Trainer != "pytorch":
+		return nil, nil
+	case run.Version > train.StateVersion:
+		return nil, fmt.Errorf("the checkpoint in %s has a record of the run in version %d, which takes a newer zeroshard than this one", c.Dir, run.Version)
+	case err != nil || len(run.Weights.Tensors) == 0:
+		return nil, fmt.Errorf("the checkpoint in %s says that %s saved it, but has no sound record of the run", c.Dir, run.Trainer)
+	}
+	return &run, nil
+}

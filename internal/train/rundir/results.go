@@ -1,0 +1,77 @@
+package rundir
+
+import (
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+)
+
+// The results of any run.
+const (
+	Config  = "config.json"
+	Metrics = "metrics.jsonl"
+	Report  = "report.png"
+	Summary = "summary.json"
+	Weights = "model.safetensors"
+)
+
+// The results of a run that can be continued.
+const (
+	// Checkpoint is a folder.
+	Checkpoint = "checkpoint"
+	// Shelved holds the weights that provisional ones have taken the place of: see [Dir.Shelve].
+	Shelved = "last-epoch.safetensors"
+	// DamagedMetrics is a copy of Metrics from when it was found to lack steps.
+	DamagedMetrics = Metrics + ".damaged"
+)
+
+// The further results of a run on a language model. An adapter's files stand in for Config and Weights.
+// Write the weights last: from then on, an earlier run's files are not brought back.
+const (
+	AdapterConfig    = "adapter_config.json"
+	AdapterWeights   = "adapter_model.safetensors"
+	AddedTokens      = "added_tokens.json"
+	ChatTemplate     = "chat_template.jinja"
+	GenerationConfig = "generation_config.json"
+	SpecialTokens    = "special_tokens_map.json"
+	Tokenizer        = "tokenizer.json"
+	TokenizerConfig  = "tokenizer_config.json"
+)
+
+// results is in the order of leaving a folder, so that a summary never marks one that lacks the rest. No run writes
+// an index, but one that stayed would lead a loader to an earlier model's files.
+var results = slices.Concat(outcome, []string{Checkpoint}, preliminaries)
+
+var (
+	// outcome is what only a run that has trained writes.
+	outcome = []string{Summary, Report, Weights, AdapterWeights, Shelved, "model" + safetensors.IndexSuffix, "adapter_model" + safetensors.IndexSuffix}
+
+	preliminaries = []string{Config, AdapterConfig, GenerationConfig, Tokenizer, TokenizerConfig, SpecialTokens, AddedTokens, ChatTemplate, DamagedMetrics, Metrics}
+)
+
+// CheckpointIn returns where a run's folder keeps its checkpoint.
+func CheckpointIn(dir string) checkpoint.Folder {
+	return checkpoint.Folder{Path: filepath.Join(dir, Checkpoint)}
+}
+
+// HasCheckpoint reports whether a run's folder holds a checkpoint, and not just the start of a first save.
+func HasCheckpoint(dir string) bool {
+	folder := CheckpointIn(dir).Path
+	info, err := os.Stat(folder)
+	return err == nil && info.IsDir() && Has(folder, checkpoint.ManifestName)
+}
+
+// Has reports whether a folder has any of some files.
+func Has(dir string, names ...string) bool { return len(among(names, dir)) > 0 }
+
+func hasWeights(dir string) bool { return Has(dir, Weights, AdapterWeights) }
+
+func resultsIn(dir string) []string { return among(results, dir) }
+
+// among returns those of some names that a folder has.
+func among(names []string, dir string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return missing(filepath.Join(dir, name)) })
+}

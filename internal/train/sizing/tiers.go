@@ -1,0 +1,59 @@
+package sizing
+
+import (
+	"github.com/zeroshard/zeroshard/internal/backend/gpu"
+	"github.com/zeroshard/zeroshard/offload"
+)
+
+// Tiers holds a number of bytes for each tier.
+type Tiers struct {
+	Device int64 `json:"device"`
+	Host   int64 `json:"host"`
+	Disk   int64 `json:"disk"`
+}
+
+// pinned is the room that a rank must be sure of where it computes.
+func (s Sizes) pinned() int64 { return s.working() + s.Engine.Least + s.Lease }
+
+func (s Sizes) working() int64 { return s.Activations.Need().Pinned }
+
+// stored is what a rank keeps in whichever tier has room.
+func (s Sizes) stored() int64 { return s.Engine.Kept() + s.Activations.Need().Stored }
+
+// passage is the room that a rank on a GPU must be sure of on the host, for the chunks that are updated there and
+// the pages on their way to and from the disk.
+func (s Sizes) passage() int64 { return s.Engine.Least + s.Activations.Need().Largest }
+
+// need returns what a rank takes of the pool, with so many more bytes beside those that it computes on.
+func (j Job) need(s Sizes, more int64) Budget {
+	if j.GPUs == 0 {
+		return Budget{Host: s.pinned() + more}
+	}
+	return Budget{Host: s.passage(), Device: s.pinned() + more}
+}
+
+// sharers returns the number of ranks on the process's fullest GPU. Every rank is sized as one of those.
+func (j Job) sharers() int64 { return int64(1 + (j.Local-1)/max(j.GPUs, 1)) }
+
+func (j Job) deviceOverhead() int64 { return int64(min(j.GPUs, 1)) * gpu.DeviceOverhead }
+
+// least returns the least budget for some sizes, in a process that takes so much outside the pool.
+func (j Job) least(s Sizes, outside int64) Budget {
+	rank := j.need(s, 0)
+	least := Budget{outside + max(int64(j.Local)*rank.Host, j.Prelude), j.deviceOverhead() + j.sharers()*rank.Device}.atLeast(j.Sequel)
+	least.Host = offload.PageSize(int(least.Host))
+	return least
+}
+
+// room returns a rank's part of the pools' caps.
+func (j Job) room(pool Budget) Budget {
+	return Budget{pool.Host / int64(j.Local), pool.Device / j.sharers()}
+}
+
+// Placement estimates where a rank's weights, gradients, optimizer state and saved activations lie.
+func (j Job) Placement(s Sizes) Tiers {
+	room, need := j.room(s.Pool), j.need(s, 0)
+	device := min(max(room.Device-need.Device, 0), s.stored())
+	host := min(max(room.Host-need.Host, 0), s.stored()-device)
+	return Tiers{device, host, s.stored() - device - host}
+}
