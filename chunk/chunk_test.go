@@ -1,77 +1,120 @@
 package chunk_test
 
 import (
+	"context"
 	"fmt"
-	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/chunk"
+	"github.com/zeroshard/zeroshard/clip"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/offload"
 )
 
-func ExamplePack() {
-	tensors := []chunk.Tensor{{Len: 300}, {Len: 10, Class: 1}, {Len: 1500, Row: 1}}
-	for _, c := range chunk.Pack(tensors, 2, 1024) {
-		fmt.Printf("class %d, second shard %v:", c.Class, c.Shard(1, 2))
-		for _, f := range c.Fragments {
-			fmt.Printf(" tensor %d[%d:] at %v", f.Tensor, f.Start, f.Range)
+// open returns a chunk of one tensor, whose weights are zeros, on a rank that is alone.
+func open(tensor chunk.Tensor, class chunk.Class) (*chunk.Chunk, *offload.Account) {
+	pool, _ := offload.NewPool(offload.Budget{})
+	account := pool.Open(offload.Need{})
+	contents := chunk.Pack([]chunk.Tensor{tensor}, 1, tensor.Len)[0]
+	contents.Row, class.Precision = tensor.Row, device.Float32
+	c := chunk.New(0, contents, class, chunk.Sharding{Ranks: 1, Stage: 3})
+	c.Open(account)
+	held := chunk.Pins{Account: account}
+	defer held.Release()
+	held.Write(c.Weights).Fill(c.Whole, 0)
+	return c, account
+}
+
+// descend is plain gradient descent at a rate of 1.
+func descend(*chunk.Fragment) chunk.Update {
+	return chunk.Update{Apply: func(o chunk.Operands) error {
+		master, _ := o.Master.HostFloats()
+		grad, _ := o.Grad.HostFloats()
+		for i, g := range grad {
+			master[i] -= g
 		}
-		fmt.Println()
+		return nil
+	}}
+}
+
+func weights(c *chunk.Chunk, account *offload.Account) []float32 {
+	held := chunk.Pins{Account: account}
+	defer held.Release()
+	values, _ := held.Read(c.Weights).At(c.Fragments[0].Range).HostFloats()
+	return slices.Clone(values)
+}
+
+// A chunk goes through one step of two backward passes.
+func ExampleChunk() {
+	c, account := open(chunk.Tensor{Len: 2}, chunk.Class{})
+	defer account.Close()
+	show := func(when string) {
+		total := c.Ledger.Total()
+		fmt.Printf("%s: %v, norm %v\n", when, c.State(), total.L2())
 	}
+	for range 2 {
+		held, f := chunk.Pins{Account: account}, c.Fragments[0]
+		c.Grad.Add(held.Write(c.Grad.Plane), f, f.Range, device.Floats([]float32{3, 4}))
+		held.Release()
+		show("after backward")
+	}
+	c.QueueUpdate(descend)
+	c.ResetGradient()
+	show("after the step")
+	if err := c.RunUpdate(context.Background()); err != nil {
+		panic(err)
+	}
+	fmt.Println(c.State(), "with weights", weights(c, account))
 	// Output:
-	// class 0, second shard {512 1024}: tensor 0[0:] at {0 300} tensor 2[0:] at {512 1024}
-	// class 1, second shard {256 512}: tensor 1[0:] at {0 10}
-	// class 0, second shard {512 1024}: tensor 2[512:] at {0 988}
+	// after backward: accumulating, norm 5
+	// after backward: accumulating, norm 10
+	// after the step: waiting for its update, norm 0
+	// idle with weights [-6 -8]
 }
 
-func TestSearchPlacesEveryElementOnce(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	for range 300 {
-		ranks, limit := 1+random.IntN(5), 1+random.IntN(30_000)
-		tensors := make([]chunk.Tensor, 1+random.IntN(20))
-		for i := range tensors {
-			row := 1 + random.IntN(400)
-			tensors[i] = chunk.Tensor{Len: row * random.IntN(100), Row: row, Class: random.IntN(3)}
-		}
-		layout := chunk.Search(tensors, ranks, limit)
+func TestIllegalMovesPanic(t *testing.T) {
+	c, account := open(chunk.Tensor{Len: 2}, chunk.Class{})
+	defer account.Close()
+	assert.PanicsWithValue(t, "chunk 0 is idle, and cannot run an update", func() { _ = c.RunUpdate(t.Context()) })
+	c.QueueUpdate(descend)
+	assert.PanicsWithValue(t, "chunk 0 is waiting for its update, and cannot have a plane pinned", func() { weights(c, account) })
+	assert.Panics(t, func() { c.QueueUpdate(descend) })
 
-		grain := ranks * chunk.Align
-		placed := make([]int, len(tensors))
-		for _, c := range layout {
-			require.Zero(t, c.Len%grain)
-			require.LessOrEqual(t, c.Len, max(limit, grain))
-			require.NotEmpty(t, c.Fragments)
-			end := 0
-			for _, f := range c.Fragments {
-				tensor := tensors[f.Tensor]
-				require.Equal(t, tensor.Class, c.Class)
-				require.Equal(t, placed[f.Tensor], f.Start)
-				require.True(t, f.Lo >= end && f.Hi <= c.Len && f.Lo%chunk.Align == 0 && f.Start%chunk.Align == 0, f)
-				require.True(t, f.Len() == tensor.Len || tensor.Len > limit/grain*grain, "a tensor that fits was split")
-				placed[f.Tensor], end = f.Start+f.Len(), f.Hi
-			}
-		}
-		for i, tensor := range tensors {
-			require.Equal(t, tensor.Len, placed[i])
-		}
-	}
+	frozen, other := open(chunk.Tensor{Len: 2}, chunk.Class{Frozen: true})
+	defer other.Close()
+	assert.PanicsWithValue(t, "chunk 0 is frozen, and cannot queue an update", func() { frozen.QueueUpdate(descend) })
 }
 
-func TestSearchFindsTheSizeWithNoPadding(t *testing.T) {
-	tensors := make([]chunk.Tensor, 12)
-	for i := range tensors {
-		tensors[i].Len = 3072
-	}
-	assert.Equal(t, 5*8192+6144, chunk.Pack(tensors, 2, 8192).Len())
-	assert.Equal(t, 12*3072, chunk.Search(tensors, 2, 8192).Len())
+func TestAPartialWriteIsMeasuredWhenTheNormIsNeeded(t *testing.T) {
+	c, account := open(chunk.Tensor{Len: 4}, chunk.Class{})
+	defer account.Close()
+	held := chunk.Pins{Account: account}
+	c.Grad.Add(held.Write(c.Grad.Plane), c.Fragments[0], chunk.Range{Lo: 1, Hi: 3}, device.Floats([]float32{3, 4}))
+	held.Release()
+	require.Equal(t, clip.Edited, c.Ledger.State(0))
+	require.NoError(t, c.MeasureEdits())
+	total := c.Ledger.Total()
+	assert.Equal(t, 5.0, total.L2())
 }
 
-func TestLargeTensorIsCutBetweenRows(t *testing.T) {
-	layout := chunk.Pack([]chunk.Tensor{{Len: 5}, {Len: 5000 * 1600, Row: 1600}}, 3, 1<<20)
-	require.Greater(t, len(layout), 5)
-	for _, c := range layout[1:] {
-		assert.Zero(t, c.Fragments[0].Start%1600)
-	}
+func TestASparseChunkUpdatesOnlyTheRowsThatHaveAGradient(t *testing.T) {
+	c, account := open(chunk.Tensor{Len: 256, Row: 2}, chunk.Class{Kind: chunk.Sparse})
+	defer account.Close()
+	all := func(int) bool { return true }
+	require.False(t, c.Changes(all))
+	require.NoError(t, c.Rows.Write(chunk.InOrder([]int{2, 0, 2}), device.Floats([]float32{1, 1, 0, 12, 2, 3}), true))
+	require.True(t, c.Changes(all))
+	require.NoError(t, c.MeasureEdits())
+	total := c.Ledger.Total()
+	assert.Equal(t, 13.0, total.L2())
+
+	c.QueueUpdate(descend)
+	c.ResetGradient()
+	require.NoError(t, c.RunUpdate(t.Context()))
+	assert.Equal(t, []float32{0, -12, 0, 0, -3, -4, 0, 0}, weights(c, account)[:8])
+	assert.Equal(t, chunk.Idle, c.State())
 }

@@ -30,28 +30,32 @@ type Tensor struct {
 	Class int // tensors of different classes never share a chunk
 }
 
-// A Fragment is the part of one tensor that lies in one chunk.
-type Fragment struct {
+// A Placement says where a fragment lies: the part of one tensor that is in one chunk.
+type Placement struct {
 	Range      // where it lies in the chunk
 	Tensor int // index among the packed tensors
 	Start  int // offset of its first element in the tensor
 }
 
-// A Chunk lists what lies in one chunk.
-type Chunk struct {
-	Class     int
-	Len       int // padding included
-	Fragments []Fragment
+// Offset returns the position in the tensor of an element of the chunk.
+func (p Placement) Offset(element int) int { return element - p.Lo + p.Start }
+
+// Contents lists what lies in one chunk.
+type Contents struct {
+	Class      int
+	Len        int // padding included
+	Row        int // elements in a row, in a sparse chunk
+	Placements []Placement
 }
 
 // Shard returns the part of c that one of a number of ranks owns.
-func (c Chunk) Shard(rank, ranks int) Range {
+func (c Contents) Shard(rank, ranks int) Range {
 	size := c.Len / ranks
 	return Range{rank * size, (rank + 1) * size}
 }
 
 // A Layout is a list of chunks, in order of first use.
-type Layout []Chunk
+type Layout []Contents
 
 // Len returns the elements in all chunks, padding included.
 func (l Layout) Len() int {

@@ -16,11 +16,11 @@ func Pack(tensors []Tensor, ranks, capacity int) Layout {
 			}
 			if n == 0 {
 				filling[t.Class] = len(layout)
-				layout = append(layout, Chunk{Class: t.Class, Len: capacity})
+				layout = append(layout, Contents{Class: t.Class, Len: capacity})
 				continue
 			}
 			c := &layout[last]
-			c.Fragments = append(c.Fragments, Fragment{Range{0, n}.Shift(c.used()), i, start})
+			c.Placements = append(c.Placements, Placement{Range{0, n}.Shift(c.used()), i, start})
 			start += n
 		}
 	}
@@ -71,11 +71,11 @@ func (t Tensor) fitting(start, room, capacity int) int {
 	return room / cut * cut
 }
 
-func (c Chunk) used() int {
-	if len(c.Fragments) == 0 {
+func (c Contents) used() int {
+	if len(c.Placements) == 0 {
 		return 0
 	}
-	return roundUp(c.Fragments[len(c.Fragments)-1].Hi, Align)
+	return roundUp(c.Placements[len(c.Placements)-1].Hi, Align)
 }
 
 func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }

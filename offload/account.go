@@ -49,7 +49,7 @@ func (a *Account) close() {
 	if a.pool.failure.of == a {
 		a.pool.failure = failure{}
 	}
-	a.history.forgetOldest(len(a.history.uses))
+	a.history.Clear()
 	a.pool.planner.histories = slices.DeleteFunc(a.pool.planner.histories, func(h *history) bool { return h == &a.history })
 	a.pool.mover.freeSpareFrames()
 }

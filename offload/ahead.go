@@ -1,9 +1,9 @@
 package offload
 
 import (
-	"cmp"
 	"iter"
-	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/host/forecast"
 )
 
 // ahead returns a move that no pin waits for yet, if one is worth making.
@@ -72,7 +72,7 @@ func (p *planner) upcoming(t tier, horizon int64) iter.Seq[*Page] {
 	return func(yield func(*Page) bool) {
 		p.looks++
 		p.memories[t].look = p.looks
-		for page, home := range p.forecast(t) {
+		for page, home := range p.coming(t) {
 			if page == nil || page.freed || page.pins > 0 || p.comingSoon(page, t) {
 				continue
 			}
@@ -96,9 +96,9 @@ func (p *planner) upcoming(t tier, horizon int64) iter.Seq[*Page] {
 	}
 }
 
-// forecast yields the pins to come, each as a page and its home: what accounts have said that they expect, and then
-// what their histories foretell. An account does not say where it will pin, so its word counts only in host memory.
-func (p *planner) forecast(t tier) iter.Seq2[*Page, tier] {
+// coming yields the pins to come, each as a page and its home: what accounts have said that they expect, and then
+// what their histories forecast. An account does not say where it will pin, so its word counts only in host memory.
+func (p *planner) coming(t tier) iter.Seq2[*Page, tier] {
 	return func(yield func(*Page, tier) bool) {
 		for _, h := range p.histories {
 			for _, page := range h.expected {
@@ -107,35 +107,14 @@ func (p *planner) forecast(t tier) iter.Seq2[*Page, tier] {
 				}
 			}
 		}
-		p.foretold(yield)
-	}
-}
-
-// foretold yields the forecasts of all histories, merged.
-func (p *planner) foretold(yield func(*Page, tier) bool) {
-	type cursor struct {
-		in       *history
-		position int
-		due      tick
-	}
-	var queue []cursor // the latest first
-	enqueue := func(h *history, position int) {
-		if h.trusted() && position < h.end() {
-			c := cursor{h, position, h.due(position, p.now)}
-			i, _ := slices.BinarySearchFunc(queue, c, func(a, b cursor) int { return cmp.Compare(b.due, a.due) })
-			queue = slices.Insert(queue, i, c)
+		const (
+			streak   = 8   // pins that a forecast must have got right before pages move on its word
+			furthest = 512 // pins: it bounds the work where most are of the same few pages
+		)
+		for u := range forecast.Upcoming(p.histories, streak, furthest, p.now) {
+			if !yield(u.page, u.home) {
+				return
+			}
 		}
-	}
-	for _, h := range p.histories {
-		enqueue(h, h.next)
-	}
-	const furthest = 512 // pins: it bounds the work where most are of the same few pages
-	for i := 0; i < furthest && len(queue) > 0; i++ {
-		c := queue[len(queue)-1]
-		queue = queue[:len(queue)-1]
-		if u := c.in.use(c.position); !yield(u.page, u.home) {
-			return
-		}
-		enqueue(c.in, c.position+1)
 	}
 }

@@ -53,7 +53,7 @@ func (page *Page) Free() {
 func (page *Page) free() {
 	page.freed = true
 	delete(page.owner.pages, page)
-	page.leaveHistories()
+	page.uses.Forget()
 	page.settle()
 }
 

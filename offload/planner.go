@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/host/forecast"
 )
 
 // A tier is where a page's contents are. The memory tiers are numbered from 0, fastest first.
@@ -26,7 +28,7 @@ type placement struct {
 	saved     bool // the swap file has the current contents
 	moving    bool // a move has begun and not ended; tier is still where from
 	idle      bool // it may be evicted, and is in its tier's queue
-	sightings []sighting
+	uses      forecast.Item[use]
 	soon      [2]int // by memory tier, the number of the latest look ahead that wanted it there
 	elsewhere int    // that of the latest that found it wanted first in another tier
 
@@ -35,6 +37,19 @@ type placement struct {
 
 // settled reports whether the page is where pins hold it, or have asked for it.
 func (p *placement) settled() bool { return p.pins > 0 && p.tier == p.home }
+
+// A history is the pins that one account has made. Each has its own, because its order repeats however the ranks'
+// goroutines interleave.
+type history struct {
+	forecast.History[use]
+	expected []*Page // what the account has said that it wants soon
+}
+
+// A use is one pin. Its page is nil once that is freed.
+type use struct {
+	page *Page
+	home tier
+}
 
 // A move takes one page to another tier. The zero move means: wait for one that has begun to end.
 type move struct {
@@ -45,26 +60,27 @@ type move struct {
 // The planner decides which page goes where. It has no lock, clock or I/O: it is told what happened, and asked
 // for the next move.
 type planner struct {
-	memories  []occupancy
-	hasDisk   bool
-	histories []*history
-	now       tick
-	awaited   []*Page // asked for, and not yet pinned
-	moving    int     // pages
-	largest   int64   // of the pages that have changed tier: 0 for as long as everything fits
-	lodged    int64   // bytes that are pinned, or asked for, below the top tier
-	looks     int
+	memories    []occupancy
+	hasDisk     bool
+	histories   []*history
+	now         forecast.Tick
+	awaited     []*Page // asked for, and not yet pinned
+	moving      int     // pages
+	largest     int64   // of the pages that have changed tier: 0 for as long as everything fits
+	pinnedBelow int64   // bytes that are pinned, or asked for, below the top tier
+	looks       int
 }
 
 // asked records that an account wants a page pinned in a tier, which is that of any other pins of it. Then comes
 // pinned, or gaveUp.
 func (p *planner) asked(by *history, page *Page, home tier) {
 	if page.home = home; home != top && page.pins == 0 {
-		p.lodged += page.size
+		p.pinnedBelow += page.size
 	}
 	page.anchor, page.claimed = home != top && page.anchor || page.claimed, false
 	if p.now++; p.hasDisk || len(p.memories) > 1 {
-		by.record(page, p.now)
+		by.expected = slices.DeleteFunc(by.expected, func(other *Page) bool { return other == page })
+		by.Record(&page.uses, use{page, home}, p.now)
 	}
 	p.awaited = append(p.awaited, page)
 	page.pins++
@@ -89,7 +105,7 @@ func (p *planner) stopAwaiting(page *Page) {
 
 func (p *planner) unpinned(page *Page) {
 	if page.pins--; page.home != top && page.pins == 0 {
-		p.lodged -= page.size
+		p.pinnedBelow -= page.size
 	}
 	p.requeue(page)
 }
@@ -98,7 +114,7 @@ func (p *planner) unpinned(page *Page) {
 // or leaving the top, or the new ones would take room at the top that is promised. The host must keep room for a page on
 // its way through.
 func (p *planner) prefersHost(anchors, all []*Page, promised, passing int64) bool {
-	room := p.memories[p.host()].limit - p.lodged - passing
+	room := p.memories[p.host()].limit - p.pinnedBelow - passing
 	for _, page := range all {
 		if page.pins == 0 {
 			room -= page.size
@@ -168,11 +184,11 @@ func (p *planner) toward(m move) (move, error) {
 // Those that are claimed, or that the latest look ahead came upon, go after all others.
 func (p *planner) victim(t tier) *Page {
 	var anchor, last *Page
-	latest := tick(-1)
+	latest := forecast.Tick(-1)
 	for page := range p.memories[t].candidates {
-		due, home := page.nextUse(p.now)
+		due, next := page.uses.Next(p.now)
 		switch {
-		case home > t || page.pins > 0 && page.home > t:
+		case next.home > t || page.pins > 0 && page.home > t:
 			return page
 		case page.claimed || p.comingSoon(page, t):
 			due = min(due, p.now)

@@ -28,19 +28,13 @@ func (p *party) meet(step string, mine wire.Writer, data func(peer int) (send, r
 	if p.held++; p.err != nil || p.Member == nil {
 		return nil, p.err
 	}
-	var body wire.Writer
-	body.Fault(p.tape.err)
-	body = append(body, mine...)
 	p.Lock()
 	defer p.Unlock()
-	request := rendezvous.Request{Urgency: rendezvous.Together, Call: p.name + " (" + step + ")"}
-	posts, err := p.Wait(p.tape.ctx, request, func() []byte { return body })
+	request := rendezvous.Request{Call: p.name + " (" + step + ")", Failure: p.tape.err}
+	posts, err := p.Meet(p.tape.ctx, request, func() []byte { return mine })
 	messages := make([]wire.Reader, len(posts))
-	if err == nil {
-		err = p.FirstFault(p.tape.err, func(rank int) error {
-			messages[rank] = posts[rank].Body
-			return messages[rank].Fault()
-		})
+	for rank, post := range posts {
+		messages[rank] = post.Body
 	}
 	if err == nil && data != nil {
 		send, recv := make([]device.Buffer, p.Size()), make([]device.Buffer, p.Size())

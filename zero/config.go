@@ -4,14 +4,17 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
+	"strings"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/engine"
 	"github.com/zeroshard/zeroshard/internal/engine/update"
 	"github.com/zeroshard/zeroshard/internal/fault"
-	"github.com/zeroshard/zeroshard/internal/lossscale"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/optim"
 )
@@ -60,90 +63,92 @@ type Config struct {
 	Memory *offload.Pool
 }
 
-// settings is a Config that has been defaulted and checked, with its specs.
+// settings is a Config that has been defaulted and checked, with its specs and what is made from them.
 type settings struct {
-	Config
-	specs  []Spec
-	rules  map[string]*update.Rule // by group; "" is Config.Rule
-	rates  map[string]float64      // of the groups for which SetLR has replaced the rule's
-	scaler *lossscale.Scaler
+	config Config
+	specs   []Spec
+	stepper *update.Stepper
+	layout  *engine.Layout
 }
 
-func settle(cfg Config, specs []Spec) (*settings, error) {
+func settle(cfg Config, specs []Spec, rank, ranks int) (s settings, err error) {
 	cfg.Stage = cmp.Or(cfg.Stage, Stage3)
 	cfg.Precision = cmp.Or(cfg.Precision, device.Float32)
 	cfg.MaxSkips = cmp.Or(cfg.MaxSkips, 50)
 	if cfg.Schedule == nil {
 		cfg.Schedule = optim.Constant()
 	}
-	s := &settings{Config: cfg, rules: map[string]*update.Rule{}, rates: map[string]float64{}}
+	rules := map[string]update.Rule{}
+	s = settings{config: cfg, stepper: &update.Stepper{Rules: rules, Rates: map[string]float64{}, Clip: cfg.Clip, LossScale: cfg.LossScale}}
 
 	var faults fault.Fields
 	faults.That(cfg.Stage >= Stage1 && cfg.Stage <= Stage3, "Stage", cfg.Stage, "1, 2 or 3")
 	faults.That(cfg.Precision.IsFloat(), "Precision", cfg.Precision, "float32, bfloat16 or float16")
 	faults.That(cfg.ChunkBytes >= 0, "ChunkBytes", cfg.ChunkBytes, "0 or more")
 	faults.Nested("Clip", cfg.Clip.Validate())
-	var err error
-	s.scaler, err = lossscale.New(cfg.LossScale)
+	s.stepper.Scaler, err = clip.NewScaler(cfg.LossScale)
 	faults.Nested("LossScale", err)
 	if cfg.Rule != nil {
-		faults.Nested("Rule", s.addRule("", cfg.Rule))
+		rules[""], err = update.Compile(cfg.Rule)
+		faults.Nested("Rule", err)
 	}
 	for _, group := range slices.Sorted(maps.Keys(cfg.Groups)) {
 		err := errors.New("a group needs a name; the rule of the other parameters goes in Config.Rule")
 		if group != "" {
-			err = s.addRule(group, cfg.Groups[group])
+			rules[group], err = update.Compile(cfg.Groups[group])
 		}
 		faults.Nested(fmt.Sprintf("Groups[%q]", group), err)
 	}
-	s.addSpecs(specs, &faults)
-	return s, faults.Err()
-}
-
-func (s *settings) addRule(group string, rule optim.Rule) error {
-	compiled, err := update.Compile(rule)
-	s.rules[group] = &compiled
-	return err
+	tensors := s.addSpecs(specs, &faults)
+	if err := faults.Err(); err != nil {
+		return s, fmt.Errorf("invalid settings: %w", err)
+	}
+	s.layout, err = engine.NewLayout(tensors, chunk.Sharding{Rank: rank, Ranks: ranks, Stage: int(cfg.Stage)}, cfg.ChunkBytes)
+	return s, err
 }
 
 func (s *settings) device() device.Device {
-	if s.Memory == nil {
+	if s.config.Memory == nil {
 		return device.CPU()
 	}
-	return s.Memory.Device()
+	return s.config.Memory.Device()
 }
-
-// rate returns a group's learning rate, before the schedule; 0 if it has no rule.
-func (s *settings) rate(group string) float64 {
-	if rate, set := s.rates[group]; set || s.rules[group] == nil {
-		return rate
-	}
-	return s.rules[group].LR
-}
-
-// groups returns the names of the parameter groups, in the order that every rank uses.
-func (s *settings) groups() []string { return slices.Sorted(maps.Keys(s.rules)) }
 
 // describe returns a line for each thing that ranks must agree on.
-func (s *settings) describe() []string {
+func (s *settings) describe() string {
 	lines := []string{
-		fmt.Sprint("Stage ", s.Stage),
-		fmt.Sprint("Precision ", s.Precision),
-		fmt.Sprint("ChunkBytes ", s.ChunkBytes),
-		fmt.Sprint("Clip ", s.Clip),
-		fmt.Sprintf("LossScale %+v", s.LossScale),
-		fmt.Sprint("MaxSkips ", s.MaxSkips),
-		fmt.Sprint("KeepGradient ", s.KeepGradient),
-		fmt.Sprint(len(s.rules), " rules"),
+		fmt.Sprint("Stage ", s.config.Stage),
+		fmt.Sprint("Precision ", s.config.Precision),
+		fmt.Sprint("ChunkBytes ", s.config.ChunkBytes),
+		fmt.Sprint("Clip ", s.config.Clip),
+		fmt.Sprintf("LossScale %+v", s.config.LossScale),
+		fmt.Sprint("MaxSkips ", s.config.MaxSkips),
+		fmt.Sprint("KeepGradient ", s.config.KeepGradient),
+		fmt.Sprint(len(s.stepper.Rules), " rules"),
 		fmt.Sprint(len(s.specs), " parameters"),
 	}
-	for _, group := range s.groups() {
-		lines = append(lines, fmt.Sprintf("rule %s for group %q", s.rules[group].Description, group))
+	for _, group := range s.stepper.Groups() {
+		lines = append(lines, fmt.Sprintf("rule %s for group %q", s.stepper.Rules[group].Description, group))
 	}
 	for _, p := range s.specs {
 		lines = append(lines, fmt.Sprintf("parameter %q (shape %v, kind %d, %v, group %q, frozen %v, storage %v)",
-			p.Name, p.Shape, p.Kind, p.Precision, p.Group, p.Frozen, p.lent()))
+			p.Name, p.Shape, p.Kind, p.Precision, p.Group, p.Frozen, p.Storage.Len() > 0))
 	}
 	given := slices.DeleteFunc(slices.Clone(s.specs), func(p Spec) bool { return p.Init != nil })
-	return append(lines, fmt.Sprintf("weights of checksum %08x", storageChecksum(given)))
+	return strings.Join(append(lines, describeStorage(given)), "\n")
+}
+
+// describeStorage sums up a sample of the trained weights that the caller keeps in host memory, for ranks to compare:
+// each updates only its shard, so a change that they did not all make would give a patchwork of their weights.
+func describeStorage(specs []Spec) string {
+	const sample, stride = 64, 64 << 10
+	var sum uint32
+	for _, spec := range specs {
+		if data, onHost := spec.Storage.HostBytes(); onHost && !spec.Frozen {
+			for lo := 0; lo < len(data); lo += stride {
+				sum = crc32.Update(sum, crc32.IEEETable, data[lo:min(lo+sample, len(data))])
+			}
+		}
+	}
+	return fmt.Sprintf("weights of checksum %08x", sum)
 }

@@ -11,9 +11,9 @@ func (e *Engine) KeepCheckpointsIn(files checkpoint.FS) { e.files = files }
 
 // InFlight reports which exchanges are going on behind the caller.
 func (e *Engine) InFlight() (gather, reduction bool) {
-	e.group.Lock()
-	defer e.group.Unlock()
-	return e.gathering.wait != nil, e.reducing.wait != nil
+	e.peers.Lock()
+	defer e.peers.Unlock()
+	return e.gatherer.Prefetching(), e.reducer.Reducing()
 }
 
 // SetMemoryCapacity makes the machine seem to have so many bytes, for one test that is not parallel.

@@ -1,9 +1,17 @@
 package zero
 
 import (
-	"slices"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
 
+	"github.com/dustin/go-humanize"
+
+	"github.com/zeroshard/zeroshard/internal/engine"
 	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/host/system"
+	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 	"github.com/zeroshard/zeroshard/offload"
 )
 
@@ -28,64 +36,60 @@ func (f Footprint) Kept() int64 { return f.Weights + f.Masters + f.Gradients + f
 
 // Measure returns the footprint that [New] would have on each of a number of ranks. It takes no memory for the
 // parameters and calls no Init, so it serves for a model and a cluster of any size.
-func Measure(specs []Spec, cfg Config, ranks int) (Footprint, error) {
+func Measure(specs []Spec, cfg Config, ranks int) (f Footprint, err error) {
 	var faults fault.Fields
-	faults.That(ranks >= 1 && ranks <= 1<<20, "the number of ranks", ranks, "from 1 to 2^20")
-	if err := faults.Err(); err != nil {
-		return Footprint{}, err
+	if faults.That(ranks >= 1 && ranks <= 1<<20, "the number of ranks", ranks, "from 1 to 2^20"); len(faults) > 0 {
+		return f, faults.Err()
 	}
-	l, err := newLayout(cfg, specs, 0, ranks)
+	s, err := settle(cfg, specs, 0, ranks)
 	if err != nil {
-		return Footprint{}, err
+		return f, err
 	}
-	return l.footprint(), nil
+	for _, c := range s.layout.Chunks {
+		sizes := c.Sizes()
+		f.Weights, f.Masters = f.Weights+sizes.Weights, f.Masters+sizes.Master
+		f.Gradients, f.State = f.Gradients+sizes.Gradient, f.State+sizes.Optimizer
+		if f.Chunk = max(f.Chunk, sizes.WholeFloats); !c.Frozen {
+			f.Trained += sizes.Weights
+		}
+	}
+	work, callers := s.layout.Needs()
+	f.Passing, f.Least = s.layout.Passing(), work.Pinned+callers.Pinned
+	return f, nil
 }
 
-func (l *layout) footprint() Footprint {
-	var f Footprint
-	for _, s := range l.stores {
-		f.Weights += pageBytes(s.weights)
-		f.Chunk = max(f.Chunk, offload.PageSize(s.whole.Len()*4))
-		if s.frozen {
-			continue
-		}
-		f.Trained += pageBytes(s.weights)
-		f.State += pageBytes(s.state...)
-		f.Gradients += pageBytes(s.sums()...)
-		if s.master != s.weights {
-			f.Masters += pageBytes(s.master)
-		}
-		if s.local != nil && s.local != s.grad {
-			f.Gradients += pageBytes(&s.local.plane)
-		}
+func checkBudget(pool *offload.Pool) error {
+	err := pool.Check()
+	if small, ok := errors.AsType[*offload.BudgetError](err); ok && !small.NoDisk {
+		return fmt.Errorf("%w, or less with smaller chunks", err)
 	}
-	f.Passing = l.passing()
-	work, callers := l.needs()
-	f.Least = work.Pinned + callers.Pinned
-	return f
+	return err
 }
 
-func (l *layout) passing() (bytes int64) {
-	var gradient int64                       // of the largest chunk that has one
-	weights := make([]int64, len(l.classes)) // of each dense class's largest chunk
-	for _, s := range l.stores {
-		class := slices.Index(l.classes, s.class)
-		if s.kind == Dense {
-			weights[class] = max(weights[class], offload.PageSize(s.whole.Len()*s.precision.Size()))
-		}
-		if !s.frozen {
-			gradient = max(gradient, offload.PageSize(s.whole.Len()*4))
-		}
-	}
-	bytes = gradient // an inbox, or a copy on its way in or out
-	if l.ranks > 1 && l.settings.Stage > Stage1 {
-		bytes += 4 * gradient // outboxes: two that a layer straddles, one in flight, and one that waits for a tied weight
-	}
-	if l.ranks > 1 && l.settings.Stage == Stage3 && len(weights) > 0 { // see window
-		bytes += 2 * slices.Max(weights)
-		for _, class := range weights {
-			bytes += class
+// thisProcess tells the ranks that share this process from the others.
+var thisProcess = rand.Text()
+
+var memoryCapacity = system.MemoryCapacity
+
+// checkCapacity refuses engines with no pool that this process could never hold. The system lends memory that it does
+// not have, so they would otherwise be killed as they filled it. All ranks must call it together.
+func checkCapacity(ctx context.Context, peers *engine.Peers, s *settings) error {
+	var mine, total int64
+	for _, c := range s.layout.Chunks {
+		if s.config.Memory == nil {
+			mine += c.Sizes().Certain
 		}
 	}
-	return bytes
+	demands, err := rendezvous.Collect(ctx, peers.Member, map[string]int64{thisProcess: mine}, nil)
+	if err != nil || mine == 0 {
+		return err
+	}
+	for _, demand := range demands {
+		total += demand[thisProcess]
+	}
+	if capacity, err := memoryCapacity(); err == nil && total > capacity { // A system that does not say is given the benefit.
+		return fmt.Errorf("the model takes at least %s in this process, which can have %s: set Config.Memory to a pool with a Host budget and a Dir",
+			humanize.IBytes(uint64(total)), humanize.IBytes(uint64(capacity)))
+	}
+	return nil
 }

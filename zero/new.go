@@ -7,11 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/engine"
+	"github.com/zeroshard/zeroshard/internal/engine/gather"
+	"github.com/zeroshard/zeroshard/internal/engine/reduce"
+	"github.com/zeroshard/zeroshard/internal/engine/sparse"
 	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/ranks/wire"
@@ -21,21 +24,21 @@ import (
 // New makes this rank's engine and initialises its shards. It is collective, and fails on all ranks or on none.
 // A budget that is too small gives an error that wraps an [*offload.BudgetError].
 func New(ctx context.Context, group comm.Group, specs []Spec, cfg Config) (*Engine, error) {
-	e := &Engine{group: rendezvous.Handle(group).Member()}
-	if e.group == nil {
+	e := &Engine{peers: &engine.Peers{Member: rendezvous.Handle(group).Member()}, byName: map[string]*Param{}}
+	if e.peers.Member == nil {
 		return nil, errors.New("the group is not set: take one from comm.Run or comm.Single")
 	}
-	e.group.Lock()
-	defer e.group.Unlock()
+	e.peers.Lock()
+	defer e.peers.Unlock()
 
-	invalid := e.plan(specs, cfg)
+	invalid := e.assemble(specs, cfg)
 	err := e.compareSettings(ctx, invalid)
 	if err == nil {
 		// Only now have all the ranks that share a pool told it their needs.
-		err = e.agree(ctx, cmp.Or(e.checkCapacity(ctx), e.checkBudget()))
+		err = e.peers.Agree(ctx, cmp.Or(checkCapacity(ctx, e.peers, &e.settings), checkBudget(e.shards.Pool)))
 	}
 	if err == nil {
-		err = e.initialise(ctx)
+		err = e.gatherer.Fill(ctx, initialiser(e.specs))
 	}
 	if err != nil {
 		if invalid == nil {
@@ -43,99 +46,81 @@ func New(ctx context.Context, group comm.Group, specs []Spec, cfg Config) (*Engi
 		}
 		return nil, err
 	}
-	e.id = e.group.Register(service{e})
+	e.peers.Service = e.peers.Register(service{&e.peers.Life, e.gatherer, e.reducer, sparse.Exchange{Peers: e.peers, Shards: e.shards}})
 	return e, nil
 }
 
-// plan lays the engine out and opens its accounts. It takes no memory from the pool.
-func (e *Engine) plan(specs []Spec, cfg Config) (err error) {
-	if e.layout, err = newLayout(cfg, specs, e.group.Rank(), e.group.Size()); err != nil {
+// assemble makes the engine's parts and parameters. It takes no memory from the pool.
+func (e *Engine) assemble(specs []Spec, cfg Config) (err error) {
+	if e.settings, err = settle(cfg, specs, e.peers.Rank(), e.peers.Size()); err != nil {
 		return err
 	}
-	if e.pool = cfg.Memory; e.pool == nil {
-		if e.pool, err = offload.NewPool(offload.Budget{}); err != nil {
+	pool := cfg.Memory
+	if pool == nil {
+		if pool, err = offload.NewPool(offload.Budget{}); err != nil {
 			return err
 		}
 	}
-	e.on = e.pool.Device()
-	e.byName = map[string]*Param{}
-	for _, t := range e.tensors {
-		p := &Param{engine: e, tensor: t, span: chunk.Range{Hi: t.len}, shape: t.Shape}
-		p.findParts()
+	e.shards = engine.Open(e.layout, pool)
+	e.gatherer, e.reducer = gather.New(e.peers, e.shards), reduce.New(e.peers, e.shards)
+	for _, t := range e.shards.Tensors {
+		p := &Param{engine: e, access: dense{e.gatherer, e.reducer}, sel: engine.Selection{Tensor: t, Span: chunk.Range{Hi: t.Len}}, shape: t.Shape}
+		if t.Kind == chunk.Sparse {
+			p.access = sparse.Exchange{Peers: e.peers, Shards: e.shards}
+		}
 		e.params, e.byName[t.Name] = append(e.params, p), p
 	}
-	work, callers := e.needs()
-	e.work, e.callers = e.pool.Open(work), e.pool.Open(callers)
-	for _, s := range e.stores {
-		for _, p := range s.planes() {
-			p.page = e.work.NewPage(p.bytes())
-		}
-	}
 	return nil
+}
+
+// dense is the [engine.Access] of all but sparse parameters.
+type dense struct {
+	*gather.Gatherer
+	*reduce.Reducer
 }
 
 // compareSettings meets the other ranks, and reports invalid settings on any of them, or the first difference.
 func (e *Engine) compareSettings(ctx context.Context, invalid error) error {
 	description := ""
 	if invalid == nil {
-		description = strings.Join(e.settings.describe(), "\n")
+		description = e.describe()
 	}
-	digest := sha256.Sum256([]byte(description))
-	request := rendezvous.Request{Urgency: rendezvous.Together, Call: "New"}
-	posts, err := e.group.Wait(ctx, request, func() []byte { return digest[:] })
-	if err != nil {
+	digest := sha256.Sum256([]byte(description)) // The descriptions are long, and travel only to name a difference.
+	posts, err := e.peers.Meet(ctx, rendezvous.Request{Call: "New", Failure: invalid}, func() []byte { return digest[:] })
+	if err != nil || !slices.ContainsFunc(posts, func(p rendezvous.Post) bool { return !slices.Equal(p.Body, digest[:]) }) {
 		return err
 	}
-	if err := e.group.Agree(ctx, invalid); err != nil {
-		return err
-	}
-	odd := slices.IndexFunc(posts, func(p rendezvous.Post) bool { return !slices.Equal(p.Body, posts[0].Body) })
-	if odd < 0 {
+	all, err := e.peers.AllGather(ctx, wire.Writer(description))
+	return cmp.Or(err, rendezvous.Compare("their settings", len(all), func(rank int) string { return string(all[rank]) }))
+}
+
+// initialiser returns the function that gives a rank's shard of a chunk its first values.
+func initialiser(specs []Spec) func(c *chunk.Chunk, master, weights chunk.View) error {
+	staging := make([]float32, 64<<10)
+	return func(c *chunk.Chunk, master, weights chunk.View) error {
+		if !c.External {
+			master.Fill(c.Shard, 0)
+		}
+		for _, f := range c.Fragments {
+			own, spec := f.Own(), &specs[f.Tensor]
+			if c.External && c.Master != c.Weights && own.Len() > 0 {
+				compute.Launch(master.Buffer.Device(), compute.Convert{Dst: master.At(own), Src: weights.At(own)})
+			}
+			for lo := own.Lo; lo < own.Hi && spec.Init != nil; lo += len(staging) {
+				piece := chunk.Range{Lo: lo, Hi: min(lo+len(staging), own.Hi)}
+				values := staging[:piece.Len():piece.Len()]
+				clear(values)
+				if err := fault.Recover(func() error { return spec.Init(values, f.Offset(lo)) }); err != nil {
+					return fmt.Errorf("initialising %q: %w", spec.Name, err)
+				}
+				if err := master.At(piece).WriteFloats(values); err != nil {
+					return err
+				}
+			}
+		}
+		for _, run := range c.Weights.Runs(c.Shard) {
+			c.Cast(master, weights, run)
+		}
 		return nil
 	}
-	descriptions, err := e.group.AllGather(ctx, wire.Writer(description))
-	if err != nil {
-		return err
-	}
-	return differ("their settings", string(descriptions[0]), odd, string(descriptions[odd]))
-}
-
-func (e *Engine) checkBudget() error {
-	err := e.pool.Check()
-	if small, ok := errors.AsType[*offload.BudgetError](err); ok && !small.NoDisk {
-		return fmt.Errorf("%w, or less with smaller chunks", err)
-	}
-	return err
-}
-
-func (e *Engine) initialise(ctx context.Context) error {
-	staging := make([]float32, 64<<10)
-	return e.fillShards(ctx, func(s *store, master, weights view) error { return e.initialiseShard(s, master, weights, staging) })
-}
-
-func (e *Engine) initialiseShard(s *store, master, weights view, staging []float32) error {
-	if !s.lent {
-		compute.Launch(master.buffer.Device(), compute.Fill{Dst: master.at(s.shard)})
-	}
-	for _, f := range s.fragments {
-		own := f.Intersect(s.shard)
-		if s.lent && s.master != s.weights && own.Len() > 0 {
-			compute.Launch(e.on, compute.Convert{Dst: master.at(own), Src: weights.at(own)})
-		}
-		for lo := own.Lo; lo < own.Hi && f.tensor.Init != nil; lo += len(staging) {
-			piece := chunk.Range{Lo: lo, Hi: min(lo+len(staging), own.Hi)}
-			values := staging[:piece.Len():piece.Len()]
-			clear(values)
-			if err := fault.Recover(func() error { return f.tensor.Init(values, f.offset(lo)) }); err != nil {
-				return fmt.Errorf("initialising %q: %w", f.tensor.Name, err)
-			}
-			if err := master.at(piece).WriteFloats(values); err != nil {
-				return err
-			}
-		}
-	}
-	for _, run := range s.weights.runs(s.shard) {
-		s.cast(master, weights, run)
-	}
-	return nil
 }

@@ -1,21 +1,23 @@
 package zero
 
 import (
+	"cmp"
 	"fmt"
+	"hash/crc32"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/engine"
+	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
 // A Param is one of an engine's parameters, or some rows of one.
 type Param struct {
 	engine *Engine
-	tensor *tensor
-	span   chunk.Range // in the tensor, or in its picked rows
-	picks  []int       // see Pick; nil if they were not picked
+	access engine.Access
+	sel    engine.Selection
 	shape  []int
-	parts  []part // none in a sparse parameter, whose elements are reached by rows
 	err    error
 }
 
@@ -23,104 +25,85 @@ type Param struct {
 func (p *Param) Err() error { return p.err }
 
 // Name returns the name in the parameter's Spec.
-func (p *Param) Name() string { return p.tensor.Name }
+func (p *Param) Name() string { return p.sel.Tensor.Name }
 
 // Shape returns the sizes of p's dimensions.
 func (p *Param) Shape() []int { return slices.Clone(p.shape) }
 
 // Len returns the number of elements.
-func (p *Param) Len() int { return p.span.Len() }
+func (p *Param) Len() int { return p.sel.Span.Len() }
 
 // DType returns the type of the weights that the model sees.
-func (p *Param) DType() device.DType { return p.tensor.Precision }
+func (p *Param) DType() device.DType { return p.sel.Tensor.Precision }
 
 // Frozen reports whether the parameter takes no gradient.
-func (p *Param) Frozen() bool { return p.tensor.Frozen }
+func (p *Param) Frozen() bool { return p.sel.Tensor.Frozen }
 
 // Version counts the steps and calls of WriteMaster and WriteWeights that have changed the parameter. An autograd compares it to notice
 // weights that have changed between forward and backward.
-func (p *Param) Version() int { return int(p.tensor.version.Load()) }
+func (p *Param) Version() int { return int(p.sel.Tensor.Version.Load()) }
 
 // Rows returns p's rows from lo up to hi, on which everything works as on a whole parameter. So a tensor need not fit
 // in memory at once. Rows that do not exist give an error when they are used.
 func (p *Param) Rows(lo, hi int) *Param {
-	rows := &Param{engine: p.engine, tensor: p.tensor, err: p.err}
-	if len(p.shape) > 0 && 0 <= lo && lo <= hi && hi <= p.shape[0] {
-		rows.picks = p.picks
-		rows.span = chunk.Range{Lo: lo * p.tensor.row, Hi: hi * p.tensor.row}.Shift(p.span.Lo)
-		rows.shape = append([]int{hi - lo}, p.shape[1:]...)
-		rows.findParts()
-	} else if p.err == nil {
-		rows.err = fmt.Errorf("%q has no rows %d to %d: its shape is %v", p.Name(), lo, hi, p.shape)
+	if len(p.shape) == 0 || lo < 0 || lo > hi || hi > p.shape[0] {
+		return p.invalid("%q has no rows %d to %d: its shape is %v", p.Name(), lo, hi, p.shape)
 	}
-	return rows
+	return p.narrow(p.sel.Slice(lo, hi), hi-lo)
+}
+
+// Pick returns the given rows of a [Sparse] parameter, in that order, on which everything works as on a whole one. They
+// may repeat, and may be any rank's; this rank's own never travel. A lease of them is a copy. Gradients for one row are
+// summed in the order of the Adds, and then of the ranks. Rows that do not exist give an error when they are used.
+func (p *Param) Pick(rows []int) *Param {
+	if p.err != nil || p.sel.Tensor.Kind != chunk.Sparse {
+		return p.invalid("%q is not sparse, so its rows cannot be picked: set its Spec's Kind", p.Name())
+	}
+	picks := make([]int, len(rows))
+	for i, row := range rows {
+		if row < 0 || row >= p.shape[0] {
+			return p.invalid("%q has no row %d: its shape is %v", p.Name(), row, p.shape)
+		}
+		picks[i] = p.sel.Row(row)
+	}
+	return p.narrow(engine.Selection{Tensor: p.sel.Tensor, Picks: picks}.Slice(0, len(rows)), len(rows))
+}
+
+func (p *Param) narrow(sel engine.Selection, rows int) *Param {
+	return &Param{engine: p.engine, access: p.access, sel: sel, shape: append([]int{rows}, p.shape[1:]...)}
+}
+
+// invalid returns a Param of no rows, whose every use gives an error: p's own, if it has one.
+func (p *Param) invalid(format string, args ...any) *Param {
+	return &Param{engine: p.engine, sel: engine.Selection{Tensor: p.sel.Tensor}, err: cmp.Or(p.err, fmt.Errorf(format, args...))}
+}
+
+// Owned returns the rows of a [Sparse] parameter that this rank keeps, from lo up to hi. Ranks own runs of rows in rank
+// order, and the first ranks own one more if the rows do not divide evenly. They are counted in the whole parameter, even
+// if p is some rows of it. In any other kind, no rank owns a row.
+func (p *Param) Owned() (lo, hi int) {
+	if p.sel.Tensor.Kind != chunk.Sparse {
+		return 0, 0
+	}
+	owned := p.sel.Tensor.Owned(p.engine.shards.Rank)
+	return owned.Lo, owned.Hi
 }
 
 // Slabs cuts p between rows, where its chunks end; a row that straddles chunks is a slab by itself. Any budget that New
 // accepts has room to lease a slab, and one within a chunk is leased without a copy. A sparse parameter is cut
 // into runs of at most a chunk's size. The cuts depend on the chunk size, so a result that is summed slab by slab may
 // depend on it too.
-func (p *Param) Slabs() []*Param {
-	var slabs []*Param
-	if step := p.tensor.perChunk; p.tensor.Kind == Sparse && p.Len() > 0 {
-		for lo := 0; lo < p.shape[0]; lo += step {
-			slabs = append(slabs, p.Rows(lo, min(lo+step, p.shape[0])))
-		}
-		return slabs
-	}
-	parts := p.parts
-	if len(parts) <= 1 {
+func (p *Param) Slabs() (slabs []*Param) {
+	if p.Len() == 0 || len(p.shape) == 0 {
 		return []*Param{p}
 	}
-	first, row := 0, p.tensor.row
-	for _, part := range parts {
-		for _, cut := range [...]int{part.within.Hi / row, (part.within.Hi + row - 1) / row} {
-			if cut > first {
-				slabs, first = append(slabs, p.Rows(first, cut)), cut
-			}
+	first := 0
+	for _, cut := range p.access.Cuts(p.sel) {
+		if cut > first {
+			slabs, first = append(slabs, p.Rows(first, cut)), cut
 		}
 	}
 	return slabs
-}
-
-// A part is the elements of a Param that lie in one chunk.
-type part struct {
-	*fragment
-	span   chunk.Range // in the chunk
-	within chunk.Range // in the Param
-}
-
-func (p *Param) findParts() {
-	if p.tensor.Kind == Sparse {
-		return
-	}
-	fragments := p.tensor.fragments
-	first, _ := slices.BinarySearchFunc(fragments, p.span.Lo, func(f *fragment, lo int) int { return f.offset(f.Hi-1) - lo })
-	for _, f := range fragments[first:] {
-		in := p.partIn(f)
-		if in.span.Len() == 0 {
-			break
-		}
-		p.parts = append(p.parts, in)
-	}
-}
-
-// partIn returns p's part in one of its tensor's fragments, which may be empty.
-func (p *Param) partIn(f *fragment) part {
-	both := p.span.Intersect(f.Shift(f.Start - f.Lo))
-	return part{f, both.Shift(f.Lo - f.Start), both.Shift(-p.span.Lo)}
-}
-
-// of returns the part's share of a buffer that matches its Param.
-func (p part) of(b device.Buffer) device.Buffer { return b.Slice(p.within.Lo, p.within.Hi) }
-
-// own returns the range of the chunk that this rank owns of the part, and its share of values that match the Param.
-func (p part) own(values []float32) (chunk.Range, []float32) {
-	own := p.span.Intersect(p.store.shard)
-	if own.Len() == 0 {
-		return own, nil
-	}
-	return own, values[p.within.Lo+own.Lo-p.span.Lo:][:own.Len()]
 }
 
 // match returns an error unless p is valid and has n elements.
@@ -145,4 +128,23 @@ func (p *Param) trainable() error {
 		return fmt.Errorf("%q is frozen, and has no gradient", p.Name())
 	}
 	return p.err
+}
+
+// describe returns the terms of a collective call on p with the given values.
+func (p *Param) describe(values ...[]float32) string {
+	terms := fmt.Sprintf("elements %d to %d of %q", p.sel.Span.Lo, p.sel.Span.Hi, p.Name())
+	if p.sel.Picks != nil {
+		var rows wire.Writer
+		rows.Int(p.sel.Rows()...)
+		terms += fmt.Sprintf(" in picked rows of checksum %08x", crc32.ChecksumIEEE(rows))
+	}
+	if len(values) > 0 {
+		var sum uint32
+		for _, list := range values {
+			data, _ := device.Floats(list).HostBytes()
+			sum = crc32.Update(sum, crc32.IEEETable, data)
+		}
+		terms += fmt.Sprintf(" with values of checksum %08x", sum)
+	}
+	return terms
 }

@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/engine"
 	"github.com/zeroshard/zeroshard/internal/fault"
 )
 
@@ -23,6 +25,8 @@ const (
 	// They are frozen, and whole on every rank. A step that is not skipped leaves all ranks with rank 0's values.
 	Buffer
 )
+
+var chunkKinds = map[Kind]chunk.Kind{Dense: chunk.Dense, Sparse: chunk.Sparse, Buffer: chunk.Replicated}
 
 // A Spec describes one parameter. List specs in the order that the forward pass uses them, and a tied weight once.
 type Spec struct {
@@ -51,38 +55,36 @@ type Spec struct {
 	Storage device.Buffer
 }
 
-func (s Spec) lent() bool { return s.Storage.Len() > 0 }
-
-// maxElements limits all of an engine's parameters together: 17 trillion, so that no count of bytes overflows.
-const maxElements = 1 << 44
-
-func (s *settings) addSpecs(specs []Spec, faults *fault.Fields) {
+// addSpecs defaults and checks the specs, and returns their tensors.
+func (s *settings) addSpecs(specs []Spec, faults *fault.Fields) (tensors []*engine.Tensor) {
 	faults.That(len(specs) > 0, "the number of parameters", 0, "1 or more")
 	named, total := map[string]bool{}, 0
 	for i, spec := range specs {
 		spec.Shape = slices.Clone(spec.Shape)
+		external := spec.Storage.Len() > 0
 		if spec.Kind == Buffer {
 			spec.Frozen, spec.Precision = true, cmp.Or(spec.Precision, device.Float32)
 		}
-		if spec.lent() {
+		if external {
 			spec.Precision = cmp.Or(spec.Precision, spec.Storage.DType())
 		}
-		spec.Precision = cmp.Or(spec.Precision, s.Precision)
+		spec.Precision = cmp.Or(spec.Precision, s.config.Precision)
 		s.specs = append(s.specs, spec)
 
 		var own fault.Fields
 		own.That(spec.Name != "" && !named[spec.Name], "Name", fmt.Sprintf("%q", spec.Name), "unique and not empty")
-		own.That(spec.Precision == s.Precision || spec.Precision.IsFloat(), "Precision", spec.Precision, "float32, bfloat16 or float16")
+		own.That(spec.Precision == s.config.Precision || spec.Precision.IsFloat(), "Precision", spec.Precision, "float32, bfloat16 or float16")
 		own.That(spec.Kind >= Dense && spec.Kind <= Buffer, "Kind", spec.Kind, "Dense, Sparse or Buffer")
 		own.That(spec.Kind != Sparse || len(spec.Shape) > 0 && rowLen(spec.Shape) > 0, "Shape", spec.Shape, "rows of one or more elements, and at most 2^44, in a sparse parameter")
-		if _, ruled := s.rules[spec.Group]; !ruled && !spec.Frozen {
+		rule, ruled := s.stepper.Rules[spec.Group]
+		if !ruled && !spec.Frozen {
 			own.That(spec.Group == "", "Group", fmt.Sprintf("%q", spec.Group), "a key of Config.Groups")
 			own.That(spec.Group != "", "Config.Rule", nil, "set for a parameter in no group")
 		}
 		n, ok := countElements(spec.Shape)
 		total += n
-		own.That(ok && total <= maxElements, "Shape", spec.Shape, "free of negative sizes, with at most 2^44 elements in all parameters")
-		if spec.lent() {
+		own.That(ok && total <= engine.MaxElements, "Shape", spec.Shape, "free of negative sizes, with at most 2^44 elements in all parameters")
+		if external {
 			own.That(spec.Kind == Dense, "Kind", spec.Kind, "Dense, in a parameter with Storage")
 			own.That(spec.Storage.Len() == n && spec.Storage.DType() == spec.Precision, "Storage",
 				fmt.Sprint(spec.Storage.Len(), " of ", spec.Storage.DType()), fmt.Sprint(n, " of ", spec.Precision))
@@ -90,7 +92,15 @@ func (s *settings) addSpecs(specs []Spec, faults *fault.Fields) {
 		}
 		faults.Nested(fmt.Sprintf("parameter %d (%q)", i, spec.Name), own.Err())
 		named[spec.Name] = true
+
+		t := &engine.Tensor{Index: i, Name: spec.Name, Shape: spec.Shape, Len: n, Row: rowLen(spec.Shape), Group: spec.Group, Storage: spec.Storage}
+		if !spec.Frozen {
+			t.StateName = rule.State
+		}
+		t.Class = chunk.Class{Kind: chunkKinds[spec.Kind], Precision: spec.Precision, Frozen: spec.Frozen, External: external, States: len(t.StateName)}
+		tensors = append(tensors, t)
 	}
+	return tensors
 }
 
 // rowLen returns the number of elements in a row, or 0 if there are too many, as a shape with no rows may claim.
@@ -102,7 +112,7 @@ func rowLen(shape []int) int {
 func countElements(shape []int) (n int, ok bool) {
 	n = 1
 	for _, d := range shape {
-		if d < 0 || d > 0 && n > maxElements/d {
+		if d < 0 || d > 0 && n > engine.MaxElements/d {
 			return 0, false
 		}
 		n *= d

@@ -5,30 +5,23 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/zeroshard/zeroshard/internal/backend/compute"
-	"github.com/zeroshard/zeroshard/offload"
+	"github.com/zeroshard/zeroshard/chunk"
 )
 
 // Updates returns the number of steps that have updated the parameter, which is t in its rule's equations.
-func (p *Param) Updates() int {
-	p.engine.group.Lock()
-	defer p.engine.group.Unlock()
-	return p.tensor.updates
-}
+func (p *Param) Updates() int { return locked(p.engine, func() int { return p.sel.Tensor.Updates }) }
 
 // ReadState copies the optimizer's state for p, which is dense, to a slice of p's length for each kind: Adam's m and v and
 // AMSGrad's largest v, SGD's b if it has momentum, or a custom rule's in their order. A nil slice skips its kind.
 // Like Acquire, it may be called by one rank alone.
 func (p *Param) ReadState(ctx context.Context, dst ...[]float32) error {
-	return p.engine.call(ctx, func() (err error) {
-		if err := p.matchState(dst); err != nil {
-			return err
-		}
+	return p.engine.call(ctx, func() error {
+		err := p.matchState(dst)
 		for i := 0; i < len(dst) && err == nil; i++ {
-			if !p.tensor.stateful || dst[i] == nil {
+			if !p.sel.Tensor.HasState || dst[i] == nil {
 				clear(dst[i])
 			} else {
-				err = p.read(ctx, statePlane+planeName(i), dst[i])
+				err = p.read(ctx, chunk.OptimizerPlane+chunk.PlaneName(i), dst[i])
 			}
 		}
 		return err
@@ -39,8 +32,8 @@ func (p *Param) ReadState(ctx context.Context, dst ...[]float32) error {
 // is. With a count of 0 and no slices, the whole parameter starts afresh.
 // It is collective: every rank passes the same values.
 func (p *Param) WriteState(ctx context.Context, updates int, src ...[]float32) error {
-	e := p.engine
-	return e.call(ctx, func() error {
+	e, t := p.engine, p.sel.Tensor
+	return e.call(ctx, func() (err error) {
 		refusal := p.stateful()
 		switch {
 		case updates < 0:
@@ -51,47 +44,16 @@ func (p *Param) WriteState(ctx context.Context, updates int, src ...[]float32) e
 		if err := e.meet(ctx, "WriteState", fmt.Sprintf("%s after %d updates", p.describe(src...), updates), refusal); err != nil {
 			return err
 		}
-		p.tensor.updates, p.tensor.stateful = updates, len(src) > 0
-		var err error
-		for _, f := range p.tensor.fragments {
-			if err == nil {
-				err = e.writeState(ctx, p, f, src)
-			}
+		t.Updates, t.HasState = updates, len(src) > 0
+		for i := 0; i < len(t.Fragments) && err == nil; i++ {
+			err = e.shards.WriteState(ctx, p.sel.PartIn(t.Fragments[i]), src)
 		}
-		return e.agree(ctx, err)
+		return e.peers.FailIfAny(ctx, err)
 	})
 }
 
-// writeState gives this rank's part of a fragment what src has for it. The rest of it keeps its state, or starts at zero.
-func (e *Engine) writeState(ctx context.Context, p *Param, f *fragment, src [][]float32) error {
-	s, written := f.store, p.partIn(f)
-	if len(src) > 0 && f.started && written.span.Len() == 0 {
-		return nil
-	}
-	held := e.enter(ctx, s)
-	defer held.release()
-	for i := range src {
-		if src[i] == nil && f.started {
-			continue
-		}
-		state := held.inPlace(s.state[i], offload.Write)
-		if held.err != nil {
-			break
-		}
-		if !f.started {
-			compute.Launch(state.buffer.Device(), compute.Fill{Dst: state.at(f.Intersect(s.shard))})
-		}
-		if src[i] != nil {
-			own, values := written.own(src[i])
-			held.err = state.at(own).WriteFloats(values)
-		}
-	}
-	f.started = len(src) > 0
-	return held.err
-}
-
 func (p *Param) stateful() error {
-	if p.tensor.Kind == Sparse {
+	if p.sel.Tensor.Kind == chunk.Sparse {
 		return fmt.Errorf("%q is sparse, and only a checkpoint gives its optimizer state", p.Name())
 	}
 	return p.trainable()
@@ -100,8 +62,8 @@ func (p *Param) stateful() error {
 // matchState returns an error unless there is a slice of p's length, or nil, for each kind of its state.
 func (p *Param) matchState(state [][]float32) error {
 	err := p.stateful()
-	if err == nil && len(state) != len(p.tensor.rule.State) {
-		return fmt.Errorf("%d kinds of state were given for %q, whose rule keeps %q", len(state), p.Name(), p.tensor.rule.State)
+	if kept := p.sel.Tensor.StateName; err == nil && len(state) != len(kept) {
+		return fmt.Errorf("%d kinds of state were given for %q, whose rule keeps %q", len(state), p.Name(), kept)
 	}
 	for _, values := range state {
 		if values != nil {

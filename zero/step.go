@@ -36,66 +36,72 @@ var ErrDiverged = errors.New("training has diverged")
 // When state is offloaded, an update may be left until its weights are next used. Any access sees it done, and
 // [Engine.Wait] finishes them all.
 func (e *Engine) Step(ctx context.Context) (result Result, err error) {
-	factor, invalid := e.scheduled()
+	schedule, invalid := e.scheduled()
 	err = e.call(ctx, func() error {
-		if err := e.meetOverGradient(ctx, "Step", e.terms(factor), cmp.Or(invalid, e.settings.checkRates(factor), e.unleased())); err != nil {
+		// 1. Finish reducing, so that each rank has the whole gradient of its shards.
+		refusal := cmp.Or(invalid, e.stepper.CheckRates(schedule), e.unleased())
+		if err := e.meetOverGradient(ctx, "Step", e.terms(schedule), refusal); err != nil {
 			return err
 		}
-		if e.settings.KeepGradient {
-			e.gradient.keep(e.lossScale())
-		} else {
-			defer e.dropGradient()
+
+		// 2. Total the chunks' ledgers.
+		total, err := update.TotalLedgers(ctx, e.peers, e.shards)
+		if err != nil {
+			return err
 		}
-		result, err = e.step(ctx, factor)
-		return err
+		scale, divisor := e.lossScale(), e.divisor()
+		result = Result{GradNorm: total.L2() / divisor, GradMax: float64(total.Max) / divisor, ClipFactor: 1, LR: e.stepper.Rate("") * schedule}
+
+		// 3. Skip the step, or turn averaging, unscaling and clipping into one factor.
+		if e.stepper.Count(total.NonFinite); total.NonFinite {
+			result.Skipped, result.NonFinite, result.GradMax = true, e.specs[total.FirstNonFinite].Name, math.NaN()
+			e.consumeGradient(scale)
+			return e.checkSkips(result.NonFinite)
+		}
+		result.ClipFactor = e.stepper.Clip.Factor(result.GradNorm, result.GradMax)
+
+		// 4. Queue each chunk's update.
+		changed, err := e.stepper.Queue(ctx, e.peers, e.shards, total.Present, result.ClipFactor/divisor, schedule)
+		if err != nil {
+			return err
+		}
+
+		// 5. Reset the ledgers, and run the updates that cannot wait for their chunk's next use.
+		e.consumeGradient(scale)
+		return update.Start(ctx, e.peers, e.shards, e.gatherer, changed)
 	})
 	return result, err
 }
 
-func (e *Engine) step(ctx context.Context, factor float64) (Result, error) {
-	m, err := e.measure(ctx)
-	if err != nil {
-		return Result{}, err
+// consumeGradient resets every chunk's norm state, unless the gradient is to be kept, with the loss scale that it carries.
+func (e *Engine) consumeGradient(scale float64) {
+	if e.config.KeepGradient {
+		e.reducer.Keep(scale)
+	} else {
+		e.reducer.Reset()
 	}
-	cfg, divisor := e.settings, e.divisor()
-	result := Result{GradNorm: m.L2() / divisor, GradMax: float64(m.Max) / divisor, ClipFactor: 1, LR: cfg.rate("") * factor}
-	cfg.scaler.Update(m.NonFinite)
-	if m.NonFinite {
-		result.Skipped, result.NonFinite, result.GradMax = true, e.tensors[m.nonFinite].Name, math.NaN()
-		if e.skips++; cfg.MaxSkips > 0 && e.skips >= cfg.MaxSkips {
-			return result, fmt.Errorf("%w: the gradient was not finite in %d steps in a row, lately in %q", ErrDiverged, e.skips, result.NonFinite)
-		}
-		return result, nil
-	}
-
-	result.ClipFactor = cfg.Clip.Factor(result.GradNorm, result.GradMax)
-	e.steps, e.skips = e.steps+1, 0
-	for _, t := range e.tensors {
-		if m.has(t) {
-			t.updates, t.stateful = t.updates+1, true
-			t.version.Add(1)
-		}
-	}
-	shared := update.Args{Scale: float32(result.ClipFactor / divisor), Limit: float32(cfg.Clip.Limit()), LR: factor}
-	if err := e.shareBuffers(ctx); err != nil {
-		return result, err
-	}
-	return result, e.commit(ctx, &m, shared)
 }
 
-// unleased returns an error if the weights must not change now.
-func (e *Engine) unleased() error {
-	if n := e.leases.Load(); n > 0 {
-		return fmt.Errorf("weights cannot change while they are leased: release every lease first (%d held)", n)
+func (s *settings) checkSkips(latest string) error {
+	if s.config.MaxSkips > 0 && s.stepper.Skips >= s.config.MaxSkips {
+		return fmt.Errorf("%w: the gradient was not finite in %d steps in a row, lately in %q", ErrDiverged, s.stepper.Skips, latest)
 	}
 	return nil
+}
+
+// terms describes what a caller can change without communicating, for ranks to compare, given the schedule's factor.
+func (s *settings) terms(schedule float64) string {
+	if s.layout.Ranks == 1 {
+		return ""
+	}
+	return s.stepper.Describe(schedule) + "\n" + describeStorage(s.specs)
 }
 
 // scheduled asks the schedule, which is the caller's code and so runs outside the lock, for the next step's factor.
 func (e *Engine) scheduled() (factor float64, err error) {
 	step := e.Steps()
 	err = fault.Recover(func() error {
-		factor = e.settings.Schedule(step)
+		factor = e.config.Schedule(step)
 		var faults fault.Fields
 		faults.NonNegative(fmt.Sprint("the schedule's factor at step ", step), factor)
 		return faults.Err()
@@ -103,9 +109,33 @@ func (e *Engine) scheduled() (factor float64, err error) {
 	return factor, err
 }
 
-// Steps returns the number of steps taken, leaving out those that were skipped.
-func (e *Engine) Steps() int {
-	e.group.Lock()
-	defer e.group.Unlock()
-	return e.steps
+// divisor returns what the sum of all that was added is divided by, to give the gradient.
+func (e *Engine) divisor() float64 {
+	return cmp.Or(e.reducer.Count, float64(e.shards.Ranks)) * e.lossScale()
+}
+
+// GradNorm returns the Euclidean norm of the gradient as Step would see it now: averaged, unscaled and not yet clipped.
+// It is NaN if the gradient is not finite. It is collective.
+func (e *Engine) GradNorm(ctx context.Context) (gradNorm float64, err error) {
+	err = e.call(ctx, func() error {
+		if err := e.meetOverGradient(ctx, "GradNorm", "", nil); err != nil {
+			return err
+		}
+		total, err := update.TotalLedgers(ctx, e.peers, e.shards)
+		gradNorm = total.L2() / e.divisor()
+		return err
+	})
+	return gradNorm, err
+}
+
+// ZeroGrad drops the gradient, and with it any failed pass. It touches no memory and does not communicate, but every
+// rank must call it between the same passes. None is needed after a Step, unless Config.KeepGradient is set.
+func (e *Engine) ZeroGrad() {
+	e.peers.Lock()
+	defer e.peers.Unlock()
+	if pass := e.peers.Life.Pass(); pass != nil {
+		pass.Fail(errors.New("ZeroGrad was called during a backward pass"))
+	} else {
+		e.reducer.ZeroGrad()
+	}
 }

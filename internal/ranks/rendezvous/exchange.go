@@ -1,8 +1,10 @@
 package rendezvous
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -98,13 +100,33 @@ func (m *Member) AllGather(ctx context.Context, mine wire.Writer) ([]wire.Reader
 // Agree returns, on every rank, the error of the lowest rank that has one. Ranks call it between preparing an
 // exchange and making it, so that none is left waiting for a rank that could not.
 func (m *Member) Agree(ctx context.Context, mine error) error {
+	_, err := m.Share(ctx, nil, mine)
+	return err
+}
+
+// Share is AllGather and Agree in one: it returns every rank's message, unless some rank has a failure.
+func (m *Member) Share(ctx context.Context, mine wire.Writer, failure error) ([]wire.Reader, error) {
 	var w wire.Writer
-	w.Fault(mine)
-	messages, err := m.AllGather(ctx, w)
+	w.Fault(failure)
+	messages, err := m.AllGather(ctx, append(w, mine...))
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return m.FirstFault(mine, func(rank int) error { return messages[rank].Fault() })
+	return messages, m.FirstFault(failure, func(rank int) error { return messages[rank].Fault() })
+}
+
+// Collect is [Member.Share] for a value, as JSON carries it.
+func Collect[T any](ctx context.Context, m *Member, mine T, failure error) ([]T, error) {
+	text, err := json.Marshal(mine)
+	texts, err := m.Share(ctx, text, cmp.Or(failure, err))
+	if err != nil {
+		return nil, err
+	}
+	values := make([]T, len(texts))
+	for rank := range texts {
+		err = cmp.Or(err, json.Unmarshal(texts[rank], &values[rank]))
+	}
+	return values, err
 }
 
 // FirstFault returns the fault of the lowest rank that sent one. If this rank has the same fault, the result wraps

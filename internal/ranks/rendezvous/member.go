@@ -52,13 +52,13 @@ type Member struct {
 	services map[ServiceID]Service
 	failed   map[ServiceID]error // the same on every rank
 	lastID   ServiceID
-	trips    []*trip
+	noticeRounds []*noticeRound
 	call     atomic.Value // the name of the one that last waited
 	sent     atomic.Int64
 
 	noticeLock sync.Mutex
 	notices    []notice // failures of this rank that the others have yet to hear of
-	courier    *time.Timer
+	noticeTimer *time.Timer
 }
 
 // Handle returns the handle whose Member is m.

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
@@ -33,9 +35,13 @@ type Request struct {
 	Urgency Urgency
 	// Call names the request to the user, as in "rank 1 is in Step".
 	Call string
-	// Failure, in an Idle request, says why this rank will not do what the others may expect of it. Those that wait
-	// elsewhere than at its service get that as their error, and it waits on for them.
+	// Terms describe the arguments of a meeting, a line for each. See [Member.Meet].
+	Terms string
+	// Failure says why this rank will not do what the others expect of it. It fails a meeting. In an Idle request, those
+	// that wait elsewhere than at its service get it as their error, and this rank waits on for them.
 	Failure error
+	// Buffer is where this rank's data comes from or goes to. It does not travel: a service finds it in this rank's post.
+	Buffer device.Buffer
 }
 
 // A Post is a request as all ranks see it.
@@ -50,7 +56,7 @@ type Post struct {
 // After a meeting, all ranks are at the same place in the same call, and may go on to exchange data.
 func (m *Member) Wait(ctx context.Context, request Request, body func() []byte) ([]Post, error) {
 	m.call.Store(request.Call)
-	if err := m.finishTrips(ctx); err != nil {
+	if err := m.finishNoticeRounds(ctx); err != nil {
 		return nil, err
 	}
 	for m.failed[request.Service] == nil {
@@ -62,11 +68,42 @@ func (m *Member) Wait(ctx context.Context, request Request, body func() []byte) 
 		if news {
 			continue // some of the posts are void
 		}
+		posts[m.Rank()].Buffer = request.Buffer
 		if done, err := m.serve(ctx, posts); done {
 			return posts, err
 		}
 	}
 	return nil, m.failed[request.Service]
+}
+
+// Meet is the handshake that starts a collective call. It waits for all ranks to make the same call, and fails on all if
+// any has a Failure, or if their Terms differ. The posts are nil unless the ranks did meet.
+func (m *Member) Meet(ctx context.Context, request Request, body func() []byte) ([]Post, error) {
+	request.Urgency = Together
+	posts, err := m.Wait(ctx, request, body)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.FirstFault(request.Failure, func(rank int) error { return posts[rank].Failure }); err != nil {
+		return posts, err
+	}
+	return posts, Compare(request.Call, len(posts), func(rank int) string { return posts[rank].Terms })
+}
+
+// Compare returns an error that names the first line in which some rank's description of something is not rank 0's.
+func Compare(what string, ranks int, description func(rank int) string) error {
+	for rank := 1; rank < ranks; rank++ {
+		if description(rank) == description(0) {
+			continue
+		}
+		a, b := strings.Split(description(0), "\n"), strings.Split(description(rank), "\n")
+		for len(a) > 1 && len(b) > 1 && a[0] == b[0] {
+			a, b = a[1:], b[1:]
+		}
+		cause := fmt.Sprintf("ranks differ in %s: rank 0 has %s, but rank %d has %s", what, a[0], rank, b[0])
+		return &fault.Refusal{Kind: fault.RanksDiffer, Cause: cause, Remedy: "give every rank the same"}
+	}
+	return nil
 }
 
 // Attend takes part in a round for a rank that is in no call, so that others can be served what they want Now. It would
@@ -75,7 +112,7 @@ func (m *Member) Attend(ctx context.Context, awaited func() bool) error {
 	if !awaited() {
 		return nil
 	}
-	if err := m.finishTrips(ctx); err != nil || !awaited() {
+	if err := m.finishNoticeRounds(ctx); err != nil || !awaited() {
 		return err
 	}
 	messages, err := m.AllGather(ctx, encode(Post{Request: Request{Urgency: bystanding}}, m.takeNotices()))
@@ -92,6 +129,7 @@ func (m *Member) Attend(ctx context.Context, awaited func() bool) error {
 func encode(mine Post, notices []notice) (w wire.Writer) {
 	w.Int(int(mine.Service), int(mine.Urgency))
 	w.Text(mine.Call)
+	w.Text(mine.Terms)
 	w.Fault(mine.Failure)
 	w.Bytes(mine.Body)
 	for _, n := range notices {
@@ -105,7 +143,7 @@ func encode(mine Post, notices []notice) (w wire.Writer) {
 func (m *Member) decode(messages []wire.Reader) (posts []Post, news bool) {
 	posts = make([]Post, len(messages))
 	for rank, r := range messages {
-		posts[rank] = Post{Request{ServiceID(r.Int()), Urgency(r.Int()), r.Text(), r.Fault()}, r.Bytes()}
+		posts[rank] = Post{Request{Service: ServiceID(r.Int()), Urgency: Urgency(r.Int()), Call: r.Text(), Terms: r.Text(), Failure: r.Fault()}, r.Bytes()}
 		for len(r) > 0 {
 			m.hear(rank, notice{ServiceID(r.Int()), r.Fault()})
 			news = true
@@ -122,7 +160,7 @@ func (m *Member) serve(ctx context.Context, posts []Post) (done bool, result err
 		return false, nil
 	}
 	if err != nil {
-		if rank := slices.IndexFunc(posts, func(p Post) bool { return p.Failure != nil }); rank >= 0 {
+		if rank := slices.IndexFunc(posts, func(p Post) bool { return p.Urgency == Idle && p.Failure != nil }); rank >= 0 {
 			return mine.Service != posts[rank].Service, &RankError{rank, posts[rank].Failure}
 		}
 		return true, err
