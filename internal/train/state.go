@@ -16,7 +16,7 @@ const StateVersion = 1
 // MaxStateBytes has room for a million evaluations.
 const MaxStateBytes = 64 << 20
 
-// A state is what a run keeps as a checkpoint's shared state. docs/resuming.md specifies its JSON, which is promised
+// A state is what a run keeps as a checkpoint's shared state. docs/checkpoint-format.md specifies its JSON, which is promised
 // for good. There is no generator in it, since every random draw follows from the seed and the position.
 type state struct {
 	Trainer string `json:"trainer"`
