@@ -15,6 +15,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/model/hub"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
@@ -169,7 +170,7 @@ func (j Job) sized(ctx context.Context) (job sizing.Job, err error) {
 	if job.GPUs = min(j.GPUs, job.Local); job.GPUs > 0 {
 		job.Library += sizing.GPULibraryBytes(0, job.GPUs, job.Ranks > 1 && job.GPUs == job.Local)
 	}
-	job.Workload, err = model.Training(model.Specs(0), j.Batch, j.Seq)
+	job.Workload, err = lmsizing.Training(model, model.Specs(0), j.Batch, j.Seq)
 	return job, err
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/optim"
@@ -108,6 +109,6 @@ func gpt2() (job sizing.Job, err error) {
 		specs[i].Init = nn.Uniform(spec.Name, 0, 0.02).Init
 	}
 	job = sizing.Job{Config: zero.Config{Rule: optim.NewAdamW(1e-4)}, Passes: 1}
-	job.Workload, err = model.Training(specs, 8, 256)
+	job.Workload, err = lmsizing.Training(&model, specs, 8, 256)
 	return job, err
 }

@@ -65,7 +65,7 @@ func TestFailedDownloadMakesNoBlob(t *testing.T) {
 }
 
 func TestSmallFilesAreVerifiedToo(t *testing.T) {
-	serve(t, model).answer("GET", modelConfig, send("[]"))
+	serve(t, model).answer("GET", Config, send("[]"))
 	assert.Contains(t, failure(t, "owner/model"), "came damaged")
 }
 

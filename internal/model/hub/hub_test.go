@@ -21,15 +21,15 @@ func with(base, more files) files {
 const index = weights + ".index.json"
 
 func TestFetchesWhatIsWantedAndNoMore(t *testing.T) {
-	adapter := files{adapterConfig: "{}", "adapter_model.safetensors": "small"}
-	sharded := files{modelConfig: "{}", index: `{"weight_map":{"a":"1.safetensors","b":"2.safetensors"}}`, "1.safetensors": "a", "2.safetensors": "b"}
+	adapter := files{AdapterConfig: "{}", "adapter_model.safetensors": "small"}
+	sharded := files{Config: "{}", index: `{"weight_map":{"a":"1.safetensors","b":"2.safetensors"}}`, "1.safetensors": "a", "2.safetensors": "b"}
 	for _, name := range optional {
 		sharded[name] = "" // They all share a blob.
 	}
 	for name, c := range map[string]struct {
 		content files
 		config  string
-	}{"one file": {model, modelConfig}, "many": {sharded, modelConfig}, "adapter": {adapter, adapterConfig}} {
+	}{"one file": {model, Config}, "many": {sharded, Config}, "adapter": {adapter, AdapterConfig}} {
 		t.Run(name, func(t *testing.T) {
 			serve(t, with(c.content, files{"pytorch_model.bin": "pickle", "3.safetensors": "stray"}))
 			assert.Equal(t, files{c.config: "{}"}, resolve(t, "owner/model", ConfigOnly))
@@ -39,7 +39,7 @@ func TestFetchesWhatIsWantedAndNoMore(t *testing.T) {
 }
 
 func TestWeightsComeWithoutATokenizerOrAPickle(t *testing.T) {
-	wanted := files{modelConfig: "{}", weights: "tensors"}
+	wanted := files{Config: "{}", weights: "tensors"}
 	serve(t, with(wanted, files{"tokenizer.json": "words", "pytorch_model.bin": "pickle"}))
 	assert.Equal(t, wanted, resolve(t, "owner/model", Weights))
 }
@@ -52,7 +52,7 @@ func TestFillsTheCacheOnce(t *testing.T) {
 		progress[file] = append(progress[file], done)
 	})
 	require.NoError(t, err)
-	assert.Equal(t, []int64{0, 2}, progress[modelConfig])
+	assert.Equal(t, []int64{0, 2}, progress[Config])
 	assert.IsIncreasing(t, progress[weights])
 	assert.Contains(t, progress[weights], int64(len(model[weights])))
 	assert.Equal(t, h.path("snapshots", first), dir)
@@ -103,7 +103,7 @@ func TestCacheServesWithoutTheHub(t *testing.T) {
 			assert.Empty(t, h.waits)
 
 			require.NoError(t, os.Remove(h.path("snapshots", first, weights)))
-			assert.Contains(t, resolve(t, "owner/model", ConfigOnly), modelConfig)
+			assert.Contains(t, resolve(t, "owner/model", ConfigOnly), Config)
 			assert.Regexp(t, `^there is no folder "owner/model", nor a whole model .*`+want, failure(t, "owner/model"))
 			if handler == nil {
 				assert.Empty(t, h.heard())
@@ -138,7 +138,7 @@ func TestRefusalsHaveARemedy(t *testing.T) {
 		"b": {files{index: `{"weight_map":{"a":"gone.safetensors"}}`}, "no gone.safetensors, which its"},
 		"c": {files{index: `{"weight_map":{"a":"../../refs/main"}}`}, "not the name of a file in the same folder"},
 	} {
-		h.push(strings.Repeat(commit, 40), with(c.more, files{modelConfig: "{}"}))
+		h.push(strings.Repeat(commit, 40), with(c.more, files{Config: "{}"}))
 		assert.Contains(t, failure(t, "owner/model"), c.want)
 	}
 	h.answer("HEAD", "", func(w http.ResponseWriter, _ *http.Request) { refuse(w, 403, "GatedRepo") })

@@ -26,7 +26,7 @@ func TestSharesItsCacheWithPython(t *testing.T) {
 		t.Skip("ZEROSHARD_PYTHON does not name a python with huggingface_hub")
 	}
 	const repo = "distilbert/distilgpt2"
-	small := []string{modelConfig, "generation_config.json", "tokenizer.json", "tokenizer_config.json"}
+	small := []string{Config, "generation_config.json", "tokenizer.json", "tokenizer_config.json"}
 	inPython := func() (dir string) {
 		var complaints strings.Builder
 		command := exec.CommandContext(t.Context(), python, append([]string{"-c", fetchInPython, repo}, small...)...)

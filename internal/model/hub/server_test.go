@@ -25,7 +25,7 @@ const weights = "model.safetensors"
 
 var (
 	first, second = strings.Repeat("1", 40), strings.Repeat("2", 40)
-	model         = files{modelConfig: "{}", "tokenizer.json": "tokens", weights: strings.Repeat("weights ", 100_000)}
+	model         = files{Config: "{}", "tokenizer.json": "tokens", weights: strings.Repeat("weights ", 100_000)}
 )
 
 // A fakeHub serves owner/model as the hub does: a small file after a redirect within its host, and a large one

@@ -9,11 +9,16 @@ import (
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 )
 
-const modelConfig, adapterConfig = "config.json", "adapter_config.json"
+// The names that transformers, peft and timm give to a model's files.
+const (
+	Config, AdapterConfig = "config.json", "adapter_config.json"
+	Stem, AdapterStem     = "model", "adapter_model" // of the weights: see [safetensors.OpenFolder]
+	Tokenizer             = "tokenizer.json"
+)
 
 var (
-	configs  = []string{modelConfig, adapterConfig}
-	optional = []string{"generation_config.json", "tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
+	configs  = []string{Config, AdapterConfig}
+	optional = []string{"generation_config.json", Tokenizer, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
 )
 
 // A snapshot is the cache's folder for one commit.
@@ -53,7 +58,7 @@ func (s snapshot) complete(ctx context.Context, want Want) error {
 		return err
 	}
 	stem := "model"
-	if slices.Contains(found, adapterConfig) {
+	if slices.Contains(found, AdapterConfig) {
 		stem = "adapter_model"
 	}
 	if want == AllButWeights {

@@ -15,7 +15,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
@@ -58,7 +57,7 @@ func Open(ctx context.Context, r Request) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	if adapter := filepath.Join(m.dir, rundir.AdapterConfig); exists(adapter) && (config == adapter || m.base != config) {
+	if adapter := filepath.Join(m.dir, hub.AdapterConfig); exists(adapter) && (config == adapter || m.base != config) {
 		if config, err = m.locateBase(ctx, &r); err != nil {
 			return nil, err
 		}
@@ -73,10 +72,10 @@ func Open(ctx context.Context, r Request) (*Model, error) {
 
 // Recognises reports whether a folder looks like a language model's or an adapter's.
 func Recognises(dir string) bool {
-	typed, _ := parse(filepath.Join(dir, rundir.Config), func(text []byte) (*bool, error) {
+	typed, _ := parse(filepath.Join(dir, hub.Config), func(text []byte) (*bool, error) {
 		return new(bytes.Contains(text, []byte(`"model_type"`))), nil
 	})
-	return typed != nil && *typed || exists(filepath.Join(dir, rundir.AdapterConfig))
+	return typed != nil && *typed || exists(filepath.Join(dir, hub.AdapterConfig))
 }
 
 // locate finds the folder of m.base, and returns the path of its config.
@@ -98,7 +97,7 @@ func (m *Model) locate(ctx context.Context, r Request) (config string, err error
 	if name, _, _ := strings.Cut(m.base, "@"); m.dir != m.base {
 		m.unfetched = append(m.unfetched, name+"@"+filepath.Base(m.dir))
 	}
-	return filepath.Join(m.dir, rundir.Config), err
+	return filepath.Join(m.dir, hub.Config), err
 }
 
 // CheckWeights finds the faults that Load would, unless that takes a download.
@@ -123,7 +122,7 @@ func (m *Model) Fetch(ctx context.Context, progress func(file string, done, tota
 // locateBase takes the folder that was found for an adapter's, and finds the model that it adapts.
 func (m *Model) locateBase(ctx context.Context, r *Request) (config string, err error) {
 	m.adapterDir = m.dir
-	path := filepath.Join(m.dir, rundir.AdapterConfig)
+	path := filepath.Join(m.dir, hub.AdapterConfig)
 	adapter, err := parse(path, lm.ParseAdapterConfig)
 	if err != nil {
 		return "", err
@@ -154,7 +153,7 @@ func (m *Model) Folders() []string { return []string{m.dir, cmp.Or(m.adapterDir,
 
 // TextDir returns the folder with the tokenizer and the chat template: an adapter's own, if it has them.
 func (m *Model) TextDir() string {
-	if m.adapterDir != "" && exists(filepath.Join(m.adapterDir, rundir.Tokenizer)) {
+	if m.adapterDir != "" && exists(filepath.Join(m.adapterDir, hub.Tokenizer)) {
 		return m.adapterDir
 	}
 	return m.dir
@@ -163,9 +162,9 @@ func (m *Model) TextDir() string {
 // Load makes the net's specs take their values from the model's files. The caller must Close the model once its
 // engines are made.
 func (m *Model) Load(specs []zero.Spec) error {
-	err := m.load(m.dir, "model", specs, m.InitFrom)
+	err := m.load(m.dir, hub.Stem, specs, m.InitFrom)
 	if err == nil && m.adapterDir != "" {
-		err = m.load(m.adapterDir, "adapter_model", specs, m.InitAdapterFrom)
+		err = m.load(m.adapterDir, hub.AdapterStem, specs, m.InitAdapterFrom)
 	}
 	return err
 }

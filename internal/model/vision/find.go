@@ -12,7 +12,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/data/imageset"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
-	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
 
 // A Request says which classifier is wanted, and for what data.
@@ -47,7 +46,7 @@ func IsArchitecture(model string) bool { return architectures[model] != nil }
 
 // Recognises reports whether a model is an architecture, or a folder whose configuration is meant for a classifier's.
 func Recognises(model string) bool {
-	config, _ := openConfig(filepath.Join(model, rundir.Config))
+	config, _ := openConfig(filepath.Join(model, hub.Config))
 	return IsArchitecture(model) || config.Architecture != ""
 }
 
@@ -57,13 +56,13 @@ func Open(dir string) (*Model, error) {
 	if err != nil {
 		return nil, explained(err)
 	}
-	return Request{Model: dir}.build(config, func() (*safetensors.Folder, error) { return safetensors.OpenFolder(dir, "model") })
+	return Request{Model: dir}.build(config, func() (*safetensors.Folder, error) { return safetensors.OpenFolder(dir, hub.Stem) })
 }
 
 // Find returns the classifier that is asked for. Its configuration is checked before any weights are downloaded.
 func Find(ctx context.Context, r Request) (*Model, error) {
 	if family, ok := architectures[r.Model]; ok {
-		if _, err := os.Stat(filepath.Join(r.Model, rundir.Config)); err == nil {
+		if _, err := os.Stat(filepath.Join(r.Model, hub.Config)); err == nil {
 			r.notef("Taking %s for the architecture. For the folder of that name, give --model ./%[1]s.", r.Model)
 		}
 		config := family.plain(r.Data)
@@ -79,7 +78,7 @@ func Find(ctx context.Context, r Request) (*Model, error) {
 		if err != nil {
 			return nil, err
 		}
-		return safetensors.OpenFolder(dir, "model")
+		return safetensors.OpenFolder(dir, hub.Stem)
 	})
 }
 
@@ -96,9 +95,9 @@ func (r Request) findConfig(ctx context.Context) (Config, error) {
 
 // configIn reads a folder's configuration. If it has none but has pickled weights, the error is about those.
 func configIn(dir string) (Config, error) {
-	config, err := openConfig(filepath.Join(dir, rundir.Config))
+	config, err := openConfig(filepath.Join(dir, hub.Config))
 	if errors.Is(err, fs.ErrNotExist) {
-		err = cmp.Or(onlyPickle(safetensors.OpenFolder(dir, "model")), err)
+		err = cmp.Or(onlyPickle(safetensors.OpenFolder(dir, hub.Stem)), err)
 	}
 	return config, err
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/zeroshard/zeroshard/internal/data/imageset"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
-	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -109,7 +108,7 @@ func TestHeadIsReplacedOnlyForOtherClasses(t *testing.T) {
 func TestOwnWeightsNeedOnlyAConfig(t *testing.T) {
 	mine := byFormula(t, tinyBasic)
 	dir := saved(t, find(t, Request{Model: tinyBasic, Classes: 2, Names: []string{"a", "b"}}))
-	require.NoError(t, os.Remove(filepath.Join(dir, rundir.Weights)))
+	require.NoError(t, os.Remove(filepath.Join(dir, weightsName)))
 	for _, prefix := range []string{"", "module.", "model.", "_orig_mod.", "module._orig_mod."} {
 		file := weightsFile(t, mine, func(name string) string { return prefix + name })
 		for _, model := range []string{tinyBasic, dir} {
@@ -133,7 +132,7 @@ func TestHubModelNeedsItsWeightsOnlyIfTheyAreUsed(t *testing.T) {
 	assert.Equal(t, state(t, mine), state(t, find(t, Request{Model: name})))
 
 	moved := filepath.Join(cache, "mine")
-	require.NoError(t, os.Rename(filepath.Join(snapshot, rundir.Weights), moved))
+	require.NoError(t, os.Rename(filepath.Join(snapshot, weightsName), moved))
 	assert.Contains(t, refusal(t, Request{Model: name}), "nor a whole model")
 	assert.Equal(t, state(t, mine), state(t, find(t, Request{Model: name, Weights: moved})))
 }
@@ -180,7 +179,7 @@ func TestPicklesAreRefusedWithACommand(t *testing.T) {
 	clone := saved(t, byFormula(t, tinyBasic))
 	t.Chdir(filepath.Dir(clone))
 	require.NoError(t, os.Rename(clone, "clone"))
-	require.NoError(t, os.Remove(filepath.Join("clone", rundir.Weights)))
+	require.NoError(t, os.Remove(filepath.Join("clone", weightsName)))
 	require.NoError(t, os.Mkdir("bare", 0o700))
 	requests := map[string]Request{
 		"clone/pytorch_model.bin": {Model: filepath.Dir(writeFile(t, "clone", "pytorch_model.bin", zip))},

@@ -14,7 +14,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
-	"github.com/zeroshard/zeroshard/internal/train/rundir"
+	"github.com/zeroshard/zeroshard/internal/model/hub"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -103,10 +103,10 @@ func export(ctx context.Context, dir string, config Config, engine *zero.Engine)
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(filepath.Join(dir, rundir.Config), text, 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(dir, hub.Config), text, 0o600); err != nil {
 		return err
 	}
-	file, err := os.Create(filepath.Join(dir, rundir.Weights))
+	file, err := os.Create(filepath.Join(dir, weightsName))
 	if err != nil {
 		return err
 	}

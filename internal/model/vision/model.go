@@ -9,9 +9,12 @@ import (
 	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+	"github.com/zeroshard/zeroshard/internal/model/hub"
 	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/zero"
 )
+
+const weightsName = hub.Stem + safetensors.Suffix
 
 // A Model is a classifier and the source of its weights, from which any number of engines can be made.
 // Whoever has one must Close it once those are made.
@@ -78,7 +81,7 @@ func Layout(engine *zero.Engine) weights.Layout {
 	for _, param := range engine.Params() {
 		params = append(params, param.Name())
 	}
-	return weights.Naming{Counter: countsBatches}.Layout("model"+safetensors.Suffix, params)
+	return weights.Naming{Counter: countsBatches}.Layout(weightsName, params)
 }
 
 // Write is [weights.Layout.WriteMasters] of the classifier's layout.

@@ -4,12 +4,12 @@ import (
 	"context"
 	"path/filepath"
 
-	"github.com/zeroshard/zeroshard/internal/train/rundir"
+	"github.com/zeroshard/zeroshard/internal/model/hub"
 )
 
 // NamesIn returns the classes that a folder's configuration names, or nil if it has none that can be read.
 func NamesIn(dir string) []string {
-	config, _ := openConfig(filepath.Join(dir, rundir.Config))
+	config, _ := openConfig(filepath.Join(dir, hub.Config))
 	return config.Names
 }
 

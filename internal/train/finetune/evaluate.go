@@ -15,6 +15,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -137,7 +138,7 @@ func (e *evaluator) job(specs []zero.Spec) (sizing.Job, error) {
 	if e.set != nil {
 		rows, length = min(e.Batch, e.set.Len()), e.set.Stats().Longest
 	}
-	work, err := e.model.Scoring(specs, rows, length, e.longest())
+	work, err := lmsizing.Scoring(e.model, specs, rows, length, e.longest())
 	work.Heap += e.model.TokenizerBytes() // The tokenizer stays, to decode the completion.
 	return e.Spread(sizing.Job{Workload: work, Config: zero.Config{Precision: e.Precision}, Passes: 1}, e.Ranks), lowerSeq(err)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -72,7 +73,7 @@ func (j *job) open(ctx context.Context) (err error) {
 // checkBudgetForAnyData refuses a budget that is too small even for the shortest sample. It names one for full batches.
 func (j *job) checkBudgetForAnyData(ctx context.Context, specs []zero.Spec) error {
 	check := func(rows, length int) error {
-		workload, err := j.model.Training(specs, rows, length)
+		workload, err := lmsizing.Training(j.model, specs, rows, length)
 		if err != nil {
 			return lowerSeq(err)
 		}
@@ -114,6 +115,6 @@ func (j *job) work(specs []zero.Spec) (work train.Work, err error) {
 	if j.held != nil {
 		samples, longest = max(samples, j.held.Len()), max(longest, j.held.Stats().Longest)
 	}
-	work.Workload, err = j.model.Training(specs, min(j.rows, samples), longest)
+	work.Workload, err = lmsizing.Training(j.model, specs, min(j.rows, samples), longest)
 	return work, lowerSeq(err)
 }

@@ -6,14 +6,16 @@ import (
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// thrifts lists the ways to make a pass, as sizing.Workload counts them.
-var thrifts = []lm.Pass{{}, {RecomputeBlocks: true}, {RecomputeBlocks: true, RecomputeHead: true}}
+// recomputations lists the ways to make a pass, by recompute level.
+var recomputations = [...]lm.Pass{{}, {RecomputeBlocks: true}, {RecomputeBlocks: true, RecomputeHead: true}}
+
+// RecomputeLevels is the number of ways to trade a pass's time for memory. None changes a bit of any result.
+const RecomputeLevels = len(recomputations)
 
 // MaxBatchTokens bounds the tokens in one rank's pass.
 const MaxBatchTokens = 1 << 22
@@ -44,8 +46,8 @@ func PassRows(batch, length int) int {
 }
 
 // Learn makes one pass of the engine, and returns the sum of the batch's losses. A batch with nothing to predict makes
-// an empty pass. The seed decides what dropout drops.
-func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Options, thrift int, batch lm.Batch, seed uint64) (float64, error) {
+// an empty pass. The level is below [RecomputeLevels], and the seed decides what dropout drops.
+func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Options, level int, batch lm.Batch, seed uint64) (float64, error) {
 	predicted := Predicted(batch)
 	if predicted == 0 {
 		return 0, engine.Backward(ctx, func(pass *zero.Pass) error {
@@ -53,7 +55,7 @@ func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Optio
 			return nil
 		})
 	}
-	pass := thrifts[thrift]
+	pass := recomputations[level]
 	pass.Training, pass.Seed = true, seed
 	return m.onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
 		loss := m.Loss(model, tape, batch, pass)
@@ -101,52 +103,4 @@ func Predicted(batch lm.Batch) (n int) {
 		}
 	}
 	return n
-}
-
-// Training returns the workload of learning from batches of at most so many rows and tokens in a row.
-func (m *Model) Training(specs []zero.Spec, rows, length int) (sizing.Workload, error) {
-	w, err := m.workload(specs, rows, length)
-	w.Thrifts = len(thrifts)
-	w.Rehearse = func(ctx context.Context, engine *zero.Engine, memory ops.Options, thrift int) error {
-		_, err := m.Learn(ctx, engine, memory, thrift, fullBatch(rows, length), 0)
-		return err
-	}
-	return w, err
-}
-
-// Scoring returns the workload of scoring such batches, and of continuing a text of at most so many tokens.
-func (m *Model) Scoring(specs []zero.Spec, rows, length, text int) (sizing.Workload, error) {
-	w, err := m.workload(specs, rows, length)
-	w.Thrifts = 1
-	w.Rehearse = func(ctx context.Context, engine *zero.Engine, memory ops.Options, _ int) (err error) {
-		if rows > 0 {
-			_, err = m.Score(ctx, engine, memory, fullBatch(rows, length))
-		}
-		if text > 0 && err == nil {
-			_, err = m.Continue(ctx, engine, memory, make([]int32, text))
-		}
-		return err
-	}
-	return w, err
-}
-
-func (m *Model) workload(specs []zero.Spec, rows, length int) (sizing.Workload, error) {
-	if rows*length > MaxBatchTokens {
-		return sizing.Workload{}, fmt.Errorf("%d rows of %d tokens are more than the %d tokens that one pass may have", rows, length, MaxBatchTokens)
-	}
-	const perToken = 128 // bytes for a batch's ids and labels, and the operators' lists of them
-	return sizing.Workload{
-		Specs: specs, Lease: m.LargestLease(), Tied: m.Tied(),
-		Slack: 4 * int64(rows*length) * int64(specs[0].Shape[1]), // the rows with labels are a copy of any size up to that
-		Heap:  int64(rows*length) * perToken, Prelude: 4*m.TokenizerBytes() + ReadingBytes,
-	}, nil
-}
-
-// fullBatch returns a batch in which every token but a row's last has a label.
-func fullBatch(rows, length int) lm.Batch {
-	batch := lm.Batch{Rows: rows, Len: length, Tokens: make([]int32, rows*length), Labels: make([]int32, rows*length)}
-	for row := range rows {
-		batch.Labels[(row+1)*length-1] = lm.NoLabel
-	}
-	return batch
 }
