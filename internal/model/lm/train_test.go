@@ -96,8 +96,8 @@ func TestMemorySettingsKeepTheBitsOnAGPU(t *testing.T) {
 		v := fixture(t, name, lm.Options{Dropout: 0.1})
 		for _, precision := range []device.DType{device.Float32, device.BFloat16} {
 			plain := settings{steps: 2, pass: lm.Pass{Training: true}, engine: zero.Config{Precision: precision, Stage: zero.Stage1}}
-			thrifty := settings{steps: 2, pass: recomputeAll, engine: zero.Config{Precision: precision, Stage: zero.Stage3, ChunkBytes: 4 << 10}}
-			assert.Equal(t, v.train(t, onGPU(t, plain)), v.train(t, onGPU(t, thrifty)), "%s in %v", name, precision)
+			recomputing := settings{steps: 2, pass: recomputeAll, engine: zero.Config{Precision: precision, Stage: zero.Stage3, ChunkBytes: 4 << 10}}
+			assert.Equal(t, v.train(t, onGPU(t, plain)), v.train(t, onGPU(t, recomputing)), "%s in %v", name, precision)
 		}
 	}
 }

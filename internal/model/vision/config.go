@@ -39,8 +39,8 @@ type architecture interface {
 	plain(data imageset.Shape) Config
 	// check covers all of c but its classes.
 	check(c Config) error
-	layer(c Config, thrift int) nn.Layer
-	thrifts() int
+	layer(c Config, level int) nn.Layer
+	recomputeLevels() int
 	// head names the last layer, which is linear.
 	head() string
 	// document returns what marshals to config.json, and parse reads that back, but for the Architecture.
@@ -89,17 +89,15 @@ func (c Config) View() picture.View {
 	return picture.View{Channels: c.Channels, Height: c.Height, Width: c.Width, CropPct: c.CropPct, Filter: c.Filter}
 }
 
-// Thrifts is the number of ways to trade a pass's time for memory. None changes a bit of any result.
-const Thrifts = 3
-
-// The thrifts above 0, which saves all that backward reads.
+// The recompute levels trade a pass's time for memory. None changes a bit of any result.
 const (
-	recomputeNorms  = 1 // and the activations after them
-	recomputeBlocks = 2 // and the stem
+	recomputeNothing = iota
+	recomputeNorms   // and the activations after them
+	recomputeBlocks  // and the stem
 )
 
-// Thrifts returns how many thrifts, from 0 on, differ for this classifier.
-func (c Config) Thrifts() int { return c.family().thrifts() }
+// RecomputeLevels returns how many levels, from 0 on, differ for this classifier.
+func (c Config) RecomputeLevels() int { return c.family().recomputeLevels() }
 
 // Layer returns the network, which maps images [batch, channels, height, width] with values in [0, 1] to logits.
-func (c Config) Layer(thrift int) nn.Layer { return c.family().layer(c, thrift) }
+func (c Config) Layer(level int) nn.Layer { return c.family().layer(c, level) }

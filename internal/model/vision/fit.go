@@ -50,7 +50,7 @@ func (r Request) fit(m *Model) error {
 	if err := c.validate(); err != nil {
 		return fmt.Errorf("%w; check --data and --classes", err)
 	}
-	if m.Specs = c.Layer(0).Specs(r.Seed); !m.Pretrained {
+	if m.Specs = c.Layer(recomputeNothing).Specs(r.Seed); !m.Pretrained {
 		return nil
 	}
 	if err := m.load(keepsHead); err != nil {

@@ -56,34 +56,34 @@ func (resnet) check(c Config) error {
 	return nil
 }
 
-func (resnet) thrifts() int { return Thrifts }
-func (resnet) head() string { return "fc" }
+func (resnet) recomputeLevels() int { return recomputeBlocks + 1 }
+func (resnet) head() string         { return "fc" }
 
 // channels returns the number that a stage's blocks put out.
 func (r resnet) channels(stage int) int { return r.width << stage * r.branch[len(r.branch)-1].widening }
 func (r resnet) features() int          { return r.channels(len(r.depths) - 1) }
 
-func (r resnet) layer(c Config, thrift int) nn.Layer {
+func (r resnet) layer(c Config, level int) nn.Layer {
 	pool := nn.MaxPool2d(ops.Window{Size: 3, Stride: 2, Padding: 1, Layout: layout})
 	stem := nn.Sequential(
 		standardise(c.Mean, c.Std), nn.Func((*ops.Tensor).ToChannelsLast), conv("conv1", c.Channels, stemWidth, 7, 2),
-		recomputed(thrift == recomputeNorms, nn.Sequential(norm("bn1", stemWidth), nn.ReLU(), pool)),
+		recomputed(level == recomputeNorms, nn.Sequential(norm("bn1", stemWidth), nn.ReLU(), pool)),
 	)
-	layers, in := []nn.Layer{recomputed(thrift == recomputeBlocks, stem)}, stemWidth
+	layers, in := []nn.Layer{recomputed(level == recomputeBlocks, stem)}, stemWidth
 	for stage, depth := range r.depths {
 		for i := range depth {
 			stride := 1
 			if stage > 0 && i == 0 {
 				stride = 2
 			}
-			block := r.block(fmt.Sprintf("layer%d.%d", stage+1, i), in, r.width<<stage, stride, thrift)
-			layers, in = append(layers, recomputed(thrift == recomputeBlocks, block)), r.channels(stage)
+			block := r.block(fmt.Sprintf("layer%d.%d", stage+1, i), in, r.width<<stage, stride, level)
+			layers, in = append(layers, recomputed(level == recomputeBlocks, block)), r.channels(stage)
 		}
 	}
 	return nn.Sequential(append(layers, nn.GlobalAvgPool2d(layout), nn.Flatten(), nn.Linear(r.head(), in, c.Classes, nn.LinearOptions{}))...)
 }
 
-func (r resnet) block(name string, in, width, stride, thrift int) nn.Layer {
+func (r resnet) block(name string, in, width, stride, level int) nn.Layer {
 	var branch, between []nn.Layer
 	var lastNorm nn.Layer
 	out := in
@@ -94,7 +94,7 @@ func (r resnet) block(name string, in, width, stride, thrift int) nn.Layer {
 		}
 		// A span that is recomputed saves its result. This one's is saved anyway, for the norm that follows.
 		span := nn.Sequential(append(between, conv(fmt.Sprintf("%s.conv%d", name, i+1), out, width*c.widening, c.kernel, step))...)
-		branch, out = append(branch, recomputed(thrift == recomputeNorms, span)), width*c.widening
+		branch, out = append(branch, recomputed(level == recomputeNorms, span)), width*c.widening
 		lastNorm = norm(fmt.Sprintf("%s.bn%d", name, i+1), out)
 		between = []nn.Layer{lastNorm, nn.ReLU()}
 	}

@@ -39,28 +39,28 @@ func TestRanksWithUnevenBatchesMatchOne(t *testing.T) {
 	t.Parallel()
 	for _, cuts := range [][]int{{2}, {1, 1}} { // the second leaves a rank with nothing
 		tr := tinyTrial
-		tr.cuts, tr.thrift = cuts, len(cuts)
+		tr.cuts, tr.level = cuts, len(cuts)
 		assertMatches(t, tinyAnswers(t, tinyBottleneck), tr.run(t, byFormula(t, tinyBottleneck)))
 	}
 }
 
-func TestThriftsAndDevicesChangeNoBit(t *testing.T) {
+func TestRecomputeLevelsAndDevicesChangeNoBit(t *testing.T) {
 	t.Parallel()
 	m, tr := byFormula(t, tinyBottleneck), tinyTrial
 	tr.cuts, tr.precision = []int{1}, device.BFloat16
 	want := tr.run(t, m)
 	tr.on = devicetest.Opaque(t)
-	for tr.thrift = 1; tr.thrift < m.Config.Thrifts(); tr.thrift++ {
+	for tr.level = 1; tr.level < m.Config.RecomputeLevels(); tr.level++ {
 		assert.Equal(t, want, tr.run(t, m))
 	}
 }
 
-func TestOnAGPUMatchesTimmAndThriftsChangeNoBit(t *testing.T) {
+func TestOnAGPUMatchesTimmAndRecomputeLevelsChangeNoBit(t *testing.T) {
 	t.Parallel()
 	m, tr := byFormula(t, tinyBasic), tinyTrial
 	tr.on, tr.cuts = gputest.Device(t, 0), []int{2}
 	want := tr.run(t, m)
-	tr.thrift = recomputeBlocks
+	tr.level = recomputeBlocks
 	assert.Equal(t, want, tr.run(t, m))
 	assertMatches(t, tinyAnswers(t, tinyBasic), want)
 }
@@ -111,7 +111,7 @@ func TestStartsAsTimmDoes(t *testing.T) {
 }
 
 // rehearse returns the room that a pass takes with its saved values spilled.
-func rehearse(t *testing.T, m *Model, batch, thrift int) nn.ActivationSize {
+func rehearse(t *testing.T, m *Model, batch, level int) nn.ActivationSize {
 	t.Helper()
 	on, release := dryrun.New()
 	defer release()
@@ -124,7 +124,7 @@ func rehearse(t *testing.T, m *Model, batch, thrift int) nn.ActivationSize {
 	engine, err := zero.New(t.Context(), comm.Single(), m.Specs, zero.Config{Rule: optim.NewSGD(1), Memory: pool, ChunkBytes: 4 << 30})
 	require.NoError(t, err)
 	defer engine.Abort()
-	model, err := nn.Bind(engine, m.Config.Layer(thrift))
+	model, err := nn.Bind(engine, m.Config.Layer(level))
 	require.NoError(t, err)
 	activations := nn.NewActivations(pool, nn.ActivationSize{Saved: 1 << 40})
 	defer activations.Close()
@@ -136,12 +136,12 @@ func rehearse(t *testing.T, m *Model, batch, thrift int) nn.ActivationSize {
 	return activations.Peak()
 }
 
-func TestEachThriftSavesLessAndBatch106Fits(t *testing.T) {
+func TestEachRecomputeLevelSavesLessAndBatch106Fits(t *testing.T) {
 	t.Parallel()
 	m, before := find(t, Request{Model: "resnet50", Classes: 100}), int64(math.MaxInt64)
-	for thrift := range Thrifts {
-		size := rehearse(t, m, 106, thrift)
-		t.Logf("thrift %d: %d MiB working, %d MiB saved", thrift, size.Working>>20, size.Saved>>20)
+	for level := range m.Config.RecomputeLevels() {
+		size := rehearse(t, m, 106, level)
+		t.Logf("level %d: %d MiB working, %d MiB saved", level, size.Working>>20, size.Saved>>20)
 		assert.Less(t, size.Working, int64(2800<<20))
 		assert.Less(t, size.Saved, before)
 		before = size.Saved

@@ -25,8 +25,8 @@ func (smallCNN) check(c Config) error {
 	return nil
 }
 
-func (smallCNN) thrifts() int { return 1 }
-func (smallCNN) head() string { return "fc2" }
+func (smallCNN) recomputeLevels() int { return 1 }
+func (smallCNN) head() string         { return "fc2" }
 
 func (s smallCNN) layer(c Config, _ int) nn.Layer {
 	halve := nn.ConvOptions{Stride: 2, Padding: 1}

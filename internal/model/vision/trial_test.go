@@ -26,7 +26,7 @@ import (
 type trial struct {
 	evaluation, training []int // the shapes of the batches
 	cuts                 []int // where the training batch is cut between ranks
-	thrift               int
+	level                int
 	precision            device.DType
 	on                   device.Device
 	out                  string // a folder for the trained model, if it is wanted
@@ -53,7 +53,7 @@ func (tr trial) run(t *testing.T, m *Model) findings {
 		defer engine.Abort()
 		r := &rank{trial: tr, config: m.Config, lo: edges[group.Rank()], hi: edges[group.Rank()+1], found: findings{}}
 		each[group.Rank()] = r.found
-		if r.model, err = nn.Bind(engine, m.Config.Layer(tr.thrift)); err != nil {
+		if r.model, err = nn.Bind(engine, m.Config.Layer(tr.level)); err != nil {
 			return err
 		}
 		if err := r.measure(ctx, group.Rank() == 0); err != nil {

@@ -35,7 +35,7 @@ func (r rehearsal) play(ctx context.Context, c classifier) error {
 
 // workload leaves out the heap.
 func workload(config vision.Config, specs []zero.Spec, rehearsals []rehearsal) sizing.Workload {
-	w := sizing.Workload{Specs: specs, Thrifts: config.Thrifts()}
+	w := sizing.Workload{Specs: specs, Thrifts: config.RecomputeLevels()}
 	for _, spec := range specs {
 		w.Lease = max(w.Lease, int(sizing.Elements(spec)))
 	}
