@@ -9,7 +9,6 @@ require (
 	github.com/apache/thrift v0.25.0
 	github.com/ardanlabs/jinja v1.8.0
 	github.com/bep/imagemeta v0.12.0
-	github.com/cenkalti/backoff/v5 v5.0.3
 	github.com/dlclark/regexp2/v2 v2.13.3
 	github.com/dustin/go-humanize v1.1.0
 	github.com/ebitengine/purego v0.11.2

@@ -70,3 +70,23 @@ func isFile(path string) bool {
 	info, err := os.Stat(path)
 	return err == nil && info.Mode().IsRegular()
 }
+
+func hasSize(path string, size int64) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Size() == size
+}
+
+// link makes a snapshot's file lead to a blob.
+func link(blob, path string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
+		return err
+	}
+	if !isFile(path) { // Another process may be reading through one that it has just made.
+		_ = os.Remove(path) // a link whose blob was deleted
+	}
+	err := os.Symlink(filepath.Join("..", "..", "blobs", filepath.Base(blob)), path)
+	if err == nil || isFile(path) {
+		return nil
+	}
+	return os.Rename(blob, path) // Where there are no links, as is usual on Windows, snapshots hold the files.
+}

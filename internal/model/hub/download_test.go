@@ -14,7 +14,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/gofrs/flock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,7 +50,6 @@ func TestFailedDownloadMakesNoBlob(t *testing.T) {
 			h.answer("GET", "/storage/", handler)
 			if strings.Contains(want, "nothing came") {
 				t.Setenv("HF_HUB_DOWNLOAD_TIMEOUT", "0.2")
-				shorten = func(time.Duration) time.Duration { return backoff.Stop } // Each attempt would take that long.
 			}
 			assert.Regexp(t, "^owner/model: downloading model.safetensors: .*"+want, failure(t, "owner/model"))
 			left := contents(t, h.path("blobs"))

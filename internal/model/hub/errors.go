@@ -1,9 +1,15 @@
 package hub
 
 import (
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"net"
 	"net/http"
+	"regexp"
+	"strconv"
 	"time"
 )
 
@@ -63,4 +69,71 @@ func (c *client) unreachable(cause error) error {
 
 func (c *client) strange(what, value string) error {
 	return fmt.Errorf("%s does not answer as the hub would (it gives the %s %.80q); check HF_ENDPOINT and any proxy", c.endpoint.Host, what, value)
+}
+
+const (
+	maxRetries = 5                // in a row, with nothing gained
+	maxWait    = 10 * time.Minute // that a server may ask for; the hub's rate limits last five
+)
+
+// A transient error may not come again. Any other is final.
+type transient struct {
+	error
+	wait     time.Duration // the least that the server asked for
+	advanced bool          // the attempt got further than those before
+}
+
+func (t transient) Unwrap() error { return t.error }
+
+// retry calls attempt until it succeeds, its error is not [transient], or it has failed too often. The waits start at about
+// a second, and double. A long download may break any number of times, as long as it gets further.
+func retry(ctx context.Context, attempt func() error) error {
+	for retries := 0; ; retries++ {
+		err := attempt()
+		failure, mayPass := errors.AsType[transient](err)
+		if failure.advanced {
+			retries = 0
+		}
+		if !mayPass || retries == maxRetries || failure.wait > maxWait {
+			return err
+		}
+		jittered := 750*time.Millisecond + rand.N(500*time.Millisecond) // so that ranks do not all come back at once
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(shorten(max(jittered<<retries, failure.wait))):
+		}
+	}
+}
+
+// shorten is where tests take the waits away.
+var shorten = func(wait time.Duration) time.Duration { return wait }
+
+// rateLimit finds the seconds until a spent limit is renewed, in a header such as the hub's `"resolvers";r=0;t=55`.
+var rateLimit = regexp.MustCompile(`;\s*r=0\s*;\s*t=(\d+)`)
+
+// askedWait returns how long an answer asks a client to stay away.
+func askedWait(header http.Header) time.Duration {
+	text := header.Get("Retry-After")
+	if date, err := http.ParseTime(text); err == nil {
+		now, err := http.ParseTime(header.Get("Date")) // The server's clock may not be ours.
+		if err != nil {
+			now = time.Now()
+		}
+		return max(date.Sub(now), 0)
+	}
+	if match := rateLimit.FindStringSubmatch(header.Get("Ratelimit")); text == "" && match != nil {
+		text = match[1]
+	}
+	seconds, _ := strconv.ParseUint(text, 10, 32) // 0 for what is no number
+	return time.Duration(seconds) * time.Second
+}
+
+// mayPass reports whether a request that got no answer is worth repeating. Failing to connect to a hub that has yet to
+// answer is not: that is how a machine with no network, or a wrong address, shows.
+func (c *client) mayPass(cause error) bool {
+	_, untrusted := errors.AsType[*tls.CertificateVerificationError](cause)
+	network, ok := errors.AsType[*net.OpError](cause)
+	unconnected := ok && (network.Op == "dial" || network.Op == "proxyconnect")
+	return !untrusted && !errors.Is(cause, errRedirects) && (c.answered || !unconnected)
 }

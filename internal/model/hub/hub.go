@@ -1,5 +1,7 @@
 // Package hub finds a model's folder: a local one, or a snapshot from the Hugging Face hub in the cache that it
 // shares with Python's huggingface_hub, whose HF_* variables it honours.
+//
+// The client is our own: gomlx/go-huggingface verifies no checksum, cannot resume, and cannot use Python's cache offline.
 package hub
 
 import (
@@ -8,6 +10,9 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
 )
 
 // Want says how much of a model is needed.
@@ -50,7 +55,7 @@ func Resolve(ctx context.Context, model string, want Want, progress func(file st
 	if progress == nil {
 		progress = func(string, int64, int64) {}
 	}
-	client, cache := newClient(settings, name.repo), cache{settings.cache, name.repo}
+	client, cache := newClient(settings, name.repo, progress), cache{settings.cache, name.repo}
 	defer client.close()
 
 	var commit string
@@ -71,10 +76,29 @@ func Resolve(ctx context.Context, model string, want Want, progress func(file st
 	case err != nil:
 		return "", fmt.Errorf("there is no folder %q, nor a whole model of that name in %s, and %w", model, settings.cache, err)
 	}
-	s := snapshot{cache, commit, client, progress}
+	s := snapshot{cache, commit, client}
 	if err := s.complete(ctx, want); err != nil {
 		return "", fmt.Errorf("%s: %w", model, err)
 	}
 	cache.noteCommit(name.revision, commit) // Only now, so that a failure leaves an earlier snapshot in use.
 	return s.dir(), nil
+}
+
+// Whatever becomes part of a path in the cache matches one of these first.
+var (
+	repoPattern     = regexp.MustCompile(`^(\w([\w.-]{0,94}\w)?/)?\w([\w.-]{0,94}\w)?$`)
+	revisionPattern = regexp.MustCompile(`^\w[\w.+-]{0,127}(/\w[\w.+-]{0,127}){0,7}$`)
+	commitPattern   = regexp.MustCompile(`^[0-9a-f]{40}$`)
+	etagPattern     = regexp.MustCompile(`^([0-9a-f]{40}|[0-9a-f]{64})$`)
+)
+
+// A name is a repository on the hub, and a branch, tag or commit of it.
+type name struct{ repo, revision string }
+
+func parseName(text string) (n name, ok bool) {
+	if n.repo, n.revision, ok = strings.Cut(text, "@"); !ok {
+		n.revision = "main"
+	}
+	return n, repoPattern.MatchString(n.repo) && revisionPattern.MatchString(n.revision) && filepath.IsLocal(n.revision) &&
+		!strings.Contains(n.repo, separator) && !strings.Contains(text, "..")
 }

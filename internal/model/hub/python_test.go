@@ -43,7 +43,7 @@ func TestSharesItsCacheWithPython(t *testing.T) {
 	require.NoError(t, err)
 	settings, err := readSettings()
 	require.NoError(t, err)
-	s := snapshot{cache{settings.cache, repo}, filepath.Base(ours), newClient(settings, repo), func(string, int64, int64) {}}
+	s := snapshot{cache{settings.cache, repo}, filepath.Base(ours), newClient(settings, repo, func(string, int64, int64) {})}
 	defer s.client.close()
 	_, err = s.fetch(t.Context(), small...)
 	require.NoError(t, err)

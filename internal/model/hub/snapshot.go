@@ -1,6 +1,7 @@
 package hub
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -23,10 +24,9 @@ var (
 
 // A snapshot is the cache's folder for one commit.
 type snapshot struct {
-	cache    cache
-	commit   string
-	client   *client // nil: what the cache lacks is taken not to exist
-	progress func(file string, done, total int64)
+	cache  cache
+	commit string
+	client *client // nil: what the cache lacks is taken not to exist
 }
 
 func (s snapshot) dir() string { return s.cache.snapshot(s.commit, "") }
@@ -45,21 +45,19 @@ func (c cache) lastWhole(ctx context.Context, revision string, want Want) string
 func (s snapshot) complete(ctx context.Context, want Want) error {
 	found, err := s.fetch(ctx, configs...)
 	switch {
-	case err != nil:
-		return err
 	case len(found) == 0:
-		return errNoConfig
+		return cmp.Or(err, errNoConfig)
 	case want == ConfigOnly:
 		return nil
 	case want == Weights:
-		return s.fetchWeights(ctx, "model")
+		return s.fetchWeights(ctx, Stem)
 	}
 	if _, err := s.fetch(ctx, optional...); err != nil {
 		return err
 	}
-	stem := "model"
+	stem := Stem
 	if slices.Contains(found, AdapterConfig) {
-		stem = "adapter_model"
+		stem = AdapterStem
 	}
 	if want == AllButWeights {
 		return s.findWeights(ctx, stem)
@@ -89,32 +87,30 @@ func (s snapshot) fetchWeights(ctx context.Context, stem string) error {
 		return err
 	}
 	index := stem + safetensors.IndexSuffix
-	switch found, err := s.fetch(ctx, index); {
-	case err != nil:
-		return err
-	case len(found) == 0:
-		return noWeights(stem)
+	if found, err := s.fetch(ctx, index); len(found) == 0 {
+		return cmp.Or(err, noWeights(stem))
 	}
 	files, err := safetensors.IndexedFiles(s.cache.snapshot(s.commit, index))
 	if err != nil {
 		return err
 	}
 	for _, file := range files {
-		switch found, err := s.fetch(ctx, file); {
-		case err != nil:
-			return err
-		case len(found) == 0:
-			return fmt.Errorf("it has no %s, which its %s names", file, index)
+		if found, err := s.fetch(ctx, file); len(found) == 0 {
+			return cmp.Or(err, fmt.Errorf("it has no %s, which its %s names", file, index))
 		}
 	}
 	return nil
 }
 
-// fetch brings into the snapshot those of the files that exist, and returns their names.
+// fetch brings into the snapshot those of the files that exist, and returns their names. With an error it returns none.
 func (s snapshot) fetch(ctx context.Context, files ...string) (found []string, _ error) {
 	for _, file := range files {
 		if !s.cache.has(s.commit, file) {
-			if err := s.download(ctx, file); err != nil {
+			r, exists, err := s.ask(ctx, file)
+			if exists {
+				err = s.cache.add(ctx, r, s.client)
+			}
+			if err != nil {
 				return nil, fmt.Errorf("downloading %s: %w", file, err)
 			}
 		}
@@ -141,14 +137,4 @@ func (s snapshot) ask(ctx context.Context, file string) (r remote, exists bool, 
 		return r, false, nil
 	}
 	return r, err == nil, err
-}
-
-func (s snapshot) download(ctx context.Context, file string) error {
-	r, exists, err := s.ask(ctx, file)
-	if !exists {
-		return err
-	}
-	return s.cache.add(ctx, r, func(p *partial) error {
-		return s.client.download(ctx, p, func() { s.progress(file, p.done, r.size) })
-	})
 }
