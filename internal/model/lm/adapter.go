@@ -11,7 +11,7 @@ import (
 )
 
 // adapterNaming gives the names that peft stores, which start with the two objects that it wraps a model in.
-var adapterNaming = weights.Naming{Stored: func(param string) string { return "base_model.model." + param }}
+var adapterNaming = weights.Naming{Holds: isAdapter, Stored: func(param string) string { return "base_model.model." + param }}
 
 // An Adapter is what peft's adapter_config.json says.
 type Adapter struct {
@@ -82,7 +82,7 @@ func (n *Net) InitAdapterFrom(specs []zero.Spec, folder *safetensors.Folder) err
 	if n.lora == nil {
 		return errors.New("a model without LoRA has no adapters to load")
 	}
-	return n.initSome(specs, true, folder, adapterNaming)
+	return weights.InitFrom(folder, specs, adapterNaming)
 }
 
 func (n *Net) adapterConfig(base, revision string) map[string]any {

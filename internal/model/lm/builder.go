@@ -1,8 +1,13 @@
 package lm
 
 import (
+	"errors"
+	"fmt"
 	"regexp"
+	"slices"
+	"strings"
 
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/ops"
 )
 
@@ -11,12 +16,14 @@ const untiedHead = "lm_head.weight"
 // A builder makes layers and lists their parameters, so an architecture calls it in order of use.
 type builder struct {
 	*Net
-	targets *regexp.Regexp // of the linear layers that get an adapter
+	targets  *regexp.Regexp // of the linear layers that get an adapter
+	elements int            // of all parameters so far
 }
 
 func (b *builder) add(p param) string {
-	p.frozen = b.lora != nil && !p.adapter
+	p.frozen = b.lora != nil && !isAdapter(p.name)
 	b.params = append(b.params, p)
+	b.elements += safetensors.Elements(p.shape)
 	return p.name
 }
 
@@ -88,4 +95,36 @@ func dropout(name string) layer {
 		defer x.Free()
 		return x.Dropout(rate, seed)
 	}
+}
+
+// freeze freezes the parameters that the patterns of Options.Freeze match.
+func (b *builder) freeze(patterns []string) error {
+	for _, pattern := range patterns {
+		names, err := whole(globExpression(pattern))
+		if err != nil {
+			return fmt.Errorf("the freeze pattern %.200q: %w", pattern, err)
+		}
+		matched := false
+		for i, p := range b.params {
+			if names.MatchString(p.name) {
+				b.params[i].frozen, matched = true, true
+			}
+		}
+		if !matched {
+			return fmt.Errorf("the freeze pattern %.200q matches no parameter; they have names such as %s and %s",
+				pattern, b.params[0].name, b.params[3].name)
+		}
+	}
+	if !slices.ContainsFunc(b.params, func(p param) bool { return !p.frozen }) {
+		return errors.New("the freeze patterns leave no parameter to train")
+	}
+	return nil
+}
+
+func globExpression(pattern string) string {
+	quoted := regexp.QuoteMeta(pattern)
+	if !strings.ContainsAny(pattern, "*?") {
+		return `(.*\.)?` + quoted + `(\..*)?`
+	}
+	return strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(quoted)
 }

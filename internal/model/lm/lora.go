@@ -96,18 +96,20 @@ func (l *LoRA) scale() float32 {
 	return float32(l.Alpha / float64(l.Rank))
 }
 
+func isAdapter(param string) bool { return strings.Contains(param, ".lora_") }
+
 // adapt adds an adapter to a linear layer. Their sum has the layer's type, as in peft.
 func (b *builder) adapt(name string, in, out int, base layer) layer {
 	rank, scale := b.lora.Rank, b.lora.scale()
 	b.adapted = append(b.adapted, name)
-	down := b.add(param{name: name + ".lora_A.weight", shape: []int{rank, in}, adapter: true, bound: float32(1 / math.Sqrt(float64(in)))})
-	up := b.add(param{name: name + ".lora_B.weight", shape: []int{out, rank}, adapter: true})
+	down := b.add(param{name: name + ".lora_A.weight", shape: []int{rank, in}, bound: float32(1 / math.Sqrt(float64(in)))})
+	up := b.weight(name+".lora_B.weight", out, rank)
 	drop := dropout(name + ".lora_dropout")
 	return func(r *run, x *ops.Tensor) *ops.Tensor {
 		y := base(r, view(x))
 		low := then(drop(r, x), func(x *ops.Tensor) *ops.Tensor { return x.Linear(r.weight(down), nil) })
 		low = then(low, func(x *ops.Tensor) *ops.Tensor { return x.Scale(scale) }) // where it is smallest
 		change := then(low, func(x *ops.Tensor) *ops.Tensor { return x.Linear(r.weight(up), nil) })
-		return cast(sum(y, change), y.DType())
+		return then(sum(y, change), func(x *ops.Tensor) *ops.Tensor { return x.Cast(y.DType()) })
 	}
 }

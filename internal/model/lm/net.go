@@ -46,12 +46,11 @@ type Net struct {
 }
 
 type param struct {
-	name    string
-	shape   []int
-	tiled   bool // it is leased a tile at a time
-	frozen  bool
-	adapter bool
-	bound   float32 // an adapter starts uniform within it
+	name   string
+	shape  []int
+	tiled  bool // it is leased a tile at a time
+	frozen bool
+	bound  float32 // an adapter starts uniform within it
 }
 
 // New returns the net that a config from [ParseConfig] describes.
@@ -69,20 +68,13 @@ func New(config *Config, options Options) (*Net, error) {
 	if err := b.checkTargets(); err != nil {
 		return nil, err
 	}
-	if total := b.count(); total > maxElements {
-		return nil, fmt.Errorf("the model has %d parameters, and %d is the most", total, maxElements)
+	if b.elements > maxElements {
+		return nil, fmt.Errorf("the model has %d parameters, and %d is the most", b.elements, maxElements)
 	}
 	if err := b.freeze(options.Freeze); err != nil {
 		return nil, err
 	}
 	return b.Net, nil
-}
-
-func (n *Net) count() (total int) {
-	for _, p := range n.params {
-		total += safetensors.Elements(p.shape)
-	}
-	return total
 }
 
 // Specs returns the parameters in order of use. The model's own have no Init: see [Net.InitFrom].
@@ -96,7 +88,7 @@ func (n *Net) Specs(seed uint64) []zero.Spec {
 		if p.bound > 0 {
 			specs[i].Init = nn.Uniform(p.name, seed, p.bound).Init
 		}
-		if p.adapter || p.frozen && n.lora == nil {
+		if isAdapter(p.name) || p.frozen && n.lora == nil {
 			specs[i].Precision = device.Float32
 		}
 	}

@@ -72,10 +72,8 @@ func Open(ctx context.Context, r Request) (*Model, error) {
 
 // Recognises reports whether a folder looks like a language model's or an adapter's.
 func Recognises(dir string) bool {
-	typed, _ := parse(filepath.Join(dir, hub.Config), func(text []byte) (*bool, error) {
-		return new(bytes.Contains(text, []byte(`"model_type"`))), nil
-	})
-	return typed != nil && *typed || exists(filepath.Join(dir, hub.AdapterConfig))
+	text, _ := readConfig(filepath.Join(dir, hub.Config))
+	return bytes.Contains(text, []byte(`"model_type"`)) || exists(filepath.Join(dir, hub.AdapterConfig))
 }
 
 // locate finds the folder of m.base, and returns the path of its config.
@@ -100,25 +98,6 @@ func (m *Model) locate(ctx context.Context, r Request) (config string, err error
 	return filepath.Join(m.dir, hub.Config), err
 }
 
-// CheckWeights finds the faults that Load would, unless that takes a download.
-func (m *Model) CheckWeights() error {
-	if len(m.unfetched) > 0 {
-		return nil
-	}
-	defer m.Close()
-	return m.Load(m.Specs(0))
-}
-
-// Fetch downloads the weights that the cache lacks.
-func (m *Model) Fetch(ctx context.Context, progress func(file string, done, total int64)) error {
-	for _, name := range m.unfetched {
-		if _, err := hub.Resolve(ctx, name, hub.Whole, progress); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
 // locateBase takes the folder that was found for an adapter's, and finds the model that it adapts.
 func (m *Model) locateBase(ctx context.Context, r *Request) (config string, err error) {
 	m.adapterDir = m.dir
@@ -137,6 +116,25 @@ func (m *Model) locateBase(ctx context.Context, r *Request) (config string, err 
 		return "", fmt.Errorf("opening the base_model_name_or_path of %s: %w", path, err)
 	}
 	return config, nil
+}
+
+// CheckWeights finds the faults that Load would, unless that takes a download.
+func (m *Model) CheckWeights() error {
+	if len(m.unfetched) > 0 {
+		return nil
+	}
+	defer m.Close()
+	return m.Load(m.Specs(0))
+}
+
+// Fetch downloads the weights that the cache lacks.
+func (m *Model) Fetch(ctx context.Context, progress func(file string, done, total int64)) error {
+	for _, name := range m.unfetched {
+		if _, err := hub.Resolve(ctx, name, hub.Whole, progress); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Base names the model itself as an adapter's config should: by its name and revision on the hub, or its whole path.
@@ -189,7 +187,8 @@ func (m *Model) Close() {
 	m.open = nil
 }
 
-func parse[T any](path string, from func([]byte) (*T, error)) (*T, error) {
+// readConfig reads one byte more than a config may have, so that its parser can refuse it.
+func readConfig(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("%s has no %s, so it is not a model's folder", filepath.Dir(path), filepath.Base(path))
@@ -198,11 +197,15 @@ func parse[T any](path string, from func([]byte) (*T, error)) (*T, error) {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, lm.MaxConfigBytes+1))
+	return io.ReadAll(io.LimitReader(file, lm.MaxConfigBytes+1))
+}
+
+func parse[T any](path string, from func([]byte) (*T, error)) (*T, error) {
+	text, err := readConfig(path)
 	if err != nil {
 		return nil, err
 	}
-	parsed, err := from(data)
+	parsed, err := from(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

@@ -57,7 +57,7 @@ func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Optio
 	}
 	pass := recomputations[level]
 	pass.Training, pass.Seed = true, seed
-	return m.onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
+	return onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
 		loss := m.Loss(model, tape, batch, pass)
 		if _, err := model.Backward(loss, nn.BackwardOptions{Count: &predicted}); err != nil {
 			return 0, err
@@ -69,22 +69,21 @@ func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Optio
 // Score returns the sum of a batch's losses.
 func (m *Model) Score(ctx context.Context, engine *zero.Engine, memory ops.Options, batch lm.Batch) (float64, error) {
 	memory.NoGrad = true
-	return m.onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
+	return onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
 		return m.Loss(model, tape, batch, lm.Pass{}).Item()
 	})
 }
 
 // Continue returns the likeliest token to follow some.
-func (m *Model) Continue(ctx context.Context, engine *zero.Engine, memory ops.Options, tokens []int32) (next int32, err error) {
+func (m *Model) Continue(ctx context.Context, engine *zero.Engine, memory ops.Options, tokens []int32) (int32, error) {
 	memory.NoGrad = true
-	_, err = m.onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) (_ float64, err error) {
-		next, err = m.Next(model, tape, tokens)
-		return 0, err
+	return onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) (int32, error) {
+		return m.Next(model, tape, tokens)
 	})
-	return next, err
 }
 
-func (m *Model) onTape(ctx context.Context, engine *zero.Engine, memory ops.Options, body func(*nn.Model, *ops.Tape) (float64, error)) (float64, error) {
+func onTape[T int32 | float64](ctx context.Context, m *Model, engine *zero.Engine, memory ops.Options,
+	body func(*nn.Model, *ops.Tape) (T, error)) (T, error) {
 	// The engine was made from the net's specs. Given them, Bind would list and check them all again for every token.
 	model, err := nn.Bind(engine, nn.Layer{Forward: m.Layer().Forward})
 	if err != nil {

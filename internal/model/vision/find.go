@@ -46,17 +46,13 @@ func IsArchitecture(model string) bool { return architectures[model] != nil }
 
 // Recognises reports whether a model is an architecture, or a folder whose configuration is meant for a classifier's.
 func Recognises(model string) bool {
-	config, _ := openConfig(filepath.Join(model, hub.Config))
+	config, _ := configIn(model)
 	return IsArchitecture(model) || config.Architecture != ""
 }
 
 // Open returns the classifier in a folder: a finished run's, or one of timm's.
 func Open(dir string) (*Model, error) {
-	config, err := configIn(dir)
-	if err != nil {
-		return nil, explained(err)
-	}
-	return Request{Model: dir}.build(config, func() (*safetensors.Folder, error) { return safetensors.OpenFolder(dir, hub.Stem) })
+	return Request{Model: dir}.open(func(hub.Want) (string, error) { return dir, nil })
 }
 
 // Find returns the classifier that is asked for. Its configuration is checked before any weights are downloaded.
@@ -69,35 +65,54 @@ func Find(ctx context.Context, r Request) (*Model, error) {
 		config.Architecture = r.Model
 		return r.build(config, nil)
 	}
-	config, err := r.findConfig(ctx)
+	return r.open(func(want hub.Want) (string, error) { return r.locate(ctx, want) })
+}
+
+// locate returns the folder of a model that is no architecture.
+func (r Request) locate(ctx context.Context, want hub.Want) (string, error) {
+	if info, err := os.Stat(r.Model); err == nil && !info.IsDir() {
+		misplaced := fmt.Errorf("%s is a file, and a file of weights goes to --weights", r.Model)
+		return "", cmp.Or(onlyPickle(safetensors.OpenFile(r.Model)), misplaced)
+	}
+	return hub.Resolve(ctx, r.Model, want, r.Progress)
+}
+
+// open reads a model's folder. If that has no configuration but has pickled weights, the error is about those.
+func (r Request) open(locate func(hub.Want) (string, error)) (*Model, error) {
+	dir, err := locate(hub.ConfigOnly)
 	if err != nil {
 		return nil, explained(err)
 	}
-	return r.build(config, func() (*safetensors.Folder, error) {
-		dir, err := hub.Resolve(ctx, r.Model, hub.Weights, r.Progress)
-		if err != nil {
-			return nil, err
-		}
-		return safetensors.OpenFolder(dir, hub.Stem)
-	})
-}
-
-func (r Request) findConfig(ctx context.Context) (Config, error) {
-	if info, err := os.Stat(r.Model); err == nil && !info.IsDir() {
-		return Config{}, refuseFile(r.Model)
-	}
-	dir, err := hub.Resolve(ctx, r.Model, hub.ConfigOnly, r.Progress)
-	if err != nil {
-		return Config{}, err
-	}
-	return configIn(dir)
-}
-
-// configIn reads a folder's configuration. If it has none but has pickled weights, the error is about those.
-func configIn(dir string) (Config, error) {
-	config, err := openConfig(filepath.Join(dir, hub.Config))
+	config, err := configIn(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = cmp.Or(onlyPickle(safetensors.OpenFolder(dir, hub.Stem)), err)
 	}
-	return config, err
+	if err != nil {
+		return nil, explained(err)
+	}
+	return r.build(config, locate)
+}
+
+func configIn(dir string) (Config, error) { return openConfig(filepath.Join(dir, hub.Config)) }
+
+// NamesIn returns the classes that a folder's configuration names, or nil if it has none that can be read.
+func NamesIn(dir string) []string {
+	config, _ := configIn(dir)
+	return config.Names
+}
+
+// TrainedNames returns the classes that the request's weights were trained on, or nil if nothing says. A file of weights
+// has no names, but in a run's folder it lies beside them.
+func (r Request) TrainedNames(ctx context.Context) []string {
+	if r.Weights != "" {
+		if names := NamesIn(filepath.Dir(r.Weights)); names != nil {
+			return names
+		}
+	}
+	if !IsArchitecture(r.Model) {
+		if dir, err := r.locate(ctx, hub.ConfigOnly); err == nil { // Find reports what is wrong.
+			return NamesIn(dir)
+		}
+	}
+	return nil
 }

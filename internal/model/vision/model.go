@@ -1,9 +1,11 @@
 package vision
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -57,11 +59,9 @@ func (m *Model) storedClasses() int {
 
 // load makes the specs take their values from the stored tensors: all of them, or all but the head's.
 func (m *Model) load(withHead bool) error {
-	prefix, head, specs := m.prefix(), m.Config.family().head()+".", m.Specs
-	if !withHead {
-		specs = specs[:slices.IndexFunc(specs, func(spec zero.Spec) bool { return strings.HasPrefix(spec.Name, head) })]
-	}
-	err := weights.InitFrom(m.stored, specs, weights.Naming{
+	prefix, head := m.prefix(), m.Config.family().head()+"."
+	err := weights.InitFrom(m.stored, m.Specs, weights.Naming{
+		Holds:   func(param string) bool { return withHead || !strings.HasPrefix(param, head) },
 		Stored:  func(param string) string { return prefix + param },
 		Ignored: func(stored string) bool { return stored == prefix+head+"weight" || stored == prefix+head+"bias" },
 		Counter: countsBatches,
@@ -87,4 +87,72 @@ func Layout(engine *zero.Engine) weights.Layout {
 // Write is [weights.Layout.WriteMasters] of the classifier's layout.
 func Write(ctx context.Context, w io.Writer, engine *zero.Engine) error {
 	return Layout(engine).WriteMasters(ctx, w, engine)
+}
+
+// build fits a model to the request. locate finds the folder of its own weights, and is nil if it has none.
+func (r Request) build(config Config, locate func(hub.Want) (string, error)) (_ *Model, err error) {
+	if r.Size != 0 {
+		config.Height, config.Width = r.Size, r.Size
+	}
+	if err := config.family().check(config); err != nil {
+		return nil, fmt.Errorf("%w; choose another --size", err)
+	}
+	m := &Model{Config: config, Pretrained: r.Weights != "" || locate != nil}
+	if m.Pretrained {
+		if m.stored, err = r.openWeights(locate); err != nil {
+			return nil, explainedWeights(err)
+		}
+	}
+	if err := r.fit(m); err != nil {
+		m.Close()
+		return nil, err
+	}
+	return m, nil
+}
+
+// openWeights opens the request's file, or else the model's own.
+func (r Request) openWeights(locate func(hub.Want) (string, error)) (*safetensors.Folder, error) {
+	if r.Weights != "" {
+		if info, err := os.Stat(r.Weights); err == nil && info.IsDir() {
+			return nil, fmt.Errorf("%s is a folder, and a model's folder goes to --model", r.Weights)
+		}
+		return safetensors.OpenFile(r.Weights)
+	}
+	dir, err := locate(hub.Weights)
+	if err != nil {
+		return nil, err
+	}
+	return safetensors.OpenFolder(dir, hub.Stem)
+}
+
+// fit settles a model's classes, and gives it its specs.
+func (r Request) fit(m *Model) error {
+	c := &m.Config
+	stored, storedNames := c.Classes, c.Names // what the stored head is for
+	if r.Weights != "" {
+		if stored = m.storedClasses(); stored != c.Classes {
+			storedNames = nil
+		}
+	}
+	c.Classes, c.Names = cmp.Or(r.Classes, stored, c.Classes), r.Names
+	keepsHead := c.Classes == stored
+	if keepsHead && c.Names == nil {
+		c.Names = storedNames
+	}
+	if err := c.validate(); err != nil {
+		return fmt.Errorf("%w; check --data and --classes", err)
+	}
+	if m.Specs = c.Layer(recomputeNothing).Specs(r.Seed); !m.Pretrained {
+		return nil
+	}
+	if err := m.load(keepsHead); err != nil {
+		return err
+	}
+	switch source := cmp.Or(r.Weights, r.Model); {
+	case !keepsHead:
+		r.notef("%s has %d classes, so it gets a new head for %d.", source, stored, c.Classes)
+	case storedNames != nil && !slices.Equal(storedNames, c.Names):
+		r.notef("Warning: the %d classes of %s have other names than the data's, or another order. Its head is kept, and must learn the data's.", stored, source)
+	}
+	return nil
 }

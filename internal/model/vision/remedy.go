@@ -1,10 +1,8 @@
 package vision
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 
@@ -50,19 +48,6 @@ func explainedWeights(err error) error {
 		return fmt.Errorf("%w; if they are in a .bin or .pth file, download that and give it to --weights, to be told how to convert it", err)
 	}
 	return err
-}
-
-// openWeights opens the file of a [Request].
-func openWeights(path string) (*safetensors.Folder, error) {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return nil, fmt.Errorf("%s is a folder, and a model's folder goes to --model", path)
-	}
-	return safetensors.OpenFile(path)
-}
-
-// refuseFile says why a file is no model.
-func refuseFile(path string) error {
-	return cmp.Or(onlyPickle(safetensors.OpenFile(path)), fmt.Errorf("%s is a file, and a file of weights goes to --weights", path))
 }
 
 // onlyPickle takes the result of opening weights, and returns its error if that is about a pickle.

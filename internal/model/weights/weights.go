@@ -2,7 +2,9 @@
 package weights
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"math"
 
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
@@ -12,6 +14,8 @@ import (
 
 // A Naming relates a model's parameters to the tensors in its files. The zero Naming stores each under its own name.
 type Naming struct {
+	// Holds reports whether a parameter belongs in the files at all, as only adapters do in peft's. Nil means all.
+	Holds func(param string) bool
 	// Stored returns the name of a parameter's tensor. Nil means the parameter's own.
 	Stored func(param string) string
 	// Ignored reports whether a stored tensor that is no parameter, such as a mask, may be left unread. Nil means none.
@@ -21,6 +25,7 @@ type Naming struct {
 	Counter func(param string) bool
 }
 
+func (n Naming) holds(param string) bool  { return n.Holds == nil || n.Holds(param) }
 func (n Naming) counts(param string) bool { return n.Counter != nil && n.Counter(param) }
 
 func (n Naming) stored(param string) string {
@@ -30,12 +35,15 @@ func (n Naming) stored(param string) string {
 	return n.Stored(param)
 }
 
-// InitFrom makes specs take their initial values from a folder, which must hold their tensors and no others but
-// ignored ones, and stay open until the engine is made. A value that is not finite fails the engine then.
-// Errors name the file.
+// InitFrom makes the specs that the naming holds take their initial values from a folder, which must have their tensors
+// and no others but ignored ones, and stay open until the engine is made. A value that is not finite fails the engine
+// then. Errors name the file.
 func InitFrom(folder *safetensors.Folder, specs []zero.Spec, naming Naming) error {
 	wanted := map[string]bool{}
 	for i, spec := range specs {
+		if !naming.holds(spec.Name) {
+			continue
+		}
 		name, initFrom := naming.stored(spec.Name), initFloats
 		if naming.counts(spec.Name) {
 			initFrom = initCounter
@@ -84,4 +92,70 @@ func finite(values []float32) bool {
 		}
 	}
 	return true
+}
+
+// A Layout says what a file of weights holds, so that one can be written from a checkpoint with no model at hand.
+// A trainer keeps it in its checkpoints as JSON, which makes the keys part of their format: they may be added to, but
+// never change their meaning.
+type Layout struct {
+	// File is the name under which loaders look for it.
+	File string `json:"file"`
+	// Tensors are in the file's order, except that those of wider types go first.
+	Tensors []Tensor `json:"tensors"`
+}
+
+// A Tensor is one parameter's weights, in its own shape.
+type Tensor struct {
+	Name  string `json:"name"`
+	Param string `json:"param"`
+	// Counter says that the parameter is one whole number, which is stored as a scalar of I64.
+	Counter bool `json:"counter,omitzero"`
+}
+
+// Layout returns that of a file with those of the parameters that the naming holds.
+func (n Naming) Layout(file string, params []string) Layout {
+	l := Layout{File: file}
+	for _, param := range params {
+		if n.holds(param) {
+			l.Tensors = append(l.Tensors, Tensor{Name: n.stored(param), Param: param, Counter: n.counts(param)})
+		}
+	}
+	return l
+}
+
+// Write writes the file. The source gives a parameter's values, and need not name them. Counters are read first, and
+// then the rest, each in the layout's order.
+func (l Layout) Write(w io.Writer, source func(param string) (safetensors.Tensor, error)) error {
+	var tensors []safetensors.Tensor
+	var counts []safetensors.Count
+	for _, t := range l.Tensors {
+		values, err := source(t.Param)
+		if err != nil {
+			return err
+		}
+		if values.Name = t.Name; !t.Counter {
+			tensors = append(tensors, values)
+			continue
+		}
+		var n [1]float32
+		if err := values.ReadRows(n[:], 0, 1); err != nil {
+			return err
+		}
+		counts = append(counts, safetensors.Count{Name: t.Name, Value: int64(n[0])})
+	}
+	return safetensors.Write(w, tensors, counts...)
+}
+
+// WriteMasters writes the file from an engine's master weights, in float32. One rank calls it, while the others wait
+// in any call of the engine.
+func (l Layout) WriteMasters(ctx context.Context, w io.Writer, engine *zero.Engine) error {
+	return l.Write(w, func(name string) (safetensors.Tensor, error) {
+		param := engine.Param(name)
+		return safetensors.Tensor{Shape: param.Shape(), ReadRows: func(dst []float32, lo, hi int) error {
+			if len(param.Shape()) == 0 {
+				return param.ReadMaster(ctx, dst)
+			}
+			return param.Rows(lo, hi).ReadMaster(ctx, dst)
+		}}, param.Err()
+	})
 }

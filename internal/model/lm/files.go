@@ -2,7 +2,11 @@ package lm
 
 import (
 	"cmp"
+	"context"
+	"encoding/json"
 	"fmt"
+	"io"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -34,7 +38,8 @@ func (n *Net) InitFrom(specs []zero.Spec, folder *safetensors.Folder) error {
 			words = untiedHead
 		}
 	}
-	err := n.initSome(specs, false, folder, weights.Naming{
+	err := weights.InitFrom(folder, specs, weights.Naming{
+		Holds: func(param string) bool { return !isAdapter(param) },
 		Stored: func(param string) string {
 			if param == n.words {
 				return words
@@ -47,28 +52,6 @@ func (n *Net) InitFrom(specs []zero.Spec, folder *safetensors.Folder) error {
 		err = n.checkTie(folder, words)
 	}
 	return err
-}
-
-// initSome is [weights.InitFrom] for either the adapters or the rest.
-func (n *Net) initSome(specs []zero.Spec, adapters bool, folder *safetensors.Folder, naming weights.Naming) error {
-	if !slices.EqualFunc(specs, n.params, func(spec zero.Spec, p param) bool { return spec.Name == p.name }) {
-		panic("lm: the specs are not this net's")
-	}
-	var some []zero.Spec
-	for i, p := range n.params {
-		if p.adapter == adapters {
-			some = append(some, specs[i])
-		}
-	}
-	if err := weights.InitFrom(folder, some, naming); err != nil {
-		return err
-	}
-	for i, p := range n.params {
-		if p.adapter == adapters {
-			specs[i].Init, some = some[0].Init, some[1:]
-		}
-	}
-	return nil
 }
 
 // checkTie refuses two copies of a tied weight that differ, since either the config or one of them is wrong.
@@ -92,4 +75,67 @@ func (n *Net) checkTie(folder *safetensors.Folder, words string) error {
 		}
 	}
 	return nil
+}
+
+// Files returns the names that transformers, or peft for a net with LoRA, expects for what [Net.WriteWeights] and
+// [Net.WriteConfig] write.
+func (n *Net) Files() (weights, config string) {
+	if n.lora != nil {
+		return "adapter_model.safetensors", "adapter_config.json"
+	}
+	return "model.safetensors", "config.json"
+}
+
+// Layout describes the file of weights: the adapters of a net with LoRA, and otherwise the whole model.
+func (n *Net) Layout() weights.Layout {
+	var naming weights.Naming
+	if n.lora != nil {
+		naming = adapterNaming
+	}
+	var params []string
+	for _, p := range n.params {
+		params = append(params, p.name)
+	}
+	file, _ := n.Files()
+	return naming.Layout(file, params)
+}
+
+// WriteWeights is [weights.Layout.WriteMasters] of the net's layout.
+func (n *Net) WriteWeights(ctx context.Context, w io.Writer, engine *zero.Engine) error {
+	return n.Layout().WriteMasters(ctx, w, engine)
+}
+
+// WriteConfig writes the config that goes with [Net.WriteWeights]. That of an adapter holds base, the name or the
+// path of the model that it adapts, and that model's revision on the hub unless it is empty.
+func (n *Net) WriteConfig(w io.Writer, base, revision string) error {
+	config := n.config.saved()
+	if n.lora != nil {
+		config = n.adapterConfig(base, revision)
+	}
+	// Each key gets one line. To indent all of a deeply nested value would square its length.
+	var lines []string
+	for _, key := range slices.Sorted(maps.Keys(config)) {
+		entry, err := json.Marshal(map[string]any{key: config[key]})
+		if err != nil {
+			return err
+		}
+		lines = append(lines, string(entry[1:len(entry)-1]))
+	}
+	_, err := fmt.Fprintf(w, "{\n  %s\n}\n", strings.Join(lines, ",\n  "))
+	return err
+}
+
+// saved returns the original's keys, with those that describe the weights' file brought up to date.
+func (c *Config) saved() map[string]any {
+	config := map[string]any{}
+	for key, value := range c.original {
+		config[key] = value
+	}
+	delete(config, "transformers_weights") // the name of a file other than model.safetensors
+	config["architectures"] = []string{architectures[c.ModelType].class}
+	config["dtype"] = "float32"
+	if c.original["torch_dtype"] != nil { // its name in transformers 4
+		config["torch_dtype"] = "float32"
+	}
+	return config
 }
