@@ -139,3 +139,5 @@ func (tr *tracer) traceTools(tools json.RawMessage) (json.RawMessage, error) {
 		}
 	})
 }
+
+

@@ -134,7 +134,7 @@ func dictSort(args []value, named map[string]value) value {
 	if given && by.AsString() == "value" {
 		at = 1
 	}
-	items := contents(pairs(args[0].AsDict(), args[0].AsDict().Keys))
+	items := contents(pairs(args[0].AsDict()))
 	return sorted(items, func(pair value) value { return pair.AsList().Get(at) }, sensitive.IsTruthy(), reverse.IsTruthy())
 }
 

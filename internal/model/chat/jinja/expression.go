@@ -3,6 +3,7 @@ package jinja
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -91,4 +92,34 @@ func checkSlices(words []string) error {
 		}
 	}
 	return nil
+}
+
+// The names under which f(*list, **dict) passes the two to spread.
+var spreadNames = map[string]string{"*": "__list", "**": "__dict"}
+
+// spreadsAt reports whether word i is the * or ** before an argument.
+func spreadsAt(words []string, i int) bool {
+	return spreadNames[words[i]] != "" && (wordAt(words, i-1) == "(" || wordAt(words, i-1) == ",")
+}
+
+func spreads(t tag) bool {
+	for i := range t.words {
+		if spreadsAt(t.words, i) {
+			return true
+		}
+	}
+	return false
+}
+
+// spread calls its first argument with the others.
+func spread(args []value, named map[string]value) (value, error) {
+	f, args := args[0].AsCallable(), slices.Concat(args[1:], contents(named[spreadNames["*"]]))
+	more, named := named[spreadNames["**"]], maps.Clone(named)
+	for _, name := range spreadNames {
+		delete(named, name)
+	}
+	if !more.IsUndefined() {
+		maps.Copy(named, more.AsDict().Data)
+	}
+	return f.Fn(args, named)
 }

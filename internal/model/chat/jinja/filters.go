@@ -138,3 +138,28 @@ func strftime(now time.Time, format string) (_ value, err error) {
 	})
 	return engine.NewString(text), err
 }
+
+// dictMethods stand in for the engine's, which a key of the same name hides, such as a JSON schema's "items".
+var dictMethods = map[string]func(d *engine.Dict, args []value) value{
+	"items":  func(d *engine.Dict, _ []value) value { return pairs(d) },
+	"keys":   func(d *engine.Dict, _ []value) value { return engine.FromGoValue(d.Keys) },
+	"values": func(d *engine.Dict, _ []value) value { return engine.NewList(valuesAt(d, d.Keys)) },
+	"get": func(d *engine.Dict, args []value) value {
+		if item, ok := d.Get(keyOf(args[0])); ok {
+			return item
+		}
+		if len(args) > 1 {
+			return args[1]
+		}
+		return engine.None()
+	},
+}
+
+func dictMethod(name string) function {
+	return func(args []value, _ map[string]value) (value, error) {
+		if !args[0].IsDict() {
+			return value{}, fmt.Errorf("it calls %s() on a value that is not an object", name)
+		}
+		return dictMethods[name](args[0].AsDict(), args[1:]), nil
+	}
+}

@@ -28,11 +28,9 @@ const (
 
 // A Template may be rendered from several goroutines at once.
 type Template struct {
-	program      *engine.Template
-	exact        func() (*engine.Template, error)
-	isExact      bool
-	marksReplies bool
-	now          time.Time // fixed, so that all renderings of a conversation agree
+	program, exact func() (*engine.Template, error) // what is rendered, and what takes its place in [Template.Exact]
+	marksReplies   bool
+	now            time.Time // fixed, so that all renderings of a conversation agree
 }
 
 // A Span is a range of bytes.
@@ -46,28 +44,29 @@ func Compile(source string) (*Template, error) {
 	if !utf8.ValidString(source) {
 		return nil, errors.New("the template is not UTF-8; save it as UTF-8")
 	}
-	t := &Template{now: time.Now()}
 	tags, err := scan(source)
+	t := &Template{compiled(tags, false), compiled(tags, true), slices.ContainsFunc(tags, tag.marksReply), time.Now()}
 	if err == nil {
-		t.program, t.marksReplies, err = compile(tags, false)
+		_, err = t.program()
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the template cannot be read: %w", err)
 	}
-	t.exact = sync.OnceValues(func() (*engine.Template, error) {
-		program, _, err := compile(tags, true)
-		return program, err
-	})
-	t.isExact = slices.ContainsFunc(tags, spreads)
+	if slices.ContainsFunc(tags, spreads) {
+		return t.Exact(), nil
+	}
 	return t, nil
 }
 
-func compile(tags []tag, exact bool) (program *engine.Template, marksReplies bool, err error) {
-	source, marksReplies, err := rewrite(tags, exact)
-	if err == nil {
-		program, err = engine.Compile(source)
-	}
-	return program, marksReplies, err
+// compiled returns a function that compiles the tags when they are first needed.
+func compiled(tags []tag, exact bool) func() (*engine.Template, error) {
+	return sync.OnceValues(func() (*engine.Template, error) {
+		source, err := rewrite(tags, exact)
+		if err != nil {
+			return nil, err
+		}
+		return engine.Compile(source)
+	})
 }
 
 // At returns the template with now as the time of strftime_now, in place of the time when it was compiled.
@@ -80,7 +79,7 @@ func (t Template) At(now time.Time) *Template {
 // in what ~ makes of values that are not texts, in sorting, in dict, and in what is a sequence or a number.
 // A template that has a call with * or ** is exact from the start: no checksum holds the engine's answers for it.
 func (t Template) Exact() *Template {
-	t.isExact = true
+	t.program = t.exact
 	return &t
 }
 
@@ -89,11 +88,9 @@ func (t *Template) MarksReplies() bool { return t.marksReplies }
 
 // Render returns the text, and the spans of it that generation tags enclose.
 func (t *Template) Render(variables map[string]any) (text string, replies []Span, err error) {
-	program := t.program
-	if t.isExact {
-		if program, err = t.exact(); err != nil {
-			return "", nil, fmt.Errorf("the template cannot be read: %w", err)
-		}
+	program, err := t.program()
+	if err != nil {
+		return "", nil, fmt.Errorf("the template cannot be read: %w", err)
 	}
 	scope := (&run{now: t.now}).functions()
 	for name, v := range variables {

@@ -67,24 +67,13 @@ func (p *printer) print(v value, depth int) error {
 		if p.sorted {
 			slices.Sort(keys)
 		}
-		items := make([]value, len(keys))
-		for i, key := range keys {
-			items[i] = v.AsDict().Data[key]
-		}
-		return p.printAll("{}", keys, items, depth)
+		return p.printAll("{}", keys, valuesAt(v.AsDict(), keys), depth)
 	case v.IsString():
 		p.printString(v.AsString())
 	case isLargeInteger(v):
 		p.WriteString(v.AsCallable().Name)
-	case v.IsFloat() && math.IsInf(v.AsFloat(), 0):
-		if v.AsFloat() < 0 {
-			p.WriteByte('-')
-		}
-		if p.json {
-			p.WriteString("Infinity")
-		} else {
-			p.WriteString("inf")
-		}
+	case v.IsFloat() && p.json:
+		p.WriteString(strings.Replace(formatFloat(v.AsFloat()), "inf", "Infinity", 1))
 	case v.IsFloat():
 		p.WriteString(formatFloat(v.AsFloat()))
 	case v.IsUndefined() || v.IsCallable():
@@ -147,11 +136,14 @@ func (p *printer) printString(text string) {
 	p.WriteRune(mark)
 }
 
+// formatFloat is Python's repr of a float.
 func formatFloat(f float64) string {
-	if size := math.Abs(f); size != 0 && (size < 1e-4 || size >= 1e16) {
+	switch size := math.Abs(f); {
+	case math.IsInf(f, 0):
+		return strings.ToLower(strings.TrimPrefix(fmt.Sprint(f), "+"))
+	case size != 0 && (size < 1e-4 || size >= 1e16):
 		return strconv.FormatFloat(f, 'e', -1, 64)
-	}
-	if f == math.Trunc(f) {
+	case f == math.Trunc(f):
 		return strconv.FormatFloat(f, 'f', 1, 64)
 	}
 	return strconv.FormatFloat(f, 'f', -1, 64)

@@ -8,7 +8,7 @@ import (
 )
 
 // rewrite returns the source that the engine runs, with each tag on its own line number.
-func rewrite(tags []tag, exact bool) (source string, marksReplies bool, err error) {
+func rewrite(tags []tag, exact bool) (string, error) {
 	var out strings.Builder
 	line := 1
 	for i, t := range tags {
@@ -16,7 +16,7 @@ func rewrite(tags []tag, exact bool) (source string, marksReplies bool, err erro
 		line = t.line
 		words, err := redirect(t.words)
 		if err := cmp.Or(err, checkSlices(words)); err != nil {
-			return "", false, fmt.Errorf("line %d: %w", line, err)
+			return "", fmt.Errorf("line %d: %w", line, err)
 		}
 		if exact {
 			words = exactly(words)
@@ -27,7 +27,7 @@ func rewrite(tags []tag, exact bool) (source string, marksReplies bool, err erro
 			fmt.Fprintf(&out, "{{ __write((%s)) }}", all)
 		case keyword == "set" && equals > 0:
 			if target := words[1:equals]; len(target) != 1 && (len(target) != 3 || target[1] != ".") {
-				return "", false, fmt.Errorf("line %d: set is supported for one name at a time", line)
+				return "", fmt.Errorf("line %d: set is supported for one name at a time", line)
 			}
 			owner := "none"
 			if words[2] == "." {
@@ -46,19 +46,18 @@ func rewrite(tags []tag, exact bool) (source string, marksReplies bool, err erro
 			fmt.Fprintf(&out, "{%% %s %%}{{ __step(%d) }}{{ __enter([%s]) }}", all, len(tags), strings.Join(parameters(words), ","))
 		case keyword == "endmacro":
 			out.WriteString("{{ __leave() }}{% endmacro %}")
-		case keyword == "generation" || keyword == "endgeneration":
-			marksReplies = true
+		case t.marksReply():
 			fmt.Fprintf(&out, "{{ __%s }}", keyword)
 		case keyword == "set" && len(words) == 2, slices.Contains(strings.Fields("if elif else endif endfor endset break continue"), keyword):
 			fmt.Fprintf(&out, "{%% %s %%}", all)
 		default:
-			return "", false, fmt.Errorf("line %d: {%% %.40s %%} is not supported", line, all)
+			return "", fmt.Errorf("line %d: {%% %.40s %%} is not supported", line, all)
 		}
 		if !exact && out.Len() > 16*maxSourceBytes {
-			return "", false, fmt.Errorf("line %d: too many loops are nested", line)
+			return "", fmt.Errorf("line %d: too many loops are nested", line)
 		}
 	}
-	return out.String(), marksReplies, nil
+	return out.String(), nil
 }
 
 // setInLoop lists the variables that the loop at the start of tags sets, but for its own.

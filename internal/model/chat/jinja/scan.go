@@ -16,6 +16,10 @@ type tag struct {
 	line      int
 }
 
+func (t tag) marksReply() bool {
+	return t.statement && (t.words[0] == "generation" || t.words[0] == "endgeneration")
+}
+
 var (
 	opening = regexp.MustCompile(`\{[{%#][-+]?`)
 	closing = map[byte]*regexp.Regexp{

@@ -111,14 +111,39 @@ func number(text json.Number) value {
 func isLargeInteger(v value) bool { return v.IsCallable() && v.AsCallable().Fn == nil }
 
 // contents returns the items of a list, or the values of a dict.
-func contents(v value) (items []value) {
-	if v.IsList() {
+func contents(v value) []value {
+	switch {
+	case v.IsList():
 		return v.AsList().Items
+	case v.IsDict():
+		return valuesAt(v.AsDict(), v.AsDict().Keys)
 	}
-	if v.IsDict() {
-		for _, key := range v.AsDict().Keys {
-			items = append(items, v.AsDict().Data[key])
-		}
+	return nil
+}
+
+func valuesAt(d *engine.Dict, keys []string) []value {
+	items := make([]value, len(keys))
+	for i, key := range keys {
+		items[i] = d.Data[key]
 	}
 	return items
+}
+
+// keyOf returns the text under which the engine files a key.
+func keyOf(v value) string {
+	switch {
+	case v.IsString():
+		return v.AsString()
+	case v.IsNone() || v.IsUndefined():
+		return ""
+	}
+	return v.String()
+}
+
+func pairs(d *engine.Dict) value {
+	items := make([]value, len(d.Keys))
+	for i, key := range d.Keys {
+		items[i] = engine.NewList([]value{engine.NewString(key), d.Data[key]})
+	}
+	return engine.NewList(items)
 }
