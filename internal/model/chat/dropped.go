@@ -139,5 +139,3 @@ func (tr *tracer) traceTools(tools json.RawMessage) (json.RawMessage, error) {
 		}
 	})
 }
-
-

@@ -69,11 +69,11 @@ func (c *client) ask(ctx context.Context, revision, file string) (remote, error)
 	r.size, err = strconv.ParseInt(size, 10, 64)
 	switch {
 	case !commitPattern.MatchString(r.commit), commitPattern.MatchString(revision) && r.commit != revision:
-		return remote{}, c.strange("commit", r.commit)
+		return remote{}, c.unexpected("commit", r.commit)
 	case !etagPattern.MatchString(r.etag):
-		return remote{}, c.strange("ETag", r.etag)
+		return remote{}, c.unexpected("ETag", r.etag)
 	case err != nil || r.size < 0:
-		return remote{}, c.strange("size", size)
+		return remote{}, c.unexpected("size", size)
 	}
 	return r, nil
 }
@@ -162,7 +162,7 @@ func (c *client) extend(ctx context.Context, p *partial) error {
 	repeated := from // by a server that ignores Range
 	if response.StatusCode == http.StatusPartialContent {
 		if span := response.Header.Get("Content-Range"); !strings.HasPrefix(span, fmt.Sprintf("bytes %d-", from)) {
-			return c.strange("range", span)
+			return c.unexpected("range", span)
 		}
 		repeated = 0
 	}

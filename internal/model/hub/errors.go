@@ -61,13 +61,13 @@ func (c *client) refusal(response *http.Response, revision string) error {
 
 func (c *client) unreachable(cause error) error {
 	err := fmt.Errorf("%s cannot be reached (%w); check the name, and then the network, HTTPS_PROXY and HF_ENDPOINT", c.endpoint.Host, cause)
-	if c.mayPass(cause) {
+	if c.retryable(cause) {
 		return transient{error: err}
 	}
 	return err
 }
 
-func (c *client) strange(what, value string) error {
+func (c *client) unexpected(what, value string) error {
 	return fmt.Errorf("%s does not answer as the hub would (it gives the %s %.80q); check HF_ENDPOINT and any proxy", c.endpoint.Host, what, value)
 }
 
@@ -90,11 +90,11 @@ func (t transient) Unwrap() error { return t.error }
 func retry(ctx context.Context, attempt func() error) error {
 	for retries := 0; ; retries++ {
 		err := attempt()
-		failure, mayPass := errors.AsType[transient](err)
+		failure, retryable := errors.AsType[transient](err)
 		if failure.advanced {
 			retries = 0
 		}
-		if !mayPass || retries == maxRetries || failure.wait > maxWait {
+		if !retryable || retries == maxRetries || failure.wait > maxWait {
 			return err
 		}
 		jittered := 750*time.Millisecond + rand.N(500*time.Millisecond) // so that ranks do not all come back at once
@@ -129,9 +129,9 @@ func askedWait(header http.Header) time.Duration {
 	return time.Duration(seconds) * time.Second
 }
 
-// mayPass reports whether a request that got no answer is worth repeating. Failing to connect to a hub that has yet to
+// retryable reports whether a request that got no answer is worth repeating. Failing to connect to a hub that has yet to
 // answer is not: that is how a machine with no network, or a wrong address, shows.
-func (c *client) mayPass(cause error) bool {
+func (c *client) retryable(cause error) bool {
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](cause)
 	network, ok := errors.AsType[*net.OpError](cause)
 	unconnected := ok && (network.Op == "dial" || network.Op == "proxyconnect")

@@ -63,7 +63,7 @@ func Resolve(ctx context.Context, model string, want Want, progress func(file st
 		if commit, err = client.commit(ctx, name.revision); err == nil {
 			return nil
 		}
-		if dir = cache.lastWhole(ctx, name.revision, want); dir != "" { // which is not worth a wait to replace
+		if dir = cache.lastComplete(ctx, name.revision, want); dir != "" { // which is not worth a wait to replace
 			return nil
 		}
 		return err

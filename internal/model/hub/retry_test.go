@@ -85,8 +85,8 @@ func TestGivesUp(t *testing.T) {
 
 func TestNoNetworkIsWaitedForOnlyOnceThereWasOne(t *testing.T) {
 	refused := &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
-	assert.False(t, (&client{}).mayPass(refused))
-	assert.True(t, (&client{answered: true}).mayPass(refused))
+	assert.False(t, (&client{}).retryable(refused))
+	assert.True(t, (&client{answered: true}).retryable(refused))
 }
 
 func TestCancellationEndsAWait(t *testing.T) {

@@ -31,8 +31,8 @@ type snapshot struct {
 
 func (s snapshot) dir() string { return s.cache.snapshot(s.commit, "") }
 
-// lastWhole returns the folder of the commit for which a revision last stood, or "" unless it has all that is wanted.
-func (c cache) lastWhole(ctx context.Context, revision string, want Want) string {
+// lastComplete returns the folder of the commit for which a revision last stood, or "" unless it has all that is wanted.
+func (c cache) lastComplete(ctx context.Context, revision string, want Want) string {
 	commit, known := c.commit(revision)
 	if s := (snapshot{cache: c, commit: commit}); known && s.complete(ctx, want) == nil {
 		return s.dir()

@@ -40,8 +40,8 @@ func (b *builder) table(name string, rows int) string {
 func (b *builder) residual(layers ...layer) { b.branches = append(b.branches, chain(layers...)) }
 
 // finish adds the last norm and the head.
-func (b *builder) finish(norm layer, words string) {
-	b.norm, b.words, b.head = norm, words, words
+func (b *builder) finish(norm layer, embedding string) {
+	b.norm, b.embedding, b.head = norm, embedding, embedding
 	if !b.config.tied {
 		b.head = b.add(param{name: untiedHead, shape: []int{b.config.Vocab, b.config.width}, tiled: true})
 	}

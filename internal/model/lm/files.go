@@ -32,46 +32,46 @@ func (n *Net) InitFrom(specs []zero.Spec, folder *safetensors.Folder) error {
 		return strings.TrimPrefix(param, n.root) // it was saved without the class that has the head
 	}
 	// A file may hold a tied weight under either of its names, or both.
-	words, twice := inFile(n.words), false
+	embedding, twice := inFile(n.embedding), false
 	if n.config.tied && has(untiedHead) {
-		if twice = has(words); !twice {
-			words = untiedHead
+		if twice = has(embedding); !twice {
+			embedding = untiedHead
 		}
 	}
 	err := weights.InitFrom(folder, specs, weights.Naming{
 		Holds: func(param string) bool { return !isAdapter(param) },
 		Stored: func(param string) string {
-			if param == n.words {
-				return words
+			if param == n.embedding {
+				return embedding
 			}
 			return inFile(param)
 		},
 		Ignored: func(stored string) bool { return buffers.MatchString(stored) || twice && stored == untiedHead },
 	})
 	if err == nil && twice {
-		err = n.checkTie(folder, words)
+		err = n.checkTie(folder, embedding)
 	}
 	return err
 }
 
 // checkTie refuses two copies of a tied weight that differ, since either the config or one of them is wrong.
-func (n *Net) checkTie(folder *safetensors.Folder, words string) error {
+func (n *Net) checkTie(folder *safetensors.Folder, embedding string) error {
 	dims := []int{n.config.Vocab, n.config.width}
-	readWords, wordsErr := folder.Floats(words, dims)
+	readEmbedding, embeddingErr := folder.Floats(embedding, dims)
 	readHead, headErr := folder.Floats(untiedHead, dims)
-	if err := cmp.Or(wordsErr, headErr); err != nil {
+	if err := cmp.Or(embeddingErr, headErr); err != nil {
 		return err
 	}
 	const piece = 64 << 10
 	a, b := make([]float32, piece), make([]float32, piece)
 	for offset, total := 0, safetensors.Elements(dims); offset < total; offset += piece {
 		size := min(piece, total-offset)
-		if err := cmp.Or(readWords(a[:size], offset), readHead(b[:size], offset)); err != nil {
+		if err := cmp.Or(readEmbedding(a[:size], offset), readHead(b[:size], offset)); err != nil {
 			return err
 		}
 		if slices.Compare(a[:size], b[:size]) != 0 { // which takes NaN as equal to itself, and leaves it to Init
 			return fmt.Errorf("%s: tensors %q and %q differ, but the config ties them; set its tie_word_embeddings to false to use both",
-				folder.Path(untiedHead), words, untiedHead)
+				folder.Path(untiedHead), embedding, untiedHead)
 		}
 	}
 	return nil

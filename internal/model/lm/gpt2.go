@@ -39,15 +39,15 @@ func parseGPT2(c *Config, f fields) {
 
 func (g gpt2) build(b *builder) {
 	b.root, b.transposed = "transformer.", true
-	words := b.table("transformer.wte", g.Vocab)
-	places := b.table("transformer.wpe", g.MaxPositions)
+	embedding := b.table("transformer.wte", g.Vocab)
+	positional := b.table("transformer.wpe", g.MaxPositions)
 	drop := dropout("transformer.drop")
 	b.embed = func(r *run, tokens []int32) *ops.Tensor {
 		positions := make([]int32, len(tokens))
 		for i := range positions {
 			positions[i] = int32(i % r.len)
 		}
-		return drop(r, sum(r.lookUp(words, tokens), r.lookUp(places, positions)))
+		return drop(r, sum(r.lookUp(embedding, tokens), r.lookUp(positional, positions)))
 	}
 	for i := range g.layers {
 		block := fmt.Sprintf("transformer.h.%d.", i)
@@ -62,7 +62,7 @@ func (g gpt2) build(b *builder) {
 			b.linear(block+"mlp.c_proj", g.inner, g.width, true),
 			dropout(block+"mlp.dropout"))
 	}
-	b.finish(b.layerNorm("transformer.ln_f"), words)
+	b.finish(b.layerNorm("transformer.ln_f"), embedding)
 }
 
 func (g gpt2) attention(name string, index int) layer {

@@ -18,9 +18,9 @@ type llama struct {
 
 func (l *llama) build(b *builder) {
 	b.root = "model."
-	words := b.table("model.embed_tokens", l.Vocab)
+	embedding := b.table("model.embed_tokens", l.Vocab)
 	b.embed = func(r *run, tokens []int32) *ops.Tensor {
-		return withoutPadGradient(r.lookUp(words, tokens), tokens, l.pad)
+		return withoutPadGradient(r.lookUp(embedding, tokens), tokens, l.pad)
 	}
 	for i := range l.layers {
 		block := fmt.Sprintf("model.layers.%d.", i)
@@ -31,7 +31,7 @@ func (l *llama) build(b *builder) {
 			l.gated(b, block+"mlp"),
 			b.linear(block+"mlp.down_proj", l.inner, l.width, l.mlpBias))
 	}
-	b.finish(b.rmsNorm("model.norm", l.width), words)
+	b.finish(b.rmsNorm("model.norm", l.width), embedding)
 }
 
 func (l *llama) attention(b *builder, name string) layer {

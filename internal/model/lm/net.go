@@ -39,10 +39,10 @@ type Net struct {
 	transposed bool     // linear weights are [in, out]
 	adapted    []string // the linear layers that have an adapter
 
-	embed       func(r *run, tokens []int32) *ops.Tensor // gives [tokens, width], in float32
-	branches    []layer                                  // each adds to the residual stream: two to a block
-	norm        layer                                    // before the head
-	words, head string                                   // the names of the embedding and the head
+	embed           func(r *run, tokens []int32) *ops.Tensor // gives [tokens, width], in float32
+	branches        []layer                                  // each adds to the residual stream: two to a block
+	norm            layer                                    // before the head
+	embedding, head string                                   // their weights' names
 }
 
 type param struct {
@@ -110,10 +110,10 @@ func (n *Net) LargestLease() (largest int) {
 
 // Tied returns the name of the weight that is both the embedding and the head, or "" if they are two.
 func (n *Net) Tied() string {
-	if n.words != n.head {
+	if n.embedding != n.head {
 		return ""
 	}
-	return n.words
+	return n.embedding
 }
 
 // Layer returns the net for [nn.Bind]. Its Forward takes int32 tokens [rows, len] to the head's input [rows, len, width].

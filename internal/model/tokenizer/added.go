@@ -80,8 +80,8 @@ func (s *addedSet) insert(text string, a addedToken) {
 	s.touches[[2]rune{before, anything}] = true
 }
 
-// parts reports whether the same tokens are found, and none ends there, if a text is cut between a and b.
-func (s *addedSet) parts(a, b rune) bool {
+// canCut reports whether the same tokens are found, and none ends there, if a text is cut between a and b.
+func (s *addedSet) canCut(a, b rune) bool {
 	return !unicode.IsSpace(a) && !s.touches[[2]rune{a, b}] && !s.touches[[2]rune{a, anything}] && !s.touches[[2]rune{anything, b}]
 }
 

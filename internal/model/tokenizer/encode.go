@@ -89,7 +89,7 @@ func (e *encoding) splitStretch(p piece) {
 		p.split(func(a, b rune) bool { return isDigit(a) != isDigit(b) || e.singleDigit && isDigit(a) }, e.splitWords)
 	case e.pattern == nil && !e.byteLevel:
 		// SentencePiece has no words. Parting its text where no merge reaches changes nothing, and lets the cache work.
-		p.split(func(a, b rune) bool { return !isLetter(b) && e.partsUnsplit(a, b) }, e.emitWord)
+		p.split(func(a, b rune) bool { return !isLetter(b) && e.canCutUnsplit(a, b) }, e.emitWord)
 	default:
 		e.splitWords(p)
 	}
@@ -104,7 +104,7 @@ func (e *encoding) splitWords(p piece) {
 		return
 	}
 	// Every pattern matches at every character, so nothing lies between the matches.
-	matches, err := e.pattern.FindAllStringIndex(strings.Map(familiar, p.text), -1)
+	matches, err := e.pattern.FindAllStringIndex(strings.Map(knownOfSameClass, p.text), -1)
 	if err != nil {
 		e.err = err
 	}

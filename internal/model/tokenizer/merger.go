@@ -39,7 +39,7 @@ func (m *merger) encode(word string) []token {
 	if id, ok := m.whole(word); ok {
 		m.result = append(m.result, token{id, int32(len(word))})
 	} else {
-		m.seed(word)
+		m.initSymbols(word)
 		m.mergeAll()
 	}
 	if len(word) <= maxCachedBytes {
@@ -61,8 +61,8 @@ func (m *merger) whole(word string) (int32, bool) {
 	return m.id(word)
 }
 
-// seed lists a word's first symbols.
-func (m *merger) seed(word string) {
+// initSymbols lists a word's first symbols.
+func (m *merger) initSymbols(word string) {
 	m.symbols = slices.Grow(m.symbols[:0], len(word))
 	wasUnknown := false
 	push := func(id int32, end int) {

@@ -130,8 +130,8 @@ func (m *model) merge(left, right int32) (merge, bool) {
 	return merges[at], true
 }
 
-// parts reports whether a word that is cut between a and b gives the same tokens, because no merge spans them.
-func (m *model) parts(a, b rune) bool {
+// canCut reports whether a word that is cut between a and b gives the same tokens, because no merge spans them.
+func (m *model) canCut(a, b rune) bool {
 	_, hasA := m.characters[a]
 	_, hasB := m.characters[b]
 	if m.byteLevel || m.wholeWords || !m.byteFallback && (!hasA || !hasB) {

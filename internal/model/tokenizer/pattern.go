@@ -10,7 +10,7 @@ import (
 )
 
 // The patterns that split a text into words. Others are refused: the dialects of regular
-// expressions differ in silence, and patternParts is true of these alone.
+// expressions differ in silence, and patternCanCut is true of these alone.
 const (
 	gpt2Pattern   = `'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+`
 	llama3Pattern = `(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+`
@@ -24,10 +24,10 @@ func compile(pattern string) (*regexp2.Regexp, error) {
 	return regexp2.Compile(pattern)
 }
 
-// patternParts reports whether every pattern ends a word between a and b, and splits each side
+// patternCanCut reports whether every pattern ends a word between a and b, and splits each side
 // as it would alone. None looks behind, and only white space looks ahead. In a word, only letters
 // follow a letter, only numbers follow a number, and a space follows nothing but white space.
-func patternParts(a, b rune) bool {
+func patternCanCut(a, b rune) bool {
 	return isLetter(a) && !isLetter(b) || isNumber(a) && !isNumber(b) || !unicode.IsSpace(a) && b == ' '
 }
 
@@ -57,8 +57,8 @@ func isLetter(r rune) bool { return unicode.IsLetter(r) || letters16.has(r) }
 func isNumber(r rune) bool { return unicode.IsNumber(r) || numbers16.has(r) }
 func isDigit(r rune) bool  { return isNumber(r) || numbers17.has(r) }
 
-// familiar replaces a character that Go does not know by one of the same class and length.
-func familiar(r rune) rune {
+// knownOfSameClass replaces a character that Go does not know by one of the same class and length.
+func knownOfSameClass(r rune) rune {
 	switch {
 	case numbers16.has(r):
 		return '\U0001D7CE'

@@ -87,7 +87,7 @@ func (t *Tokenizer) lastCut(text []byte, searched int) int {
 		}
 		a, before := utf8.DecodeLastRune(text[:at])
 		b, after := utf8.DecodeRune(text[at:])
-		if t.parts(a, b) && (!t.compose || settled(string(text[at-before:at+ahead]), before, before+after)) {
+		if t.canCut(a, b) && (!t.compose || settled(string(text[at-before:at+ahead]), before, before+after)) {
 			return at
 		}
 	}
@@ -99,28 +99,28 @@ func settled(text string, first, second int) bool {
 	return startsCluster(text) && startsCluster(text[first:]) && startsCluster(text[second:]) && norm.NFC.IsNormalString(text[:second])
 }
 
-// parts reports whether, composing aside, every stage treats a text cut between a and b as it does the whole.
-func (t *Tokenizer) parts(a, b rune) bool {
-	if !t.raw.parts(a, b) {
+// canCut reports whether, composing aside, every stage treats a text cut between a and b as it does the whole.
+func (t *Tokenizer) canCut(a, b rune) bool {
+	if !t.raw.canCut(a, b) {
 		return false
 	}
 	if t.replace && b == ' ' {
 		b = blankRune
 	}
-	if !t.normalised.parts(a, b) {
+	if !t.normalised.canCut(a, b) {
 		return false
 	}
 	if t.metaspace != "" && b == ' ' {
 		b = blankRune
 	}
 	if t.pattern == nil {
-		return t.partsUnsplit(a, b)
+		return t.canCutUnsplit(a, b)
 	}
 	// Cut off from its left, a number would lose the space that it is given as a word of its own.
-	return patternParts(a, b) && (b == ' ' || !t.digits || !t.prefixSpace)
+	return patternCanCut(a, b) && (b == ' ' || !t.digits || !t.prefixSpace)
 }
 
-// partsUnsplit reports whether no token spans a and b, in a text that no pattern splits.
-func (t *Tokenizer) partsUnsplit(a, b rune) bool {
-	return t.splitAtBlank && b == blankRune || t.model.parts(a, b)
+// canCutUnsplit reports whether no token spans a and b, in a text that no pattern splits.
+func (t *Tokenizer) canCutUnsplit(a, b rune) bool {
+	return t.splitAtBlank && b == blankRune || t.model.canCut(a, b)
 }

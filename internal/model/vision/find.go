@@ -81,14 +81,14 @@ func (r Request) locate(ctx context.Context, want hub.Want) (string, error) {
 func (r Request) open(locate func(hub.Want) (string, error)) (*Model, error) {
 	dir, err := locate(hub.ConfigOnly)
 	if err != nil {
-		return nil, explained(err)
+		return nil, withModelRemedy(err)
 	}
 	config, err := configIn(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = cmp.Or(onlyPickle(safetensors.OpenFolder(dir, hub.Stem)), err)
 	}
 	if err != nil {
-		return nil, explained(err)
+		return nil, withModelRemedy(err)
 	}
 	return r.build(config, locate)
 }

@@ -100,7 +100,7 @@ func (r Request) build(config Config, locate func(hub.Want) (string, error)) (_ 
 	m := &Model{Config: config, Pretrained: r.Weights != "" || locate != nil}
 	if m.Pretrained {
 		if m.stored, err = r.openWeights(locate); err != nil {
-			return nil, explainedWeights(err)
+			return nil, withWeightsRemedy(err)
 		}
 	}
 	if err := r.fit(m); err != nil {

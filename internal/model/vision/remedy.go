@@ -31,16 +31,16 @@ func refusePickle(pickle *safetensors.PickleError) error {
 		pickle, file, safetensors.Suffix, converter)
 }
 
-// explained adds the remedy to an error in finding a model's configuration.
-func explained(err error) error {
+// withModelRemedy adds the remedy to an error in finding a model's configuration.
+func withModelRemedy(err error) error {
 	if pickle, ok := errors.AsType[*safetensors.PickleError](err); ok {
 		return refusePickle(pickle)
 	}
 	return fmt.Errorf("%w; --model takes %s, a finished run's folder, or one of timm's ResNets, such as timm/resnet50.a1_in1k", err, architectureNames())
 }
 
-// explainedWeights adds the remedy, where that is particular to classifiers, to an error in opening their weights.
-func explainedWeights(err error) error {
+// withWeightsRemedy adds the remedy, where that is particular to classifiers, to an error in opening their weights.
+func withWeightsRemedy(err error) error {
 	if pickle, ok := errors.AsType[*safetensors.PickleError](err); ok {
 		return refusePickle(pickle)
 	}

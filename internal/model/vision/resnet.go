@@ -106,7 +106,7 @@ func (r resnet) block(name string, in, width, stride, level int) nn.Layer {
 	if stride != 1 || in != out {
 		shortcut = nn.Sequential(conv(name+".downsample.0", in, out, 1, stride), norm(name+".downsample.1", out))
 	}
-	return residual(nn.Sequential(append(branch, silent(lastNorm))...), shortcut)
+	return residual(nn.Sequential(append(branch, zeroInit(lastNorm))...), shortcut)
 }
 
 // layout is that of a ResNet's activations.
@@ -133,25 +133,25 @@ func standardise(mean, std []float32) nn.Layer {
 func conv(name string, in, out, kernel, stride int) nn.Layer {
 	layer := nn.Conv2d(name, in, out, kernel, nn.ConvOptions{Stride: stride, Padding: kernel / 2, NoBias: true, Layout: layout})
 	std := float32(math.Sqrt(2 / float64(out*kernel*kernel)))
-	return respecified(layer, func(spec *zero.Spec, seed uint64) { spec.Init = nn.Normal(spec.Name, seed, std).Init })
+	return withSpecs(layer, func(spec *zero.Spec, seed uint64) { spec.Init = nn.Normal(spec.Name, seed, std).Init })
 }
 
 // norm keeps its weight and bias in float32 at any precision, as PyTorch's autocast does.
 func norm(name string, channels int) nn.Layer {
 	layer := nn.BatchNorm(name, channels, nn.BatchNormOptions{Sync: true, Layout: layout})
-	return respecified(layer, func(spec *zero.Spec, _ uint64) { spec.Precision = device.Float32 })
+	return withSpecs(layer, func(spec *zero.Spec, _ uint64) { spec.Precision = device.Float32 })
 }
 
-// silent starts a norm's weight at zero, so that a new block passes on its shortcut alone.
-func silent(norm nn.Layer) nn.Layer {
-	return respecified(norm, func(spec *zero.Spec, _ uint64) {
+// zeroInit starts a norm's weight at zero, so that a new block passes on its shortcut alone.
+func zeroInit(norm nn.Layer) nn.Layer {
+	return withSpecs(norm, func(spec *zero.Spec, _ uint64) {
 		if strings.HasSuffix(spec.Name, ".weight") {
 			spec.Init = nn.Constant(spec.Name, 0).Init
 		}
 	})
 }
 
-func respecified(layer nn.Layer, change func(spec *zero.Spec, seed uint64)) nn.Layer {
+func withSpecs(layer nn.Layer, change func(spec *zero.Spec, seed uint64)) nn.Layer {
 	return nn.Layer{Forward: layer.Forward, Specs: func(seed uint64) []zero.Spec {
 		specs := layer.Specs(seed)
 		for i := range specs {
