@@ -89,3 +89,14 @@ func TestALayoutKeepsItsJSON(t *testing.T) {
 	require.NoError(t, err)
 	assert.JSONEq(t, `{"file": "model.safetensors", "tensors": [{"name": "base.w", "param": "w"}, {"name": "base.n", "param": "n", "counter": true}]}`, string(text))
 }
+
+func TestParametersThatAreNotHeldAreNeitherSavedNorLoaded(t *testing.T) {
+	naming := Naming{Holds: func(param string) bool { return param == "bias" }}
+	folder := save(t, saved, 3, naming)
+	assert.Equal(t, []string{"bias"}, folder.Names())
+
+	loaded := []zero.Spec{{Name: "weight", Shape: []int{3, 5}}, {Name: "bias", Shape: []int{3}}}
+	require.NoError(t, InitFrom(folder, loaded, naming))
+	assert.Nil(t, loaded[0].Init)
+	assert.NotNil(t, loaded[1].Init)
+}

@@ -83,6 +83,12 @@ func TestRawJSONKeepsItsOrderAndNumbers(t *testing.T) {
 	assert.ErrorIs(t, err, errTooDeep)
 }
 
+func TestInfinitiesAreWrittenAsInPython(t *testing.T) {
+	got, err := render("{{ v }} {{ v | tojson }}", json.RawMessage("[1e999, -1e999]"))
+	require.NoError(t, err)
+	assert.Equal(t, "[inf, -inf] [Infinity, -Infinity]", got)
+}
+
 func TestStrftimeNow(t *testing.T) {
 	got, err := render("{{ strftime_now('%d %b %Y, Monday 1 at %H:%M, 100%%') }}", nil)
 	require.NoError(t, err)
