@@ -15,7 +15,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
@@ -58,7 +57,7 @@ func Open(ctx context.Context, r Request) (*Model, error) {
 	if err != nil {
 		return nil, err
 	}
-	if adapter := filepath.Join(m.dir, rundir.AdapterConfig); exists(adapter) && (config == adapter || m.base != config) {
+	if adapter := filepath.Join(m.dir, hub.AdapterConfig); exists(adapter) && (config == adapter || m.base != config) {
 		if config, err = m.locateBase(ctx, &r); err != nil {
 			return nil, err
 		}
@@ -73,10 +72,8 @@ func Open(ctx context.Context, r Request) (*Model, error) {
 
 // Recognises reports whether a folder looks like a language model's or an adapter's.
 func Recognises(dir string) bool {
-	typed, _ := parse(filepath.Join(dir, rundir.Config), func(text []byte) (*bool, error) {
-		return new(bytes.Contains(text, []byte(`"model_type"`))), nil
-	})
-	return typed != nil && *typed || exists(filepath.Join(dir, rundir.AdapterConfig))
+	text, _ := readConfig(filepath.Join(dir, hub.Config))
+	return bytes.Contains(text, []byte(`"model_type"`)) || exists(filepath.Join(dir, hub.AdapterConfig))
 }
 
 // locate finds the folder of m.base, and returns the path of its config.
@@ -98,7 +95,27 @@ func (m *Model) locate(ctx context.Context, r Request) (config string, err error
 	if name, _, _ := strings.Cut(m.base, "@"); m.dir != m.base {
 		m.unfetched = append(m.unfetched, name+"@"+filepath.Base(m.dir))
 	}
-	return filepath.Join(m.dir, rundir.Config), err
+	return filepath.Join(m.dir, hub.Config), err
+}
+
+// locateBase takes the folder that was found for an adapter's, and finds the model that it adapts.
+func (m *Model) locateBase(ctx context.Context, r *Request) (config string, err error) {
+	m.adapterDir = m.dir
+	path := filepath.Join(m.dir, hub.AdapterConfig)
+	adapter, err := parse(path, lm.ParseAdapterConfig)
+	if err != nil {
+		return "", err
+	}
+	if r.Options.LoRA != nil {
+		return "", fmt.Errorf("%s is an adapter already, of rank %d; ask for no new one to train it further", r.Name, adapter.LoRA.Rank)
+	}
+	if r.Options.LoRA, m.base = &adapter.LoRA, adapter.Base; adapter.Revision != "" && !exists(m.base) {
+		m.base += "@" + adapter.Revision
+	}
+	if config, err = m.locate(ctx, *r); err != nil {
+		return "", fmt.Errorf("opening the base_model_name_or_path of %s: %w", path, err)
+	}
+	return config, nil
 }
 
 // CheckWeights finds the faults that Load would, unless that takes a download.
@@ -120,26 +137,6 @@ func (m *Model) Fetch(ctx context.Context, progress func(file string, done, tota
 	return nil
 }
 
-// locateBase takes the folder that was found for an adapter's, and finds the model that it adapts.
-func (m *Model) locateBase(ctx context.Context, r *Request) (config string, err error) {
-	m.adapterDir = m.dir
-	path := filepath.Join(m.dir, rundir.AdapterConfig)
-	adapter, err := parse(path, lm.ParseAdapterConfig)
-	if err != nil {
-		return "", err
-	}
-	if r.Options.LoRA != nil {
-		return "", fmt.Errorf("%s is an adapter already, of rank %d; ask for no new one to train it further", r.Name, adapter.LoRA.Rank)
-	}
-	if r.Options.LoRA, m.base = &adapter.LoRA, adapter.Base; adapter.Revision != "" && !exists(m.base) {
-		m.base += "@" + adapter.Revision
-	}
-	if config, err = m.locate(ctx, *r); err != nil {
-		return "", fmt.Errorf("opening the base_model_name_or_path of %s: %w", path, err)
-	}
-	return config, nil
-}
-
 // Base names the model itself as an adapter's config should: by its name and revision on the hub, or its whole path.
 func (m *Model) Base() (name, revision string) {
 	if filepath.IsAbs(m.base) {
@@ -154,7 +151,7 @@ func (m *Model) Folders() []string { return []string{m.dir, cmp.Or(m.adapterDir,
 
 // TextDir returns the folder with the tokenizer and the chat template: an adapter's own, if it has them.
 func (m *Model) TextDir() string {
-	if m.adapterDir != "" && exists(filepath.Join(m.adapterDir, rundir.Tokenizer)) {
+	if m.adapterDir != "" && exists(filepath.Join(m.adapterDir, hub.Tokenizer)) {
 		return m.adapterDir
 	}
 	return m.dir
@@ -163,9 +160,9 @@ func (m *Model) TextDir() string {
 // Load makes the net's specs take their values from the model's files. The caller must Close the model once its
 // engines are made.
 func (m *Model) Load(specs []zero.Spec) error {
-	err := m.load(m.dir, "model", specs, m.InitFrom)
+	err := m.load(m.dir, hub.Stem, specs, m.InitFrom)
 	if err == nil && m.adapterDir != "" {
-		err = m.load(m.adapterDir, "adapter_model", specs, m.InitAdapterFrom)
+		err = m.load(m.adapterDir, hub.AdapterStem, specs, m.InitAdapterFrom)
 	}
 	return err
 }
@@ -190,7 +187,8 @@ func (m *Model) Close() {
 	m.open = nil
 }
 
-func parse[T any](path string, from func([]byte) (*T, error)) (*T, error) {
+// readConfig reads one byte more than a config may have, so that its parser can refuse it.
+func readConfig(path string) ([]byte, error) {
 	file, err := os.Open(path)
 	if errors.Is(err, os.ErrNotExist) {
 		return nil, fmt.Errorf("%s has no %s, so it is not a model's folder", filepath.Dir(path), filepath.Base(path))
@@ -199,11 +197,15 @@ func parse[T any](path string, from func([]byte) (*T, error)) (*T, error) {
 		return nil, err
 	}
 	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, lm.MaxConfigBytes+1))
+	return io.ReadAll(io.LimitReader(file, lm.MaxConfigBytes+1))
+}
+
+func parse[T any](path string, from func([]byte) (*T, error)) (*T, error) {
+	text, err := readConfig(path)
 	if err != nil {
 		return nil, err
 	}
-	parsed, err := from(data)
+	parsed, err := from(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

@@ -39,7 +39,7 @@ func (m *merger) encode(word string) []token {
 	if id, ok := m.whole(word); ok {
 		m.result = append(m.result, token{id, int32(len(word))})
 	} else {
-		m.seed(word)
+		m.initSymbols(word)
 		m.mergeAll()
 	}
 	if len(word) <= maxCachedBytes {
@@ -61,8 +61,8 @@ func (m *merger) whole(word string) (int32, bool) {
 	return m.id(word)
 }
 
-// seed lists a word's first symbols.
-func (m *merger) seed(word string) {
+// initSymbols lists a word's first symbols.
+func (m *merger) initSymbols(word string) {
 	m.symbols = slices.Grow(m.symbols[:0], len(word))
 	wasUnknown := false
 	push := func(id int32, end int) {
@@ -130,4 +130,30 @@ func (m *merger) mergeAll() {
 	for at := int32(0); at < n; at = m.symbols[at].after {
 		m.result = append(m.result, m.symbols[at].token)
 	}
+}
+
+// A queue is a binary heap of merges, by rank and then by place. container/heap would allocate for each.
+type queue []uint64
+
+func (q *queue) push(rank, at int32) {
+	*q = append(*q, uint64(rank)<<32|uint64(at))
+	for h, i := *q, len(*q)-1; i > 0 && h[i] < h[(i-1)/2]; i = (i - 1) / 2 {
+		h[i], h[(i-1)/2] = h[(i-1)/2], h[i]
+	}
+}
+
+func (q *queue) pop() (rank, at int32) {
+	h, n := *q, len(*q)-1
+	least := h[0]
+	h[0], *q = h[n], h[:n]
+	for i, child := 0, 1; child < n; i, child = child, 2*child+1 {
+		if child+1 < n && h[child+1] < h[child] {
+			child++
+		}
+		if h[i] <= h[child] {
+			break
+		}
+		h[i], h[child] = h[child], h[i]
+	}
+	return int32(least >> 32), int32(uint32(least))
 }

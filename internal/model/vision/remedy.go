@@ -1,10 +1,8 @@
 package vision
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"path/filepath"
 	"regexp"
 
@@ -33,16 +31,16 @@ func refusePickle(pickle *safetensors.PickleError) error {
 		pickle, file, safetensors.Suffix, converter)
 }
 
-// explained adds the remedy to an error in finding a model's configuration.
-func explained(err error) error {
+// withModelRemedy adds the remedy to an error in finding a model's configuration.
+func withModelRemedy(err error) error {
 	if pickle, ok := errors.AsType[*safetensors.PickleError](err); ok {
 		return refusePickle(pickle)
 	}
 	return fmt.Errorf("%w; --model takes %s, a finished run's folder, or one of timm's ResNets, such as timm/resnet50.a1_in1k", err, architectureNames())
 }
 
-// explainedWeights adds the remedy, where that is particular to classifiers, to an error in opening their weights.
-func explainedWeights(err error) error {
+// withWeightsRemedy adds the remedy, where that is particular to classifiers, to an error in opening their weights.
+func withWeightsRemedy(err error) error {
 	if pickle, ok := errors.AsType[*safetensors.PickleError](err); ok {
 		return refusePickle(pickle)
 	}
@@ -50,19 +48,6 @@ func explainedWeights(err error) error {
 		return fmt.Errorf("%w; if they are in a .bin or .pth file, download that and give it to --weights, to be told how to convert it", err)
 	}
 	return err
-}
-
-// openWeights opens the file of a [Request].
-func openWeights(path string) (*safetensors.Folder, error) {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
-		return nil, fmt.Errorf("%s is a folder, and a model's folder goes to --model", path)
-	}
-	return safetensors.OpenFile(path)
-}
-
-// refuseFile says why a file is no model.
-func refuseFile(path string) error {
-	return cmp.Or(onlyPickle(safetensors.OpenFile(path)), fmt.Errorf("%s is a file, and a file of weights goes to --weights", path))
 }
 
 // onlyPickle takes the result of opening weights, and returns its error if that is about a pickle.

@@ -2,11 +2,15 @@ package vision
 
 import (
 	"fmt"
+	"math"
 	"slices"
+	"strings"
 
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/data/imageset"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
+	"github.com/zeroshard/zeroshard/zero"
 )
 
 // A resnet is a stem, stages of residual blocks, and a head. Each stage after the first has twice the width of the
@@ -56,34 +60,34 @@ func (resnet) check(c Config) error {
 	return nil
 }
 
-func (resnet) thrifts() int { return Thrifts }
-func (resnet) head() string { return "fc" }
+func (resnet) recomputeLevels() int { return recomputeBlocks + 1 }
+func (resnet) head() string         { return "fc" }
 
 // channels returns the number that a stage's blocks put out.
 func (r resnet) channels(stage int) int { return r.width << stage * r.branch[len(r.branch)-1].widening }
 func (r resnet) features() int          { return r.channels(len(r.depths) - 1) }
 
-func (r resnet) layer(c Config, thrift int) nn.Layer {
+func (r resnet) layer(c Config, level int) nn.Layer {
 	pool := nn.MaxPool2d(ops.Window{Size: 3, Stride: 2, Padding: 1, Layout: layout})
 	stem := nn.Sequential(
 		standardise(c.Mean, c.Std), nn.Func((*ops.Tensor).ToChannelsLast), conv("conv1", c.Channels, stemWidth, 7, 2),
-		recomputed(thrift == recomputeNorms, nn.Sequential(norm("bn1", stemWidth), nn.ReLU(), pool)),
+		recomputed(level == recomputeNorms, nn.Sequential(norm("bn1", stemWidth), nn.ReLU(), pool)),
 	)
-	layers, in := []nn.Layer{recomputed(thrift == recomputeBlocks, stem)}, stemWidth
+	layers, in := []nn.Layer{recomputed(level == recomputeBlocks, stem)}, stemWidth
 	for stage, depth := range r.depths {
 		for i := range depth {
 			stride := 1
 			if stage > 0 && i == 0 {
 				stride = 2
 			}
-			block := r.block(fmt.Sprintf("layer%d.%d", stage+1, i), in, r.width<<stage, stride, thrift)
-			layers, in = append(layers, recomputed(thrift == recomputeBlocks, block)), r.channels(stage)
+			block := r.block(fmt.Sprintf("layer%d.%d", stage+1, i), in, r.width<<stage, stride, level)
+			layers, in = append(layers, recomputed(level == recomputeBlocks, block)), r.channels(stage)
 		}
 	}
 	return nn.Sequential(append(layers, nn.GlobalAvgPool2d(layout), nn.Flatten(), nn.Linear(r.head(), in, c.Classes, nn.LinearOptions{}))...)
 }
 
-func (r resnet) block(name string, in, width, stride, thrift int) nn.Layer {
+func (r resnet) block(name string, in, width, stride, level int) nn.Layer {
 	var branch, between []nn.Layer
 	var lastNorm nn.Layer
 	out := in
@@ -94,7 +98,7 @@ func (r resnet) block(name string, in, width, stride, thrift int) nn.Layer {
 		}
 		// A span that is recomputed saves its result. This one's is saved anyway, for the norm that follows.
 		span := nn.Sequential(append(between, conv(fmt.Sprintf("%s.conv%d", name, i+1), out, width*c.widening, c.kernel, step))...)
-		branch, out = append(branch, recomputed(thrift == recomputeNorms, span)), width*c.widening
+		branch, out = append(branch, recomputed(level == recomputeNorms, span)), width*c.widening
 		lastNorm = norm(fmt.Sprintf("%s.bn%d", name, i+1), out)
 		between = []nn.Layer{lastNorm, nn.ReLU()}
 	}
@@ -102,5 +106,79 @@ func (r resnet) block(name string, in, width, stride, thrift int) nn.Layer {
 	if stride != 1 || in != out {
 		shortcut = nn.Sequential(conv(name+".downsample.0", in, out, 1, stride), norm(name+".downsample.1", out))
 	}
-	return residual(nn.Sequential(append(branch, silent(lastNorm))...), shortcut)
+	return residual(nn.Sequential(append(branch, zeroInit(lastNorm))...), shortcut)
+}
+
+// layout is that of a ResNet's activations.
+const layout = ops.ChannelsLast
+
+// standardise brings each channel of images [batch, channels, height, width] to (x - mean) / std.
+func standardise(mean, std []float32) nn.Layer {
+	variance := make([]float32, len(std))
+	for i, s := range std {
+		variance[i] = s * s
+	}
+	return nn.Func(func(x *ops.Tensor) *ops.Tensor {
+		const negligible = 1e-30 // 0 would mean the default
+		tape := x.Tape()
+		stats := ops.RunningStats{Mean: tape.Tensor(device.Floats(mean), len(mean)), Variance: tape.Tensor(device.Floats(variance), len(std))}
+		defer stats.Mean.Free()
+		defer stats.Variance.Free()
+		y, _ := x.BatchNorm(nil, nil, ops.BatchNormOptions{Eps: negligible, Running: stats, Evaluate: true})
+		return y
+	})
+}
+
+// conv returns a padded convolution with no bias, whose weights start as He's do: normal, with variance 2 / fan-out.
+func conv(name string, in, out, kernel, stride int) nn.Layer {
+	layer := nn.Conv2d(name, in, out, kernel, nn.ConvOptions{Stride: stride, Padding: kernel / 2, NoBias: true, Layout: layout})
+	std := float32(math.Sqrt(2 / float64(out*kernel*kernel)))
+	return withSpecs(layer, func(spec *zero.Spec, seed uint64) { spec.Init = nn.Normal(spec.Name, seed, std).Init })
+}
+
+// norm keeps its weight and bias in float32 at any precision, as PyTorch's autocast does.
+func norm(name string, channels int) nn.Layer {
+	layer := nn.BatchNorm(name, channels, nn.BatchNormOptions{Sync: true, Layout: layout})
+	return withSpecs(layer, func(spec *zero.Spec, _ uint64) { spec.Precision = device.Float32 })
+}
+
+// zeroInit starts a norm's weight at zero, so that a new block passes on its shortcut alone.
+func zeroInit(norm nn.Layer) nn.Layer {
+	return withSpecs(norm, func(spec *zero.Spec, _ uint64) {
+		if strings.HasSuffix(spec.Name, ".weight") {
+			spec.Init = nn.Constant(spec.Name, 0).Init
+		}
+	})
+}
+
+func withSpecs(layer nn.Layer, change func(spec *zero.Spec, seed uint64)) nn.Layer {
+	return nn.Layer{Forward: layer.Forward, Specs: func(seed uint64) []zero.Spec {
+		specs := layer.Specs(seed)
+		for i := range specs {
+			change(&specs[i], seed)
+		}
+		return specs
+	}}
+}
+
+// residual adds what a branch and a shortcut make of one input, and applies a ReLU.
+func residual(branch, shortcut nn.Layer) nn.Layer {
+	return nn.Layer{Specs: nn.Sequential(branch, shortcut).Specs, Forward: func(m *nn.Model, x *ops.Tensor) *ops.Tensor {
+		y, z := branch.Forward(m, x), shortcut.Forward(m, x)
+		defer y.Free()
+		if z != x {
+			defer z.Free()
+		}
+		return y.AddReLU(z)
+	}}
+}
+
+// recomputed returns the layer, run under [ops.Tape.Recompute] if wanted.
+func recomputed(wanted bool, layer nn.Layer) nn.Layer {
+	if !wanted {
+		return layer
+	}
+	return nn.Layer{Specs: layer.Specs, Forward: func(m *nn.Model, x *ops.Tensor) *ops.Tensor {
+		return x.Tape().Recompute(func() *ops.Tensor { return layer.Forward(m, x) })
+	}}
 }

@@ -1,0 +1,105 @@
+package pretrained
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/zeroshard/zeroshard/internal/model/lm"
+	"github.com/zeroshard/zeroshard/ops"
+	"github.com/zeroshard/zeroshard/ops/nn"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// recomputations lists the ways to make a pass, by recompute level.
+var recomputations = [...]lm.Pass{{}, {RecomputeBlocks: true}, {RecomputeBlocks: true, RecomputeHead: true}}
+
+// RecomputeLevels is the number of ways to trade a pass's time for memory. None changes a bit of any result.
+const RecomputeLevels = len(recomputations)
+
+// MaxBatchTokens bounds the tokens in one rank's pass.
+const MaxBatchTokens = 1 << 22
+
+// ReadingBytes is the least memory that reading data is given.
+const ReadingBytes = 24 << 20
+
+// TokenizerBytes estimates the memory that the model's tokenizer keeps. Loading it takes up to four times as much.
+func (m *Model) TokenizerBytes() int64 { return 100 * int64(m.Config.Vocab) }
+
+// Window is the default length of sequence.
+const Window = 256
+
+// Seq returns the length of sequence that was asked for, if the model can take it, and in place of 0 the default.
+func (m *Model) Seq(asked int) (int, error) {
+	if most := m.Config.MaxPositions; asked > most {
+		return 0, fmt.Errorf("a sequence of %d tokens is longer than the %d that the model takes", asked, most)
+	}
+	return cmp.Or(asked, min(Window, m.Config.MaxPositions)), nil
+}
+
+// PassRows returns how many of a batch's rows to take in a pass, so that it has no more tokens than a batch of windows, or
+// else one row. No budget enters, since the cut changes the order of sums.
+func PassRows(batch, length int) int {
+	most := max(batch*Window/length, 1)
+	passes := (batch + most - 1) / most
+	return (batch + passes - 1) / passes
+}
+
+// Learn makes one pass of the engine, and returns the sum of the batch's losses. A batch with nothing to predict makes
+// an empty pass. The level is below [RecomputeLevels], and the seed decides what dropout drops.
+func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Options, level int, batch lm.Batch, seed uint64) (float64, error) {
+	predicted := Predicted(batch)
+	if predicted == 0 {
+		return 0, engine.Backward(ctx, func(pass *zero.Pass) error {
+			pass.Count(0)
+			return nil
+		})
+	}
+	pass := recomputations[level]
+	pass.Training, pass.Seed = true, seed
+	return onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
+		loss := m.Loss(model, tape, batch, pass)
+		if _, err := model.Backward(loss, nn.BackwardOptions{Count: &predicted}); err != nil {
+			return 0, err
+		}
+		return loss.Item()
+	})
+}
+
+// Score returns the sum of a batch's losses.
+func (m *Model) Score(ctx context.Context, engine *zero.Engine, memory ops.Options, batch lm.Batch) (float64, error) {
+	memory.NoGrad = true
+	return onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
+		return m.Loss(model, tape, batch, lm.Pass{}).Item()
+	})
+}
+
+// Continue returns the likeliest token to follow some.
+func (m *Model) Continue(ctx context.Context, engine *zero.Engine, memory ops.Options, tokens []int32) (int32, error) {
+	memory.NoGrad = true
+	return onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) (int32, error) {
+		return m.Next(model, tape, tokens)
+	})
+}
+
+func onTape[T int32 | float64](ctx context.Context, m *Model, engine *zero.Engine, memory ops.Options,
+	body func(*nn.Model, *ops.Tape) (T, error)) (T, error) {
+	// The engine was made from the net's specs. Given them, Bind would list and check them all again for every token.
+	model, err := nn.Bind(engine, nn.Layer{Forward: m.Layer().Forward})
+	if err != nil {
+		return 0, err
+	}
+	tape := ops.NewTape(ctx, memory)
+	defer tape.Close()
+	return body(model, tape)
+}
+
+// Predicted counts the positions of a batch that have a label.
+func Predicted(batch lm.Batch) (n int) {
+	for _, label := range batch.Labels {
+		if label != lm.NoLabel {
+			n++
+		}
+	}
+	return n
+}
