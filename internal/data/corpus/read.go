@@ -14,7 +14,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/data/corpus/csvrows"
 	"github.com/zeroshard/zeroshard/internal/data/corpus/jsonrows"
 	"github.com/zeroshard/zeroshard/internal/data/corpus/parquetrows"
-	"github.com/zeroshard/zeroshard/internal/data/corpus/plaintext"
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 	"github.com/zeroshard/zeroshard/internal/format/room"
 )
 

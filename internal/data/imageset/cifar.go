@@ -10,8 +10,7 @@ import (
 	"regexp"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
 
 var (
@@ -76,7 +75,7 @@ func (b *builder) readCIFARNames(name string, kind cifar) error {
 	}
 	defer file.Close()
 	const maxBytes = 64 << 10
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), maxBytes+1))
+	text, err := io.ReadAll(io.LimitReader(plaintext.Decode(file), maxBytes+1))
 	if err != nil {
 		return pathless(err)
 	}

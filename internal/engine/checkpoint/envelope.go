@@ -6,9 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/zeroshard/zeroshard/internal/format/jsonwalk"
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
 
 const (
@@ -61,7 +62,7 @@ func marshal(v any, indent string) ([]byte, error) {
 // decode returns an error that follows the file's name. It wraps errDamaged if the text is of this version.
 func decode(text []byte) (Manifest, error) {
 	var l label
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
+	text, err := io.ReadAll(plaintext.Decode(bytes.NewReader(text)))
 	if err == nil {
 		err = json.Unmarshal(text, &l)
 	}
@@ -89,37 +90,13 @@ func decodeBody(text []byte) (m Manifest, err error) {
 	if json.Compact(&body, e.Body) != nil || crc32.Checksum(body.Bytes(), castagnoli) != e.Checksum {
 		return m, errors.New("its body is not the text that was saved (only white space may change): restore the original")
 	}
-	tokens := json.NewDecoder(bytes.NewReader(body.Bytes()))
-	if err := checkLengths(tokens, maxListed, maxEntries, maxListed, maxListed); err != nil {
+	// Unmarshalling a long list of empty objects would take forty times its text.
+	walker := jsonwalk.NewDecoder(bytes.NewReader(body.Bytes()), int64(body.Len()))
+	if err := walker.CheckLengths(maxListed, maxEntries, maxListed, maxListed); err != nil {
 		return m, err
 	}
 	if err := json.Unmarshal(body.Bytes(), &m); err != nil {
 		return m, err
 	}
 	return m, m.check()
-}
-
-// checkLengths passes over a value, which may hold most[0] others, each of which may hold most[1], and so on.
-// Unmarshalling a long list of empty objects would take forty times its text.
-func checkLengths(tokens *json.Decoder, most ...int) error {
-	token, err := tokens.Token()
-	if _, opens := token.(json.Delim); !opens {
-		return err
-	}
-	if len(most) == 0 {
-		return errors.New("it is nested too deeply")
-	}
-	for n := 0; tokens.More(); n++ {
-		if n == most[0] {
-			return fmt.Errorf("a list or an object in it has more than %d entries", n)
-		}
-		if token == json.Delim('{') {
-			_, _ = tokens.Token() // a key, since the text is valid
-		}
-		if err := checkLengths(tokens, most[1:]...); err != nil {
-			return err
-		}
-	}
-	_, err = tokens.Token()
-	return err
 }

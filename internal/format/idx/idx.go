@@ -13,6 +13,8 @@ import (
 	"io"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
 
 // MaxBytes is the most that an array may hold: over a hundred times the largest split of EMNIST.
@@ -104,7 +106,7 @@ func checkMagic(r *bufio.Reader) error {
 	switch {
 	case len(start) < 4:
 		return damaged(err)
-	case bytes.HasPrefix(bytes.TrimLeft(start, "\ufeff \t\r\n"), []byte("<")):
+	case bytes.HasPrefix(plaintext.Trim(start), []byte("<")):
 		return errors.New("it is a web page, not an IDX file; the download failed, so fetch it again")
 	case start[0] != 0 || start[1] != 0 || start[3] == 0:
 		return fmt.Errorf("it is not an IDX file, as it starts with %q; fetch it again, and unpack any archive", start)

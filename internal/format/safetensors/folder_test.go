@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
 
 const indexName = "model" + IndexSuffix
@@ -46,7 +48,7 @@ func TestOneFileOrMany(t *testing.T) {
 		"one":                 {"model.safetensors": holding(t, "a", "b", "c")},
 		"one before an index": {"model.safetensors": holding(t, "a", "b", "c"), indexName: "stale"},
 		"many":                {indexName: index, "one": holding(t, "c", "a"), "two": holding(t, "b")},
-		"an edited index":     {indexName: byteOrderMark + index, "one": holding(t, "c", "a"), "two": holding(t, "b")},
+		"an edited index":     {indexName: string(plaintext.BOM) + index, "one": holding(t, "c", "a"), "two": holding(t, "b")},
 	} {
 		f, err := OpenFolder(folderOf(t, content), "model")
 		require.NoError(t, err, name)
@@ -92,7 +94,7 @@ func TestRefusesBadFolders(t *testing.T) {
 		`json: it does not say that tensor "b"`:         {indexName: mapping(`"a":"x"`), "x": both},
 		`json: it does not say that tensor "a" is in y`: {indexName: mapping(`"a":"x","b":"y"`), "x": holding(t, "b"), "y": a},
 		`y: tensor "a" is in .*x too`:                   {indexName: mapping(`"a":"x","b":"y"`), "x": a, "y": both},
-		"json: .*occurs twice":                          {indexName: mapping(`"a":"x","a":"y"`)},
+		"json: .*appears twice":                         {indexName: mapping(`"a":"x","a":"y"`)},
 		"json: .*names no tensor":                       {indexName: "{}"},
 		"json: .*is the most":                           {indexName: strings.Repeat(" ", maxJSONBytes+1)},
 	} {
@@ -123,7 +125,7 @@ func FuzzParseIndex(f *testing.F) {
 			return
 		}
 		var fields map[string]json.RawMessage
-		require.NoError(t, json.Unmarshal([]byte(strings.TrimPrefix(text, byteOrderMark)), &fields))
+		require.NoError(t, json.NewDecoder(plaintext.Decode(strings.NewReader(text))).Decode(&fields))
 		var want index
 		require.NoError(t, json.Unmarshal(fields["weight_map"], &want))
 		assert.Equal(t, want, x)

@@ -6,16 +6,23 @@ package safetensors
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"math"
 	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/format/jsonwalk"
 )
 
+const metadataKey = "__metadata__"
+
+// Limits on a header or an index, far above those of real models.
 const (
-	metadataKey   = "__metadata__"
+	maxJSONBytes  = 16 << 20
+	maxKeys       = 200_000 // in one object
 	maxDimensions = 64
 )
 
@@ -48,17 +55,50 @@ func (e entry) size() (int64, error) {
 	return size, nil
 }
 
-func (p parser) entry() (e entry, err error) {
-	if err := p.object(func(key string) (err error) {
+// parseObject calls member for each key of the one object in r. What is not JSON is refused before it is held.
+func parseObject(r io.Reader, member func(d *jsonwalk.Decoder, key string) error) error {
+	d := jsonwalk.NewDecoder(r, maxJSONBytes)
+	d.UseNumber()
+	if err := d.Object(maxKeys, func(key string) error { return member(d, key) }); err != nil {
+		return err
+	}
+	return d.End()
+}
+
+func readString(d *jsonwalk.Decoder) (string, error) {
+	token, err := d.Token()
+	s, ok := token.(string)
+	if err == nil && !ok {
+		err = errors.New("not a string")
+	}
+	return s, err
+}
+
+func readIntegers(d *jsonwalk.Decoder, most int) ([]int64, error) {
+	list := []int64{}
+	if err := d.Array(most, func() error {
+		token, _ := d.Token() // One that is in error is no number.
+		number, _ := token.(json.Number)
+		n, err := number.Int64()
+		list = append(list, n)
+		return err
+	}); err != nil {
+		return nil, fmt.Errorf("not a list of at most %d integers", most)
+	}
+	return list, nil
+}
+
+func readEntry(d *jsonwalk.Decoder) (e entry, err error) {
+	if err := d.Object(maxKeys, func(key string) (err error) {
 		switch key {
 		case "dtype":
-			e.DType, err = p.text()
+			e.DType, err = readString(d)
 		case "shape":
-			e.Shape, err = p.integers(maxDimensions)
+			e.Shape, err = readIntegers(d, maxDimensions)
 		case "data_offsets":
-			e.Offsets, err = p.integers(2)
+			e.Offsets, err = readIntegers(d, 2)
 		default:
-			err = p.skip()
+			err = d.Skip()
 		}
 		return err
 	}); err != nil {
@@ -80,11 +120,11 @@ func (p parser) entry() (e entry, err error) {
 // parseHeader accepts only entries that cover the dataBytes after the header exactly once.
 func parseHeader(r io.Reader, dataBytes int64) (map[string]entry, error) {
 	entries := map[string]entry{}
-	if err := parseObject(r, func(p parser, name string) (err error) {
+	if err := parseObject(r, func(d *jsonwalk.Decoder, name string) (err error) {
 		if name == metadataKey {
-			return p.skip()
+			return d.Skip()
 		}
-		if entries[name], err = p.entry(); err != nil {
+		if entries[name], err = readEntry(d); err != nil {
 			return fmt.Errorf("tensor %q %w", name, err)
 		}
 		return nil

@@ -1,7 +1,6 @@
 package safetensors
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -11,12 +10,12 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/zeroshard/zeroshard/internal/format/jsonwalk"
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
 
-const (
-	maxFiles      = 4096 // of one index
-	byteOrderMark = "\uFEFF"
-)
+const maxFiles = 4096 // of one index
 
 // An index gives the file that holds each tensor. Every file has a plain name, and lies beside the index.
 type index map[string]string
@@ -46,16 +45,13 @@ func readIndex(path string) (index, error) {
 }
 
 func parseIndex(r io.Reader) (index, error) {
-	x, text := index{}, bufio.NewReader(r)
-	if mark, _ := text.Peek(len(byteOrderMark)); string(mark) == byteOrderMark {
-		_, _ = text.Discard(len(mark))
-	}
-	err := parseObject(text, func(p parser, key string) error {
+	x := index{}
+	err := parseObject(plaintext.Decode(r), func(d *jsonwalk.Decoder, key string) error {
 		if key != "weight_map" {
-			return p.skip()
+			return d.Skip()
 		}
-		return p.object(func(name string) (err error) {
-			if x[name], err = p.text(); err != nil || !plain(x[name]) {
+		return d.Object(maxKeys, func(name string) (err error) {
+			if x[name], err = readString(d); err != nil || !plain(x[name]) {
 				return fmt.Errorf("tensor %q is in %.80q, which is not the name of a file in the same folder", name, x[name])
 			}
 			return nil

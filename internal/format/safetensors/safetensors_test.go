@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/internal/format/jsonwalk"
 )
 
 func file(header, data string) string {
@@ -118,11 +120,11 @@ var badFiles = map[string]struct{ content, want string }{
 	"gap":             {oneTensor("F32", "[1]", "[4,8]", "12345678"), "starts at byte 4"},
 	"LFS pointer":     {"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"},
 	"null":            {file("null", ""), "not a JSON object"},
-	"two objects":     {file("{}{}", ""), "more after"},
+	"two objects":     {file("{}{}", ""), "something follows"},
 	"not UTF-8":       {file("{\"\xff\":{}}", ""), "not UTF-8"},
-	"long name":       {file(`{"`+strings.Repeat("n", maxKeyBytes+1)+`":{}}`, ""), "at most 1024 bytes"},
-	"repeated tensor": {file(`{"w":{"dtype":"U8","shape":[],"data_offsets":[0,1]},"\u0077":{}}`, "1"), `"w" occurs twice`},
-	"repeated field":  {oneTensor("F32", `[1],"dtype":"I32"`, "[0,4]", "1234"), `"dtype" occurs twice`},
+	"long name":       {file(`{"`+strings.Repeat("n", jsonwalk.MaxKeyBytes+1)+`":{}}`, ""), "at most 1024 bytes"},
+	"repeated tensor": {file(`{"w":{"dtype":"U8","shape":[],"data_offsets":[0,1]},"\u0077":{}}`, "1"), `"w" appears twice`},
+	"repeated field":  {oneTensor("F32", `[1],"dtype":"I32"`, "[0,4]", "1234"), `"dtype" appears twice`},
 	"null dimension":  {oneTensor("F32", "[null]", "[0,0]", ""), "not a list"},
 	"fraction":        {oneTensor("F32", "[1.0]", "[0,4]", "1234"), "not a list"},
 	"nested shape":    {oneTensor("F32", "[[1]]", "[0,4]", "1234"), "not a list"},

@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
 
 // settings are what the environment says, read as huggingface_hub reads it. An empty variable counts as unset.
@@ -52,17 +54,16 @@ func readSettings() (s settings, err error) {
 }
 
 func readToken(path string) (token, source string, _ error) {
-	const padding = "\uFEFF \t\r\n"
 	for _, variable := range []string{"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"} {
 		if token := os.Getenv(variable); token != "" {
-			return strings.Trim(token, padding), variable, nil
+			return plaintext.Trim(token), variable, nil
 		}
 	}
 	text, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return "", "", fmt.Errorf("cannot read the hub's token (%w); set HF_TOKEN or HF_TOKEN_PATH", err)
 	}
-	return strings.Trim(string(text), padding), path, nil
+	return plaintext.Trim(string(text)), path, nil
 }
 
 // within keeps an unknown folder unknown.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
 
 // MaxConfigBytes is the longest config.json or adapter_config.json that is parsed.
@@ -25,7 +26,7 @@ func parseFields(data []byte) (fields, error) {
 	if len(data) > MaxConfigBytes {
 		return f, fmt.Errorf("it is longer than the %d bytes that a config may have", MaxConfigBytes)
 	}
-	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte("\ufeff")))
+	data = plaintext.Trim(data)
 	if !bytes.HasPrefix(data, []byte("{")) {
 		return f, fmt.Errorf("it is not a JSON object in UTF-8: it starts with %.20q", data)
 	}

@@ -12,8 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
 
 // MaxConfigBytes limits each of the files beside tokenizer.json.
@@ -35,7 +34,7 @@ func ReadFile(path string, limit int64, read func(io.Reader) error) error {
 		return err
 	}
 	defer f.Close()
-	if err := read(transform.NewReader(f, unicode.BOMOverride(transform.Nop))); err != nil {
+	if err := read(plaintext.Decode(f)); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/zeroshard/zeroshard/internal/format/jsonwalk"
 )
 
 const (
@@ -13,6 +15,7 @@ const (
 	maxIDs        = 1 << 19
 	maxMerges     = 1 << 20
 	maxAdded      = 1 << 16
+	maxFields     = 256
 	maxTokenBytes = 1 << 10
 	maxPartBytes  = 1 << 20 // of a component's description
 )
@@ -40,23 +43,23 @@ type spelledMerge struct {
 
 // decodeFile reads an entry at a time, since the whole text would take more memory than all that is kept of it.
 func decodeFile(r io.Reader) (*file, error) {
-	f, d := new(file), newDecoder(r)
+	f, d := new(file), jsonwalk.NewDecoder(r, maxPartBytes)
 	m := &f.Model
-	err := d.fields(map[string]any{
+	err := d.Fields(maxFields, map[string]any{
 		"normalizer": &f.Normalizer, "pre_tokenizer": &f.PreTokenizer, "post_processor": &f.PostProcessor, "decoder": &f.Decoder,
 		"added_tokens": func() error {
-			return d.each('[', maxAdded, func() error {
+			return d.Array(maxAdded, func() error {
 				f.Added = append(f.Added, addedToken{})
 				return d.Decode(&f.Added[len(f.Added)-1])
 			})
 		},
 		"model": func() error {
-			return d.fields(map[string]any{
+			return d.Fields(maxFields, map[string]any{
 				"unk_token": &m.Unknown, "continuing_subword_prefix": &m.SubwordPrefix, "end_of_word_suffix": &m.WordSuffix,
 				"dropout": &m.Dropout, "fuse_unk": &m.FuseUnknown, "byte_fallback": &m.ByteFallback, "ignore_merges": &m.IgnoreMerges,
 				"type":   func() error { return m.readType(d) },
-				"vocab":  func() error { return d.each('{', maxIDs, func() error { return m.readToken(d) }) },
-				"merges": func() error { return d.each('[', maxMerges, func() error { return m.readMerge(d) }) },
+				"vocab":  func() error { return d.Entries(maxIDs, func(text string) error { return m.readToken(d, text) }) },
+				"merges": func() error { return d.Array(maxMerges, func() error { return m.readMerge(d) }) },
 			})
 		},
 	})
@@ -66,24 +69,17 @@ func decodeFile(r io.Reader) (*file, error) {
 	if err != nil {
 		return nil, fmt.Errorf("near byte %d: %w", d.InputOffset(), err)
 	}
-	if _, err := d.Token(); !errors.Is(err, io.EOF) {
-		return nil, errors.New("something follows the JSON object")
-	}
-	return f, nil
+	return f, d.End()
 }
 
-func (m *modelFile) readType(d *decoder) error {
+func (m *modelFile) readType(d *jsonwalk.Decoder) error {
 	if err := d.Decode(&m.Type); err != nil || m.Type == "BPE" {
 		return err
 	}
 	return fmt.Errorf("%.40q is not supported, only BPE", m.Type)
 }
 
-func (m *modelFile) readToken(d *decoder) error {
-	text, err := d.key()
-	if err != nil {
-		return err
-	}
+func (m *modelFile) readToken(d *jsonwalk.Decoder, text string) error {
 	var id int
 	if err := d.Decode(&id); err != nil {
 		return err
@@ -101,7 +97,7 @@ func (m *modelFile) readToken(d *decoder) error {
 	return nil
 }
 
-func (m *modelFile) readMerge(d *decoder) error {
+func (m *modelFile) readMerge(d *jsonwalk.Decoder) error {
 	var entry json.RawMessage
 	if err := d.Decode(&entry); err != nil {
 		return err

@@ -7,8 +7,7 @@ import (
 	"io"
 	"os"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
 
 const maxConfigBytes = 16 << 20
@@ -33,7 +32,7 @@ func openConfig(path string) (c Config, err error) {
 
 // readConfig returns the Architecture even with an error, if the text names one.
 func readConfig(r io.Reader) (Config, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), maxConfigBytes+1))
+	text, err := io.ReadAll(io.LimitReader(plaintext.Decode(r), maxConfigBytes+1))
 	if err != nil {
 		return Config{}, err
 	}

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/zero"
@@ -91,7 +92,7 @@ func canonical(path string) ([]byte, error) {
 		return nil, err
 	}
 	var config map[string]any
-	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	decoder := json.NewDecoder(bytes.NewReader(plaintext.Trim(text)))
 	decoder.UseNumber() // which may be beyond a float64
 	if err := decoder.Decode(&config); err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)

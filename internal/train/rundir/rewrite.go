@@ -2,13 +2,14 @@ package rundir
 
 import (
 	"bufio"
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
+
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
 
 // maxLineBytes is a hundred times a step's line. A longer line is passed over like any other that is no step's.
@@ -55,7 +56,6 @@ func (d *Dir) rewriteMetrics(last int, evalLoss *Float) (lacking int, err error)
 // copySteps copies the lines whose steps ascend as far as last, and counts them. Unless evalLoss is nil, the line of
 // that step gets it.
 func copySteps(to io.Writer, from io.Reader, last int, evalLoss *Float) (copied int, err error) {
-	const byteOrderMark = "\ufeff"
 	in, out := bufio.NewReaderSize(from, maxLineBytes), bufio.NewWriter(to)
 	for previous := 0; previous < last && !errors.Is(err, io.EOF); {
 		var line []byte
@@ -63,7 +63,7 @@ func copySteps(to io.Writer, from io.Reader, last int, evalLoss *Float) (copied 
 			return 0, err
 		}
 		var step Step
-		if line = bytes.Trim(line, byteOrderMark+" \t\r\n"); json.Unmarshal(line, &step) != nil || step.Step <= previous || step.Step > last {
+		if line = plaintext.Trim(line); json.Unmarshal(line, &step) != nil || step.Step <= previous || step.Step > last {
 			continue
 		}
 		if step.Step == last && evalLoss != nil {

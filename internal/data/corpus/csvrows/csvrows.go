@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 	"github.com/zeroshard/zeroshard/internal/format/room"
 )
 
@@ -98,7 +99,9 @@ var ErrNoHeader = errors.New("no header names the columns to learn from")
 
 func (h header) visit(cells []string, visit func(map[string]any) error) error {
 	filled := func(cell string) bool { return strings.TrimSpace(cell) != "" }
-	repeats := func(cell, name string) bool { return strings.EqualFold(strings.TrimPrefix(cell, "\uFEFF"), name) }
+	repeats := func(cell, name string) bool {
+		return strings.EqualFold(strings.TrimPrefix(cell, string(plaintext.BOM)), name)
+	}
 	if !slices.ContainsFunc(cells, filled) || slices.EqualFunc(cells, h.names, repeats) { // Joining files repeats the header.
 		return nil
 	}

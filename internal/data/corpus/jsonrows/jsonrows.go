@@ -7,10 +7,9 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 	"github.com/zeroshard/zeroshard/internal/format/room"
 )
-
-const byteOrderMark = '\uFEFF' // joining files leaves one between rows
 
 // Read calls visit with each object in r, and with its text, which lasts as long as the call. r is UTF-8 with \n between
 // its lines. Errors give the line.
@@ -29,7 +28,7 @@ func Read(r io.Reader, space *room.Room, visit func(row map[string]any, text []b
 		case c == '\n':
 			s.line++
 			continue
-		case c == ' ' || c == '\t' || c == byteOrderMark:
+		case c == ' ' || c == '\t' || c == plaintext.BOM:
 			continue
 		}
 		next, ok := grammar[at].next[c]

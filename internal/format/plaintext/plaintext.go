@@ -4,16 +4,30 @@ package plaintext
 import (
 	"fmt"
 	"io"
+	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
+// BOM is the byte-order mark. Editors put one at the start of a file, and joining files leaves one between their lines.
+const BOM = '\uFEFF'
+
+// Decode returns r without its byte-order mark, and as UTF-8 if the mark says that it is UTF-16. It checks nothing.
+func Decode(r io.Reader) io.Reader {
+	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
+}
+
+// Trim returns UTF-8 text without the white space and byte-order marks around it.
+func Trim[T string | []byte](text T) T {
+	return T(strings.Trim(string(text), string(BOM)+" \t\r\n"))
+}
+
 // NewReader returns the text in r as valid UTF-8, with no byte-order mark, \n between its lines and no line ends after
 // the last. What is not text is an error that gives the line.
 func NewReader(r io.Reader) io.Reader {
-	return transform.NewReader(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), &cleaner{})
+	return transform.NewReader(Decode(r), &cleaner{})
 }
 
 type cleaner struct {

@@ -45,6 +45,10 @@ func TestWhatIsNotTextIsRefusedWithItsLine(t *testing.T) {
 	}
 }
 
+func TestTrimLeavesWhatIsWithin(t *testing.T) {
+	assert.Equal(t, "a \uFEFFb", Trim("\uFEFF a \uFEFFb\r\n"))
+}
+
 func FuzzReader(f *testing.F) {
 	f.Add("a\r\n\r\r\n\né\n")
 	f.Add("\xff")
