@@ -140,7 +140,7 @@ func (b *builder) asJSON(name string, value any) (json.RawMessage, error) {
 	text, _ := value.(json.RawMessage)
 	if written, ok := value.(string); ok {
 		text = []byte(written)
-		if err := b.room.Check("the row", jsonrows.Cost(text)); err != nil {
+		if err := b.memory.Check("the row", jsonrows.Cost(text)); err != nil {
 			return nil, err
 		}
 	}
@@ -191,7 +191,7 @@ func (b *builder) decodeMessage(item any) (any, error) {
 	text, raw := item.(json.RawMessage)
 	if written, ok := item.(string); ok {
 		text, raw = []byte(written), true
-		if err := b.room.Check("of the row", jsonrows.Cost(text)); err != nil {
+		if err := b.memory.Check("of the row", jsonrows.Cost(text)); err != nil {
 			return nil, err
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"io"
 
 	"github.com/zeroshard/zeroshard/internal/fault"
-	"github.com/zeroshard/zeroshard/internal/format/room"
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 	"github.com/zeroshard/zeroshard/internal/model/chat"
 )
 
@@ -62,7 +62,7 @@ type Options struct {
 }
 
 // TooLarge is in the error for a part of the data that does not fit in [Options.Room].
-type TooLarge = room.TooLarge
+type TooLarge = memlimit.TooLarge
 
 func (o Options) validate() error {
 	var faults fault.Fields
@@ -85,7 +85,7 @@ func Build(ctx context.Context, path string, options Options) (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := builder{Options: options, out: w, meter: meter{ctx: ctx, report: options.Progress}, room: &room.Room{Limit: options.Room}}
+	b := builder{Options: options, out: w, meter: meter{ctx: ctx, report: options.Progress}, memory: &memlimit.Limit{Bytes: options.Room}}
 	if err := b.readAll(sources); err != nil {
 		return nil, errors.Join(err, w.set.Close())
 	}

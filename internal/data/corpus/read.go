@@ -14,8 +14,8 @@ import (
 	"github.com/zeroshard/zeroshard/internal/data/corpus/csvrows"
 	"github.com/zeroshard/zeroshard/internal/data/corpus/jsonrows"
 	"github.com/zeroshard/zeroshard/internal/data/corpus/parquetrows"
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 	"github.com/zeroshard/zeroshard/internal/format/plaintext"
-	"github.com/zeroshard/zeroshard/internal/format/room"
 )
 
 // fixedCost covers the buffers, gzip's window and the tokenizer's cache of words.
@@ -28,11 +28,11 @@ type builder struct {
 	out    *writer
 	chat   Chat
 	noChat error // why there is none
-	room   *room.Room
+	memory *memlimit.Limit
 }
 
 func (b *builder) readAll(sources []source) error {
-	fixed := b.room.Claim()
+	fixed := b.memory.Claim()
 	if err := fixed.Resize("any data", fixedCost); err != nil {
 		return err
 	}
@@ -59,7 +59,7 @@ var beginsWithRow = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"[^"\n]*"\s*:`)
 func (b *builder) read(s source) error {
 	tableRow := func(row map[string]any) error { return b.row(row, nil) }
 	if s.format == parquetTable {
-		return parquetrows.Read(&b.meter, s.size, b.fields(), b.room, tableRow)
+		return parquetrows.Read(&b.meter, s.size, b.fields(), b.memory, tableRow)
 	}
 	var r io.Reader = bufio.NewReaderSize(&b.meter, bufferSize)
 	if s.gzipped {
@@ -72,9 +72,9 @@ func (b *builder) read(s source) error {
 	r = plaintext.NewReader(r)
 	switch s.format {
 	case jsonObjects:
-		return jsonrows.Read(r, b.room, b.row)
+		return jsonrows.Read(r, b.memory, b.row)
 	case commaTable, tabTable:
-		err := csvrows.Read(r, map[format]rune{commaTable: ',', tabTable: '\t'}[s.format], b.likeHeader, b.room, tableRow)
+		err := csvrows.Read(r, map[format]rune{commaTable: ',', tabTable: '\t'}[s.format], b.likeHeader, b.memory, tableRow)
 		if errors.Is(err, csvrows.ErrNoHeader) {
 			return fmt.Errorf("%w: %s", err, namingAdvice)
 		}

@@ -73,7 +73,7 @@ func (b *builder) document(r io.Reader, endsLine bool) error {
 		}
 		return b.out.extend(ids)
 	}
-	if err := b.Tokenizer.EncodeStream(r, b.room.Check, extend); err != nil {
+	if err := b.Tokenizer.EncodeStream(r, b.memory.Check, extend); err != nil {
 		return err
 	}
 	if b.Rules != FirstRules && (last[1] == b.End || endsLine && last[0] == b.End) {
@@ -125,7 +125,7 @@ var errEnough = errors.New("the example is full")
 
 // head returns a text's ids, or enough of them to overfill an example.
 func (b *builder) head(text io.Reader) (ids []int32, err error) {
-	err = b.Tokenizer.EncodeStream(text, b.room.Check, func(more []int32) error {
+	err = b.Tokenizer.EncodeStream(text, b.memory.Check, func(more []int32) error {
 		if ids = append(ids, more...); len(ids) > b.Seq {
 			return errEnough
 		}
@@ -141,7 +141,7 @@ func (b *builder) conversation(c Conversation) error {
 	if err := cmp.Or(b.out.begin(Conversations), b.openChat()); err != nil {
 		return err
 	}
-	ids, learn, err := b.chat(c, b.room.Check)
+	ids, learn, err := b.chat(c, b.memory.Check)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/zeroshard/zeroshard/internal/format/room"
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
 const (
@@ -26,7 +26,7 @@ type builder struct {
 	options Options
 	roster  roster
 	parts   []part
-	index   room.Claim
+	index   memlimit.Claim
 }
 
 // A part is a file of several images.
@@ -36,8 +36,8 @@ type part struct {
 }
 
 func newBuilder(ctx context.Context, f Folder, options Options) *builder {
-	s := &store{ctx: ctx, records: spool{dir: options.Scratch}, room: room.Room{Limit: options.Memory}, allowance: maxAllowance}
-	return &builder{Folder: f, store: s, options: options, roster: newRoster(options), index: s.room.Claim()}
+	s := &store{ctx: ctx, records: spool{dir: options.Scratch}, memory: memlimit.Limit{Bytes: options.Memory}, allowance: maxAllowance}
+	return &builder{Folder: f, store: s, options: options, roster: newRoster(options), index: s.memory.Claim()}
 }
 
 func (b *builder) note(format string, args ...any) {
@@ -100,7 +100,7 @@ func (b *builder) finish() (*Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := b.room.Check("the image", dot.Cost(b.most)); err != nil {
+	if err := b.memory.Check("the image", dot.Cost(b.most)); err != nil {
 		b.note("%s: %v.", b.where(largest), err)
 	}
 	return &Set{b.store, len(b.labels), func(i int) int { return i }}, nil

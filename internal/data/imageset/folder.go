@@ -11,7 +11,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/zeroshard/zeroshard/internal/format/room"
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
 // A Split is the part of a data set that is for training or for testing.
@@ -31,7 +31,7 @@ type noSplit struct{ error }
 func (noSplit) Is(target error) bool { return target == ErrNoSplit }
 
 // TooLarge is wrapped by the error for data that cannot be read within Options.Memory. It says how much would do.
-type TooLarge = room.TooLarge
+type TooLarge = memlimit.TooLarge
 
 // Options say how to read data.
 type Options struct {

@@ -42,7 +42,7 @@ func (b *builder) readIDX(files []string, split Split) error {
 	if max(shape.Height, shape.Width) > maxIDXSide {
 		return fmt.Errorf("%s has images of %v, over the limit of %d pixels a side; save them as PNG files", b.path(imageFile), shape, maxIDXSide)
 	}
-	if err := b.room.Check(b.path(imageFile)+": an image", int64(shape.Len())); err != nil {
+	if err := b.memory.Check(b.path(imageFile)+": an image", int64(shape.Len())); err != nil {
 		return err
 	}
 	b.medium = pixels(shape)

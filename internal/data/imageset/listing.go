@@ -10,18 +10,18 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zeroshard/zeroshard/internal/format/room"
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
 // A listing holds the sorted names in a folder, without what systems and tools hide there. Links count as what they
 // lead to, and a broken one as a file.
 type listing struct {
 	files, folders []string
-	claim          room.Claim // to be released
+	claim          memlimit.Claim // to be released
 }
 
 func (b *builder) list(dir string) (l listing, err error) {
-	l.claim = b.room.Claim()
+	l.claim = b.memory.Claim()
 	file, err := b.FS.Open(dir)
 	if err != nil {
 		return l, b.fault(dir, pathless(err))

@@ -55,7 +55,7 @@ func (b *builder) withTable(name string, use func(table) error) (err error) {
 	if err != nil {
 		return pathless(err)
 	}
-	file, err := parquet.Open(source.(io.ReaderAt), info.Size(), &b.room)
+	file, err := parquet.Open(source.(io.ReaderAt), info.Size(), &b.memory)
 	if err != nil {
 		return err
 	}
@@ -70,7 +70,7 @@ func (b *builder) withTable(name string, use func(table) error) (err error) {
 // nameClasses takes the names that all files give their integer labels, or sorts the labels that are strings.
 func (b *builder) nameClasses(files []string) (worded bool, _ error) {
 	var first table
-	words, claim, bytes := map[string]bool{}, b.room.Claim(), int64(0)
+	words, claim, bytes := map[string]bool{}, b.memory.Claim(), int64(0)
 	defer claim.Release()
 	for i, name := range files {
 		err := b.withTable(name, func(t table) error {

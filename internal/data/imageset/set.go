@@ -65,7 +65,7 @@ func (s *Set) Heap(view picture.View, loaders int) int64 {
 }
 
 // Opening returns the most Go heap that it took to list the set, and to copy its images out of their files.
-func (s *Set) Opening() int64 { return s.store.room.Peak }
+func (s *Set) Opening() int64 { return s.store.memory.Peak }
 
 // Close frees the set's scratch file.
 func (s *Set) Close() error { return s.store.records.close() }

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/zeroshard/zeroshard/internal/backend/random"
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 	"github.com/zeroshard/zeroshard/internal/format/picture"
-	"github.com/zeroshard/zeroshard/internal/format/room"
 	"github.com/zeroshard/zeroshard/internal/host/parallel"
 )
 
@@ -37,7 +37,7 @@ type store struct {
 	// Images are decoded side by side while their heap is within the allowance. A larger one is decoded alone.
 	allowance int64
 	decoding  *semaphore.Weighted
-	room      room.Room // only checked
+	memory    memlimit.Limit // only checked
 }
 
 func (s *store) record(i int) *io.SectionReader {
@@ -59,7 +59,7 @@ func (s *store) with(i int, view picture.View, use func(image.Image)) (header pi
 		return header, err
 	}
 	cost := view.Cost(header)
-	if err := s.room.Check("the image", cost); err != nil {
+	if err := s.memory.Check("the image", cost); err != nil {
 		return header, err
 	}
 	share := min(cost, s.allowance)
@@ -67,7 +67,7 @@ func (s *store) with(i int, view picture.View, use func(image.Image)) (header pi
 		return header, err
 	}
 	defer s.decoding.Release(share)
-	room.Sweep(cost)
+	memlimit.CollectBefore(cost)
 	m, err := s.medium.decode(s.record(i))
 	if err == nil {
 		use(m)

@@ -8,7 +8,8 @@ import (
 	"github.com/apache/arrow/go/v15/parquet/compress"
 	"github.com/apache/arrow/go/v15/parquet/metadata"
 	"github.com/apache/arrow/go/v15/parquet/schema"
-	"github.com/zeroshard/zeroshard/internal/format/room"
+
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
 // A Column yields the entries of one leaf of the schema, in one row group. An entry has a repetition level, which is 0
@@ -19,7 +20,7 @@ type Column struct {
 	index                      int
 	decoded                    bool
 	width                      int // of an integer, in bytes; 0 for strings
-	pageClaim, dictionaryClaim room.Claim
+	pageClaim, dictionaryClaim memlimit.Claim
 
 	in         *bufio.Reader
 	codec      compress.Compression
@@ -39,7 +40,7 @@ func (f *File) Column(index int, decoded bool) *Column {
 	leaf := f.Schema.Column(index)
 	return &Column{
 		Layout: leaf, index: index, decoded: decoded, width: integerWidths[leaf.PhysicalType()],
-		pageClaim: f.space.Claim(), dictionaryClaim: f.space.Claim(),
+		pageClaim: f.memory.Claim(), dictionaryClaim: f.memory.Claim(),
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/apache/arrow/go/v15/parquet/metadata"
 	"github.com/apache/arrow/go/v15/parquet/schema"
 
-	"github.com/zeroshard/zeroshard/internal/format/room"
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
 // A File has been read as far as its footer.
@@ -20,13 +20,13 @@ type File struct {
 
 	source *io.SectionReader
 	meta   *metadata.FileMetaData
-	space  *room.Room
-	footer room.Claim
+	memory *memlimit.Limit
+	footer memlimit.Claim
 }
 
-// Open reads the footer. It and the pages count against space, until the caller calls Release.
-func Open(r io.ReaderAt, size int64, space *room.Room) (*File, error) {
-	f := &File{source: io.NewSectionReader(r, 0, size), space: space, footer: space.Claim()}
+// Open reads the footer. It and the pages count against the limit, until the caller calls Release.
+func Open(r io.ReaderAt, size int64, memory *memlimit.Limit) (*File, error) {
+	f := &File{source: io.NewSectionReader(r, 0, size), memory: memory, footer: memory.Claim()}
 	if err := calmly(f.open); err != nil {
 		f.Release()
 		return nil, err

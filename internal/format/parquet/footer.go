@@ -8,7 +8,8 @@ import (
 	"io"
 
 	"github.com/apache/thrift/lib/go/thrift"
-	"github.com/zeroshard/zeroshard/internal/format/room"
+
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
 const (
@@ -18,7 +19,7 @@ const (
 )
 
 // readFooter returns the footer as Arrow should see it. It refuses one that Arrow would need much memory to decode.
-func readFooter(source *io.SectionReader, claim *room.Claim) ([]byte, error) {
+func readFooter(source *io.SectionReader, claim *memlimit.Claim) ([]byte, error) {
 	size, err := footerSize(source)
 	if err != nil {
 		return nil, err

@@ -9,7 +9,7 @@ import (
 	"github.com/apache/arrow/go/v15/parquet"
 	"github.com/apache/arrow/go/v15/parquet/compress"
 
-	"github.com/zeroshard/zeroshard/internal/format/room"
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
 const (
@@ -82,7 +82,7 @@ func (c *Column) readPage() error {
 	if err := claim.Resize("a page", cost); err != nil {
 		return err
 	}
-	room.Sweep(cost)
+	memlimit.CollectBefore(cost)
 	stored := make([]byte, storedSize)
 	if _, err := io.ReadFull(c.in, stored); err != nil {
 		return Damaged("reading a page: %w", err)

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/zeroshard/zeroshard/internal/format/room"
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
 // withTypes returns a file with no rows, in which the columns on both sides of the text have a LogicalType, in Thrift.
@@ -42,7 +42,7 @@ func TestColumnsOfNewerTypesAreNoDamage(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			data := withTypes(t, logical)
-			file, err := Open(bytes.NewReader(data), int64(len(data)), new(room.Room))
+			file, err := Open(bytes.NewReader(data), int64(len(data)), new(memlimit.Limit))
 			require.NoError(t, err)
 			defer file.Release()
 			require.Equal(t, 3, file.Schema.NumColumns())

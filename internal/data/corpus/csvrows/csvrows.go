@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 	"github.com/zeroshard/zeroshard/internal/format/plaintext"
-	"github.com/zeroshard/zeroshard/internal/format/room"
 )
 
 const (
@@ -30,7 +30,7 @@ const byteCost, cellCost = 4, 128
 //
 // The header is the first line whose names, with any usual separator, get the highest score above 0. What lies above is a title.
 // With only one name in it, the separator is the one given.
-func Read(r io.Reader, separator rune, score func(names []string) int, space *room.Room, visit func(row map[string]any) error) error {
+func Read(r io.Reader, separator rune, score func(names []string) int, memory *memlimit.Limit, visit func(row map[string]any) error) error {
 	in := bufio.NewReaderSize(r, headBytes)
 	head, err := in.Peek(headBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -41,7 +41,7 @@ func Read(r io.Reader, separator rune, score func(names []string) int, space *ro
 		return err
 	}
 	_, _ = in.Discard(h.end) // They have been peeked at.
-	limited := &limiter{Reader: in, separator: h.separator, claim: space.Claim()}
+	limited := &limiter{Reader: in, separator: h.separator, claim: memory.Claim()}
 	defer limited.claim.Release()
 	table := csv.NewReader(limited)
 	table.Comma, table.FieldsPerRecord, table.TrimLeadingSpace = h.separator, -1, h.spaced
@@ -141,7 +141,7 @@ func (h header) swallowsRows(cell string) bool {
 type limiter struct {
 	io.Reader
 	separator   rune
-	claim       room.Claim
+	claim       memlimit.Claim
 	bytes, cost int64
 }
 

@@ -7,14 +7,14 @@ import (
 	"fmt"
 	"io"
 
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 	"github.com/zeroshard/zeroshard/internal/format/plaintext"
-	"github.com/zeroshard/zeroshard/internal/format/room"
 )
 
 // Read calls visit with each object in r, and with its text, which lasts as long as the call. r is UTF-8 with \n between
 // its lines. Errors give the line.
-func Read(r io.Reader, space *room.Room, visit func(row map[string]any, text []byte) error) error {
-	s := scanner{in: bufio.NewReader(r), line: 1, claim: space.Claim()}
+func Read(r io.Reader, memory *memlimit.Limit, visit func(row map[string]any, text []byte) error) error {
+	s := scanner{in: bufio.NewReader(r), line: 1, claim: memory.Claim()}
 	defer s.claim.Release()
 	for at := start; ; {
 		c, _, err := s.in.ReadRune()

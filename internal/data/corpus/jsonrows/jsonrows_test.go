@@ -5,14 +5,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/zeroshard/zeroshard/internal/format/room"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
 func read(text string) ([]map[string]any, error) {
 	rows := []map[string]any{}
-	err := Read(strings.NewReader(text), &room.Room{}, func(row map[string]any, _ []byte) error {
+	err := Read(strings.NewReader(text), &memlimit.Limit{}, func(row map[string]any, _ []byte) error {
 		if row["refuse"] != nil {
 			return assert.AnError
 		}

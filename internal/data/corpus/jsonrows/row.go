@@ -8,7 +8,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/zeroshard/zeroshard/internal/format/room"
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
 // The limits on one row. Decoded, a value takes tens of bytes however short its text, so values have their own.
@@ -35,7 +35,7 @@ type scanner struct {
 	line            int
 	text            []byte // of the row in hand
 	values, objects int64  // in it
-	claim           room.Claim
+	claim           memlimit.Claim
 }
 
 // row decodes and visits the object whose opening brace has just been read.

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"unicode/utf8"
 
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 	"github.com/zeroshard/zeroshard/internal/format/parquet"
-	"github.com/zeroshard/zeroshard/internal/format/room"
 )
 
 // The limits on one field of one row. A dictionary lets a small file repeat a long string without end.
@@ -25,7 +25,7 @@ const (
 type field struct {
 	name    string
 	columns []column // none if it is not read
-	claim   room.Claim
+	claim   memlimit.Claim
 
 	// Of the row in hand:
 	whole          any // the value, unless it is the list

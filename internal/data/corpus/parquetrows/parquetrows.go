@@ -6,15 +6,15 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 	"github.com/zeroshard/zeroshard/internal/format/parquet"
-	"github.com/zeroshard/zeroshard/internal/format/room"
 )
 
 // Read calls visit with each row of a file. A row has a key for every column, but values only for the wanted ones,
 // in any letter case: a string, a list of maps of strings (as encoding/json has them), or nil for a null or an empty list. In place of a
 // value or a member of any other type is an error that says what it is. Errors give the row, counted from 1.
-func Read(r io.ReaderAt, size int64, wanted []string, space *room.Room, visit func(row map[string]any) error) error {
-	file, err := parquet.Open(r, size, space)
+func Read(r io.ReaderAt, size int64, wanted []string, memory *memlimit.Limit, visit func(row map[string]any) error) error {
+	file, err := parquet.Open(r, size, memory)
 	if err != nil {
 		return err
 	}
@@ -23,7 +23,7 @@ func Read(r io.ReaderAt, size int64, wanted []string, space *room.Room, visit fu
 	var columns []*parquet.Column
 	for i := range fields {
 		node, f := file.Schema.Root().Field(i), &fields[i]
-		f.name, f.claim = node.Name(), space.Claim()
+		f.name, f.claim = node.Name(), memory.Claim()
 		defer f.claim.Release()
 		if slices.ContainsFunc(wanted, func(name string) bool { return strings.EqualFold(name, strings.TrimSpace(f.name)) }) {
 			f.columns = columnsOf(file, node)

@@ -12,9 +12,10 @@ import (
 	"strconv"
 	"testing"
 
-	"github.com/zeroshard/zeroshard/internal/format/room"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
 // The files in testdata come from scripts/parquet_fixtures.py.
@@ -34,10 +35,10 @@ func layouts(t testing.TB) (names []string) {
 	return names
 }
 
-const testRoom = 64 << 20
+const testLimit = 64 << 20
 
 func read(data []byte, wanted ...string) (rows []map[string]any, err error) {
-	err = Read(bytes.NewReader(data), int64(len(data)), wanted, &room.Room{Limit: testRoom}, func(row map[string]any) error {
+	err = Read(bytes.NewReader(data), int64(len(data)), wanted, &memlimit.Limit{Bytes: testLimit}, func(row map[string]any) error {
 		rows = append(rows, row)
 		return nil
 	})
@@ -144,14 +145,14 @@ func FuzzRead(f *testing.F) {
 		var err error
 		rows := 0
 		spent := allocated(func() {
-			err = Read(bytes.NewReader(data), int64(len(data)), []string{"text", "messages"}, &room.Room{Limit: testRoom}, func(map[string]any) error {
+			err = Read(bytes.NewReader(data), int64(len(data)), []string{"text", "messages"}, &memlimit.Limit{Bytes: testLimit}, func(map[string]any) error {
 				if rows++; rows > 1000 {
 					return assert.AnError
 				}
 				return nil
 			})
 		})
-		require.Less(t, spent, uint64(3*testRoom))
+		require.Less(t, spent, uint64(3*testLimit))
 		if err != nil {
 			require.NotContains(t, err.Error(), "\n")
 		}
@@ -159,10 +160,10 @@ func FuzzRead(f *testing.F) {
 }
 
 func TestRoomIsEnoughAndIsGivenBack(t *testing.T) {
-	data, space := fixture(t, "long.parquet"), &room.Room{Limit: 90 << 20}
+	data, memory := fixture(t, "long.parquet"), &memlimit.Limit{Bytes: 90 << 20}
 	var err error
-	spent := allocated(func() { err = Read(bytes.NewReader(data), int64(len(data)), []string{"page"}, space, nil) })
+	spent := allocated(func() { err = Read(bytes.NewReader(data), int64(len(data)), []string{"page"}, memory, nil) })
 	assert.ErrorContains(t, err, "longer than 8 MiB", "the page of 65 MiB was read")
-	assert.Less(t, int64(spent), space.Limit)
-	assert.NoError(t, space.Check("all", space.Limit))
+	assert.Less(t, int64(spent), memory.Bytes)
+	assert.NoError(t, memory.Check("all", memory.Bytes))
 }
