@@ -90,7 +90,7 @@ func TestEveryTuningFlagHasAnEffect(t *testing.T) {
 // tensors returns the bytes of each tensor in a safetensors file.
 func tensors(t *testing.T, file string) map[string]string {
 	t.Helper()
-	_, err := safetensors.NewReader(strings.NewReader(file), int64(len(file)))
+	_, err := safetensors.NewFolder("weights", strings.NewReader(file), int64(len(file)))
 	require.NoError(t, err)
 	var header map[string]struct {
 		Offsets [2]int `json:"data_offsets"`

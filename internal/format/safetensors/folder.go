@@ -1,6 +1,7 @@
 package safetensors
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -9,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 )
 
@@ -23,56 +25,49 @@ const (
 type Folder struct {
 	path    string // of the only file, or of the index
 	files   []*os.File
-	holders map[string]holder // by tensor
-}
-
-type holder struct {
-	*Reader
-	path string
+	entries map[string]entry
 }
 
 // OpenFolder opens stem.safetensors in dir or, failing that, the files that stem.safetensors.index.json names.
 // transformers has the stem "model", and peft "adapter_model".
 func OpenFolder(dir, stem string) (*Folder, error) {
 	base := filepath.Join(dir, stem)
-	f := &Folder{path: base + Suffix, holders: map[string]holder{}}
-	var err error
 	switch pickle := pickleIn(dir, stem); {
-	case mayExist(f.path):
-		err = f.add(f.path)
+	case mayExist(base + Suffix):
+		return OpenFile(base + Suffix)
 	case mayExist(base + IndexSuffix):
-		f.path = base + IndexSuffix
-		err = f.addIndexed()
+		return OpenIndex(base + IndexSuffix)
 	case pickle != "":
-		err = &PickleError{pickle}
-	default:
-		err = fmt.Errorf("%s: %w", f.path, fs.ErrNotExist)
+		return nil, &PickleError{pickle}
 	}
-	if err != nil {
-		_ = f.Close()
-		return nil, err
-	}
-	return f, nil
+	return nil, fmt.Errorf("%s: %w", base+Suffix, fs.ErrNotExist)
 }
 
 // OpenFile opens one file, whatever its name, as a folder that holds no other.
 func OpenFile(path string) (*Folder, error) {
-	f := &Folder{path: path, holders: map[string]holder{}}
-	if err := f.add(path); err != nil {
-		_ = f.Close()
+	file, size, err := openRegular(path)
+	if err != nil {
 		return nil, err
 	}
+	f, err := NewFolder(path, file, size)
+	if err != nil {
+		_ = file.Close()
+		return nil, err
+	}
+	f.files = []*os.File{file}
 	return f, nil
 }
 
-// OpenIndex opens the files that an index names, whatever else lies beside it.
-func OpenIndex(path string) (*Folder, error) {
-	f := &Folder{path: path, holders: map[string]holder{}}
-	if err := f.addIndexed(); err != nil {
-		_ = f.Close()
-		return nil, err
+// NewFolder is OpenFile for a file of the given size that the caller has opened, and will close.
+func NewFolder(path string, file io.ReaderAt, size int64) (*Folder, error) {
+	entries, err := readHeader(path, file, size)
+	if errors.Is(err, errPickle) {
+		return nil, &PickleError{path}
 	}
-	return f, nil
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return &Folder{path: path, entries: entries}, nil
 }
 
 // mayExist is true of a broken link too, and of a path that cannot be looked at, so that opening it says what is wrong.
@@ -81,102 +76,27 @@ func mayExist(path string) bool {
 	return !errors.Is(err, fs.ErrNotExist)
 }
 
-func (f *Folder) add(path string) error {
-	file, size, err := openRegular(path)
+// openRegular looks before it opens, since opening a pipe would wait for ever.
+func openRegular(path string) (_ *os.File, size int64, _ error) {
+	info, err := os.Stat(path)
 	if err != nil {
-		return err
+		return nil, 0, fmt.Errorf("%s: %w", path, errors.Unwrap(err))
 	}
-	f.files = append(f.files, file)
-	r, err := NewReader(file, size)
-	if errors.Is(err, errPickle) {
-		return &PickleError{path}
+	if !info.Mode().IsRegular() {
+		return nil, 0, fmt.Errorf("%s: it is not a file", path)
 	}
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	for _, name := range r.Names() {
-		if other, taken := f.holders[name]; taken {
-			return fmt.Errorf("%s: tensor %q is in %s too", path, name, other.path)
-		}
-		f.holders[name] = holder{r, path}
-	}
-	return nil
-}
-
-func (f *Folder) addIndexed() error {
-	x, err := readIndex(f.path)
-	if err != nil {
-		return err
-	}
-	for _, file := range x.files() {
-		if err := f.add(filepath.Join(filepath.Dir(f.path), file)); err != nil {
-			return err
-		}
-		if len(f.holders) > len(x) { // The files would otherwise escape the limit on tensors.
-			break
-		}
-	}
-	for _, name := range f.Names() {
-		if file := filepath.Base(f.Path(name)); x[name] != file {
-			return fmt.Errorf("%s: it does not say that tensor %q is in %s, where it is", f.path, name, file)
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(x)) {
-		if _, ok := f.holders[name]; !ok {
-			return fmt.Errorf("%s: it says that tensor %q is in %s, where it is not", f.path, name, x[name])
-		}
-	}
-	return nil
+	file, err := os.Open(path)
+	return file, info.Size(), err
 }
 
 // Names returns the names of the tensors, sorted.
-func (f *Folder) Names() []string { return slices.Sorted(maps.Keys(f.holders)) }
+func (f *Folder) Names() []string { return slices.Sorted(maps.Keys(f.entries)) }
 
 // Path returns the file that holds a tensor or, if none does, the one that would have to name it.
-func (f *Folder) Path(name string) string { return cmp.Or(f.holders[name].path, f.path) }
+func (f *Folder) Path(name string) string { return cmp.Or(f.entries[name].path, f.path) }
 
 // Shape returns that of a tensor, or nil if there is none.
-func (f *Folder) Shape(name string) []int64 {
-	if h, ok := f.holders[name]; ok {
-		return slices.Clone(h.entries[name].Shape)
-	}
-	return nil
-}
-
-// Count is [Reader.Count] of the file that holds the tensor.
-func (f *Folder) Count(name string) (n int64, ok bool, err error) {
-	h, ok := f.holders[name]
-	if !ok {
-		return 0, false, nil
-	}
-	if n, ok, err = h.Count(name); err != nil {
-		return 0, false, fmt.Errorf("reading %s: %w", h.path, err)
-	}
-	return n, ok, nil
-}
-
-// Raw is [Reader.Raw] of the file that holds the tensor.
-func (f *Folder) Raw(name string) (dtype string, data *io.SectionReader) {
-	return f.holders[name].Raw(name)
-}
-
-// Floats is [Reader.Floats] of the file that holds the tensor. The function works until Close.
-func (f *Folder) Floats(name string, shape []int) (func(dst []float32, offset int) error, error) {
-	h, ok := f.holders[name]
-	if !ok {
-		return nil, fmt.Errorf("%s: it has no tensor %q", f.path, name)
-	}
-	read, err := h.Floats(name, shape)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", h.path, err)
-	}
-	return func(dst []float32, offset int) error {
-		if err := read(dst, offset); err != nil {
-			return fmt.Errorf("reading %s: %w", h.path, err)
-		}
-		return nil
-	}, nil
-}
+func (f *Folder) Shape(name string) []int64 { return slices.Clone(f.entries[name].Shape) }
 
 // Close closes the files.
 func (f *Folder) Close() (err error) {
@@ -185,4 +105,35 @@ func (f *Folder) Close() (err error) {
 	}
 	f.files = nil
 	return err
+}
+
+var errPickle = errors.New("it is not a safetensors file but a PyTorch pickle, which is not read because it can run code")
+
+// A PickleError refuses weights that torch.save wrote. How to convert them depends on the model, so the caller says.
+type PickleError struct{ Path string }
+
+func (e *PickleError) Error() string { return e.Path + ": " + errPickle.Error() }
+
+// pickled reports whether a file's first 8 bytes are those of torch.save's zip archive, or of the bare pickles that it
+// wrote before PyTorch 1.6, which start with their protocol. A header's length can begin as the latter do.
+func pickled(head []byte) bool {
+	return bytes.HasPrefix(head, []byte("PK\x03\x04")) || head[0] == 0x80 && 2 <= head[1] && head[1] <= 5
+}
+
+var checkpointName = regexp.MustCompile(`(?i)^[^.].*\.(pth|pth\.tar|pt|ckpt)$`)
+
+// pickleIn returns the file in dir that is likeliest to hold pickled weights, if any is named as those are.
+func pickleIn(dir, stem string) string {
+	for _, name := range []string{stem + ".bin", "pytorch_" + stem + ".bin", "pytorch_" + stem + ".bin.index.json"} {
+		if path := filepath.Join(dir, name); mayExist(path) {
+			return path
+		}
+	}
+	entries, _ := os.ReadDir(dir) // A folder that cannot be read has none.
+	for _, entry := range entries {
+		if checkpointName.MatchString(entry.Name()) {
+			return filepath.Join(dir, entry.Name())
+		}
+	}
+	return ""
 }

@@ -148,7 +148,8 @@ func TestCountsAreAlignedAndReadBack(t *testing.T) {
 	f, err := OpenFile(filepath.Join(folderOf(t, files{"x": content.String()}), "x"))
 	require.NoError(t, err)
 	defer f.Close()
-	assert.Equal(t, entry{"I64", []int64{}, []int64{0, 8}}, f.holders["steps"].entries["steps"])
+	steps := f.entries["steps"]
+	assert.Equal(t, []any{"I64", []int64{}, []int64{0, 8}}, []any{steps.DType, steps.Shape, steps.Offsets})
 	assert.Equal(t, []int64{3, 1}, f.Shape("odd"))
 	for name, want := range map[string]int64{"steps": 1<<40 + 1, "odd": 0, "absent": 0} {
 		n, ok, err := f.Count(name)

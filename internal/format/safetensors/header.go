@@ -6,6 +6,7 @@ package safetensors
 
 import (
 	"cmp"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,6 +39,9 @@ type entry struct {
 	DType   string  `json:"dtype"`
 	Shape   []int64 `json:"shape"`
 	Offsets []int64 `json:"data_offsets"` // of its first byte and the one after its last, from the header's end
+
+	path string            // of the file that it was read from
+	data *io.SectionReader // its bytes there
 }
 
 // size returns the bytes that the type and shape call for.
@@ -115,6 +119,41 @@ func readEntry(d *jsonwalk.Decoder) (e entry, err error) {
 		return e, fmt.Errorf("lies at bytes %d to %d, but %s of shape %v takes %d", begin, end, e.DType, e.Shape, size)
 	}
 	return e, nil
+}
+
+// lfsPointer begins the few lines that Git leaves in place of a large file which it did not fetch.
+const lfsPointer = "version https://git-lfs"
+
+const cutShort = "it is cut short; download or copy it again"
+
+// readHeader returns the entries of a file of the given size.
+func readHeader(path string, file io.ReaderAt, size int64) (map[string]entry, error) {
+	head := make([]byte, min(size, int64(len(lfsPointer))))
+	if _, err := io.ReadFull(io.NewSectionReader(file, 0, size), head); err != nil {
+		return nil, err
+	}
+	if len(head) < 8 {
+		return nil, errors.New("it has no header: " + cutShort)
+	}
+	length := binary.LittleEndian.Uint64(head)
+	switch {
+	case string(head) == lfsPointer:
+		return nil, errors.New("it is a Git LFS pointer, not the weights; run `git lfs pull` in its folder")
+	case length > maxJSONBytes && pickled(head):
+		return nil, errPickle
+	case length > maxJSONBytes:
+		return nil, fmt.Errorf("it is not a safetensors file, or is over the limit: it claims a header of %d bytes, where %d is the most",
+			length, maxJSONBytes)
+	case int64(length) > size-8:
+		return nil, fmt.Errorf("it claims a header of %d bytes and holds %d: %s", length, size-8, cutShort)
+	}
+	start := 8 + int64(length)
+	entries, err := parseHeader(io.NewSectionReader(file, 8, int64(length)), size-start)
+	for name, e := range entries {
+		e.path, e.data = path, io.NewSectionReader(file, start+e.Offsets[0], e.Offsets[1]-e.Offsets[0])
+		entries[name] = e
+	}
+	return entries, err
 }
 
 // parseHeader accepts only entries that cover the dataBytes after the header exactly once.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -24,6 +23,50 @@ type index map[string]string
 func IndexedFiles(path string) ([]string, error) {
 	x, err := readIndex(path)
 	return x.files(), err
+}
+
+// OpenIndex opens the files that an index names, whatever else lies beside it.
+func OpenIndex(path string) (*Folder, error) {
+	x, err := readIndex(path)
+	if err != nil {
+		return nil, err
+	}
+	f := &Folder{path: path, entries: map[string]entry{}}
+	if err := f.addIndexed(x); err != nil {
+		_ = f.Close()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (f *Folder) addIndexed(x index) error {
+	for _, file := range x.files() {
+		part, err := OpenFile(filepath.Join(filepath.Dir(f.path), file))
+		if err != nil {
+			return err
+		}
+		f.files = append(f.files, part.files...)
+		for _, name := range part.Names() {
+			if other, taken := f.entries[name]; taken {
+				return fmt.Errorf("%s: tensor %q is in %s too", part.path, name, other.path)
+			}
+			f.entries[name] = part.entries[name]
+		}
+		if len(f.entries) > len(x) { // The files would otherwise escape the limit on tensors.
+			break
+		}
+	}
+	for _, name := range f.Names() {
+		if file := filepath.Base(f.Path(name)); x[name] != file {
+			return fmt.Errorf("%s: it does not say that tensor %q is in %s, where it is", f.path, name, file)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(x)) {
+		if _, ok := f.entries[name]; !ok {
+			return fmt.Errorf("%s: it says that tensor %q is in %s, where it is not", f.path, name, x[name])
+		}
+	}
+	return nil
 }
 
 func (x index) files() []string { return slices.Compact(slices.Sorted(maps.Values(x))) }
@@ -72,17 +115,4 @@ func parseIndex(r io.Reader) (index, error) {
 func plain(name string) bool {
 	return filepath.IsLocal(name) && name != "." && len(name) <= 255 &&
 		!strings.ContainsAny(name, `/\:`) && !strings.ContainsFunc(name, unicode.IsControl)
-}
-
-// openRegular looks before it opens, since opening a pipe would wait for ever.
-func openRegular(path string) (_ *os.File, size int64, _ error) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return nil, 0, fmt.Errorf("%s: %w", path, errors.Unwrap(err))
-	}
-	if !info.Mode().IsRegular() {
-		return nil, 0, fmt.Errorf("%s: it is not a file", path)
-	}
-	file, err := os.Open(path)
-	return file, info.Size(), err
 }

@@ -36,7 +36,7 @@ func TestRoundsTiesToEvenAndKeepsInfinities(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, typeNames[c.dtype], r.entries["w"].DType)
 		got := make([]uint16, len(c.want))
-		require.NoError(t, binary.Read(r.data, binary.LittleEndian, got))
+		require.NoError(t, binary.Read(r.entries["w"].data, binary.LittleEndian, got))
 		assert.Equal(t, c.want, got, c.dtype)
 	}
 }

@@ -2,10 +2,8 @@ package safetensors
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"slices"
 	"sync"
 
@@ -13,91 +11,46 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/cpu"
 )
 
-// lfsPointer begins the few lines that Git leaves in place of a large file which it did not fetch.
-const lfsPointer = "version https://git-lfs"
-
-const cutShort = "it is cut short; download or copy it again"
-
-// A Reader reads the tensors of a file whose header it has checked. It is safe for concurrent use.
-type Reader struct {
-	data    *io.SectionReader
-	entries map[string]entry
-}
-
-// NewReader reads the header of a file of the given size.
-func NewReader(file io.ReaderAt, size int64) (*Reader, error) {
-	head := make([]byte, min(size, int64(len(lfsPointer))))
-	if _, err := io.ReadFull(io.NewSectionReader(file, 0, size), head); err != nil {
-		return nil, err
-	}
-	if len(head) < 8 {
-		return nil, errors.New("it has no header: " + cutShort)
-	}
-	if string(head) == lfsPointer {
-		return nil, errors.New("it is a Git LFS pointer, not the weights; run `git lfs pull` in its folder")
-	}
-	length := binary.LittleEndian.Uint64(head)
-	if length > maxJSONBytes && pickled(head) {
-		return nil, errPickle
-	}
-	if length > maxJSONBytes {
-		return nil, fmt.Errorf("it is not a safetensors file, or is over the limit: it claims a header of %d bytes, where %d is the most", length, maxJSONBytes)
-	}
-	if int64(length) > size-8 {
-		return nil, fmt.Errorf("it claims a header of %d bytes and holds %d: %s", length, size-8, cutShort)
-	}
-	start := 8 + int64(length)
-	entries, err := parseHeader(io.NewSectionReader(file, 8, int64(length)), size-start)
-	if err != nil {
-		return nil, err
-	}
-	return &Reader{io.NewSectionReader(file, start, size-start), entries}, nil
-}
-
-// Names returns the names of the tensors, sorted.
-func (r *Reader) Names() []string { return slices.Sorted(maps.Keys(r.entries)) }
-
 // Floats returns a function that reads the elements of a tensor from an offset on, as float32, without allocating.
-// It fails unless the tensor has the given shape and is stored as F32, BF16 or F16.
-func (r *Reader) Floats(name string, shape []int) (func(dst []float32, offset int) error, error) {
-	e, ok := r.entries[name]
-	if !ok {
-		return nil, fmt.Errorf("it has no tensor %q", name)
+// It fails unless the tensor has the given shape and is stored as F32, BF16 or F16. The function works until Close.
+func (f *Folder) Floats(name string, shape []int) (func(dst []float32, offset int) error, error) {
+	e, found := f.entries[name]
+	read, width := readers[e.DType], elementBytes[e.DType]
+	switch {
+	case !found:
+		return nil, fmt.Errorf("%s: it has no tensor %q", f.path, name)
+	case !slices.Equal(e.Shape, widened(shape)):
+		return nil, fmt.Errorf("%s: tensor %q has shape %v, not %v", e.path, name, e.Shape, shape)
+	case read == nil:
+		return nil, fmt.Errorf("%s: tensor %q has type %s, not F32, BF16 or F16", e.path, name, e.DType)
 	}
-	if !slices.Equal(e.Shape, widened(shape)) {
-		return nil, fmt.Errorf("tensor %q has shape %v, not %v", name, e.Shape, shape)
-	}
-	read, ok := readers[e.DType]
-	if !ok {
-		return nil, fmt.Errorf("tensor %q has type %s, not F32, BF16 or F16", name, e.DType)
-	}
-	width := elementBytes[e.DType]
-	n := (e.Offsets[1] - e.Offsets[0]) / width
 	return func(dst []float32, offset int) error {
-		if offset < 0 || int64(offset) > n-int64(len(dst)) {
-			return fmt.Errorf("tensor %q has no elements %d to %d", name, offset, offset+len(dst))
+		if offset < 0 || int64(offset) > e.data.Size()/width-int64(len(dst)) {
+			return fmt.Errorf("reading %s: tensor %q has no elements %d to %d", e.path, name, offset, offset+len(dst))
 		}
-		if len(dst) == 0 {
-			return nil
+		if err := read(dst, e.data, int64(offset)*width); err != nil {
+			return fmt.Errorf("reading %s: %w", e.path, err)
 		}
-		return read(dst, r.data, e.Offsets[0]+int64(offset)*width)
+		return nil
 	}, nil
 }
 
 // Count returns the value of a tensor, and whether that is one I64.
-func (r *Reader) Count(name string) (n int64, ok bool, err error) {
-	e := r.entries[name]
-	if e.DType != "I64" || e.Offsets[1]-e.Offsets[0] != 8 {
+func (f *Folder) Count(name string) (n int64, ok bool, err error) {
+	if e := f.entries[name]; e.DType != "I64" || e.data.Size() != 8 {
 		return 0, false, nil
 	}
-	err = binary.Read(io.NewSectionReader(r.data, e.Offsets[0], 8), binary.LittleEndian, &n)
-	return n, err == nil, err
+	_, data := f.Raw(name)
+	if err := binary.Read(data, binary.LittleEndian, &n); err != nil {
+		return 0, false, fmt.Errorf("reading %s: %w", f.Path(name), err)
+	}
+	return n, true, nil
 }
 
 // Raw returns a tensor's type as the format names it, and its bytes. There must be such a tensor.
-func (r *Reader) Raw(name string) (dtype string, data *io.SectionReader) {
-	e := r.entries[name]
-	return e.DType, io.NewSectionReader(r.data, e.Offsets[0], e.Offsets[1]-e.Offsets[0])
+func (f *Folder) Raw(name string) (dtype string, data *io.SectionReader) {
+	e := f.entries[name]
+	return e.DType, io.NewSectionReader(e.data, 0, e.data.Size())
 }
 
 // A floatReader fills dst from the elements that start at a byte of data.

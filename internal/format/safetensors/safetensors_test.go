@@ -21,8 +21,8 @@ func file(header, data string) string {
 	return string(binary.LittleEndian.AppendUint64(nil, uint64(len(header)))) + header + data
 }
 
-func open(content string) (*Reader, error) {
-	return NewReader(strings.NewReader(content), int64(len(content)))
+func open(content string) (*Folder, error) {
+	return NewFolder("file", strings.NewReader(content), int64(len(content)))
 }
 
 // counting is a tensor whose elements are their own offsets.
@@ -188,7 +188,7 @@ func TestLargeTensorsMakeLittleGarbage(t *testing.T) {
 }
 
 // Every tensor of an accepted file must be there to read.
-func FuzzNewReader(f *testing.F) {
+func FuzzNewFolder(f *testing.F) {
 	f.Add(mixed)
 	for _, c := range badFiles {
 		f.Add(c.content)
