@@ -1,7 +1,7 @@
 // Package parquet reads the strings and integers of a Parquet file row by row, holding a page or two of each column.
 //
-// Arrow decodes the footer, once its sizes have been checked. The pages are decoded here, because Arrow's column
-// reader allocates whatever a damaged page claims, or an index in it asks for.
+// Arrow decodes the footer, once its sizes have been checked. The pages are decoded here, because Arrow's column reader
+// lacks LZ4 and checksums, and allocates gigabytes for a damaged count inside a page, which no check of sizes can see.
 package parquet
 
 import (
@@ -27,7 +27,7 @@ type File struct {
 // Open reads the footer. It and the pages count against the limit, until the caller calls Release.
 func Open(r io.ReaderAt, size int64, memory *memlimit.Limit) (*File, error) {
 	f := &File{source: io.NewSectionReader(r, 0, size), memory: memory, footer: memory.Claim()}
-	if err := calmly(f.open); err != nil {
+	if err := recovering(f.open); err != nil {
 		f.Release()
 		return nil, err
 	}
@@ -53,7 +53,7 @@ func (f *File) open() error {
 	return nil
 }
 
-// Release gives back the file's room.
+// Release gives back the footer's share of the limit.
 func (f *File) Release() { f.footer.Release() }
 
 // Metadata returns what the writer stored under a key, or "".
@@ -75,7 +75,7 @@ func (f *File) Rows(columns []*Column, visit func() error) error {
 	number := 0
 	for group := range f.meta.RowGroups {
 		var rows int64
-		if err := calmly(func() (err error) { rows, err = f.begin(group, columns); return err }); err != nil {
+		if err := recovering(func() (err error) { rows, err = f.begin(group, columns); return err }); err != nil {
 			return fmt.Errorf("row %d: %w", number+1, err)
 		}
 		for range rows {
@@ -111,8 +111,8 @@ func Damaged(format string, args ...any) error {
 	return fmt.Errorf("the Parquet file is damaged: %w", fmt.Errorf(format, args...))
 }
 
-// calmly turns the panics with which Arrow meets some damage into errors.
-func calmly(f func() error) (err error) {
+// recovering turns the panics with which Arrow meets some damage into errors.
+func recovering(f func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = Damaged("%v", cause)

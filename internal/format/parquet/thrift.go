@@ -65,20 +65,3 @@ func readRecord(p thrift.TProtocol, depth int) (record, error) {
 		return err
 	})
 }
-
-// A span is a range of bytes.
-type span struct{ lo, hi int }
-
-// hideFields gives the fields with some headers, which hold structs, a number that no reader knows, so that all skip them.
-func hideFields(message []byte, headers []span) []byte {
-	if len(headers) == 0 {
-		return message
-	}
-	const unknown = 63
-	hidden, copied := make([]byte, 0, len(message)+len(headers)), 0
-	for _, header := range headers {
-		hidden = append(append(hidden, message[copied:header.lo]...), thrift.COMPACT_STRUCT, unknown<<1) // in zigzag coding
-		copied = header.hi
-	}
-	return append(hidden, message[copied:]...)
-}
