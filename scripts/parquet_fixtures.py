@@ -12,13 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-TESTDATA = (
-    Path(__file__).resolve().parent.parent
-    / "internal/data"
-    / "corpus"
-    / "parquetrows"
-    / "testdata"
-)
+TESTDATA = Path(__file__).resolve().parent.parent / "internal/data/corpus/rows/testdata"
 
 Row = dict[str, Any]
 

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/zeroshard/zeroshard/internal/data/corpus/jsonrows"
+	"github.com/zeroshard/zeroshard/internal/data/corpus/rows"
 )
 
 // A Conversation is what a chat template is given.
@@ -140,7 +140,7 @@ func (b *builder) asJSON(name string, value any) (json.RawMessage, error) {
 	text, _ := value.(json.RawMessage)
 	if written, ok := value.(string); ok {
 		text = []byte(written)
-		if err := b.memory.Check("the row", jsonrows.Cost(text)); err != nil {
+		if err := b.memory.Check("the row", rows.JSONCost(text)); err != nil {
 			return nil, err
 		}
 	}
@@ -191,7 +191,7 @@ func (b *builder) decodeMessage(item any) (any, error) {
 	text, raw := item.(json.RawMessage)
 	if written, ok := item.(string); ok {
 		text, raw = []byte(written), true
-		if err := b.memory.Check("of the row", jsonrows.Cost(text)); err != nil {
+		if err := b.memory.Check("of the row", rows.JSONCost(text)); err != nil {
 			return nil, err
 		}
 	}
@@ -262,6 +262,25 @@ func usualMessage(item any) (map[string]any, error) {
 		}
 	}
 	return asMessage(message)
+}
+
+// asMessage checks a message, and leaves it the same whichever format it came from.
+func asMessage(item any) (map[string]any, error) {
+	message, ok := item.(map[string]any)
+	if !ok {
+		return nil, fmt.Errorf("is %s, but must be an object with a role and content", describe(item))
+	}
+	if isUnread(message["weight"]) {
+		return nil, errors.New(`has a "weight", which is read only from JSON: write the data as JSON Lines`)
+	}
+	maps.DeleteFunc(message, func(key string, value any) bool { return isUnread(value) || key == "tool_calls" && empty(value) })
+	if _, ok := message["role"].(string); !ok {
+		return nil, fmt.Errorf(`needs a "role" that is a string, and has %s`, names(message))
+	}
+	if message["content"] == nil && message["tool_calls"] == nil {
+		return nil, fmt.Errorf(`needs a "content" that is a string, and has %s`, names(message))
+	}
+	return message, nil
 }
 
 func joinParts(parts []any) (string, error) {

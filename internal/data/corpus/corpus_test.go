@@ -83,7 +83,7 @@ func TestParquetTrainsAsJSONLinesDoes(t *testing.T) {
 	for field, kind := range map[string]Kind{"": Conversations, "text": Documents} {
 		o := options(t, 20)
 		o.TextField = field
-		want, got := build(t, "parquetrows/testdata/rows.jsonl", o), build(t, "parquetrows/testdata/rows-snappy.parquet", o)
+		want, got := build(t, "rows/testdata/rows.jsonl", o), build(t, "rows/testdata/rows-snappy.parquet", o)
 		assert.Equal(t, kind, got.Stats().Kind)
 		assert.Equal(t, slices.Concat(spell(t, want)), slices.Concat(spell(t, got)))
 	}
@@ -102,7 +102,7 @@ func TestBadDataIsRefused(t *testing.T) {
 		`message 2 needs a "role" that is a string, and has`:     file(t, "a.jsonl", `{"messages": [`+user+`, {"text": "a"}]}`),
 		`field "tools" is an object, but must be a list`:         file(t, "a.jsonl", `{"messages": [], "tools": {}}`),
 		`line 1: the example has no reply`:                       file(t, "a.jsonl", `{"messages": [`+user+`]}`),
-		`row 1: in "messages", message 1 needs a "content"`:      "parquetrows/testdata/odd.parquet",
+		`row 1: in "messages", message 1 needs a "content"`:      "rows/testdata/odd.parquet",
 		"within 8 tokens: raise --seq":                           file(t, "a.jsonl", `{"prompt": "12345678", "completion": "b"}`),
 		"a.json: there are no rows":                              file(t, "a.json", "[]"),
 		"id 128578, but the model has only 65536":                file(t, "a.txt", "🙂"),
@@ -114,9 +114,9 @@ func TestBadDataIsRefused(t *testing.T) {
 		"end its name in .jsonl":                                 file(t, "rows", text),
 		"reading it as gzip":                                     file(t, "a.txt.gz", text),
 		"a.txt.gz: unexpected EOF":                               file(t, "a.txt.gz", gzipped(t, text)[:20]),
-		`row 2: field "tools" is a column nested`:                "parquetrows/testdata/chat-tools.parquet",
-		`row 2: field "messages" is a column nested`:             "parquetrows/testdata/chat-calls.parquet",
-		`row 2: in "messages", message 2 has a "weight"`:         "parquetrows/testdata/chat-weight.parquet",
+		`row 2: field "tools" is a column nested`:                "rows/testdata/chat-tools.parquet",
+		`row 2: field "messages" is a column nested`:             "rows/testdata/chat-calls.parquet",
+		`row 2: in "messages", message 2 has a "weight"`:         "rows/testdata/chat-weight.parquet",
 		"holds no data files":                                    folder(t, "README.md", "no"),
 		"more than one split":                                    folder(t, "data/test-00000-of-00001.jsonl", text, "data/train-00000-of-00002.jsonl", text),
 		"there is no file or folder absent.txt":                  "absent.txt",
@@ -137,7 +137,7 @@ func TestProgressAndInterruption(t *testing.T) {
 	build(t, path, o)
 	assert.Equal(t, []int64{size / 3, size * 2 / 3, size, size + 1}, slices.Compact(seen))
 
-	for _, path := range []string{path, "parquetrows/testdata/rows-zstd.parquet"} {
+	for _, path := range []string{path, "rows/testdata/rows-zstd.parquet"} {
 		ctx, cancel := context.WithCancel(t.Context())
 		o.Progress = func(int64, int64) { cancel() }
 		_, err := Build(ctx, path, o)
@@ -147,7 +147,7 @@ func TestProgressAndInterruption(t *testing.T) {
 }
 
 func TestBatchesCanBeReadAtOnce(t *testing.T) {
-	set := build(t, "parquetrows/testdata/rows.jsonl", options(t, 64))
+	set := build(t, "rows/testdata/rows.jsonl", options(t, 64))
 	var readers sync.WaitGroup
 	for i := range set.Len() {
 		want, err := set.Batch([]int{i})
@@ -201,7 +201,7 @@ func TestConversationsInEveryForm(t *testing.T) {
 	for _, path := range []string{
 		file(t, "a.jsonl", `{"tools": null, "messages": [`+q+`,`+a+`]}`),
 		file(t, "a.jsonl", `{"prompt": [`+q+`], "completion": [`+a+`]}`),
-		"parquetrows/testdata/chat-null.parquet", "parquetrows/testdata/chat-empty.parquet",
+		"rows/testdata/chat-null.parquet", "rows/testdata/chat-empty.parquet",
 	} {
 		assert.Equal(t, []string{">q>a", "__a_"}, slices.Concat(spell(t, build(t, path, options(t, 8)))), path)
 	}

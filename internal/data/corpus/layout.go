@@ -22,58 +22,6 @@ var (
 
 const namingAdvice = `name a document's field with --text-field, or an example's with --prompt-field and --completion-field`
 
-// A record is a row whose fields are found in any letter case. It notes which have been used.
-type record struct {
-	row  map[string]any
-	used []string
-}
-
-// find returns the row's own name for a field that is not null, or "". Of several, that is the first in order.
-func (r *record) find(name string) (found string) {
-	if name == "" || r.row[name] != nil {
-		return name
-	}
-	for own, value := range r.row {
-		if value != nil && sameName(own, name) && (found == "" || own < found) {
-			found = own
-		}
-	}
-	return found
-}
-
-func sameName(own, name string) bool { return strings.EqualFold(strings.TrimSpace(own), name) }
-
-// among returns the row's own names for those of some fields that it has.
-func (r *record) among(names []string) (found []string) {
-	for _, name := range names {
-		if own := r.find(name); own != "" {
-			found = append(found, own)
-		}
-	}
-	return found
-}
-
-// take returns the value of the first of some fields that has one, and has not been used.
-func (r *record) take(names ...string) (own string, value any) {
-	for _, own := range r.among(names) {
-		if !slices.Contains(r.used, own) {
-			r.used = append(r.used, own)
-			return own, r.row[own]
-		}
-	}
-	return "", nil
-}
-
-// text is take for a string.
-func (r *record) text(names ...string) (string, error) {
-	own, value := r.take(names...)
-	text, ok := value.(string)
-	if !ok && value != nil {
-		return "", fmt.Errorf("field %q is %s, but must be a string", own, describe(value))
-	}
-	return text, nil
-}
-
 // A layout names the fields that a row is read by: a document's, a conversation's, or a prompt's and its completion's.
 // A context is what goes with an instruction, as Alpaca's input does.
 type layout struct{ text, messages, prompt, context, completion string }
@@ -131,18 +79,6 @@ var errPreference = errors.New(`the row is a preference pair, and only its "chos
 	"if that is meant, name its fields with --prompt-field and --completion-field")
 
 func (r *record) isPreference() bool { return r.find("chosen") != "" && r.find("rejected") != "" }
-
-// mentions reports whether the row has a field, even a null one.
-func (r *record) mentions(name string) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Keys(r.row)), func(own string) bool { return sameName(own, name) })
-}
-
-func (r *record) lacks(name string) error {
-	if r.mentions(strings.TrimSpace(name)) {
-		return fmt.Errorf("field %q is null or empty: fill it in, or remove the row", name)
-	}
-	return fmt.Errorf("there is no field %q; the row has %s", name, names(r.row))
-}
 
 // likeHeader says how much some names look like a table's header: 0 for not at all. A title may have the word "text".
 func (o Options) likeHeader(names []string) int {

@@ -11,9 +11,7 @@ import (
 	"os"
 	"regexp"
 
-	"github.com/zeroshard/zeroshard/internal/data/corpus/csvrows"
-	"github.com/zeroshard/zeroshard/internal/data/corpus/jsonrows"
-	"github.com/zeroshard/zeroshard/internal/data/corpus/parquetrows"
+	"github.com/zeroshard/zeroshard/internal/data/corpus/rows"
 	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
@@ -54,12 +52,9 @@ func (b *builder) readAll(sources []source) error {
 	return nil
 }
 
-var beginsWithRow = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"[^"\n]*"\s*:`)
-
 func (b *builder) read(s source) error {
-	tableRow := func(row map[string]any) error { return b.row(row, nil) }
-	if s.format == parquetTable {
-		return parquetrows.Read(&b.meter, s.size, b.fields(), b.memory, tableRow)
+	if s.isParquet() {
+		return rows.ReadParquet(&b.meter, s.size, b.fields(), b.memory, b.tableRow)
 	}
 	var r io.Reader = bufio.NewReaderSize(&b.meter, bufferSize)
 	if s.gzipped {
@@ -69,26 +64,39 @@ func (b *builder) read(s source) error {
 		}
 		r = unzipped
 	}
-	r = plaintext.NewReader(r)
-	switch s.format {
-	case jsonObjects:
-		return jsonrows.Read(r, b.memory, b.row)
-	case commaTable, tabTable:
-		err := csvrows.Read(r, map[format]rune{commaTable: ',', tabTable: '\t'}[s.format], b.likeHeader, b.memory, tableRow)
-		if errors.Is(err, csvrows.ErrNoHeader) {
-			return fmt.Errorf("%w: %s", err, namingAdvice)
-		}
+	switch r = plaintext.NewReader(r); s.extension {
+	case ".txt":
+		return b.document(r, false)
+	case ".jsonl", ".ndjson", ".json":
+		return rows.ReadJSON(r, b.memory, b.row)
+	case ".csv", ".psv":
+		return b.readTable(r, ',')
+	case ".tsv":
+		return b.readTable(r, '\t')
+	}
+	return b.readUnknown(bufio.NewReader(r))
+}
+
+func (b *builder) tableRow(row map[string]any) error { return b.row(row, nil) }
+
+func (b *builder) readTable(r io.Reader, separator rune) error {
+	err := rows.ReadCSV(r, separator, b.likeHeader, b.memory, b.tableRow)
+	if errors.Is(err, rows.ErrNoHeader) {
+		return fmt.Errorf("%w: %s", err, namingAdvice)
+	}
+	return err
+}
+
+var beginsWithRow = regexp.MustCompile(`^\s*(\[\s*)?\{\s*"[^"\n]*"\s*:`)
+
+// readUnknown takes a file for prose, though by its name it could be anything.
+func (b *builder) readUnknown(r *bufio.Reader) error {
+	head, err := r.Peek(r.Size())
+	if err != nil && !errors.Is(err, io.EOF) {
 		return err
-	case presumedText:
-		peeker := bufio.NewReader(r)
-		r = peeker
-		head, err := peeker.Peek(peeker.Size())
-		if err != nil && !errors.Is(err, io.EOF) {
-			return err
-		}
-		if beginsWithRow.Match(head) {
-			return errors.New("this looks like JSON: end its name in .jsonl to train on its rows, or in .txt to train on it as it stands")
-		}
+	}
+	if beginsWithRow.Match(head) {
+		return errors.New("this looks like JSON: end its name in .jsonl to train on its rows, or in .txt to train on it as it stands")
 	}
 	return b.document(r, false)
 }

@@ -1,4 +1,4 @@
-package parquetrows
+package rows
 
 import (
 	"bytes"
@@ -37,8 +37,8 @@ func layouts(t testing.TB) (names []string) {
 
 const testLimit = 64 << 20
 
-func read(data []byte, wanted ...string) (rows []map[string]any, err error) {
-	err = Read(bytes.NewReader(data), int64(len(data)), wanted, &memlimit.Limit{Bytes: testLimit}, func(row map[string]any) error {
+func readParquet(data []byte, wanted ...string) (rows []map[string]any, err error) {
+	err = ReadParquet(bytes.NewReader(data), int64(len(data)), wanted, &memlimit.Limit{Bytes: testLimit}, func(row map[string]any) error {
 		rows = append(rows, row)
 		return nil
 	})
@@ -62,14 +62,14 @@ func TestEveryLayoutGivesTheRowsThatWereWritten(t *testing.T) {
 		want = append(want, row)
 	}
 	for _, name := range layouts(t) {
-		rows, err := read(fixture(t, name), "text", "messages")
+		rows, err := readParquet(fixture(t, name), "text", "messages")
 		assert.NoError(t, err, name)
 		assert.Equal(t, want, rows, name)
 	}
 }
 
 func TestDeltasRunOverSeveralBlocks(t *testing.T) {
-	rows, err := read(fixture(t, "squares.parquet"), "text")
+	rows, err := readParquet(fixture(t, "squares.parquet"), "text")
 	require.NoError(t, err)
 	require.Len(t, rows, 700)
 	for i, row := range rows {
@@ -78,7 +78,7 @@ func TestDeltasRunOverSeveralBlocks(t *testing.T) {
 }
 
 func TestNullsAndOtherTypes(t *testing.T) {
-	rows, err := read(fixture(t, "odd.parquet"), "text", "messages", "number", "nested")
+	rows, err := readParquet(fixture(t, "odd.parquet"), "text", "messages", "number", "nested")
 	require.NoError(t, err)
 	require.Len(t, rows, 3)
 	assert.Equal(t, []any{"a", nil, ""}, []any{rows[0]["text"], rows[1]["text"], rows[2]["text"]})
@@ -87,7 +87,7 @@ func TestNullsAndOtherTypes(t *testing.T) {
 	assert.ErrorContains(t, rows[0]["nested"].(error), "nested.list.element.calls")
 	assert.Nil(t, rows[1]["nested"])
 
-	_, err = read(fixture(t, "odd.parquet"), "bytes")
+	_, err = readParquet(fixture(t, "odd.parquet"), "bytes")
 	assert.EqualError(t, err, `row 2: field "bytes" is not valid UTF-8`)
 }
 
@@ -112,15 +112,15 @@ func TestLimitsAreEnforcedBeforeAllocating(t *testing.T) {
 		`row 1: column "page": a page needs about 94 MiB`: fixture(t, "long.parquet"),
 	} {
 		var err error
-		assert.Less(t, allocated(func() { _, err = read(data, "page") }), uint64(1<<20), want)
+		assert.Less(t, allocated(func() { _, err = readParquet(data, "page") }), uint64(1<<20), want)
 		assert.ErrorContains(t, err, want)
 	}
-	_, err := read(fixture(t, "long.parquet"), "text")
+	_, err := readParquet(fixture(t, "long.parquet"), "text")
 	assert.ErrorContains(t, err, `row 1: field "text" is longer than 8 MiB`)
 }
 
 func TestAChecksumIsChecked(t *testing.T) {
-	_, err := read(bytes.Replace(fixture(t, "rows-checksums.parquet"), []byte("row 3"), []byte("cow 3"), 1), "text")
+	_, err := readParquet(bytes.Replace(fixture(t, "rows-checksums.parquet"), []byte("row 3"), []byte("cow 3"), 1), "text")
 	assert.ErrorContains(t, err, "does not match its checksum")
 }
 
@@ -130,14 +130,14 @@ func TestDamageToAnyByteIsSurvived(t *testing.T) {
 		data := fixture(t, name)
 		for i := range data {
 			data[i] ^= 0x7f
-			rows, err := read(data, "text", "messages")
+			rows, err := readParquet(data, "text", "messages")
 			require.True(t, err != nil || len(rows) == 40, "%s, byte %d", name, i)
 			data[i] ^= 0x7f
 		}
 	}
 }
 
-func FuzzRead(f *testing.F) {
+func FuzzReadParquet(f *testing.F) {
 	for _, name := range append(layouts(f), "odd.parquet", "squares.parquet") {
 		f.Add(fixture(f, name))
 	}
@@ -145,7 +145,7 @@ func FuzzRead(f *testing.F) {
 		var err error
 		rows := 0
 		spent := allocated(func() {
-			err = Read(bytes.NewReader(data), int64(len(data)), []string{"text", "messages"}, &memlimit.Limit{Bytes: testLimit}, func(map[string]any) error {
+			err = ReadParquet(bytes.NewReader(data), int64(len(data)), []string{"text", "messages"}, &memlimit.Limit{Bytes: testLimit}, func(map[string]any) error {
 				if rows++; rows > 1000 {
 					return assert.AnError
 				}
@@ -159,10 +159,10 @@ func FuzzRead(f *testing.F) {
 	})
 }
 
-func TestRoomIsEnoughAndIsGivenBack(t *testing.T) {
+func TestMemoryIsEnoughAndIsGivenBack(t *testing.T) {
 	data, memory := fixture(t, "long.parquet"), &memlimit.Limit{Bytes: 90 << 20}
 	var err error
-	spent := allocated(func() { err = Read(bytes.NewReader(data), int64(len(data)), []string{"page"}, memory, nil) })
+	spent := allocated(func() { err = ReadParquet(bytes.NewReader(data), int64(len(data)), []string{"page"}, memory, nil) })
 	assert.ErrorContains(t, err, "longer than 8 MiB", "the page of 65 MiB was read")
 	assert.Less(t, int64(spent), memory.Bytes)
 	assert.NoError(t, memory.Check("all", memory.Bytes))

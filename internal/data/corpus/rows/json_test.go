@@ -1,4 +1,4 @@
-package jsonrows
+package rows
 
 import (
 	"encoding/json"
@@ -11,9 +11,9 @@ import (
 	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 )
 
-func read(text string) ([]map[string]any, error) {
+func readJSON(text string) ([]map[string]any, error) {
 	rows := []map[string]any{}
-	err := Read(strings.NewReader(text), &memlimit.Limit{}, func(row map[string]any, _ []byte) error {
+	err := ReadJSON(strings.NewReader(text), &memlimit.Limit{}, func(row map[string]any, _ []byte) error {
 		if row["refuse"] != nil {
 			return assert.AnError
 		}
@@ -34,7 +34,7 @@ var forms = []string{
 
 func TestLinesAndArraysGiveTheSameRows(t *testing.T) {
 	for _, text := range forms {
-		rows, err := read(text)
+		rows, err := readJSON(text)
 		require.NoError(t, err, text)
 		assert.Equal(t, []map[string]any{{"a": `}"\`}, {"b": []any{map[string]any{"c": nil}}}}, rows)
 	}
@@ -56,18 +56,18 @@ func TestAFaultIsReportedWithItsLine(t *testing.T) {
 		{`{"a": [` + strings.Repeat("0,", maxValues) + `0]}`, "line 1: the row holds more than 524288 values"},
 		{`{"a": ` + strings.Repeat("[", maxDepth), "line 1: the row is nested more than 64 deep"},
 	} {
-		_, err := read(c.text)
+		_, err := readJSON(c.text)
 		assert.ErrorContains(t, err, c.want)
 	}
 }
 
-// Whatever encoding/json reads as an array of objects, Read must read alike.
-func FuzzRead(f *testing.F) {
+// Whatever encoding/json reads as an array of objects, ReadJSON must read alike.
+func FuzzReadJSON(f *testing.F) {
 	for _, text := range forms {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {
-		rows, err := read(text)
+		rows, err := readJSON(text)
 		if err != nil {
 			require.Regexp(t, `^line \d+: [^\n]+$`, err.Error())
 			return

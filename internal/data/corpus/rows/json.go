@@ -1,4 +1,5 @@
-package jsonrows
+// Package rows reads JSON, CSV and Parquet a row at a time, each as the map that encoding/json makes of an object.
+package rows
 
 import (
 	"bufio"
@@ -9,11 +10,70 @@ import (
 	"io"
 
 	"github.com/zeroshard/zeroshard/internal/format/memlimit"
+	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
+
+// ReadJSON calls visit with each object in r, on a line of its own or in one array, and with its text, which lasts as
+// long as the call. r is UTF-8 with \n between its lines. Errors give the line.
+func ReadJSON(r io.Reader, memory *memlimit.Limit, visit func(row map[string]any, text []byte) error) error {
+	s := scanner{in: bufio.NewReader(r), line: 1, claim: memory.Claim()}
+	defer s.claim.Release()
+	for at := start; ; {
+		c, _, err := s.in.ReadRune()
+		switch {
+		case errors.Is(err, io.EOF) && at.inArray():
+			return fmt.Errorf("line %d: the file ends before its array does: is it cut short?", s.line)
+		case errors.Is(err, io.EOF):
+			return nil
+		case err != nil:
+			return err
+		case c == '\n':
+			s.line++
+			continue
+		case c == ' ' || c == '\t' || c == plaintext.BOM:
+			continue
+		}
+		next, ok := grammar[at].next[c]
+		if !ok {
+			return fmt.Errorf("line %d: found %q, but expected %s", s.line, c, grammar[at].want)
+		}
+		if at = next; c == '{' {
+			if err := s.row(visit); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// A place is where the reader stands between rows.
+type place int
+
+const (
+	start place = iota
+	afterLine
+	beforeElement
+	afterElement
+	afterArray
+)
+
+func (p place) inArray() bool { return p == beforeElement || p == afterElement }
+
+const aRow = `a JSON object, such as {"text": "..."}`
+
+var grammar = [...]struct {
+	next map[rune]place
+	want string
+}{
+	start:         {map[rune]place{'{': afterLine, '[': beforeElement}, aRow},
+	afterLine:     {map[rune]place{'{': afterLine}, aRow},
+	beforeElement: {map[rune]place{'{': afterElement, ']': afterArray}, aRow},
+	afterElement:  {map[rune]place{',': beforeElement, ']': afterArray}, "a comma or the end of the array"},
+	afterArray:    {nil, "nothing after the array"},
+}
 
 // The limits on one row. Decoded, a value takes tens of bytes however short its text, so values have their own.
 const (
-	maxBytes  = 8 << 20
+	maxBytes  = 8 << 20 // in CSV too, and in each field of Parquet
 	maxValues = 1 << 19
 	maxDepth  = 64
 )
@@ -24,8 +84,8 @@ const (
 	objectCost = 384
 )
 
-// Cost returns the most heap that decoding some JSON takes.
-func Cost(text []byte) int64 {
+// JSONCost returns the most heap that decoding some JSON takes.
+func JSONCost(text []byte) int64 {
 	count := func(mark string) int64 { return int64(bytes.Count(text, []byte(mark))) }
 	return 3*int64(len(text)) + (count(",")+count("[")+count("{"))*valueCost + count("{")*objectCost
 }
@@ -67,7 +127,7 @@ func (s *scanner) row(visit func(map[string]any, []byte) error) error {
 	return nil
 }
 
-// decode claims room for the row, whose text alone is small enough for any.
+// decode claims memory for the row, whose text alone is small enough for any.
 func (s *scanner) decode() (row map[string]any, err error) {
 	length := int64(len(s.text))
 	kept := int64(cap(s.text)) + length + s.values*valueCost + s.objects*objectCost

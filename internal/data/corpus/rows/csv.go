@@ -1,5 +1,4 @@
-// Package csvrows reads a table, as a spreadsheet saves it in CSV or TSV, as rows like those of JSON Lines.
-package csvrows
+package rows
 
 import (
 	"bufio"
@@ -16,7 +15,6 @@ import (
 )
 
 const (
-	maxBytes      = 8 << 20  // of one row
 	headBytes     = 64 << 10 // in which the header must lie
 	maxTitleLines = 20
 	separators    = ",;\t|"
@@ -25,12 +23,12 @@ const (
 // The most heap that a row takes for each of its bytes, and for each of its cells.
 const byteCost, cellCost = 4, 128
 
-// Read calls visit with each row in r, which is UTF-8 with \n between its lines. An empty cell is nil, and an empty row
-// is skipped. Errors give the line.
+// ReadCSV calls visit with each row of a table, as a spreadsheet saves it in CSV or TSV. r is UTF-8 with \n between its
+// lines. An empty cell is nil, and an empty row is skipped. Errors give the line.
 //
 // The header is the first line whose names, with any usual separator, get the highest score above 0. What lies above is a title.
 // With only one name in it, the separator is the one given.
-func Read(r io.Reader, separator rune, score func(names []string) int, memory *memlimit.Limit, visit func(row map[string]any) error) error {
+func ReadCSV(r io.Reader, separator rune, score func(names []string) int, memory *memlimit.Limit, visit func(row map[string]any) error) error {
 	in := bufio.NewReaderSize(r, headBytes)
 	head, err := in.Peek(headBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -137,7 +135,7 @@ func (h header) swallowsRows(cell string) bool {
 	return h.separator == '\t' && strings.Contains(rest, "\t") && !slices.ContainsFunc(strings.Split(rest, "\n"), unlikeRow)
 }
 
-// A limiter claims room for the row in hand as it is read.
+// A limiter claims memory for the row in hand as it is read.
 type limiter struct {
 	io.Reader
 	separator   rune

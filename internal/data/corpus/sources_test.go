@@ -34,7 +34,7 @@ func TestResultsAndModelsAreNotData(t *testing.T) {
 	dir := folder(t, "a.txt", "", "runs/1/config.json", "", "runs/1/metrics.jsonl", "", "b/adapter_config.json", "", "b/a.safetensors", "")
 	sources, err := list(dir)
 	require.NoError(t, err)
-	assert.Equal(t, []source{{path: filepath.Join(dir, "a.txt")}}, sources)
+	assert.Equal(t, []source{{path: filepath.Join(dir, "a.txt"), extension: ".txt"}}, sources)
 }
 
 func TestLinksToFoldersAreFollowed(t *testing.T) {
@@ -44,7 +44,7 @@ func TestLinksToFoldersAreFollowed(t *testing.T) {
 	}
 	sources, err := list(dir)
 	require.NoError(t, err)
-	assert.Equal(t, []source{{path: filepath.Join(dir, "link", "a.txt")}}, sources)
+	assert.Equal(t, []source{{path: filepath.Join(dir, "link", "a.txt"), extension: ".txt"}}, sources)
 
 	require.NoError(t, os.Symlink(dir, filepath.Join(other, "back")))
 	_, err = list(dir)
