@@ -52,28 +52,22 @@ func (b *builder) readCIFAR(files []string, split Split) error {
 	if split == Train && len(chosen) < kind.shards {
 		b.note("%s has only %d of the %d training files of %s.", b.Name, len(chosen), kind.shards, kind.title)
 	}
-	namesFile := path.Join(dir, kind.namesFile)
-	if err := b.readCIFARNames(namesFile, kind); err != nil {
-		return b.fault(namesFile, err)
+	err := b.withFile(path.Join(dir, kind.namesFile), func(file fs.File, _ int64) error { return b.readCIFARNames(file, kind) })
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
 	}
-	b.medium = pixels(cifarShape)
-	for _, file := range chosen {
-		if err := b.readCIFARFile(file, kind); err != nil {
-			return b.fault(file, err)
+	b.raw = cifarShape
+	for _, name := range chosen {
+		b.begin(name, "record")
+		if err := b.withFile(name, func(file fs.File, size int64) error { return b.readCIFARFile(file, size, kind) }); err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-// readCIFARNames reads a name a line, if the file is there.
-func (b *builder) readCIFARNames(name string, kind cifar) error {
-	file, err := b.FS.Open(name)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
-		return pathless(err)
-	}
-	defer file.Close()
+// readCIFARNames reads a name a line.
+func (b *builder) readCIFARNames(file io.Reader, kind cifar) error {
 	const maxBytes = 64 << 10
 	text, err := io.ReadAll(io.LimitReader(plaintext.Decode(file), maxBytes+1))
 	if err != nil {
@@ -81,27 +75,18 @@ func (b *builder) readCIFARNames(name string, kind cifar) error {
 	}
 	for line := range strings.FieldsFuncSeq(string(text), func(r rune) bool { return r == '\n' || r == '\r' }) {
 		if line = strings.TrimSpace(line); line != "" {
-			b.roster.name(line)
+			b.labelMap.name(line)
 		}
 	}
-	if len(b.roster.data) != kind.classes || len(text) > maxBytes {
+	if len(b.labelMap.data) != kind.classes || len(text) > maxBytes {
 		return fmt.Errorf("it does not list the %d classes of %s, one a line; fetch it again, or remove it", kind.classes, kind.title)
 	}
 	return nil
 }
 
-func (b *builder) readCIFARFile(name string, kind cifar) error {
-	file, err := b.FS.Open(name)
-	if err != nil {
-		return pathless(err)
-	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return pathless(err)
-	}
+func (b *builder) readCIFARFile(file io.Reader, size int64, kind cifar) error {
 	r, record := bufio.NewReaderSize(file, 64<<10), make([]byte, kind.labels+cifarShape.Len())
-	count, rest := info.Size()/int64(len(record)), info.Size()%int64(len(record))
+	count, rest := size/int64(len(record)), size%int64(len(record))
 	if start, _ := r.Peek(1); string(start) == "\x80" { // no label is so high
 		return errPickled
 	}
@@ -109,9 +94,9 @@ func (b *builder) readCIFARFile(name string, kind cifar) error {
 		return fmt.Errorf("record %d has %d bytes, and one of %s has %d; the file is cut short or of another kind, so fetch it again",
 			count+1, rest, kind.title, len(record))
 	}
-	b.begin(name, "record")
 	for i := range count {
-		if _, err = io.ReadFull(r, record); err != nil {
+		_, err := io.ReadFull(r, record)
+		if err != nil {
 			err = pathless(err)
 		} else if label := int(record[kind.labels-1]); label >= kind.classes {
 			err = fmt.Errorf("the label is %d, and %s has classes 0 to %d; the file is damaged, so fetch it again", label, kind.title, kind.classes-1)

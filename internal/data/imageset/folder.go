@@ -1,3 +1,9 @@
+// Package imageset finds labelled images in a folder, and reads them on demand.
+//
+// The formats are IDX, CIFAR's binary files, Parquet, and folders of pictures by class. Opening any of them makes a
+// record of each image: its pixels, its JPEG or PNG bytes, or the path of its file. The records lie end to end in a
+// spool, which is a nameless file unless it is small. Memory holds twelve bytes an image: a label, and where its
+// record ends.
 package imageset
 
 import (
@@ -63,16 +69,17 @@ func Dir(path string) Folder { return Folder{path, dirFS(path)} }
 // But a picture that is too large for Options.Memory is only measured and noted, so that [Set.Heap] can say what the whole
 // set takes. To Load it fails. The context also bounds the Set's Loads.
 func (f Folder) Open(ctx context.Context, split Split, options Options) (*Set, error) {
-	b := newBuilder(ctx, f, options)
-	var set *Set
+	s := &store{Folder: f, ctx: ctx, records: spool{dir: options.Scratch}, memory: memlimit.Limit{Bytes: options.Memory}}
+	b := &builder{store: s, options: options, labelMap: newLabelMap(options), index: s.memory.Claim()}
 	err := b.read(split)
 	if err == nil {
-		set, err = b.finish()
+		err = b.finish()
 	}
 	if err != nil {
-		_ = b.records.close() // nothing of it is wanted
+		_ = s.records.close() // nothing of it is wanted
+		return nil, err
 	}
-	return set, err
+	return &Set{s, len(s.labels), func(i int) int { return i }}, nil
 }
 
 // OpenHeldOut opens the Test split, or if there is none, all that the Folder has.
@@ -104,6 +111,20 @@ func (f Folder) fault(name string, err error) error {
 		return nil
 	}
 	return fmt.Errorf("%s: %w", f.path(name), err)
+}
+
+// withFile lends an open file or folder to use, and names it in any error.
+func (f Folder) withFile(name string, use func(file fs.File, size int64) error) error {
+	file, err := f.FS.Open(name)
+	if err != nil {
+		return f.fault(name, pathless(err))
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return f.fault(name, pathless(err))
+	}
+	return f.fault(name, use(file, info.Size()))
 }
 
 // pathless drops the path from an error of the file system.

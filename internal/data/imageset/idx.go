@@ -45,7 +45,7 @@ func (b *builder) readIDX(files []string, split Split) error {
 	if err := b.memory.Check(b.path(imageFile)+": an image", int64(shape.Len())); err != nil {
 		return err
 	}
-	b.medium = pixels(shape)
+	b.raw = shape
 	b.begin(imageFile, "image")
 	record, label := make([]byte, shape.Len()), make([]byte, 1)
 	for i := range count {
@@ -89,7 +89,7 @@ func (b *builder) findIDX(files []string, split Split) (images, labels string, e
 	var dataSet string
 	for i, file := range files {
 		match := idxName.FindStringSubmatch(strings.ToLower(path.Base(file)))
-		if own := home(file) + "/" + match[1]; i == 0 {
+		if own := dataSetFolder(file) + "/" + match[1]; i == 0 {
 			dataSet = own
 		} else if own != dataSet {
 			return "", "", b.several(files[0], file)

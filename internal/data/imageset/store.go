@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"image"
 	"io"
+	"sort"
 	"sync"
 	"sync/atomic"
 
@@ -19,12 +21,16 @@ import (
 
 // A store holds the images of a Set, and of those that are spread from it. It does not change once it is built.
 type store struct {
+	Folder
 	ctx     context.Context
 	records spool
 	ends    []int64
 	labels  []int32
-	medium  medium
-	where   func(i int) string // names an image's file, and its place there
+
+	// A record is the content of a picture's file, unless one of these two is set.
+	raw   Shape // It is one byte a value: a grey plane, or a red, a green and a blue one.
+	paths bool  // It is the name of a picture's file.
+	parts []part
 
 	classes int
 	names   []string
@@ -48,6 +54,67 @@ func (s *store) record(i int) *io.SectionReader {
 	return io.NewSectionReader(&s.records, start, s.ends[i]-start)
 }
 
+// A part is a file of several images, which it counts from 1 in some unit.
+type part struct {
+	name, unit string
+	first      int
+}
+
+// where names the file of image i, and its place there.
+func (s *store) where(i int) string {
+	if s.paths {
+		name, _ := io.ReadAll(s.record(i)) // if this fails, so has the read that is being reported
+		return s.path(string(name))
+	}
+	p := s.parts[sort.Search(len(s.parts), func(j int) bool { return s.parts[j].first > i })-1]
+	return fmt.Sprintf("%s: %s %d", p.name, p.unit, i-p.first+1)
+}
+
+// readImage hands read the bytes of image i, from its record or from the file that the record names.
+func readImage[T any](s *store, i int, read func(io.Reader) (T, error)) (none T, _ error) {
+	if !s.paths {
+		return read(s.record(i))
+	}
+	name, err := io.ReadAll(s.record(i))
+	if err != nil {
+		return none, err
+	}
+	file, err := s.FS.Open(string(name))
+	if err != nil {
+		return none, pathless(err)
+	}
+	defer file.Close()
+	return read(file)
+}
+
+func (s *store) isRaw() bool { return s.raw != Shape{} }
+
+func (s *store) measure(r io.Reader) (picture.Header, error) {
+	if !s.isRaw() {
+		return picture.Measure(r)
+	}
+	const copies = 3 // the planes, and four bytes for every three of them, with the allocator's rounding
+	return picture.Header{Bounds: s.raw.bounds(), Channels: s.raw.Channels, Bytes: int64(copies * s.raw.Len())}, nil
+}
+
+func (s *store) decode(r io.Reader) (image.Image, error) {
+	if !s.isRaw() {
+		return picture.Decode(r)
+	}
+	planes := make([]byte, s.raw.Len())
+	if _, err := io.ReadFull(r, planes); err != nil {
+		return nil, err
+	}
+	if s.raw.Channels == 1 {
+		return &image.Gray{Pix: planes, Stride: s.raw.Width, Rect: s.raw.bounds()}, nil
+	}
+	m, area := image.NewRGBA(s.raw.bounds()), s.raw.Height*s.raw.Width
+	for i := range area {
+		*(*[4]byte)(m.Pix[4*i:]) = [4]byte{planes[i], planes[area+i], planes[2*area+i], 0xff}
+	}
+	return m, nil
+}
+
 // with lends image i to use, which may render it in a view.
 func (s *store) with(i int, view picture.View, use func(image.Image)) (header picture.Header, err error) {
 	defer func() {
@@ -55,7 +122,7 @@ func (s *store) with(i int, view picture.View, use func(image.Image)) (header pi
 			err = fmt.Errorf("%s: %w", s.where(i), err)
 		}
 	}()
-	if header, err = s.medium.measure(s.record(i)); err != nil {
+	if header, err = readImage(s, i, s.measure); err != nil {
 		return header, err
 	}
 	cost := view.Cost(header)
@@ -68,7 +135,7 @@ func (s *store) with(i int, view picture.View, use func(image.Image)) (header pi
 	}
 	defer s.decoding.Release(share)
 	memlimit.CollectBefore(cost)
-	m, err := s.medium.decode(s.record(i))
+	m, err := readImage(s, i, s.decode)
 	if err == nil {
 		use(m)
 	}
@@ -103,13 +170,12 @@ func (s *store) each(n int, body func(i int) error) error {
 	return fault
 }
 
-// dot is the cheapest view.
-var dot = picture.View{Channels: 3, Height: 1, Width: 1}
+// onePixel is the cheapest view.
+var onePixel = picture.View{Channels: 3, Height: 1, Width: 1}
 
-// imprint adds image i to the fingerprint. That is a sum, so that images may come in any order.
-func (s *store) imprint(i int) error {
-	record := s.record(i)
-	sum, err := s.medium.checksum(io.LimitReader(record, record.Size())) // The limit keeps the buffer of a copy small.
+// addToFingerprint adds image i to the fingerprint. That is a sum, so that images may come in any order.
+func (s *store) addToFingerprint(i int) error {
+	sum, err := readImage(s, i, checksum)
 	if err != nil {
 		return fmt.Errorf("%s: %w", s.where(i), err)
 	}
@@ -117,11 +183,20 @@ func (s *store) imprint(i int) error {
 	return nil
 }
 
-// check learns the images' sizes and their fingerprint, and decodes all that there is room for. It returns the one
+func checksum(r io.Reader) (uint32, error) {
+	if record, ok := r.(*io.SectionReader); ok {
+		r = io.LimitReader(record, record.Size()) // The limit keeps the buffer of the copy small.
+	}
+	sum := crc32.NewIEEE()
+	_, err := io.Copy(sum, r)
+	return sum.Sum32(), err
+}
+
+// check learns the images' sizes and their fingerprint, and decodes all that fit in memory. It returns the one
 // that takes the most.
 func (s *store) check(progress func(done, total int)) (largest int, err error) {
 	n := len(s.labels)
-	if _, raw := s.medium.(pixels); raw { // all have one size, and any bytes will do
+	if s.isRaw() { // all have one size, and any bytes will do
 		n = 1
 	}
 	var (
@@ -129,10 +204,10 @@ func (s *store) check(progress func(done, total int)) (largest int, err error) {
 		done  int
 	)
 	err = s.each(len(s.labels), func(i int) error {
-		if err := s.imprint(i); err != nil || i >= n {
+		if err := s.addToFingerprint(i); err != nil || i >= n {
 			return err
 		}
-		h, err := s.with(i, dot, func(image.Image) {})
+		h, err := s.with(i, onePixel, func(image.Image) {})
 		if _, large := errors.AsType[*TooLarge](err); err != nil && !large {
 			return err
 		}

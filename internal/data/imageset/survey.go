@@ -1,14 +1,18 @@
 package imageset
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/zeroshard/zeroshard/internal/format/memlimit"
 	"github.com/zeroshard/zeroshard/internal/format/picture"
 )
 
@@ -29,7 +33,7 @@ var formats = [...]format{
 	{"Parquet", isParquet, true, (*builder).readParquet},
 }
 
-const sought = "name a folder that holds IDX files (train-images-idx3-ubyte), CIFAR binary files (data_batch_1.bin, train.bin), " +
+const whatToName = "name a folder that holds IDX files (train-images-idx3-ubyte), CIFAR binary files (data_batch_1.bin, train.bin), " +
 	"Parquet files (train-00000-of-00001.parquet) or a folder of JPEG or PNG pictures for each class, and unpack any archive"
 
 // A survey is what lies near the top of a Folder.
@@ -43,7 +47,7 @@ type survey struct {
 func (b *builder) read(split Split) error {
 	info, err := fs.Stat(b.FS, ".")
 	if err != nil {
-		return fmt.Errorf("%s: %w; %s", b.Name, pathless(err), sought)
+		return fmt.Errorf("%s: %w; %s", b.Name, pathless(err), whatToName)
 	}
 	if !info.IsDir() {
 		return b.readAlone(split)
@@ -88,7 +92,7 @@ func (b *builder) readAlone(split Split) error {
 	if pickleName.MatchString(file) {
 		return b.fault(".", errPickled)
 	}
-	return fmt.Errorf("%s is neither a folder nor a Parquet or CIFAR file; %s", b.Name, sought)
+	return fmt.Errorf("%s is neither a folder nor a Parquet or CIFAR file; %s", b.Name, whatToName)
 }
 
 func (b *builder) look(s *survey, dir string, depth int) error {
@@ -140,3 +144,63 @@ func classOf(file string) string {
 	}
 	return top
 }
+
+// A listing holds the sorted names in a folder, without what systems and tools hide there. Links count as what they
+// lead to, and a broken one as a file.
+type listing struct {
+	files, folders []string
+	claim          memlimit.Claim // to be released
+}
+
+func (b *builder) list(dir string) (l listing, err error) {
+	l.claim = b.memory.Claim()
+	file, err := b.FS.Open(dir)
+	if err != nil {
+		return l, b.fault(dir, pathless(err))
+	}
+	defer file.Close()
+	folder, ok := file.(fs.ReadDirFile)
+	if !ok {
+		return l, b.fault(dir, errors.New("it is not a folder"))
+	}
+	for bytes := int64(0); err == nil; {
+		var entries []fs.DirEntry
+		entries, err = folder.ReadDir(256)
+		for _, entry := range entries {
+			b.enter(&l, dir, entry)
+			bytes += int64(nameCost + len(entry.Name()))
+		}
+		if err == nil {
+			err = cmp.Or(context.Cause(b.ctx), l.claim.Resize("the list of its files", bytes))
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		l.claim.Release()
+		return listing{claim: l.claim}, b.fault(dir, pathless(err))
+	}
+	slices.Sort(l.files)
+	slices.Sort(l.folders)
+	return l, nil
+}
+
+func (b *builder) enter(l *listing, dir string, entry fs.DirEntry) {
+	name, mode := entry.Name(), entry.Type()
+	if strings.HasPrefix(name, ".") || slices.Contains(systemFolders, name) {
+		return
+	}
+	if !mode.IsDir() && !mode.IsRegular() {
+		if info, err := fs.Stat(b.FS, path.Join(dir, name)); err == nil {
+			mode = info.Mode()
+		} else {
+			mode = 0
+		}
+	}
+	switch {
+	case mode.IsDir():
+		l.folders = append(l.folders, name)
+	case mode.IsRegular(): // a pipe or a device might never end
+		l.files = append(l.files, name)
+	}
+}
+
+var systemFolders = []string{"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found"}

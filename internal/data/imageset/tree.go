@@ -2,11 +2,11 @@ package imageset
 
 import (
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/format/picture"
 )
@@ -23,11 +23,7 @@ type tree struct {
 // readTree numbers the classes in the order of their names' code points, as torchvision's ImageFolder does,
 // unless they are numbers.
 func (b *builder) readTree(split Split) error {
-	s, folder := b.store, b.Folder
-	b.medium, b.where = paths{b.FS}, func(i int) string {
-		name, _ := io.ReadAll(s.record(i)) // if this fails, so has the read that is being reported
-		return folder.path(string(name))
-	}
+	b.paths = true
 	t := tree{builder: b}
 	dir, err := t.findSplit(split)
 	if err == nil {
@@ -36,12 +32,14 @@ func (b *builder) readTree(split Split) error {
 	if err != nil {
 		return err
 	}
-	if b.roster.data != nil || split == Test {
-		t.report()
+	if b.labelMap.data != nil || split == Test {
+		for _, text := range t.omissions() {
+			b.note("%s: passed over %s.", b.Name, text)
+		}
 	}
-	switch classes := b.roster.data; {
+	switch classes := b.labelMap.data; {
 	case classes == nil && dir == ".":
-		return fmt.Errorf("%s holds no data set%s; %s", b.Name, t.hint(), sought)
+		return fmt.Errorf("%s holds no data set%s; %s", b.Name, t.hint(), whatToName)
 	case classes == nil:
 		err = fmt.Errorf("%s has no labelled pictures%s; give each class a folder of JPEG or PNG files there", b.path(dir), t.hint())
 		if split == Test {
@@ -107,11 +105,11 @@ func (t *tree) readClasses(dir string) error {
 		above = append(above, info)
 	}
 	for _, class := range l.folders {
-		label := len(t.roster.data)
+		label := len(t.labelMap.data)
 		if err := t.walk(path.Join(dir, class), above, class, label); err != nil {
 			return err
 		}
-		if len(t.roster.data) == label {
+		if len(t.labelMap.data) == label {
 			t.empty.add(path.Join(dir, class))
 		}
 	}
@@ -136,8 +134,8 @@ func (t *tree) walk(dir string, above []fs.FileInfo, class string, label int) er
 			t.passOver(dir, []string{name})
 			continue
 		}
-		if len(t.roster.data) == label {
-			t.roster.name(class)
+		if len(t.labelMap.data) == label {
+			t.labelMap.name(class)
 		}
 		file := path.Join(dir, name)
 		if err := t.add([]byte(file), int64(label)); err != nil {
@@ -150,4 +148,62 @@ func (t *tree) walk(dir string, above []fs.FileInfo, class string, label int) er
 		}
 	}
 	return err
+}
+
+// foreignExtensions are those of pictures that are not read.
+var foreignExtensions = strings.Fields(".arw .avif .bmp .cr2 .cr3 .dcm .dng .exr .gif .heic .heif .ico .j2k .jp2 .jxl .nef " +
+	".pbm .pgm .pnm .ppm .psd .svg .tga .tif .tiff .webp")
+
+// An omission counts things of one kind that were passed over, though the user may have meant them to be read.
+type omission struct {
+	count int
+	first string
+}
+
+func (o *omission) add(name string) {
+	if o.count++; o.count == 1 {
+		o.first = name
+	}
+}
+
+func (t *tree) passOver(dir string, names []string) {
+	for _, name := range names {
+		file := path.Join(dir, name)
+		if picture.Named(name) {
+			t.loose.add(file)
+		} else if slices.Contains(foreignExtensions, strings.ToLower(path.Ext(name))) {
+			t.foreign.add(file)
+		} else if _, err := fs.Stat(t.FS, file); err != nil { // it may have been a class
+			t.broken.add(file)
+		}
+	}
+}
+
+func (t *tree) omissions() (texts []string) {
+	for _, kind := range []struct {
+		omission
+		one, many string
+	}{
+		{t.loose, "picture outside any class's folder", "pictures outside any class's folder"},
+		{t.foreign, "picture that is not JPEG or PNG", "pictures that are not JPEG or PNG"},
+		{t.broken, "broken link", "broken links"},
+		{t.empty, "folder with no JPEG or PNG pictures", "folders with no JPEG or PNG pictures"},
+		{t.strays, "folder outside any split", "folders outside any split"},
+	} {
+		switch {
+		case kind.count == 1:
+			texts = append(texts, fmt.Sprintf("1 %s, %q", kind.one, kind.first))
+		case kind.count > 1:
+			texts = append(texts, fmt.Sprintf("%d %s, such as %q", kind.count, kind.many, kind.first))
+		}
+	}
+	return texts
+}
+
+// hint says, within an error, what was found in place of classes.
+func (t *tree) hint() string {
+	if texts := t.omissions(); texts != nil {
+		return " (it has " + strings.Join(texts, ", and ") + ")"
+	}
+	return ""
 }
