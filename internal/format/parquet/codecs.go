@@ -2,48 +2,23 @@ package parquet
 
 import (
 	"bytes"
-	"compress/gzip"
-	"errors"
+	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 
-	"github.com/andybalholm/brotli"
 	"github.com/apache/arrow/go/v15/parquet/compress"
-	"github.com/golang/snappy"
 	"github.com/klauspost/compress/zstd"
 	"github.com/pierrec/lz4/v4"
 )
 
 const lz4Raw compress.Compression = 7 // which this version of Arrow has no name for
 
-// A codec returns the number of bytes that it put in dst, and never makes room for more.
-var codecs = map[compress.Compression]func(dst, src []byte) (int, error){
-	compress.Codecs.Brotli: func(dst, src []byte) (int, error) { return fill(dst, brotli.NewReader(bytes.NewReader(src))) },
-	lz4Raw:                 func(dst, src []byte) (int, error) { return lz4.UncompressBlock(src, dst) },
-	compress.Codecs.Gzip: func(dst, src []byte) (int, error) {
-		r, err := gzip.NewReader(bytes.NewReader(src))
-		if err != nil {
-			return 0, err
-		}
-		return fill(dst, r)
-	},
-	compress.Codecs.Snappy: func(dst, src []byte) (int, error) {
-		if n, err := snappy.DecodedLen(src); err != nil || n != len(dst) {
-			return n, err
-		}
-		out, err := snappy.Decode(dst, src)
-		return len(out), err
-	},
-	compress.Codecs.Zstd: func(dst, src []byte) (int, error) {
-		decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
-		if err != nil {
-			return 0, err
-		}
-		defer decoder.Close()
-		out, err := decoder.DecodeAll(src, dst[:0])
-		return copy(dst, out), err
-	},
-}
+var (
+	codecs = []compress.Compression{compress.Codecs.Snappy, compress.Codecs.Gzip, compress.Codecs.Brotli, compress.Codecs.Zstd, lz4Raw}
+
+	errPageSize = Damaged("a page's size is not the one in its header")
+)
 
 // decompressCost returns the most heap that decompress takes.
 func decompressCost(codec compress.Compression, size int) int64 {
@@ -62,34 +37,54 @@ func decompressCost(codec compress.Compression, size int) int64 {
 func decompress(codec compress.Compression, src []byte, size int) (cursor, error) {
 	if codec == compress.Codecs.Uncompressed {
 		if len(src) != size {
-			return nil, Damaged("a page's size is not the one in its header")
+			return nil, errPageSize
 		}
 		return src, nil
 	}
-	decode, ok := codecs[codec]
-	if !ok {
+	if !slices.Contains(codecs, codec) {
 		return nil, fmt.Errorf("the compression %v is not supported: write the file with Snappy or Zstandard", codec)
 	}
 	if size == 0 {
 		return nil, nil
 	}
 	dst := make([]byte, size)
-	n, err := decode(dst, src)
-	if err == nil && n != size {
-		err = errors.New("its size is not the one in its header")
-	}
-	if err != nil {
-		return nil, Damaged("decompressing a page: %w", err)
-	}
-	return dst, nil
+	return dst, recovering(func() error {
+		n, err := fill(codec, dst, src)
+		switch {
+		case err != nil:
+			return Damaged("decompressing a page: %w", err)
+		case n != size:
+			return errPageSize
+		}
+		return nil
+	})
 }
 
-// fill reads r to its end, where a format checks its own checksum.
-func fill(dst []byte, r io.Reader) (int, error) {
+// fill returns the number of bytes that src decompresses to, and never makes room for more than dst has.
+func fill(codec compress.Compression, dst, src []byte) (int, error) {
+	arrow, _ := compress.GetCodec(codec) // It lacks only LZ4.
+	switch codec {
+	case lz4Raw:
+		return lz4.UncompressBlock(src, dst)
+	case compress.Codecs.Zstd: // Arrow's decoder has no limit.
+		decoder, err := zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true))
+		if err != nil {
+			return 0, err
+		}
+		defer decoder.Close()
+		out, err := decoder.DecodeAll(src, dst[:0])
+		return copy(dst, out), err
+	case compress.Codecs.Snappy: // A block starts with its decompressed size.
+		if n, _ := binary.Uvarint(src); n != uint64(len(dst)) {
+			return 0, nil
+		}
+		return len(arrow.Decode(dst, src)), nil
+	}
+	r := arrow.NewReader(bytes.NewReader(src))
 	n, err := io.ReadFull(r, dst)
 	if err != nil {
 		return n, err
 	}
-	extra, err := io.Copy(io.Discard, io.LimitReader(r, 1))
+	extra, err := io.Copy(io.Discard, io.LimitReader(r, 1)) // At its end, a stream checks its own checksum.
 	return n + int(extra), err
 }
