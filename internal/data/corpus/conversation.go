@@ -75,41 +75,38 @@ func (b *builder) conversationOf(r *record, l layout) (c Conversation, err error
 }
 
 // exchange returns the messages of a prompt and its completion. Only the completion's are learnt.
-func (b *builder) exchange(r *record, l layout) (messages []map[string]any, err error) {
-	_, prompt := r.take(l.prompt)
-	_, completion := r.take(l.completion)
-	for _, name := range []string{l.prompt, l.completion} {
-		switch r.row[name].(type) {
-		case string, []any, json.RawMessage:
-		default:
-			return nil, fmt.Errorf("field %q is %s, but must be a string, or a list of messages", name, describe(r.row[name]))
-		}
-	}
-	if messages, err = history(r); err != nil {
+func (b *builder) exchange(r *record, l layout) ([]map[string]any, error) {
+	prompt, err1 := b.turn(r, l.prompt, "user")
+	completion, err2 := b.turn(r, l.completion, "assistant")
+	earlier, err3 := history(r)
+	if err := cmp.Or(err1, err2, err3); err != nil {
 		return nil, err
 	}
-	var more []map[string]any
-	if text, ok := prompt.(string); ok {
-		var context string
-		if context, err = r.text(l.context); context != "" {
-			text += "\n\n" + context
+	if text, ok := r.row[l.prompt].(string); ok {
+		context, err := r.text(l.context)
+		if err != nil {
+			return nil, err
 		}
-		more = append(more, say("user", text))
-	} else {
-		more, err = b.messages(l.prompt, prompt)
+		if context != "" {
+			prompt[0]["content"] = text + "\n\n" + context
+		}
 	}
-	if err != nil {
-		return nil, err
-	}
-	for _, message := range more {
+	for _, message := range prompt {
 		message["weight"] = 0.0
 	}
-	messages = append(messages, more...)
-	if text, ok := completion.(string); ok {
-		return append(messages, say("assistant", text)), nil
+	return slices.Concat(earlier, prompt, completion), nil
+}
+
+// turn returns the messages in a prompt's or a completion's field. A string is one message, of the given role.
+func (b *builder) turn(r *record, name, role string) ([]map[string]any, error) {
+	switch _, value := r.take(name); value := value.(type) {
+	case string:
+		return []map[string]any{say(role, value)}, nil
+	case []any, json.RawMessage:
+		return b.messages(name, value)
+	default:
+		return nil, fmt.Errorf("field %q is %s, but must be a string, or a list of messages", name, describe(value))
 	}
-	more, err = b.messages(l.completion, completion)
-	return append(messages, more...), err
 }
 
 // history returns the turns before an instruction, which Alpaca's layout has as pairs of strings.
