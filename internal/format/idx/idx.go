@@ -12,8 +12,6 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 )
 
@@ -60,11 +58,21 @@ func NewReader(file io.Reader) (*Reader, error) {
 	if err := checkMagic(in); err != nil {
 		return nil, err
 	}
-	shape, size, err := readShape(in)
-	if err != nil {
-		return nil, err
+	var magic [4]byte
+	_, _ = io.ReadFull(in, magic[:]) // It has been peeked at.
+	dims := make([]uint32, magic[3])
+	if err := binary.Read(in, binary.BigEndian, dims); err != nil {
+		return nil, damaged(err)
 	}
-	return &Reader{Shape: shape, Size: size, in: in}, nil
+	r := &Reader{Size: 1, in: in}
+	for _, n := range dims {
+		if n > 0 && r.Size > MaxBytes/int(n) {
+			return nil, fmt.Errorf("its header claims shape %v, over the limit of %d GiB; fetch it again, or use a smaller set",
+				dims, MaxBytes>>30)
+		}
+		r.Shape, r.Size = append(r.Shape, int(n)), r.Size*int(n)
+	}
+	return r, nil
 }
 
 // Fill reads the next len(dst) elements, which the header must have promised.
@@ -114,27 +122,6 @@ func checkMagic(r *bufio.Reader) error {
 		return fmt.Errorf("its elements have IDX type 0x%02x; save them as unsigned bytes (type 0x08)", start[2])
 	}
 	return nil
-}
-
-// readShape reads a header whose magic number is known to be good.
-func readShape(r io.Reader) (shape []int, size int, err error) {
-	var magic [4]byte
-	if _, err := io.ReadFull(r, magic[:]); err != nil {
-		return nil, 0, damaged(err)
-	}
-	dims := make([]uint32, magic[3])
-	if err := binary.Read(r, binary.BigEndian, dims); err != nil {
-		return nil, 0, damaged(err)
-	}
-	size = 1
-	for _, n := range dims {
-		if n > 0 && size > MaxBytes/int(n) {
-			return nil, 0, fmt.Errorf("its header claims shape %v, over the limit of %s; fetch it again, or use a smaller set",
-				dims, humanize.IBytes(MaxBytes))
-		}
-		shape, size = append(shape, int(n)), size*int(n)
-	}
-	return shape, size, nil
 }
 
 func damaged(err error) error {

@@ -1,3 +1,11 @@
+// Package picture turns JPEG and PNG files into a model's input, as PIL and timm's evaluation transform would, so
+// that pretrained weights see what they were scored on.
+//
+// [Measure] reads a file's header, [Decode] its pixels, and a [View] renders them: it resizes the picture and cuts
+// a window out of it. Only the window's pixels are computed, from the decoder's own storage, a line at a time.
+//
+// Colours are taken as they are stored, like PIL's convert("RGB"): alpha is dropped and the colour under it is
+// kept, and colour profiles and gamma are ignored. Of a 16-bit sample, the high byte counts.
 package picture
 
 import (
@@ -35,8 +43,8 @@ type Header struct {
 	Bytes    int64           // the most Go heap that Decode takes, its result included
 }
 
-// A front is the part of a file before its pixels. Metadata, of which editors leave megabytes, is not kept.
-type front struct {
+// A preamble is the part of a file before its pixels. Metadata, of which editors leave megabytes, is not kept.
+type preamble struct {
 	Header
 	orientation orientation
 	tables      []byte // what the decoder needs of this part
@@ -50,7 +58,7 @@ func Named(file string) bool {
 
 // Measure reads a picture's header, and refuses what Decode would refuse there. It may read r beyond the header.
 func Measure(r io.Reader) (Header, error) {
-	f, err := readFront(bufio.NewReader(r))
+	f, err := readPreamble(bufio.NewReader(r))
 	return f.Header, explain(err)
 }
 
@@ -58,7 +66,7 @@ func Measure(r io.Reader) (Header, error) {
 // of more than 2^28 pixels, or 65,535 a side, is refused before anything is allocated for it.
 func Decode(r io.Reader) (image.Image, error) {
 	rest := bufio.NewReader(r)
-	f, err := readFront(rest)
+	f, err := readPreamble(rest)
 	if err != nil {
 		return nil, explain(err)
 	}
@@ -69,7 +77,7 @@ func Decode(r io.Reader) (image.Image, error) {
 	return f.orientation.apply(m), nil
 }
 
-func readFront(r *bufio.Reader) (f front, err error) {
+func readPreamble(r *bufio.Reader) (f preamble, err error) {
 	start, err := r.Peek(512)
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
@@ -81,14 +89,14 @@ func readFront(r *bufio.Reader) (f front, err error) {
 		err = foreign(start)
 	}
 	if err != nil {
-		return front{}, err
+		return preamble{}, err
 	}
 	width, height := f.Bounds.Dx(), f.Bounds.Dy()
 	if f.Bounds.Empty() {
-		return front{}, fmt.Errorf("the picture has no pixels: its header says %dx%d", width, height)
+		return preamble{}, fmt.Errorf("the picture has no pixels: its header says %dx%d", width, height)
 	}
 	if max(width, height) > maxSide || int64(width)*int64(height) > maxPixels {
-		return front{}, fmt.Errorf("a picture of %dx%d is beyond the limit of %d megapixels and %d a side: scale it down",
+		return preamble{}, fmt.Errorf("a picture of %dx%d is beyond the limit of %d megapixels and %d a side: scale it down",
 			width, height, maxPixels/1_000_000, maxSide)
 	}
 	f.Bounds = f.orientation.bounds(f.Bounds)
@@ -97,7 +105,7 @@ func readFront(r *bufio.Reader) (f front, err error) {
 }
 
 // keep adds to the tables a part of the file: its label, which has been read, and the next n bytes.
-func (f *front) keep(label []byte, r io.Reader, n int64) error {
+func (f *preamble) keep(label []byte, r io.Reader, n int64) error {
 	if int64(len(f.tables)+len(label))+n > maxTables {
 		return fmt.Errorf("the picture is damaged: its header holds over %d bytes of tables", maxTables)
 	}

@@ -45,7 +45,7 @@ const (
 )
 
 // readJPEG reads segments up to the first scan's data.
-func (f *front) readJPEG(r *bufio.Reader) error {
+func (f *preamble) readJPEG(r *bufio.Reader) error {
 	f.decode = jpeg.Decode
 	if err := f.keep(nil, r, int64(len(jpegSignature))); err != nil {
 		return err
@@ -100,7 +100,7 @@ func (f *front) readJPEG(r *bufio.Reader) error {
 }
 
 // assume supplies a segment that the decoder needs and PIL does without. The file's own comes later and prevails.
-func (f *front) assume(segment []byte) {
+func (f *preamble) assume(segment []byte) {
 	f.tables = slices.Insert(f.tables, len(jpegSignature), segment...)
 }
 

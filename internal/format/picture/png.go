@@ -12,7 +12,7 @@ import (
 const pngSignature = "\x89PNG\r\n\x1a\n"
 
 // readPNG reads chunks up to the first of pixel data. Transparency by colour is left out with the metadata.
-func (f *front) readPNG(r *bufio.Reader) error {
+func (f *preamble) readPNG(r *bufio.Reader) error {
 	const checksum = 4
 	f.decode = png.Decode
 	err := f.keep(nil, r, int64(len(pngSignature)))

@@ -41,12 +41,8 @@ func cut(dir, name string, n int) error {
 	if err := whole.Fill(data); err != nil {
 		return err
 	}
-	return write(name, data, append([]int{n}, whole.Shape[1:]...)...)
-}
-
-func write(name string, data []byte, shape ...int) error {
 	var buf bytes.Buffer
-	zipper := gzip.NewWriter(&buf)
+	zipper, shape := gzip.NewWriter(&buf), append([]int{n}, whole.Shape[1:]...)
 	if err := errors.Join(idx.Write(zipper, idx.Array{Shape: shape, Data: data}), zipper.Close()); err != nil {
 		return err
 	}
