@@ -73,7 +73,7 @@ func (b *builder) document(r io.Reader, endsLine bool) error {
 		}
 		return b.out.extend(ids)
 	}
-	if err := b.Tokenizer.EncodeStream(r, b.room.Check, extend); err != nil {
+	if err := b.Tokenizer.EncodeStream(r, b.memory.Check, extend); err != nil {
 		return err
 	}
 	if b.Rules != FirstRules && (last[1] == b.End || endsLine && last[0] == b.End) {
@@ -125,7 +125,7 @@ var errEnough = errors.New("the example is full")
 
 // head returns a text's ids, or enough of them to overfill an example.
 func (b *builder) head(text io.Reader) (ids []int32, err error) {
-	err = b.Tokenizer.EncodeStream(text, b.room.Check, func(more []int32) error {
+	err = b.Tokenizer.EncodeStream(text, b.memory.Check, func(more []int32) error {
 		if ids = append(ids, more...); len(ids) > b.Seq {
 			return errEnough
 		}
@@ -141,7 +141,7 @@ func (b *builder) conversation(c Conversation) error {
 	if err := cmp.Or(b.out.begin(Conversations), b.openChat()); err != nil {
 		return err
 	}
-	ids, learn, err := b.chat(c, b.room.Check)
+	ids, learn, err := b.chat(c, b.memory.Check)
 	if err != nil {
 		return err
 	}
@@ -153,4 +153,42 @@ func (b *builder) openChat() error {
 		b.chat, b.noChat = b.Chat()
 	}
 	return b.noChat
+}
+
+// firstRow reads a row by [FirstRules].
+func (b *builder) firstRow(row map[string]any) error {
+	textField := cmp.Or(b.TextField, defaultTextField)
+	text, isText := row[textField].(string)
+	prompt, isPrompt := row["prompt"].(string)
+	completion, isCompletion := row["completion"].(string)
+	listed, _ := row["prompt"].([]any)
+	replies, _ := row["completion"].([]any)
+	messages, _ := row["messages"].([]any)
+	switch {
+	case b.TextField != "":
+	case messages != nil:
+		return b.firstConversation(nil, messages)
+	case listed != nil && replies != nil:
+		return b.firstConversation(listed, replies)
+	case isPrompt && isCompletion:
+		return b.completion(prompt, completion)
+	}
+	if !isText {
+		return errors.New("the run cannot have begun with this row: resume with the data that it had")
+	}
+	return b.document(strings.NewReader(text), false)
+}
+
+func (b *builder) firstConversation(prompt, rest []any) error {
+	var c Conversation
+	for i, item := range append(prompt, rest...) {
+		message, err := asMessage(item)
+		if err != nil {
+			return fmt.Errorf("message %d %w", i+1, err)
+		}
+		if c.Messages = append(c.Messages, message); i < len(prompt) {
+			message["weight"] = 0.0
+		}
+	}
+	return b.conversation(c)
 }
