@@ -2,8 +2,10 @@ package ops
 
 import (
 	"cmp"
+	"fmt"
 
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
@@ -88,4 +90,115 @@ func (x *Tensor) checkBatchNorm(name string, weight, bias *Tensor, o BatchNormOp
 		s = compute.ChannelShape{Rows: x.shape[0], Channels: channels, Spatial: spatial}
 	}
 	return s, t.err == nil
+}
+
+// RunningStats is what [Tensor.BatchNorm] has learnt from earlier batches. No gradient flows to or from it.
+type RunningStats struct {
+	// Mean and Variance, both [channels], are moving averages of the batches' means and unbiased variances.
+	Mean, Variance *Tensor
+	// Batches is one value, which counts the batches that have moved them. It may be nil.
+	Batches *Tensor
+}
+
+// Free frees each of the tensors.
+func (r RunningStats) Free() {
+	r.Mean.Free()
+	r.Variance.Free()
+	r.Batches.Free()
+}
+
+// each returns what f makes of each tensor that is present.
+func (r RunningStats) each(f func(compute.Statistic, *Tensor) *Tensor) RunningStats {
+	for statistic, x := range []**Tensor{compute.RunningMean: &r.Mean, compute.RunningVariance: &r.Variance, compute.BatchCount: &r.Batches} {
+		if *x != nil {
+			*x = f(compute.Statistic(statistic), *x)
+		}
+	}
+	return r
+}
+
+// after returns the statistics once a batch with count values in each channel has moved them.
+func (r RunningStats) after(stats *Tensor, count int, momentum float32) RunningStats {
+	return r.each(func(statistic compute.Statistic, old *Tensor) *Tensor {
+		return old.tape.Apply(Op{
+			Name: "running statistics", Inputs: []*Tensor{old, stats}, Shape: old.shape, DType: old.dtype,
+			Forward: launch(func(c Call) compute.Track {
+				return compute.Track{Statistic: statistic, Dst: c.Out, Src: c.In[0], Stats: c.In[1], Count: count, Momentum: momentum}
+			}),
+		})
+	})
+}
+
+// batchStats returns the statistics of all ranks' batches together, laid out as in [compute.BatchStats], and the
+// number of values in each channel. They are saved under recomputation, which therefore never communicates.
+func (b batchNorm) batchStats(x *Tensor) (stats *Tensor, count int) {
+	stats = b.ranks.apply(statsStep, Op{
+		Inputs: []*Tensor{x}, Shape: []int{3, b.shape.Channels}, DType: device.Float32,
+		Forward: func(c Call) (err error) {
+			compute.Launch(c.Device, compute.BatchStats{Stats: c.Out, X: c.In[inX], Shape: b.shape})
+			if count, err = b.joinStats(c.Out); err == nil && count == 1 {
+				return fmt.Errorf("input %v is of a batch with one value in each channel, which has no variance: use a larger batch", x.shape)
+			}
+			return err
+		},
+	})
+	return stats, count
+}
+
+// The inputs of a BatchNorm that follow inX, inWeight and inBias.
+const inMean, inVariance = 3, 4
+
+// A batchNorm makes the launches of one use of BatchNorm.
+type batchNorm struct {
+	tape  *Tape
+	shape compute.ChannelShape
+	eps   float32
+	ranks *party // with no Member if this rank is alone
+	count int    // the values in each channel, on all ranks
+}
+
+// norm finds the mean at the start of its input and the variance at the end of its own, so that a batch's
+// statistics can be both inputs.
+func (b batchNorm) norm(c Call) compute.ChannelNorm {
+	mean, variance, n := c.In[inMean], c.In[inVariance], b.shape.Channels
+	return compute.ChannelNorm{
+		Mean: mean.Slice(0, min(n, mean.Len())), Variance: variance.Slice(variance.Len()-n, variance.Len()), Shape: b.shape, Eps: b.eps,
+	}
+}
+
+func (b batchNorm) forward(c Call) compute.BatchNorm {
+	return compute.BatchNorm{Y: c.Out, X: c.In[inX], Weight: c.In[inWeight], Bias: c.In[inBias], Norm: b.norm(c)}
+}
+
+// constantStatsGrad scales the gradient as forward scaled the input. Its rule reads no mean, so none is subtracted.
+func (b batchNorm) constantStatsGrad(c Call) compute.BatchNorm {
+	return compute.BatchNorm{Y: c.DIn[inX], X: c.DOut, Weight: c.In[inWeight], Norm: b.norm(c)}
+}
+
+func (b batchNorm) sums(c Call) compute.BatchNormSums {
+	return compute.BatchNormSums{DWeight: c.DIn[inWeight], DBias: c.DIn[inBias], DY: c.DOut, X: c.In[inX], Norm: b.norm(c)}
+}
+
+// grads gives all gradients, with what flows to the input through the batch's statistics.
+func (b batchNorm) grads(c Call) error {
+	k := b.sums(c)
+	// The gradient of an empty input is empty too, and its rank must still join the others. Only a needed one has a type.
+	if !c.DIn[inX].DType().IsFloat() {
+		compute.Launch(c.Device, k)
+		return nil
+	}
+	sums, err := b.tape.newStorage(device.Float32, 2*b.shape.Channels)
+	if err != nil {
+		return err
+	}
+	defer sums.drop()
+	k.Sums = sums.buffer
+	compute.Launch(c.Device, k)
+	if err := b.joinSums(k.Sums); err != nil {
+		return err
+	}
+	compute.Launch(c.Device, compute.BatchNormInputGrad{
+		DX: c.DIn[inX], DY: k.DY, X: k.X, Weight: c.In[inWeight], Sums: k.Sums, Norm: k.Norm, Count: b.count,
+	})
+	return nil
 }

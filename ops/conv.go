@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
@@ -69,4 +70,101 @@ const maxExtent = 1 << 15
 
 func extents(lengths ...int) bool {
 	return slices.Min(lengths) >= 0 && slices.Max(lengths) <= maxExtent
+}
+
+// A Window is the square that pooling moves over an image. One that would cross the padding's edge is left out.
+type Window struct {
+	// Size is the length of a side.
+	Size int
+	// Stride is the step, both down and across. Zero means Size.
+	Stride int
+	// Padding is added on every side of the image. It may be at most half of Size.
+	Padding int
+	// Layout is that of the input and the result.
+	Layout Layout
+}
+
+// MaxPool2d returns the greatest value in each window of the images x.
+// The gradient goes to the first of equal values.
+func (x *Tensor) MaxPool2d(window Window) *Tensor {
+	const name = "max pool"
+	s, shape, ok := x.pooled(name, window)
+	if !ok {
+		return x.tape.failed()
+	}
+	return x.tape.Apply(Op{
+		Name: name, Inputs: []*Tensor{x}, Shape: shape, DType: x.dtype, StateLen: product(shape),
+		Forward: launch(func(c Call) compute.MaxPool {
+			return compute.MaxPool{Y: c.Out, Places: c.State.As(device.Int32), X: c.In[0], Shape: s}
+		}),
+		Rules: []Rule{{For: []int{0}, Reads: []int{State}, Run: launch(func(c Call) compute.MaxPoolGrad {
+			return compute.MaxPoolGrad{DX: c.DIn[0], DY: c.DOut, Places: c.State.As(device.Int32), Shape: s}
+		})}},
+	})
+}
+
+// AvgPool2d returns the mean of each window of the images x. Padding counts as zeros.
+func (x *Tensor) AvgPool2d(window Window) *Tensor {
+	const name = "average pool"
+	s, shape, ok := x.pooled(name, window)
+	if !ok {
+		return x.tape.failed()
+	}
+	return x.tape.Apply(Op{
+		Name: name, Inputs: []*Tensor{x}, Shape: shape, DType: x.dtype,
+		Forward: launch(func(c Call) compute.AvgPool { return compute.AvgPool{Y: c.Out, X: c.In[0], Shape: s} }),
+		Rules: []Rule{{For: []int{0}, Run: launch(func(c Call) compute.AvgPoolGrad {
+			return compute.AvgPoolGrad{DX: c.DIn[0], DY: c.DOut, Shape: s}
+		})}},
+	})
+}
+
+// GlobalAvgPool2d returns the mean of each channel of each image of x, as images of one pixel in the same layout.
+func (x *Tensor) GlobalAvgPool2d(layout Layout) *Tensor {
+	const name = "global average pool"
+	if !x.readyImages(name, layout) {
+		return x.tape.failed()
+	}
+	channels, pixels := layout.split(x.shape)
+	shape := layout.join(x.shape[0], channels, 1, 1)
+	if layout == ChannelsLast {
+		x = x.ToChannelsFirst()
+		defer x.Free()
+	}
+	return x.sumRows(name, shape, x.dtype, product(pixels))
+}
+
+// pooled returns the kernel's and the result's shapes, or fails the tape.
+func (x *Tensor) pooled(name string, w Window) (s compute.PoolShape, shape []int, ok bool) {
+	if !x.readyImages(name, w.Layout) {
+		return s, nil, false
+	}
+	channels, pixels := w.Layout.split(x.shape)
+	s = compute.PoolShape{
+		Batch: x.shape[0], Channels: channels, Height: pixels[0], Width: pixels[1],
+		Size: w.Size, Stride: cmp.Or(w.Stride, w.Size), Padding: w.Padding, ChannelsLast: w.Layout == ChannelsLast,
+	}
+	switch {
+	case !extents(s.Size, s.Stride, s.Padding) || s.Size == 0 || s.Padding > s.Size/2:
+		x.tape.failf(name, "window %+v needs a size and a stride from 1 to %d, and padding of at most half its size", w, maxExtent)
+	case s.Size > min(s.Height, s.Width)+2*s.Padding:
+		x.tape.failf(name, "input %v is smaller than window %+v", x.shape, w)
+	default:
+		outH, outW := s.Out()
+		return s, w.Layout.join(s.Batch, channels, outH, outW), true
+	}
+	return s, nil, false
+}
+
+func (x *Tensor) readyImages(name string, layout Layout) bool {
+	if !x.tape.readyFloats(name, x) || !layout.known(x.tape, name) {
+		return false
+	}
+	if len(x.shape) == 4 {
+		if _, pixels := layout.split(x.shape); !slices.Contains(pixels, 0) {
+			return true
+		}
+	}
+	x.tape.failf(name, "input %v is not %s with pixels in each image", x.shape, layout.describe("channels"))
+	return false
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/random"
 )
 
 // Add returns x + y. Like every element-wise operator, it takes tensors of one shape: nothing is broadcast.
@@ -129,4 +130,43 @@ func bindMap(m compute.Map, dst device.Buffer, arguments []device.Buffer) comput
 	copy(all[:], arguments)
 	m.Dst, m.A, m.B, m.C = dst, all[0], all[1], all[2]
 	return m
+}
+
+// GELU returns x·Φ(x), where Φ is the standard normal distribution function.
+func (x *Tensor) GELU() *Tensor {
+	return elementwise("gelu", []*Tensor{x}, mapInputs(compute.Map{Func: compute.MapGELU}),
+		mapRule(0, compute.Map{Func: compute.MapGELUGrad}, 0))
+}
+
+// GELUTanh returns x/2·(1 + tanh(√(2/π)·(x + 0.044715·x³))): the approximation of [Tensor.GELU] that GPT-2
+// uses, and Hugging Face calls gelu_new.
+func (x *Tensor) GELUTanh() *Tensor {
+	return elementwise("gelu-tanh", []*Tensor{x}, mapInputs(compute.Map{Func: compute.MapGELUTanh}),
+		mapRule(0, compute.Map{Func: compute.MapGELUTanhGrad}, 0))
+}
+
+// SwiGLU takes x as the gate, and returns x·sigmoid(x)·up, element by element.
+func (x *Tensor) SwiGLU(up *Tensor) *Tensor {
+	gated := compute.Map{Func: compute.MapSwiGLU}
+	return elementwise("swiglu", []*Tensor{x, up}, launch(func(c Call) compute.Map {
+		return compute.Map{Func: compute.MapSwiGLU, Dst: c.Out, A: c.In[1], B: c.In[0]}
+	}), mapRule(0, compute.Map{Func: compute.MapSwiGLUGrad}, 1, 0), mapRule(1, gated, 0))
+}
+
+// Dropout zeroes each element with probability p, and divides the others by 1-p. Which are zeroed depends only on
+// the seed and their positions, so no mask is saved, and each use needs a seed of its own. With p = 0 it makes no copy.
+func (x *Tensor) Dropout(p float32, seed uint64) *Tensor {
+	const name = "dropout"
+	if !(0 <= p && p <= 1) {
+		return x.tape.failf(name, "the probability is %v, and must be from 0 to 1", p)
+	}
+	if p == 0 {
+		return elementwise(name, []*Tensor{x}, nil, Rule{For: []int{0}})
+	}
+	draws := random.New(seed, name)
+	return elementwise(name, []*Tensor{x}, launch(func(c Call) compute.Dropout {
+		return compute.Dropout{Dst: c.Out, Src: c.In[0], P: p, Draws: draws}
+	}), Rule{For: []int{0}, Run: launch(func(c Call) compute.Dropout {
+		return compute.Dropout{Dst: c.DIn[0], Src: c.DOut, P: p, Draws: draws}
+	})})
 }

@@ -10,9 +10,11 @@
 package compute
 
 import (
+	"fmt"
 	"unsafe"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/backend/cpu"
 	"github.com/zeroshard/zeroshard/internal/backend/driver"
 )
 
@@ -33,4 +35,93 @@ func elements[T float32 | uint16 | int32 | byte](b device.Buffer) []T {
 	}
 	var element T
 	return unsafe.Slice((*T)(b.UnsafePointer()), b.Size()/int(unsafe.Sizeof(element)))
+}
+
+// widen copies src, of any floating type, to dst.
+func widen(dst []float32, src device.Buffer) {
+	switch src.DType() {
+	case device.BFloat16:
+		cpu.FromBFloat16(dst, elements[uint16](src))
+	case device.Float16:
+		cpu.FromFloat16(dst, elements[uint16](src))
+	default:
+		copy(dst, floats(src))
+	}
+}
+
+// narrow rounds src to dst, of any floating type. An absent dst takes nothing.
+func narrow(dst device.Buffer, src []float32) {
+	switch {
+	case dst.Size() == 0:
+	case dst.DType() == device.BFloat16:
+		cpu.ToBFloat16(elements[uint16](dst), src)
+	case dst.DType() == device.Float16:
+		cpu.ToFloat16(elements[uint16](dst), src)
+	default:
+		copy(floats(dst), src)
+	}
+}
+
+// floats views a buffer that must be float32, or absent.
+func floats(b device.Buffer) []float32 {
+	if b.Size() > 0 && b.DType() != device.Float32 {
+		panic(fmt.Sprintf("compute: a buffer is %v, not float32", b.DType()))
+	}
+	return elements[float32](b)
+}
+
+// input returns b's values, to be read only: its own memory if that is float32.
+func (w *workspace) input(b device.Buffer) []float32 {
+	values := w.output(b)
+	if b.DType() != device.Float32 {
+		widen(values, b)
+	}
+	return values
+}
+
+// output returns where to compute b's values, which commit then makes b's.
+func (w *workspace) output(b device.Buffer) []float32 {
+	if b.DType() == device.Float32 {
+		return elements[float32](b)
+	}
+	return w.floats.take(b.Len())
+}
+
+func commit(b device.Buffer, values []float32) {
+	if b.DType() != device.Float32 {
+		narrow(b, values)
+	}
+}
+
+// section is b.Slice for a buffer that may be absent.
+func section(b device.Buffer, lo, hi int) device.Buffer {
+	if b.Size() == 0 {
+		return b
+	}
+	return b.Slice(lo, hi)
+}
+
+// checkLen panics unless each buffer has n elements.
+func checkLen(n int, buffers ...device.Buffer) {
+	for _, b := range buffers {
+		if b.Len() != n {
+			panic(fmt.Sprintf("compute: a buffer has %d elements, not %d", b.Len(), n))
+		}
+	}
+}
+
+// checkOptionalLen panics unless each buffer has n elements, or is absent.
+func checkOptionalLen(n int, buffers ...device.Buffer) {
+	for _, b := range buffers {
+		if b.Size() > 0 {
+			checkLen(n, b)
+		}
+	}
+}
+
+// replicate fills s with copies of its first n elements.
+func replicate[T any](s []T, n int) {
+	for n > 0 && n < len(s) {
+		n += copy(s[n:], s[:n])
+	}
 }

@@ -12,12 +12,8 @@ import (
 
 // A loop that is left out at start-up is its own twin, so no comparison of results would notice.
 func TestEveryTwinIsReplacedAtStartUp(t *testing.T) {
-	var startUp []byte
-	for _, file := range []string{"avx2_amd64.go", "norms_amd64.go"} {
-		source, err := os.ReadFile(file)
-		require.NoError(t, err)
-		startUp = append(startUp, source...)
-	}
+	startUp, err := os.ReadFile("x86_amd64.go")
+	require.NoError(t, err)
 	files, err := filepath.Glob("*.go")
 	require.NoError(t, err)
 	twins := 0

@@ -2,6 +2,10 @@
 package devicetest
 
 import (
+	"bytes"
+	"fmt"
+	"reflect"
+	"sync"
 	"testing"
 
 	"github.com/apache/arrow/go/v15/arrow/memory"
@@ -52,4 +56,92 @@ func checked(t T) memory.Allocator {
 	allocator := memory.NewCheckedAllocator(hostmem.Allocator{})
 	t.Cleanup(func() { allocator.AssertSize(t, 0) })
 	return allocator
+}
+
+// opaque is a driver.Driver whose stream is a list of work put off for as long as it may be.
+type opaque struct {
+	self   device.Device
+	memory memory.Allocator
+
+	mu     sync.Mutex
+	stream []func()
+}
+
+func (d *opaque) Name() string { return "opaque" }
+
+func (d *opaque) Allocate(size int) []byte {
+	b := d.memory.Allocate(size)
+	for i := range b {
+		b[i] = 0xff // NaN in every floating type
+	}
+	return b
+}
+
+func (d *opaque) Reallocate(int, []byte) []byte { panic("opaque device: memory cannot be reallocated") }
+
+func (d *opaque) Free(b []byte) { d.queue(func() { d.memory.Free(b) }) }
+
+func (d *opaque) Launch(k driver.Kernel) {
+	d.checkBuffers(reflect.ValueOf(k), fmt.Sprintf("%T", k))
+	d.queue(k.Run)
+}
+
+func (d *opaque) Upload(dst, src []byte) error {
+	staged := bytes.Clone(src)
+	d.queue(func() { copy(dst, staged) })
+	return nil
+}
+
+func (d *opaque) Download(dst, src []byte) error {
+	d.queue(func() { copy(dst, src) })
+	return d.Wait()
+}
+
+func (d *opaque) Copy(dst, src []byte) error {
+	d.queue(func() { copy(dst, src) })
+	return nil
+}
+
+func (d *opaque) Wait() error {
+	d.drain()
+	return nil
+}
+
+func (d *opaque) queue(work func()) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.stream = append(d.stream, work)
+}
+
+func (d *opaque) drain() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, work := range d.stream {
+		work()
+	}
+	d.stream = nil
+}
+
+// checkBuffers panics if a buffer anywhere among v's exported fields is not this device's.
+func (d *opaque) checkBuffers(v reflect.Value, path string) {
+	if !v.CanInterface() {
+		return
+	}
+	if b, ok := reflect.TypeAssert[device.Buffer](v); ok {
+		if b.Size() > 0 && !d.self.Holds(b) {
+			panic(fmt.Sprintf("opaque device: %s is another device's memory (%v)", path, b.Device()))
+		}
+		return
+	}
+	switch v.Kind() {
+	case reflect.Struct:
+		for field, value := range v.Fields() {
+			d.checkBuffers(value, path+"."+field.Name)
+		}
+	case reflect.Slice, reflect.Array:
+		for i := range v.Len() {
+			d.checkBuffers(v.Index(i), path)
+		}
+	default:
+	}
 }

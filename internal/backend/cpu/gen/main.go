@@ -56,3 +56,14 @@ func others() {
 	softmaxGrad()
 	activations()
 }
+
+func norms() {
+	moments()
+	normalize()
+	gradSums()
+	inputGrad()
+	channelMoments()
+	channelNormalize()
+	channelGradSums()
+	channelInputGrad()
+}

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"math/bits"
+
 	. "github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/gotypes"
 	. "github.com/mmcloughlin/avo/operand"
@@ -146,4 +148,131 @@ func (b rightOperand) row(skip int) (factors []VecVirtual) {
 		}
 	}
 	return factors
+}
+
+// A tile is the part of a product, from element (i, j) on, whose sums stay in registers.
+type tile struct {
+	multiplier
+	panels int
+	i, j   Mem
+}
+
+type sums [tileRows][]VecVirtual
+
+// corner returns the address of the tile in Src or Dst, and the pitch of its rows.
+func (t tile) corner(name string) (at, pitch Register) {
+	at, pitch = clone(t.i), Load(operand(name).Field("Pitch"), GP64())
+	IMULQ(pitch, at)
+	ADDQ(t.j, at)
+	LEAQ(element(Load(operand(name).Field("Data").Base(), GP64()), at), at)
+	return at, pitch
+}
+
+// store sets the tile of Dst to that of Src plus s.
+func (t tile) store(s sums) {
+	src, srcPitch := t.corner("Src")
+	dst, dstPitch := t.corner("Dst")
+	for r := range s {
+		for v, sum := range s[r] {
+			VADDPS(Mem{Base: src, Disp: v * t.lanes * floatSize}, sum, sum)
+			VMOVUPS(sum, Mem{Base: dst, Disp: v * t.lanes * floatSize})
+		}
+		advance(srcPitch, src)
+		advance(dstPitch, dst)
+	}
+}
+
+// fetch asks for the ends of each panel's rows. If their starts are in other cache lines, the last panel had those.
+func (t tile) fetch(name string) {
+	at, pitch := t.corner(name)
+	for range tileRows {
+		for panel := range t.panels {
+			PREFETCHT0(Mem{Base: at, Disp: ((panel+1)*panelCols - 1) * floatSize})
+		}
+		advance(pitch, at)
+	}
+}
+
+// fetchAhead takes so many panels' share of the addresses in Ahead, and counts them in fetched. It returns what asks for
+// the next few of them, and the column of A before which each turn of a product is to do that: asking for all at
+// once would hold up the product's own loads.
+func fetchAhead(fetched, depth Mem, panels int) (end Mem, fetch func()) {
+	turns, most := clone(argument(operand("Ahead").Len())), clone(depth)
+	SUBQ(fetched, turns)
+	SHRQ(U8(bits.Len(uint(panels-1))), turns) // a quotient that errs low
+	SHRQ(U8(bits.TrailingZeros(depthUnroll)), most)
+	for _, limit := range []Op{most, argument(Param("perTile"))} {
+		CMPQ(turns, limit)
+		CMOVQGT(limit, turns)
+	}
+	next, share := Load(operand("Ahead").Base(), GP64()), GP64()
+	LEAQ(entry(next, clone(fetched)), next)
+	IMUL3Q(U32(panels), turns, share)
+	ADDQ(share, fetched)
+	SHLQ(U8(bits.TrailingZeros(depthUnroll)), turns)
+	end = AllocLocal(intSize)
+	MOVQ(turns, end)
+	return end, func() {
+		for panel := range panels {
+			PREFETCHT1(Mem{Base: clone(Mem{Base: next, Disp: panel * intSize})})
+		}
+		ADDQ(U8(panels*intSize), next)
+	}
+}
+
+// A leftOperand emits what it needs to read column k+skip of a tile's rows of A. The compact copy of that column
+// is at scratch.
+type leftOperand func(k Register, skip int, scratch Mem) leftColumn
+
+// A leftColumn emits the broadcast of one row's element to v.
+type leftColumn func(r int, v VecVirtual)
+
+// inPlace reads the rows from i on through A's tables.
+func inPlace(i Mem) leftOperand {
+	var origins [tileRows]Register
+	a := operand("A")
+	data, rows, first := Load(a.Field("Data").Base(), GP64()), Load(a.Field("Rows").Base(), GP64()), clone(i)
+	for r := range origins {
+		origins[r] = row(data, entry(rows, first).Offset(r*intSize))
+	}
+	return func(k Register, skip int, _ Mem) leftColumn {
+		col := Load(a.Field("Cols").Base(), GP64())
+		MOVQ(entry(col, k).Offset(skip*intSize), col)
+		return func(r int, v VecVirtual) { VBROADCASTSS(element(origins[r], col), v) }
+	}
+}
+
+// copyingElements copies what it reads.
+func copyingElements(from leftOperand) leftOperand {
+	return func(k Register, skip int, scratch Mem) leftColumn {
+		read := from(k, skip, scratch)
+		return func(r int, v VecVirtual) {
+			read(r, v)
+			VMOVSS(v.AsX(), scratch.Offset(r*floatSize))
+		}
+	}
+}
+
+// copyingColumns gathers a column into one vector first: in a tile of one panel, a store for each element would
+// halve the rate.
+func copyingColumns(from leftOperand) leftOperand {
+	return func(k Register, skip int, scratch Mem) leftColumn {
+		var column VecVirtual
+		read := from(k, skip, scratch)
+		return func(r int, v VecVirtual) {
+			read(r, v)
+			if r == 0 {
+				column = v
+			} else {
+				VBLENDPS(U8(1<<r), v, column, column)
+			}
+			if r == tileRows-1 {
+				VMOVUPS(column, scratch)
+			}
+		}
+	}
+}
+
+func copied(_ Register, _ int, scratch Mem) leftColumn {
+	return func(r int, v VecVirtual) { VBROADCASTSS(scratch.Offset(r*floatSize), v) }
 }

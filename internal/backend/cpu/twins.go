@@ -13,6 +13,24 @@
 // values and on lengths, but never on addresses.
 package cpu
 
+import "fmt"
+
 //go:generate go run -C gen . -part avx2 -out ../avx2_amd64.s
 //go:generate go run -C gen . -part norms -out ../norms_amd64.s
 //go:generate go run -C gen . -part avx512 -out ../avx512_amd64.s
+
+// checkLengths panics unless each of lengths is n.
+func checkLengths(n int, lengths ...int) {
+	for _, length := range lengths {
+		if length != n {
+			panicLength(length, n)
+		}
+	}
+}
+
+// panicLength is apart so that checkLengths can be inlined.
+//
+//go:noinline
+func panicLength(got, want int) {
+	panic(fmt.Sprintf("kernel: an operand has %d elements, not %d", got, want))
+}

@@ -2,12 +2,31 @@ package kernels
 
 import (
 	"encoding/binary"
+	"math"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
 	"github.com/zeroshard/zeroshard/internal/backend/gpu"
 	"github.com/zeroshard/zeroshard/internal/backend/norm"
 )
+
+var (
+	updateSource  = source("update.cu")
+	adamKernel    = gpu.Define[compute.Adam](updateSource, "adam")
+	amsgradKernel = gpu.Define[compute.Adam](updateSource, "amsgrad")
+	sgdKernel     = gpu.Define[compute.SGD](updateSource, "sgd")
+)
+
+func init() {
+	implement(func(w *gpu.Work, k compute.Adam) {
+		kernel := adamKernel
+		if k.Peak.Len() > 0 {
+			kernel = amsgradKernel
+		}
+		kernel.Each(w, ceilDiv(k.Master.Len(), 4), k)
+	})
+	implement(func(w *gpu.Work, k compute.SGD) { sgdKernel.Each(w, ceilDiv(k.Master.Len(), 4), k) })
+}
 
 // A tallied sum is one of runs of Width values, each of which starts a new block of squares.
 type talliedSum struct {
@@ -53,4 +72,33 @@ func accumulate(w *gpu.Work, k compute.Accumulate, width int) {
 			k.Tally.Merge(&norm.Tally{Squares: r.Squares, Max: r.Max, NonFinite: r.NonFinite != 0})
 		})
 	}
+}
+
+var (
+	convertSource = source("convert.cu")
+	convertKernel = gpu.Define[compute.Convert](convertSource, "convert")
+	fillKernel    = gpu.Define[compute.Fill](convertSource, "fill")
+	followKernel  = gpu.Define[compute.Follow](convertSource, "follow")
+)
+
+func init() {
+	implement(convert)
+	implement(fill)
+	implement(func(w *gpu.Work, k compute.Follow) { followKernel.Each(w, k.Master.Len(), k) })
+}
+
+func convert(w *gpu.Work, k compute.Convert) {
+	if k.Dst.DType() == k.Src.DType() {
+		w.Copy(k.Dst, k.Src)
+		return
+	}
+	convertKernel.Each(w, ceilDiv(k.Dst.Len(), 4), k)
+}
+
+func fill(w *gpu.Work, k compute.Fill) {
+	if math.Float32bits(k.Value) == 0 {
+		w.Clear(k.Dst)
+		return
+	}
+	fillKernel.Each(w, ceilDiv(k.Dst.Len(), 4), k)
 }
