@@ -5,14 +5,6 @@ import "math"
 // lanes is the number of float32 values in a vector.
 const lanes = 8
 
-// The vector versions of these take whole vectors only, since neither AVX2 nor NEON can mask 16-bit elements.
-var (
-	toBFloat16   = toBFloat16Go
-	fromBFloat16 = fromBFloat16Go
-	toFloat16    = toFloat16Go
-	fromFloat16  = fromFloat16Go
-)
-
 // ToBFloat16 rounds src to nearest, ties to even. A NaN stays a NaN.
 func ToBFloat16(dst []uint16, src []float32) { cast(dst, src, toBFloat16, toBFloat16Go) }
 
@@ -25,6 +17,7 @@ func ToFloat16(dst []uint16, src []float32) { cast(dst, src, toFloat16, toFloat1
 // FromFloat16 widens src, exactly.
 func FromFloat16(dst []float32, src []uint16) { cast(dst, src, fromFloat16, fromFloat16Go) }
 
+// cast leaves the last few values to the twin, since neither AVX2 nor NEON can mask 16-bit elements.
 func cast[To, From any](dst []To, src []From, body, tail func([]To, []From)) {
 	checkLengths(len(src), len(dst))
 	whole := len(src) - len(src)%lanes

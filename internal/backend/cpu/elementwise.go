@@ -2,13 +2,6 @@ package cpu
 
 import "math"
 
-var (
-	mul    = mulGo
-	scale  = scaleGo
-	dot    = dotGo
-	rotate = rotateGo
-)
-
 // Mul sets dst to a * b. It may be either of them.
 func Mul(dst, a, b []float32) {
 	checkLengths(len(dst), len(a), len(b))
@@ -60,12 +53,6 @@ func rotateGo(dst, x, cos, sin []float32) {
 		dst[i], dst[j] = float32(x[i]*c)-float32(x[j]*sin[i]), float32(x[j]*c)+float32(x[i]*sin[i])
 	}
 }
-
-var (
-	gate    = gateGo
-	addReLU = addReLUGo
-	confine = confineGo
-)
 
 // Gate sets dst to 0 where control is at most 0, and to values elsewhere, which includes where it is NaN.
 // That is both ReLU and its gradient.
@@ -124,11 +111,6 @@ func FiniteSign(v float32) float32 {
 	bits := math.Float32bits(v)
 	return Choose(bits&^signBit-1 >= largest, 0, math.Float32frombits(bits&signBit|one)) // zero wraps around
 }
-
-var (
-	raise = raiseGo
-	addAt = addAtGo
-)
 
 // Raise replaces each of best by the same element of values if that is greater, and then sets that element of
 // places to place. NaN is the greatest value, so that no maximum hides one.

@@ -2,12 +2,6 @@ package cpu
 
 import "math"
 
-var (
-	greatest    = greatestGo
-	exp         = expGo
-	softmaxGrad = softmaxGradGo
-)
-
 // leastExponent is where the loops take an exponential for zero. Beside the 1 that it is summed with it is
 // nothing, and its products would soon be subnormal, which some processors are very slow at.
 const leastExponent = -64
@@ -59,13 +53,6 @@ func softmaxGradGo(grad, p []float32, mean float32) {
 		grad[i] = (grad[i] - mean) * v
 	}
 }
-
-var (
-	gelu      = geluGo
-	geluGrad  = geluGradGo
-	swish     = swishGo
-	swishGrad = swishGradGo
-)
 
 // Each activation here is x times a curve that rises from 0 to 1. In all their loops dst may be an operand.
 

@@ -2,11 +2,6 @@ package cpu
 
 import "fmt"
 
-var (
-	farthest = farthestGo
-	extend   = extendGo
-)
-
 // A Matrix is a view of Data whose element (i, j) is Data[Rows[i]+Cols[j]]. No offset is negative.
 //
 // Tables of offsets can say what strides cannot. With the pixels of an image as rows and a filter's taps
@@ -25,7 +20,7 @@ func (m Matrix) empty() bool { return len(m.Rows) == 0 || len(m.Cols) == 0 }
 func (m Matrix) check() {
 	row, col, size := farthest(m.Rows), farthest(m.Cols), uint(len(m.Data))
 	if row >= size || col >= size-row {
-		panic(fmt.Sprintf("kernel: a matrix reaches offset %d+%d of %d", int(row), int(col), size))
+		panic(fmt.Sprintf("cpu: a matrix reaches offset %d+%d of %d", int(row), int(col), size))
 	}
 }
 
@@ -49,12 +44,6 @@ func extendGo(table []int, n, stride int) {
 		table[i] = table[i-n] + stride
 	}
 }
-
-var (
-	copyEach  = copyEachGo
-	copyRuns  = copyRunsGo
-	transpose = transposeGo
-)
 
 // shortestRun is the least width that copyRuns takes. Each side of what transpose takes is at least lanes.
 const shortestRun = lanes / 2

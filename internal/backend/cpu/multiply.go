@@ -11,8 +11,6 @@ const (
 // ScratchRows is TileRows, rounded up to a whole vector.
 const ScratchRows = lanes
 
-var multiply = multiplyGo
-
 // Rows is a row-major matrix whose rows start Pitch apart. With a Pitch of zero they are all the same.
 type Rows struct {
 	Data  []float32
@@ -21,7 +19,7 @@ type Rows struct {
 
 func (r Rows) check(rows, cols int) {
 	if r.Pitch < 0 || r.Pitch > len(r.Data) || (rows-1)*r.Pitch+cols > len(r.Data) {
-		panic(fmt.Sprintf("kernel: %d rows of %d, %d apart, do not fit in %d", rows, cols, r.Pitch, len(r.Data)))
+		panic(fmt.Sprintf("cpu: %d rows of %d, %d apart, do not fit in %d", rows, cols, r.Pitch, len(r.Data)))
 	}
 }
 

@@ -8,7 +8,7 @@ import "github.com/zeroshard/zeroshard/internal/backend/norm"
 func init() {
 	toBFloat16, fromBFloat16 = toBFloat16NEON, fromBFloat16NEON
 	toFloat16, fromFloat16 = toFloat16NEON, fromFloat16NEON
-	add, measure, deposit = addNEON, measureNEON, depositNEON
+	add, measure = addNEON, measureNEON
 	adam, amsgrad, sgd = adamNEON, amsgradNEON, sgdNEON
 	multiply = multiplyNEON
 }
@@ -22,11 +22,6 @@ func addNEON(dst, a, b []float32) {
 func measureNEON(squares []float64, values []float32) (largest uint32) {
 	blocks := len(values) / norm.Block
 	return max(measureBlocks(squares[:blocks], values), measureGo(squares[blocks:], values[blocks*norm.Block:]))
-}
-
-func depositNEON(dst []float32, squares []float64, values []float32) (largest uint32) {
-	copy(dst, values)
-	return measureNEON(squares, values)
 }
 
 func adamNEON(s Adam, master, grad, mean, variance []float32) {

@@ -75,7 +75,7 @@ func (v Values) At(i int) float32 {
 // floats is for the twins.
 func (v Values) floats() []float32 {
 	if v.Format != Float32 {
-		panic("kernel: these loops take only float32")
+		panic("cpu: these loops take only float32")
 	}
 	return unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(v.Bytes))), v.Len())
 }
@@ -85,12 +85,10 @@ func (v Values) check(n int, others ...Values) {
 	checkLengths(n, v.Len())
 	for _, other := range others {
 		if other.Format != v.Format || len(other.Bytes) != len(v.Bytes) {
-			panic(fmt.Sprintf("kernel: an operand has %d elements of format %d, not %d of %d", other.Len(), other.Format, n, v.Format))
+			panic(fmt.Sprintf("cpu: an operand has %d elements of format %d, not %d of %d", other.Len(), other.Format, n, v.Format))
 		}
 	}
 }
-
-var moments = momentsGo
 
 // momentsBlock is how many values are summed in float32 before the sum moves to float64.
 const momentsBlock = 2048
@@ -112,13 +110,6 @@ func momentsGo(x []float32, center float32) (sum, squares float32) {
 	}
 	return float32(s), float32(q)
 }
-
-var (
-	channelMoments   = channelMomentsGo
-	channelNormalize = channelNormalizeGo
-	channelGradSums  = channelGradSumsGo
-	channelInputGrad = channelInputGradGo
-)
 
 // Channels describes values laid out as [Rows, len(Mean), Spatial], where each channel has statistics of its own.
 // Its methods write c for the channel that a value is in, and d for x - Mean[c].
@@ -211,12 +202,6 @@ func channelInputGradGo(s Channels, dx, dy, x Values, scale, offset, slope []flo
 		s.each(c, func(i int) { out[i] = grad[i]*scale[c] - offset[c] - (in[i]-mean)*slope[c] })
 	}
 }
-
-var (
-	normalize = normalizeGo
-	gradSums  = gradSumsGo
-	inputGrad = inputGradGo
-)
 
 // Groups describes consecutive groups of one sample, which GroupNorm normalises each on its own. A group has Width
 // channels of Spatial values, and Stats has its mean and then its invStd. The methods write g and c for the group and

@@ -7,13 +7,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/norm"
 )
 
-var (
-	add     = addGo
-	measure = measureGo
-	deposit = depositGo
-	settle  = func() {}
-)
-
 // Add sets dst to a + b. It may be either of them.
 func Add(dst, a, b []float32) {
 	checkLengths(len(dst), len(a), len(b))
@@ -39,8 +32,7 @@ func Deposit(dst []float32, squares []float64, values []float32) float32 {
 	checkLengths(len(dst), len(values))
 	checkLengths((len(values)+norm.Block-1)/norm.Block, len(squares))
 	if uintptr(unsafe.Pointer(unsafe.SliceData(dst)))%(4*lanes) != 0 {
-		copy(dst, values)
-		return Measure(squares, values)
+		return math.Float32frombits(depositGo(dst, squares, values))
 	}
 	return math.Float32frombits(deposit(dst, squares, values))
 }
@@ -48,9 +40,10 @@ func Deposit(dst []float32, squares []float64, values []float32) float32 {
 // Settle waits for what [Deposit] has written.
 func Settle() { settle() }
 
+// depositGo writes through the caches, and measures by whichever loop was chosen.
 func depositGo(dst []float32, squares []float64, values []float32) (largest uint32) {
 	copy(dst, values)
-	return measureGo(squares, values)
+	return measure(squares, values)
 }
 
 // measureGo returns the bits of the largest magnitude, since magnitudes order as their bits do, with NaN last.

@@ -19,6 +19,56 @@ import "fmt"
 //go:generate go run -C gen . -part norms -out ../norms_amd64.s
 //go:generate go run -C gen . -part avx512 -out ../avx512_amd64.s
 
+// The loops that assembly may replace at start-up. Until it does, each is its twin.
+var (
+	toBFloat16   = toBFloat16Go
+	fromBFloat16 = fromBFloat16Go
+	toFloat16    = toFloat16Go
+	fromFloat16  = fromFloat16Go
+
+	add     = addGo
+	measure = measureGo
+	deposit = depositGo
+	settle  = func() {}
+	adam    = adamGo
+	amsgrad = amsgradGo
+	sgd     = sgdGo
+
+	farthest  = farthestGo
+	extend    = extendGo
+	copyEach  = copyEachGo
+	copyRuns  = copyRunsGo
+	transpose = transposeGo
+	multiply  = multiplyGo
+	transform = transformGo
+
+	gate        = gateGo
+	addReLU     = addReLUGo
+	confine     = confineGo
+	raise       = raiseGo
+	addAt       = addAtGo
+	mul         = mulGo
+	scale       = scaleGo
+	dot         = dotGo
+	rotate      = rotateGo
+	greatest    = greatestGo
+	exp         = expGo
+	softmaxGrad = softmaxGradGo
+	gelu        = geluGo
+	geluGrad    = geluGradGo
+	swish       = swishGo
+	swishGrad   = swishGradGo
+
+	moments          = momentsGo
+	normalize        = normalizeGo
+	gradSums         = gradSumsGo
+	inputGrad        = inputGradGo
+	channelMoments   = channelMomentsGo
+	channelNormalize = channelNormalizeGo
+	channelGradSums  = channelGradSumsGo
+	channelInputGrad = channelInputGradGo
+)
+
 // checkLengths panics unless each of lengths is n.
 func checkLengths(n int, lengths ...int) {
 	for _, length := range lengths {
@@ -32,5 +82,5 @@ func checkLengths(n int, lengths ...int) {
 //
 //go:noinline
 func panicLength(got, want int) {
-	panic(fmt.Sprintf("kernel: an operand has %d elements, not %d", got, want))
+	panic(fmt.Sprintf("cpu: an operand has %d elements, not %d", got, want))
 }

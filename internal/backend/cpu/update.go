@@ -2,12 +2,7 @@ package cpu
 
 import "math"
 
-// The twins convert each product to float32, which forbids a compiler to fuse it with the next addition.
-var (
-	adam    = adamGo
-	amsgrad = amsgradGo
-	sgd     = sgdGo
-)
+// The twins here convert each product to float32, which forbids a compiler to fuse it with the next addition.
 
 // Adam holds the scalars of one step of Adam or AdamW:
 //

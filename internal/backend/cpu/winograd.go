@@ -24,8 +24,6 @@ var bases = [...][][]float32{
 	ToOutputs:   {{1, 1, 1, 0}, {0, 1, -1, 1}},
 }
 
-var transform = transformGo
-
 // Apply transforms each row of src, which is a square in row-major order, to the same row of dst. It does so
 // TileCols times over: an element of either matrix is the first of that many, which lie side by side.
 func (t Transform) Apply(dst, src Matrix) {

@@ -6,6 +6,7 @@ import "golang.org/x/sys/cpu"
 
 // Package cpu does not report F16C, which is older than both of these on every maker's processors.
 var hasAVX2 = cpu.X86.HasAVX2 && cpu.X86.HasFMA
+var hasAVX512 = hasAVX2 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ
 
 func init() {
 	if !hasAVX2 {
@@ -26,6 +27,10 @@ func init() {
 	mul, scale, dot, rotate = mulAVX2, scaleAVX2, dotAVX2, rotateAVX2
 	greatest, exp, softmaxGrad = greatestAVX2, expAVX2, softmaxGradAVX2
 	gelu, geluGrad, swish, swishGrad = geluAVX2, geluGradAVX2, swishAVX2, swishGradAVX2
+	vectorNorms = true
+	moments, normalize, gradSums, inputGrad = momentsAVX2, normalizeAVX2, gradSumsAVX2, inputGradAVX2
+	channelMoments, channelNormalize = channelMomentsAVX2, channelNormalizeAVX2
+	channelGradSums, channelInputGrad = channelGradSumsAVX2, channelInputGradAVX2
 }
 
 func toBFloat16AVX2(dst []uint16, src []float32)
@@ -75,16 +80,6 @@ func geluGradAVX2(dst, dy, x []float32)
 func swishAVX2(s Swish, dst, x []float32)
 func swishGradAVX2(s Swish, dst, dy, x []float32)
 
-func init() {
-	if !hasAVX2 {
-		return
-	}
-	vectorNorms = true
-	moments, normalize, gradSums, inputGrad = momentsAVX2, normalizeAVX2, gradSumsAVX2, inputGradAVX2
-	channelMoments, channelNormalize = channelMomentsAVX2, channelNormalizeAVX2
-	channelGradSums, channelInputGrad = channelGradSumsAVX2, channelInputGradAVX2
-}
-
 func momentsAVX2(x []float32, center float32) (sum, squares float32)
 
 func normalizeAVX2(s Groups, y, x Values, weight, bias []float32)
@@ -95,8 +90,6 @@ func channelMomentsAVX2(s Channels, sum, squares []float32, x Values)
 func channelNormalizeAVX2(s Channels, y, x Values, scale, shift []float32)
 func channelGradSumsAVX2(s Channels, sum, dot []float32, dy, x Values)
 func channelInputGradAVX2(s Channels, dx, dy, x Values, scale, offset, slope []float32)
-
-var hasAVX512 = hasAVX2 && cpu.X86.HasAVX512F && cpu.X86.HasAVX512DQ
 
 // multiplyAVX512 has the bits of multiplyAVX2. Wider vectors do little for the other loops, which wait for memory.
 func multiplyAVX512(p Product, width, perTile int)

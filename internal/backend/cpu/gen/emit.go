@@ -16,6 +16,14 @@ const (
 	lineSize  = 64
 )
 
+// Predicates of VCMPPS. Those that start with "not" are true of NaN.
+const (
+	unordered      = 3 // either operand is NaN
+	notLess        = 5
+	notLessOrEqual = 6
+	ordered        = 7 // neither is NaN
+)
+
 var labels int
 
 // function emits the function that is declared under the given name.
@@ -123,10 +131,19 @@ func broadcast(from Op) VecVirtual {
 	return v
 }
 
+// scalar broadcasts a field of the argument s.
+func scalar(name string) VecVirtual { return broadcast(argument(Param("s").Field(name))) }
+
 // constant returns a vector with the given bits in each lane.
 func constant(bits uint32) VecVirtual {
-	r, x := GP32(), XMM()
+	r := GP32()
 	MOVL(U32(bits), r)
+	return everyLane(r)
+}
+
+// everyLane broadcasts a general register of 32 bits.
+func everyLane(r Register) VecVirtual {
+	x := XMM()
 	VMOVD(r, x)
 	return broadcast(x)
 }
@@ -178,9 +195,7 @@ func sweep(n Op, unroll int, body func(at cursor)) {
 
 // firstLanes returns a mask of the first n lanes: none if n is negative.
 func firstLanes(n GPVirtual) VecVirtual {
-	x := XMM()
-	VMOVD(n.As32(), x)
-	mask := broadcast(x)
+	mask := everyLane(n.As32())
 	VPCMPGTD(laneNumbers, mask, mask)
 	return mask
 }

@@ -45,7 +45,6 @@ func polynomial(x VecVirtual, coefficients ...float32) VecVirtual {
 // the polynomial that strays least from exp(r): by a relative 4e-9.
 func exponential(x VecVirtual) VecVirtual {
 	const (
-		notLess      = 5 // true of NaN
 		fractionBits = 23
 		// A sum with this is rounded to a whole number, whose last bits are the exponent field of 2ⁿ.
 		rounder = 3<<(fractionBits-1) + 127
@@ -64,50 +63,44 @@ func exponential(x VecVirtual) VecVirtual {
 }
 
 func greatest() {
-	function("greatestAVX2", func() {
-		const least = -math.MaxFloat32
-		x, most := base("x"), []VecVirtual{number(least), number(least), number(least), number(least)}
-		sweep(length("x"), len(most), func(at cursor) {
-			at.prefetch(x)
-			v := at.load(x)
-			if at.mask != nil {
-				VBLENDVPS(at.mask, v, most[0], v)
-			}
-			// Of a NaN or a tie, this keeps the operand that is written first.
-			VMAXPS(most[at.vector], v, most[at.vector])
-		})
-		for _, other := range most[1:] {
-			VMAXPS(other, most[0], most[0])
+	const least = -math.MaxFloat32
+	x, most := base("x"), []VecVirtual{number(least), number(least), number(least), number(least)}
+	sweep(length("x"), len(most), func(at cursor) {
+		at.prefetch(x)
+		v := at.load(x)
+		if at.mask != nil {
+			VBLENDVPS(at.mask, v, most[0], v)
 		}
-		result("most", fold(most[0], VMAXPS))
+		// Of a NaN or a tie, this keeps the operand that is written first.
+		VMAXPS(most[at.vector], v, most[at.vector])
 	})
+	for _, other := range most[1:] {
+		VMAXPS(other, most[0], most[0])
+	}
+	result("most", fold(most[0], VMAXPS))
 }
 
 func exp() {
-	function("expAVX2", func() {
-		dst, x, sum := base("dst"), base("x"), newTotal(2)
-		shift, factor := broadcast(argument(Param("shift"))), broadcast(argument(Param("factor")))
-		sweep(length("dst"), len(sum), func(at cursor) {
-			at.prefetch(dst, x)
-			v := at.load(x)
-			VSUBPS(shift, v, v)
-			e := exponential(v)
-			at.trim(e)
-			VADDPS(e, sum[at.vector], sum[at.vector])
-			at.store(times(e, factor), dst)
-		})
-		result("sum", sum.fold())
+	dst, x, sum := base("dst"), base("x"), newTotal(2)
+	shift, factor := broadcast(argument(Param("shift"))), broadcast(argument(Param("factor")))
+	sweep(length("dst"), len(sum), func(at cursor) {
+		at.prefetch(dst, x)
+		v := at.load(x)
+		VSUBPS(shift, v, v)
+		e := exponential(v)
+		at.trim(e)
+		VADDPS(e, sum[at.vector], sum[at.vector])
+		at.store(times(e, factor), dst)
 	})
+	result("sum", sum.fold())
 }
 
 func softmaxGrad() {
-	function("softmaxGradAVX2", func() {
-		grad, p, mean := base("grad"), base("p"), broadcast(argument(Param("mean")))
-		sweep(length("grad"), 2, func(at cursor) {
-			v := at.load(grad)
-			VSUBPS(mean, v, v)
-			at.store(times(v, at.load(p)), grad)
-		})
+	grad, p, mean := base("grad"), base("p"), broadcast(argument(Param("mean")))
+	sweep(length("grad"), 2, func(at cursor) {
+		v := at.load(grad)
+		VSUBPS(mean, v, v)
+		at.store(times(v, at.load(p)), grad)
 	})
 }
 
@@ -118,32 +111,31 @@ const saturated = 128
 // that, where no precision is lost to the 1, and returns a function that emits its slope there.
 type curve func(magnitude VecVirtual) (tail VecVirtual, slope func() VecVirtual)
 
-func activations() {
-	activation("gelu", normal)
-	activation("swish", sigmoid)
+func gelu()      { activation(normal) }
+func geluGrad()  { activationGrad(normal) }
+func swish()     { activation(sigmoid) }
+func swishGrad() { activationGrad(sigmoid) }
+
+// activation emits the loop for x times a curve.
+func activation(c curve) {
+	dst, x := base("dst"), base("x")
+	sweep(length("dst"), 1, func(at cursor) {
+		at.prefetch(dst, x)
+		v := at.load(x)
+		tail, _ := c(magnitude(v))
+		at.store(times(v, mirror(tail, v)), dst)
+	})
 }
 
-// activation emits the loop for x times a curve, and the loop for its gradient.
-func activation(name string, c curve) {
-	function(name+"AVX2", func() {
-		dst, x := base("dst"), base("x")
-		sweep(length("dst"), 1, func(at cursor) {
-			at.prefetch(dst, x)
-			v := at.load(x)
-			tail, _ := c(magnitude(v))
-			at.store(times(v, mirror(tail, v)), dst)
-		})
-	})
-	function(name+"GradAVX2", func() {
-		dst, dy, x := base("dst"), base("dy"), base("x")
-		sweep(length("dst"), 1, func(at cursor) {
-			at.prefetch(dst, dy, x)
-			v := at.load(x)
-			m := magnitude(v)
-			derivative, slope := c(m)
-			VFNMADD231PS(slope(), m, derivative)
-			at.store(times(at.load(dy), mirror(derivative, v)), dst)
-		})
+func activationGrad(c curve) {
+	dst, dy, x := base("dst"), base("dy"), base("x")
+	sweep(length("dst"), 1, func(at cursor) {
+		at.prefetch(dst, dy, x)
+		v := at.load(x)
+		m := magnitude(v)
+		derivative, slope := c(m)
+		VFNMADD231PS(slope(), m, derivative)
+		at.store(times(at.load(dy), mirror(derivative, v)), dst)
 	})
 }
 
@@ -181,14 +173,13 @@ func normal(m VecVirtual) (tail VecVirtual, slope func() VecVirtual) {
 }
 
 func sigmoid(m VecVirtual) (tail VecVirtual, slope func() VecVirtual) {
-	coefficient := func(name string) VecVirtual { return broadcast(argument(Param("s").Field(name))) }
-	cubic, rate := times(m, coefficient("Cubic")), coefficient("Linear")
+	cubic, rate := times(m, scalar("Cubic")), scalar("Linear")
 	VFNMSUB231PS(cubic, m, rate)
 	e := exponential(times(m, rate))
 	head := overOnePlus(e)
 	tail = times(e, head)
 	return tail, func() VecVirtual {
-		steepness := coefficient("Linear")
+		steepness := scalar("Linear")
 		VFMADD231PS(times(cubic, number(3)), m, steepness)
 		return times(times(steepness, head), tail)
 	}

@@ -8,60 +8,56 @@ import (
 
 // farthest has no vector instruction to use, but several maxima at once hide the latency of one.
 func farthest() {
-	function("farthestAVX2", func() {
-		offsets, n, i := base("offsets"), length("offsets"), counter()
-		far := []Register{counter(), counter(), counter(), counter()}
-		raise := func(far Register, to Op) {
-			offset := clone(to)
-			CMPQ(far, offset)
-			CMOVQCS(offset, far)
-		}
-		for _, unroll := range []int{len(far), 1} {
-			repeat(i, n, unroll, func() {
-				for u := range unroll {
-					raise(far[u], entry(offsets, i).Offset(u*intSize))
-				}
-			})
-		}
-		for _, other := range far[1:] {
-			raise(far[0], other)
-		}
-		Store(far[0], Return("far"))
-	})
+	offsets, n, i := base("offsets"), length("offsets"), counter()
+	far := []Register{counter(), counter(), counter(), counter()}
+	raise := func(far Register, to Op) {
+		offset := clone(to)
+		CMPQ(far, offset)
+		CMOVQCS(offset, far)
+	}
+	for _, unroll := range []int{len(far), 1} {
+		repeat(i, n, unroll, func() {
+			for u := range unroll {
+				raise(far[u], entry(offsets, i).Offset(u*intSize))
+			}
+		})
+	}
+	for _, other := range far[1:] {
+		raise(far[0], other)
+	}
+	Store(far[0], Return("far"))
 }
 
 // extend doubles what is filled at each turn, so that a load seldom waits for the store just before it.
 func extend() {
-	function("extendAVX2", func() {
-		table, size := base("table"), length("table")
-		filled, stride := Load(Param("n"), GP64()), Load(Param("stride"), GP64())
-		double, done := label("double"), label("done")
-		place(double)
-		count, rest, strides := clone(size), GP64(), YMM()
-		SUBQ(filled, count)
-		JLE(done)
-		CMPQ(count, filled)
-		CMOVQGT(filled, count)
-		LEAQ(entry(table, filled), rest)
-		VMOVQ(stride, strides.AsX())
-		VPBROADCASTQ(strides.AsX(), strides)
+	table, size := base("table"), length("table")
+	filled, stride := Load(Param("n"), GP64()), Load(Param("stride"), GP64())
+	double, done := label("double"), label("done")
+	place(double)
+	count, rest, strides := clone(size), GP64(), YMM()
+	SUBQ(filled, count)
+	JLE(done)
+	CMPQ(count, filled)
+	CMOVQGT(filled, count)
+	LEAQ(entry(table, filled), rest)
+	VMOVQ(stride, strides.AsX())
+	VPBROADCASTQ(strides.AsX(), strides)
 
-		i := counter()
-		repeat(i, count, int(strides.Size())/intSize, func() {
-			v := YMM()
-			VPADDQ(entry(table, i), strides, v)
-			VMOVDQU(v, entry(rest, i))
-		})
-		repeat(i, count, 1, func() {
-			offset := clone(entry(table, i))
-			ADDQ(stride, offset)
-			MOVQ(offset, entry(rest, i))
-		})
-		ADDQ(filled, filled)
-		ADDQ(stride, stride)
-		JMP(double)
-		place(done)
+	i := counter()
+	repeat(i, count, int(strides.Size())/intSize, func() {
+		v := YMM()
+		VPADDQ(entry(table, i), strides, v)
+		VMOVDQU(v, entry(rest, i))
 	})
+	repeat(i, count, 1, func() {
+		offset := clone(entry(table, i))
+		ADDQ(stride, offset)
+		MOVQ(offset, entry(rest, i))
+	})
+	ADDQ(filled, filled)
+	ADDQ(stride, stride)
+	JMP(double)
+	place(done)
 }
 
 // cover emits body for steps that cover [0, n), where n is at least step. The last step ends at n, and may
@@ -109,83 +105,77 @@ func eachRow(body func(to, from matrixRow, cols Register)) {
 }
 
 func copyEach() {
-	function("copyEachAVX2", func() {
-		eachRow(func(to, from matrixRow, cols Register) {
-			j := counter()
-			for _, unroll := range []int{4, 1} {
-				repeat(j, cols, unroll, func() {
-					for u := range unroll {
-						v := GP32()
-						MOVL(from.element(j, u), v)
-						MOVL(v, to.element(j, u))
-					}
-				})
-			}
-		})
+	eachRow(func(to, from matrixRow, cols Register) {
+		j := counter()
+		for _, unroll := range []int{4, 1} {
+			repeat(j, cols, unroll, func() {
+				for u := range unroll {
+					v := GP32()
+					MOVL(from.element(j, u), v)
+					MOVL(v, to.element(j, u))
+				}
+			})
+		}
 	})
 }
 
 // copyRuns moves the ends of a run as two vectors, which may overlap each other or what lies between.
 func copyRuns() {
-	function("copyRunsAVX2", func() {
-		width := Load(Param("width"), GP64())
-		by := func(v VecVirtual, between bool) func() {
-			return func() {
-				step, last := int(v.Size())/floatSize, clone(width)
-				SUBQ(U32(step), last)
-				eachRow(func(toRow, fromRow matrixRow, cols Register) {
-					j := counter()
-					doWhile(j, cols, width, func() {
-						to, from, k := toRow.pointer(j), fromRow.pointer(j), counter()
-						move := func(k Register) {
-							VMOVUPS(element(from, k), v)
-							VMOVUPS(v, element(to, k))
-						}
-						if between {
-							doWhile(k, last, U32(step), func() { move(k) })
-						} else {
-							move(k)
-						}
-						move(last)
-					})
+	width := Load(Param("width"), GP64())
+	by := func(v VecVirtual, between bool) func() {
+		return func() {
+			step, last := int(v.Size())/floatSize, clone(width)
+			SUBQ(U32(step), last)
+			eachRow(func(toRow, fromRow matrixRow, cols Register) {
+				j := counter()
+				doWhile(j, cols, width, func() {
+					to, from, k := toRow.pointer(j), fromRow.pointer(j), counter()
+					move := func(k Register) {
+						VMOVUPS(element(from, k), v)
+						VMOVUPS(v, element(to, k))
+					}
+					if between {
+						doWhile(k, last, U32(step), func() { move(k) })
+					} else {
+						move(k)
+					}
+					move(last)
 				})
-			}
+			})
 		}
-		choose(width, U8(lanes), JLT, func() {
-			choose(width, U8(2*lanes), JGT, by(YMM(), false), by(YMM(), true))
-		}, by(XMM(), false))
-	})
+	}
+	choose(width, U8(lanes), JLT, func() {
+		choose(width, U8(2*lanes), JGT, by(YMM(), false), by(YMM(), true))
+	}, by(XMM(), false))
 }
 
 func transpose() {
-	function("transposeAVX2", func() {
-		cover(argument(Param("srcRows").Len()), lanes, func(j Register) {
-			var from [lanes]Register
-			src, srcRows := base("src"), base("srcRows")
-			for r := range from {
-				from[r] = row(src, entry(srcRows, j).Offset(r*intSize))
+	cover(argument(Param("srcRows").Len()), lanes, func(j Register) {
+		var from [lanes]Register
+		src, srcRows := base("src"), base("srcRows")
+		for r := range from {
+			from[r] = row(src, entry(srcRows, j).Offset(r*intSize))
+		}
+		dst := base("dst")
+		advance(j, dst)
+		// The inner loop needs j's register.
+		saved := AllocLocal(intSize)
+		MOVQ(j, saved)
+		cover(argument(Param("dstRows").Len()), lanes, func(i Register) {
+			// The processor does not follow so many streams by itself.
+			for _, p := range from {
+				PREFETCHT0(element(p, i).Offset(4 * lineSize))
 			}
-			dst := base("dst")
-			advance(j, dst)
-			// The inner loop needs j's register.
-			saved := AllocLocal(intSize)
-			MOVQ(j, saved)
-			cover(argument(Param("dstRows").Len()), lanes, func(i Register) {
-				// The processor does not follow so many streams by itself.
-				for _, p := range from {
-					PREFETCHT0(element(p, i).Offset(4 * lineSize))
+			for _, first := range []int{0, lanes / 2} {
+				for r, column := range columns(from, i, first) {
+					offset := base("dstRows")
+					MOVQ(entry(offset, i).Offset((first+r)*intSize), offset)
+					PREFETCHT0(element(dst, offset).Offset(2 * lineSize))
+					VMOVUPS(column, element(dst, offset))
 				}
-				for _, first := range []int{0, lanes / 2} {
-					for r, column := range columns(from, i, first) {
-						offset := base("dstRows")
-						MOVQ(entry(offset, i).Offset((first+r)*intSize), offset)
-						PREFETCHT0(element(dst, offset).Offset(2 * lineSize))
-						VMOVUPS(column, element(dst, offset))
-					}
-				}
-			})
-			MOVQ(saved, j)
+			}
 		})
+		MOVQ(saved, j)
 	})
 }
 

@@ -20,7 +20,6 @@ const narrow = 4 * panelCols
 
 // A multiplier is a set of vector instructions, as a product uses it.
 type multiplier struct {
-	name   string
 	lanes  int
 	vector func() VecVirtual
 	// panels is how many of B's a tile spans, at most: enough for its sums, a row of them and a broadcast of
@@ -30,9 +29,11 @@ type multiplier struct {
 }
 
 var (
-	avx2   = multiplier{"multiplyAVX2", lanes, YMM, 1, copyingColumns}
-	avx512 = multiplier{"multiplyAVX512", 2 * lanes, ZMM, 4, copyingElements}
+	avx2   = multiplier{lanes, YMM, 1, copyingColumns}
+	avx512 = multiplier{2 * lanes, ZMM, 4, copyingElements}
 )
+
+func multiply() { avx2.multiply() }
 
 func operand(name string) gotypes.Component { return Param("p").Field(name) }
 
@@ -40,42 +41,40 @@ func operand(name string) gotypes.Component { return Param("p").Field(name) }
 // The first tile of those rows finds them where they lie, and in the shadow of its arithmetic leaves a compact
 // copy for the others.
 func (m multiplier) multiply() {
-	function(m.name, func() {
-		// The inner loops need the registers.
-		i, j, fetched := AllocLocal(intSize), AllocLocal(intSize), AllocLocal(intSize)
-		MOVQ(U32(0), fetched)
-		count := counter()
-		repeat(count, argument(operand("A").Field("Rows").Len()), tileRows, func() {
-			MOVQ(count, i)
-			MOVQ(U32(0), j)
-			next := func(panels int, left func() leftOperand) {
-				t := tile{multiplier: m, panels: panels, i: i, j: j}
-				t.fetch("Src")
-				t.fetch("Dst")
-				t.store(t.product(left(), fetched))
-				ADDQ(U32(panels*panelCols), j)
+	// The inner loops need the registers.
+	i, j, fetched := AllocLocal(intSize), AllocLocal(intSize), AllocLocal(intSize)
+	MOVQ(U32(0), fetched)
+	count := counter()
+	repeat(count, argument(operand("A").Field("Rows").Len()), tileRows, func() {
+		MOVQ(count, i)
+		MOVQ(U32(0), j)
+		next := func(panels int, left func() leftOperand) {
+			t := tile{multiplier: m, panels: panels, i: i, j: j}
+			t.fetch("Src")
+			t.fetch("Dst")
+			t.store(t.product(left(), fetched))
+			ADDQ(U32(panels*panelCols), j)
+		}
+		rest := func(left func() leftOperand) {
+			for panels := m.panels; panels > 0; panels-- {
+				more, done := label("more"), label("done")
+				place(more)
+				end := clone(j)
+				ADDQ(U32(panels*panelCols), end)
+				CMPQ(end, argument(Param("width")))
+				JGT(done)
+				next(panels, left)
+				JMP(more)
+				place(done)
 			}
-			rest := func(left func() leftOperand) {
-				for panels := m.panels; panels > 0; panels-- {
-					more, done := label("more"), label("done")
-					place(more)
-					end := clone(j)
-					ADDQ(U32(panels*panelCols), end)
-					CMPQ(end, argument(Param("width")))
-					JGT(done)
-					next(panels, left)
-					JMP(more)
-					place(done)
-				}
-			}
-			choose(argument(Param("width")), U8(narrow), JGT, func() {
-				rest(func() leftOperand { return inPlace(i) })
-			}, func() {
-				next(m.panels, func() leftOperand { return m.copying(inPlace(i)) })
-				rest(func() leftOperand { return copied })
-			})
-			MOVQ(i, count)
+		}
+		choose(argument(Param("width")), U8(narrow), JGT, func() {
+			rest(func() leftOperand { return inPlace(i) })
+		}, func() {
+			next(m.panels, func() leftOperand { return m.copying(inPlace(i)) })
+			rest(func() leftOperand { return copied })
 		})
+		MOVQ(i, count)
 	})
 }
 

@@ -61,24 +61,20 @@ func sumChannels(sum, dot Register, streams []stream, terms func(at spot, mean V
 	})
 }
 
-func channelMoments() {
-	normFunction("channelMomentsAVX2", func(f format) {
-		x := f.stream("x")
-		sumChannels(base("sum"), base("squares"), []stream{x}, func(at spot, mean VecVirtual) (_, _ VecVirtual) {
-			d := x.minus(at, mean)
-			return d, d
-		})
+func channelMoments(f format) {
+	x := f.stream("x")
+	sumChannels(base("sum"), base("squares"), []stream{x}, func(at spot, mean VecVirtual) (_, _ VecVirtual) {
+		d := x.minus(at, mean)
+		return d, d
 	})
 }
 
-func channelNormalize() {
-	normFunction("channelNormalizeAVX2", func(f format) {
-		x, mean, scale, shift := f.stream("x"), channelMeans(), base("scale"), base("shift")
-		y := formula(func(read channelReader) func(spot) VecVirtual {
-			return normalized(x, read(mean), read(scale), read(shift))
-		})
-		overChannels([]stream{f.stream("y"), x}, y.across, y.along)
+func channelNormalize(f format) {
+	x, mean, scale, shift := f.stream("x"), channelMeans(), base("scale"), base("shift")
+	y := formula(func(read channelReader) func(spot) VecVirtual {
+		return normalized(x, read(mean), read(scale), read(shift))
 	})
+	overChannels([]stream{f.stream("y"), x}, y.across, y.along)
 }
 
 // normalized returns what emits (x - mean)*scale + shift.
@@ -90,23 +86,19 @@ func normalized(x stream, mean, scale, shift VecVirtual) func(spot) VecVirtual {
 	}
 }
 
-func channelGradSums() {
-	normFunction("channelGradSumsAVX2", func(f format) {
-		dy, x := f.stream("dy"), f.stream("x")
-		sumChannels(base("sum"), base("dot"), []stream{dy, x}, func(at spot, mean VecVirtual) (_, _ VecVirtual) {
-			return dy.read(at), x.minus(at, mean)
-		})
+func channelGradSums(f format) {
+	dy, x := f.stream("dy"), f.stream("x")
+	sumChannels(base("sum"), base("dot"), []stream{dy, x}, func(at spot, mean VecVirtual) (_, _ VecVirtual) {
+		return dy.read(at), x.minus(at, mean)
 	})
 }
 
-func channelInputGrad() {
-	normFunction("channelInputGradAVX2", func(f format) {
-		dy, x, mean, scale, offset, slope := f.stream("dy"), f.stream("x"), channelMeans(), base("scale"), base("offset"), base("slope")
-		dx := formula(func(read channelReader) func(spot) VecVirtual {
-			return backwards(dy, x, read(mean), read(scale), read(offset), read(slope))
-		})
-		overChannels([]stream{f.stream("dx"), dy, x}, dx.across, dx.along)
+func channelInputGrad(f format) {
+	dy, x, mean, scale, offset, slope := f.stream("dy"), f.stream("x"), channelMeans(), base("scale"), base("offset"), base("slope")
+	dx := formula(func(read channelReader) func(spot) VecVirtual {
+		return backwards(dy, x, read(mean), read(scale), read(offset), read(slope))
 	})
+	overChannels([]stream{f.stream("dx"), dy, x}, dx.across, dx.along)
 }
 
 // backwards returns what emits dy*scale - offset - (x - mean)*slope.
@@ -157,46 +149,42 @@ func (g group) scaled(v VecVirtual) VecVirtual {
 	return v
 }
 
-func normalize() {
-	normFunction("normalizeAVX2", func(f format) {
-		x, weight, bias := f.stream("x"), base("weight"), base("bias")
-		overGroups([]stream{f.stream("y"), x}, []Register{weight, bias}, func(g group) {
-			y := formula(func(read channelReader) func(spot) VecVirtual {
-				return normalized(x, g.mean, g.scaled(read(weight)), read(bias))
-			})
-			g.channels(y.across, y.along)
+func normalize(f format) {
+	x, weight, bias := f.stream("x"), base("weight"), base("bias")
+	overGroups([]stream{f.stream("y"), x}, []Register{weight, bias}, func(g group) {
+		y := formula(func(read channelReader) func(spot) VecVirtual {
+			return normalized(x, g.mean, g.scaled(read(weight)), read(bias))
 		})
+		g.channels(y.across, y.along)
 	})
 }
 
-func gradSums() {
-	normFunction("gradSumsAVX2", func(f format) {
-		dy, x, dweight, dbias, weight := f.stream("dy"), f.stream("x"), base("dweight"), base("dbias"), base("weight")
-		overGroups([]stream{dy, x}, []Register{dweight, dbias, weight}, func(g group) {
-			groupDot, groupSum := zero(), zero()
-			g.channels(func(w walk) {
-				w.each(2, func(at spot) {
-					sum, dot, factor := dy.read(at), g.scaled(x.minus(at, g.mean)), at.load(weight)
-					VMULPS(sum, dot, dot)
-					at.unseen(sum, dot, factor)
-					VFMADD231PS(dot, factor, groupDot)
-					VFMADD231PS(sum, factor, groupSum)
-					unlessEmpty("dweight", func() { at.increase(dweight, dot) })
-					unlessEmpty("dbias", func() { at.increase(dbias, sum) })
-				})
-			}, func(w walk, c Register) {
-				sum, dot := w.sums(2, func(at spot) (_, _ VecVirtual) { return dy.read(at), x.minus(at, g.mean) })
-				VMULSS(g.invStd.AsX(), dot, dot)
-				VFMADD231SS(element(weight, c), dot, groupDot.AsX())
-				VFMADD231SS(element(weight, c), sum, groupSum.AsX())
-				unlessEmpty("dweight", func() { increaseOne(element(dweight, c), dot) })
-				unlessEmpty("dbias", func() { increaseOne(element(dbias, c), sum) })
+func gradSums(f format) {
+	dy, x, dweight, dbias, weight := f.stream("dy"), f.stream("x"), base("dweight"), base("dbias"), base("weight")
+	overGroups([]stream{dy, x}, []Register{dweight, dbias, weight}, func(g group) {
+		groupDot, groupSum := zero(), zero()
+		g.channels(func(w walk) {
+			w.each(2, func(at spot) {
+				sum, dot, factor := dy.read(at), g.scaled(x.minus(at, g.mean)), at.load(weight)
+				VMULPS(sum, dot, dot)
+				at.unseen(sum, dot, factor)
+				VFMADD231PS(dot, factor, groupDot)
+				VFMADD231PS(sum, factor, groupSum)
+				unlessEmpty("dweight", func() { at.increase(dweight, dot) })
+				unlessEmpty("dbias", func() { at.increase(dbias, sum) })
 			})
-			dot, sum := foldBoth(total{groupDot}, total{groupSum})
-			out := element(base("sums"), g.pair)
-			VMOVSS(dot, out)
-			VMOVSS(sum, out.Offset(floatSize))
+		}, func(w walk, c Register) {
+			sum, dot := w.sums(2, func(at spot) (_, _ VecVirtual) { return dy.read(at), x.minus(at, g.mean) })
+			VMULSS(g.invStd.AsX(), dot, dot)
+			VFMADD231SS(element(weight, c), dot, groupDot.AsX())
+			VFMADD231SS(element(weight, c), sum, groupSum.AsX())
+			unlessEmpty("dweight", func() { increaseOne(element(dweight, c), dot) })
+			unlessEmpty("dbias", func() { increaseOne(element(dbias, c), sum) })
 		})
+		dot, sum := foldBoth(total{groupDot}, total{groupSum})
+		out := element(base("sums"), g.pair)
+		VMOVSS(dot, out)
+		VMOVSS(sum, out.Offset(floatSize))
 	})
 }
 
@@ -208,16 +196,14 @@ func unlessEmpty(slice string, body func()) {
 	place(skip)
 }
 
-func inputGrad() {
-	normFunction("inputGradAVX2", func(f format) {
-		dy, x, weight := f.stream("dy"), f.stream("x"), base("weight")
-		overGroups([]stream{f.stream("dx"), dy, x}, []Register{weight}, func(g group) {
-			means := element(base("means"), g.pair)
-			slope, offset := g.scaled(g.scaled(broadcast(means))), g.scaled(broadcast(means.Offset(floatSize)))
-			dx := formula(func(read channelReader) func(spot) VecVirtual {
-				return backwards(dy, x, g.mean, g.scaled(read(weight)), offset, slope)
-			})
-			g.channels(dx.across, dx.along)
+func inputGrad(f format) {
+	dy, x, weight := f.stream("dy"), f.stream("x"), base("weight")
+	overGroups([]stream{f.stream("dx"), dy, x}, []Register{weight}, func(g group) {
+		means := element(base("means"), g.pair)
+		slope, offset := g.scaled(g.scaled(broadcast(means))), g.scaled(broadcast(means.Offset(floatSize)))
+		dx := formula(func(read channelReader) func(spot) VecVirtual {
+			return backwards(dy, x, g.mean, g.scaled(read(weight)), offset, slope)
 		})
+		g.channels(dx.across, dx.along)
 	})
 }

@@ -10,34 +10,32 @@ import (
 const block = 256
 
 func add() {
-	function("addAVX2", func() {
-		dst, a, b := base("dst"), base("a"), base("b")
-		sweep(length("dst"), 2, func(at cursor) {
-			at.prefetch(a, b)
-			sum := at.load(a)
-			VADDPS(at.load(b), sum, sum)
-			at.store(sum, dst)
-		})
+	dst, a, b := base("dst"), base("a"), base("b")
+	sweep(length("dst"), 2, func(at cursor) {
+		at.prefetch(a, b)
+		sum := at.load(a)
+		VADDPS(at.load(b), sum, sum)
+		at.store(sum, dst)
 	})
 }
 
-func measures() {
-	function("measureAVX2", func() { measure(func(cursor, VecVirtual) {}) })
-	function("depositAVX2", func() {
-		dst := base("dst")
-		measure(func(at cursor, v VecVirtual) {
-			if at.mask == nil {
-				VMOVNTPS(v, at.address(dst))
-			} else {
-				at.store(v, dst)
-			}
-		})
+func measure() { measureBlocks(func(cursor, VecVirtual) {}) }
+
+func deposit() {
+	dst := base("dst")
+	measureBlocks(func(at cursor, v VecVirtual) {
+		if at.mask == nil {
+			VMOVNTPS(v, at.address(dst))
+		} else {
+			at.store(v, dst)
+		}
 	})
-	function("settleAVX2", SFENCE)
 }
 
-// measure shows each vector of values to seen as well.
-func measure(seen func(at cursor, v VecVirtual)) {
+func settle() { SFENCE() }
+
+// measureBlocks shows each vector of values to seen as well.
+func measureBlocks(seen func(at cursor, v VecVirtual)) {
 	squares, values, n := base("squares"), base("values"), length("values")
 	largest, magnitude := zero(), constant(1<<31-1)
 	// Blocks are taken from the two halves in turn: the processor fetches two streams faster than one.
@@ -119,19 +117,17 @@ func (t total) fold() Register {
 }
 
 func moments() {
-	function("momentsAVX2", func() {
-		const unroll = 4
-		x, center := base("x"), broadcast(argument(Param("center")))
-		sum, squares := newTotal(unroll), newTotal(unroll)
-		sweep(length("x"), unroll, func(at cursor) {
-			at.prefetch(x)
-			d := at.load(x)
-			VSUBPS(center, d, d)
-			at.trim(d)
-			VADDPS(d, sum[at.vector], sum[at.vector])
-			VFMADD231PS(d, d, squares[at.vector])
-		})
-		result("sum", sum.fold())
-		result("squares", squares.fold())
+	const unroll = 4
+	x, center := base("x"), broadcast(argument(Param("center")))
+	sum, squares := newTotal(unroll), newTotal(unroll)
+	sweep(length("x"), unroll, func(at cursor) {
+		at.prefetch(x)
+		d := at.load(x)
+		VSUBPS(center, d, d)
+		at.trim(d)
+		VADDPS(d, sum[at.vector], sum[at.vector])
+		VFMADD231PS(d, d, squares[at.vector])
 	})
+	result("sum", sum.fold())
+	result("squares", squares.fold())
 }

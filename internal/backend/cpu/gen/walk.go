@@ -15,21 +15,12 @@ type format struct {
 	store func(from VecVirtual, to Mem) // overwrites from
 }
 
-// normFunction emits a function with a body for each format, of which its argument x chooses one.
-func normFunction(name string, body func(f format)) {
-	function(name, func() {
-		chosen := argument(Param("x").Field("Format"))
-		branch(chosen, U8(0), func() { body(float32Format()) }, func() {
-			branch(chosen, U8(1), func() { body(bfloat16Format()) }, func() { body(float16Format()) })
-		})
-	})
-}
-
 func float32Format() format {
 	return format{floatSize, func(from Mem, to VecVirtual) { VMOVUPS(from, to) }, func(from VecVirtual, to Mem) { VMOVUPS(from, to) }}
 }
 
 func float16Format() format {
+	const nearestToEven = 0
 	return format{2, func(from Mem, to VecVirtual) { VCVTPH2PS(from, to) }, func(from VecVirtual, to Mem) {
 		VCVTPS2PH(U8(nearestToEven), from, to)
 	}}
@@ -37,7 +28,6 @@ func float16Format() format {
 
 func bfloat16Format() format {
 	const (
-		ordered   = 7    // VCMPPS: neither operand is NaN
 		none      = 0x80 // VPSHUFB: a zero byte
 		lowHalves = 0x08 // VPERMQ: the first half of each half
 	)

@@ -29,14 +29,12 @@ func runAt(at Mem) (r run) {
 }
 
 func transform() {
-	function("transformAVX2", func() {
-		half := constant(math.Float32bits(0.5))
-		for t, basis := range bases {
-			branch(argument(Param("t")), U8(t), func() {
-				eachRow(func(to, from matrixRow, _ Register) { transformSquare(basis, half, to, from) })
-			}, func() {})
-		}
-	})
+	half := constant(math.Float32bits(0.5))
+	for t, basis := range bases {
+		branch(argument(Param("t")), U8(t), func() {
+			eachRow(func(to, from matrixRow, _ Register) { transformSquare(basis, half, to, from) })
+		}, func() {})
+	}
 }
 
 // transformSquare makes a row of the result at a time, since a whole square does not fit in the registers.
