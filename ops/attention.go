@@ -30,7 +30,7 @@ type AttentionOptions struct {
 func (x *Tensor) Attention(k, v *Tensor, options AttentionOptions) *Tensor {
 	const name = "attention"
 	t := x.tape
-	if !t.readyFloats(name, x, k, v) {
+	if !t.requireFloats(name, x, k, v) {
 		return t.failed()
 	}
 	q := x.shape
@@ -50,9 +50,7 @@ func (x *Tensor) Attention(k, v *Tensor, options AttentionOptions) *Tensor {
 func (x *Tensor) PackedAttention(options AttentionOptions) *Tensor {
 	const name = "packed attention"
 	t := x.tape
-	if !t.readyFloats(name, x) {
-		return t.failed()
-	}
+	t.requireFloats(name, x)
 	if len(x.shape) != 5 || x.shape[2] != 3 {
 		return t.failf(name, "input %v is not [batch seq 3 heads dim]", x.shape)
 	}
@@ -98,24 +96,13 @@ func attend(name string, inputs []*Tensor, shape []int, kvHeads int, options Att
 	})
 }
 
-// positionsOf lists the position of every input.
-func positionsOf(inputs []*Tensor) []int {
-	positions := make([]int, len(inputs))
-	for i := range positions {
-		positions[i] = i
-	}
-	return positions
-}
-
 // Rotary gives x [batch, seq, heads, dim] rotary positions, which count from 0. Values i and i + dim/2 of each
 // head are turned by the angle float32(position·frequencies[i]), as Hugging Face's models do it. The dim/2
 // frequencies are in radians per position, and are copied.
 func (x *Tensor) Rotary(frequencies []float32) *Tensor {
 	const name = "rotary"
 	t := x.tape
-	if !t.readyFloats(name, x) {
-		return t.failed()
-	}
+	t.requireFloats(name, x)
 	if len(x.shape) != 4 || x.shape[3] != 2*len(frequencies) {
 		return t.failf(name, "input %v and frequencies [%d] are not [batch seq heads dim] and [dim/2]", x.shape, len(frequencies))
 	}

@@ -85,7 +85,7 @@ type BackwardOptions struct {
 // those of options.Inputs, in order, as constants.
 func (y *Tensor) Backward(options BackwardOptions) ([]*Tensor, error) {
 	t := y.tape
-	if !t.readyFloats("backward", append(present(y, options.Grad), options.Inputs...)...) {
+	if !t.requireFloats("backward", append(present(y, options.Grad), options.Inputs...)...) {
 		return nil, t.err
 	}
 	b := &backward{tape: t, options: options, flows: make([]flow, len(t.nodes))}
@@ -307,7 +307,7 @@ func (b *backward) pass(n *node, part *storage) (err error) {
 		f.grad = part.hold()
 	default:
 		defer f.grad.drop()
-		f.grad, err = b.derive(n, "gradient sum", mapInputs(compute.Map{Func: compute.MapAdd}), !f.grad.shared(), f.grad, part)
+		f.grad, err = b.derive(n, "gradient sum", mapOf(compute.MapAdd).forward(0, 1), !f.grad.shared(), f.grad, part)
 	}
 	return err
 }

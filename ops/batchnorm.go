@@ -43,9 +43,9 @@ func (x *Tensor) BatchNorm(weight, bias *Tensor, options BatchNormOptions) (y *T
 	if group := options.Group; options.Evaluate || group != (comm.Group{}) && group.Size() == 1 {
 		options.Group = comm.Group{}
 	}
-	shape, ok := x.checkBatchNorm(name, weight, bias, options)
+	shape := x.checkBatchNorm(name, weight, bias, options)
 	b := batchNorm{tape: t, shape: shape, eps: options.Eps, ranks: t.party(name, options.Group)}
-	if !ok {
+	if t.err != nil {
 		_, _ = b.ranks.meet(statsStep, nil, nil) // to tell the others why
 		return t.failed(), running.each(func(compute.Statistic, *Tensor) *Tensor { return t.failed() })
 	}
@@ -66,30 +66,25 @@ func (x *Tensor) BatchNorm(weight, bias *Tensor, options BatchNormOptions) (y *T
 	return t.Apply(op), running.after(stats, count, options.Momentum)
 }
 
-func (x *Tensor) checkBatchNorm(name string, weight, bias *Tensor, o BatchNormOptions) (s compute.ChannelShape, ok bool) {
+// checkBatchNorm returns x's shape as the kernels take it, or fails the tape.
+func (x *Tensor) checkBatchNorm(name string, weight, bias *Tensor, o BatchNormOptions) compute.ChannelShape {
 	t, running := x.tape, o.Running
-	if !t.readyFloats(name, present(x, weight, bias, running.Mean, running.Variance, running.Batches)...) {
-		return s, false
-	}
-	channels, spatial, ok := x.channels(name, o.Layout)
+	t.requireFloats(name, present(x, weight, bias, running.Mean, running.Variance, running.Batches)...)
+	batch, channels, spatial := x.channels(name, o.Layout)
+	x.requireNorm(name, channels, weight, bias, o.Eps)
+	x.requireChannels(name, channels, "running mean", running.Mean)
+	x.requireChannels(name, channels, "running variance", running.Variance)
 	switch {
-	case !ok:
-	case !x.fitsChannels(name, channels, "weight", weight) || !x.fitsChannels(name, channels, "bias", bias):
-	case !x.fitsChannels(name, channels, "running mean", running.Mean) || !x.fitsChannels(name, channels, "running variance", running.Variance):
 	case (running.Mean == nil) != (running.Variance == nil) || running.Mean == nil && running.Batches != nil:
 		t.failf(name, "running statistics need both a Mean and a Variance")
 	case running.Batches != nil && running.Batches.Len() != 1:
 		t.failf(name, "the count of batches, %v, is not one value", running.Batches)
-	case !(o.Eps >= 0):
-		t.failf(name, "eps is %v, and must be at least 0", o.Eps)
 	case !(o.Momentum >= 0 && o.Momentum <= 1):
 		t.failf(name, "momentum is %v, and must be from 0 to 1", o.Momentum)
 	case o.Layout == ChannelsLast:
-		s = compute.ChannelShape{Rows: x.shape[0] * spatial, Channels: channels, Spatial: 1}
-	default:
-		s = compute.ChannelShape{Rows: x.shape[0], Channels: channels, Spatial: spatial}
+		batch, spatial = batch*spatial, 1
 	}
-	return s, t.err == nil
+	return compute.ChannelShape{Rows: batch, Channels: channels, Spatial: spatial}
 }
 
 // RunningStats is what [Tensor.BatchNorm] has learnt from earlier batches. No gradient flows to or from it.

@@ -23,7 +23,7 @@ type ConvOptions struct {
 func (x *Tensor) Conv2d(weight, bias *Tensor, options ConvOptions) *Tensor {
 	const name = "conv2d"
 	t := x.tape
-	if !t.readyFloats(name, append(present(bias), x, weight)...) || !options.Layout.known(t, name) {
+	if !t.requireFloats(name, append(present(bias), x, weight)...) || !options.Layout.known(t, name) {
 		return t.failed()
 	}
 	layout := options.Layout
@@ -88,10 +88,7 @@ type Window struct {
 // The gradient goes to the first of equal values.
 func (x *Tensor) MaxPool2d(window Window) *Tensor {
 	const name = "max pool"
-	s, shape, ok := x.pooled(name, window)
-	if !ok {
-		return x.tape.failed()
-	}
+	s, shape := x.pooled(name, window)
 	return x.tape.Apply(Op{
 		Name: name, Inputs: []*Tensor{x}, Shape: shape, DType: x.dtype, StateLen: product(shape),
 		Forward: launch(func(c Call) compute.MaxPool {
@@ -106,10 +103,7 @@ func (x *Tensor) MaxPool2d(window Window) *Tensor {
 // AvgPool2d returns the mean of each window of the images x. Padding counts as zeros.
 func (x *Tensor) AvgPool2d(window Window) *Tensor {
 	const name = "average pool"
-	s, shape, ok := x.pooled(name, window)
-	if !ok {
-		return x.tape.failed()
-	}
+	s, shape := x.pooled(name, window)
 	return x.tape.Apply(Op{
 		Name: name, Inputs: []*Tensor{x}, Shape: shape, DType: x.dtype,
 		Forward: launch(func(c Call) compute.AvgPool { return compute.AvgPool{Y: c.Out, X: c.In[0], Shape: s} }),
@@ -135,9 +129,9 @@ func (x *Tensor) GlobalAvgPool2d(layout Layout) *Tensor {
 }
 
 // pooled returns the kernel's and the result's shapes, or fails the tape.
-func (x *Tensor) pooled(name string, w Window) (s compute.PoolShape, shape []int, ok bool) {
+func (x *Tensor) pooled(name string, w Window) (s compute.PoolShape, shape []int) {
 	if !x.readyImages(name, w.Layout) {
-		return s, nil, false
+		return s, nil
 	}
 	channels, pixels := w.Layout.split(x.shape)
 	s = compute.PoolShape{
@@ -151,13 +145,13 @@ func (x *Tensor) pooled(name string, w Window) (s compute.PoolShape, shape []int
 		x.tape.failf(name, "input %v is smaller than window %+v", x.shape, w)
 	default:
 		outH, outW := s.Out()
-		return s, w.Layout.join(s.Batch, channels, outH, outW), true
+		return s, w.Layout.join(s.Batch, channels, outH, outW)
 	}
-	return s, nil, false
+	return s, nil
 }
 
 func (x *Tensor) readyImages(name string, layout Layout) bool {
-	if !x.tape.readyFloats(name, x) || !layout.known(x.tape, name) {
+	if !x.tape.requireFloats(name, x) || !layout.known(x.tape, name) {
 		return false
 	}
 	if len(x.shape) == 4 {

@@ -60,9 +60,7 @@ func (x *Tensor) ToChannelsFirst() *Tensor {
 }
 
 func (x *Tensor) moveChannels(name string, from, to Layout) *Tensor {
-	if !x.tape.readyFloats(name, x) {
-		return x.tape.failed()
-	}
+	x.tape.requireFloats(name, x)
 	if len(x.shape) < 2 {
 		return x.tape.failf(name, "input %v does not have both a batch and channels", x.shape)
 	}
@@ -78,26 +76,4 @@ func (x *Tensor) moveChannels(name string, from, to Layout) *Tensor {
 			return compute.MoveChannels{Dst: c.DIn[0], Src: c.DOut, Batch: batch, Channels: channels, Pixels: pixels, Last: from == ChannelsLast}
 		})}},
 	})
-}
-
-// channels returns the numbers of channels and of values in each channel of one sample, or fails the tape.
-func (x *Tensor) channels(name string, layout Layout) (channels, spatial int, ok bool) {
-	if !layout.known(x.tape, name) {
-		return 0, 0, false
-	}
-	if len(x.shape) < 2 || slices.Contains(x.shape[1:], 0) {
-		want := map[Layout]string{ChannelsFirst: "[batch channels ...]", ChannelsLast: "[batch ... channels]"}[layout]
-		x.tape.failf(name, "input %v is not %s with values in each sample", x.shape, want)
-		return 0, 0, false
-	}
-	channels, rest := layout.split(x.shape)
-	return channels, product(rest), true
-}
-
-// fitsChannels reports whether an optional operand has a value for each of x's channels, and fails the tape if not.
-func (x *Tensor) fitsChannels(name string, channels int, what string, operand *Tensor) bool {
-	if !operand.absentOrVector(channels) {
-		x.tape.failf(name, "input %v and %s %v differ in channels", x.shape, what, operand.shape)
-	}
-	return x.tape.err == nil
 }

@@ -7,13 +7,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
-// The positions of the inputs of an operator that has a weight and a bias.
-const (
-	inX = iota
-	inWeight
-	inBias
-)
-
 // Linear returns x·weightᵀ + bias, for x [..., in], weight [out, in] and bias [out], which may be nil.
 // It casts x to the weight's type.
 func (x *Tensor) Linear(weight, bias *Tensor) *Tensor { return x.linear(weight, bias, false) }
@@ -24,7 +17,7 @@ func (x *Tensor) LinearT(weight, bias *Tensor) *Tensor { return x.linear(weight,
 func (x *Tensor) linear(weight, bias *Tensor, inFirst bool) *Tensor {
 	const name = "linear"
 	t := x.tape
-	if !t.readyFloats(name, append(present(bias), x, weight)...) {
+	if !t.requireFloats(name, append(present(bias), x, weight)...) {
 		return t.failed()
 	}
 	layout, inAxis := "[out in]", 1
@@ -82,7 +75,7 @@ func (x *Tensor) TakeRows(rows []int32) *Tensor {
 }
 
 func (t *Tape) lookUp(name string, tiles []*Tensor, ids []int32, dtype device.DType) *Tensor {
-	if !t.readyFloats(name, tiles...) {
+	if !t.requireFloats(name, tiles...) {
 		return t.failed()
 	}
 	if len(tiles) == 0 {

@@ -12,9 +12,7 @@ import (
 func (x *Tensor) CrossEntropy(labels []int32) *Tensor {
 	const name = "cross-entropy"
 	t := x.tape
-	if !t.readyFloats(name, x) {
-		return t.failed()
-	}
+	t.requireFloats(name, x)
 	if len(x.shape) != 2 || x.shape[0] != len(labels) {
 		return t.failf(name, "logits %v and labels [%d] are not [samples classes] and [samples]", x.shape, len(labels))
 	}
@@ -35,7 +33,7 @@ type HeadOptions struct {
 func (x *Tensor) LinearCrossEntropy(tiles []*Tensor, labels []int32, options HeadOptions) *Tensor {
 	const name = "linear cross-entropy"
 	t := x.tape
-	if !t.readyFloats(name, append([]*Tensor{x}, tiles...)...) {
+	if !t.requireFloats(name, append([]*Tensor{x}, tiles...)...) {
 		return t.failed()
 	}
 	if len(x.shape) != 2 || x.shape[0] != len(labels) {

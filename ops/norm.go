@@ -2,6 +2,7 @@ package ops
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
@@ -20,14 +21,9 @@ type GroupNormOptions struct {
 func (x *Tensor) GroupNorm(groups int, weight, bias *Tensor, options GroupNormOptions) *Tensor {
 	const name = "group norm"
 	t := x.tape
-	if !t.readyFloats(name, present(x, weight, bias)...) {
-		return t.failed()
-	}
-	channels, spatial, ok := x.channels(name, options.Layout)
-	if !ok {
-		return t.failed()
-	}
-	s := compute.GroupNormShape{Batch: x.shape[0], Channels: channels, Spatial: spatial, Groups: groups}
+	t.requireFloats(name, present(x, weight, bias)...)
+	batch, channels, spatial := x.channels(name, options.Layout)
+	s := compute.GroupNormShape{Batch: batch, Channels: channels, Spatial: spatial, Groups: groups}
 	if groups <= 0 || s.Channels%groups != 0 {
 		return t.failf(name, "the channels of input %v do not make %d equal groups", x.shape, groups)
 	}
@@ -38,12 +34,7 @@ func (x *Tensor) GroupNorm(groups int, weight, bias *Tensor, options GroupNormOp
 // normalize applies k, which lacks only its buffers.
 func (x *Tensor) normalize(name string, weight, bias *Tensor, k compute.GroupNorm) *Tensor {
 	t, s := x.tape, k.Shape
-	switch {
-	case !x.fitsChannels(name, s.Channels, "weight", weight) || !x.fitsChannels(name, s.Channels, "bias", bias):
-		return t.failed()
-	case !(k.Eps >= 0):
-		return t.failf(name, "eps is %v, and must be at least 0", k.Eps)
-	}
+	x.requireNorm(name, s.Channels, weight, bias, k.Eps)
 	return t.Apply(Op{
 		Name: name, Inputs: []*Tensor{x, weight, bias}, Shape: x.shape, DType: x.dtype, StateLen: 2 * s.Batch * s.Groups,
 		Forward: launch(func(c Call) compute.GroupNorm {
@@ -76,13 +67,38 @@ func (x *Tensor) RMSNorm(weight *Tensor, eps float32) *Tensor {
 // normalizeRows takes each row for a sample with one group of channels.
 func (x *Tensor) normalizeRows(name string, weight, bias *Tensor, k compute.GroupNorm) *Tensor {
 	t := x.tape
-	if !t.readyFloats(name, present(x, weight, bias)...) {
-		return t.failed()
-	}
+	t.requireFloats(name, present(x, weight, bias)...)
 	last := len(x.shape) - 1
 	if last < 0 || x.shape[last] == 0 {
 		return t.failf(name, "input %v is not [... width] with values in each row", x.shape)
 	}
 	k.Shape = compute.GroupNormShape{Batch: product(x.shape[:last]), Channels: x.shape[last], Spatial: 1, Groups: 1}
 	return x.normalize(name, weight, bias, k)
+}
+
+// channels returns the numbers of samples, of channels and of values in each channel of one sample, or fails the tape.
+func (x *Tensor) channels(name string, layout Layout) (batch, channels, spatial int) {
+	if layout.known(x.tape, name) && len(x.shape) >= 2 && !slices.Contains(x.shape[1:], 0) {
+		channels, rest := layout.split(x.shape)
+		return x.shape[0], channels, product(rest)
+	}
+	want := map[Layout]string{ChannelsFirst: "[batch channels ...]", ChannelsLast: "[batch ... channels]"}[layout]
+	x.tape.failf(name, "input %v is not %s with values in each sample", x.shape, want)
+	return 0, 0, 0
+}
+
+// requireChannels fails the tape unless an optional operand has a value for each of x's channels.
+func (x *Tensor) requireChannels(name string, channels int, what string, operand *Tensor) {
+	if !operand.absentOrVector(channels) {
+		x.tape.failf(name, "input %v and %s %v differ in channels", x.shape, what, operand.shape)
+	}
+}
+
+// requireNorm fails the tape unless the operands that all norms have suit x's channels.
+func (x *Tensor) requireNorm(name string, channels int, weight, bias *Tensor, eps float32) {
+	x.requireChannels(name, channels, "weight", weight)
+	x.requireChannels(name, channels, "bias", bias)
+	if !(eps >= 0) {
+		x.tape.failf(name, "eps is %v, and must be at least 0", eps)
+	}
 }

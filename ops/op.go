@@ -242,3 +242,19 @@ func (t *Tape) call(name string, f func(Call) error, c Call, values operands) er
 	defer t.track.Begin(trace.Compute, name).End()
 	return f(c)
 }
+
+// positionsOf lists the position of every input.
+func positionsOf(inputs []*Tensor) []int {
+	positions := make([]int, len(inputs))
+	for i := range positions {
+		positions[i] = i
+	}
+	return positions
+}
+
+// The positions of the inputs of an operator that has a weight and a bias.
+const (
+	inX = iota
+	inWeight
+	inBias
+)

@@ -35,9 +35,7 @@ func (x *Tensor) Flatten() *Tensor {
 
 // Cast returns x in another floating type, rounding with ties to even. To its own type it makes no copy.
 func (x *Tensor) Cast(to device.DType) *Tensor {
-	if !x.tape.readyFloats("cast", x) {
-		return x.tape.failed()
-	}
+	x.tape.requireFloats("cast", x)
 	if !to.IsFloat() {
 		return x.tape.failf("cast", "%v is not a floating type", to)
 	}
@@ -48,10 +46,7 @@ func (x *Tensor) Cast(to device.DType) *Tensor {
 	return x.tape.Apply(op)
 }
 
-func convert(c Call) error {
-	compute.Launch(c.Device, compute.Convert{Dst: c.Out, Src: c.In[0]})
-	return nil
-}
+var convert = launch(func(c Call) compute.Convert { return compute.Convert{Dst: c.Out, Src: c.In[0]} })
 
 // Sum returns the sum of all of x's elements, as a float32 scalar.
 func (x *Tensor) Sum() *Tensor { return x.sumRows("sum", nil, device.Float32, 1) }
@@ -61,9 +56,7 @@ func (x *Tensor) Mean() *Tensor { return x.sumRows("mean", nil, device.Float32, 
 
 // sumRows cuts x into one row for each element of the result, and divides their sums.
 func (x *Tensor) sumRows(name string, shape []int, dtype device.DType, divisor int) *Tensor {
-	if !x.tape.readyFloats(name, x) {
-		return x.tape.failed()
-	}
+	x.tape.requireFloats(name, x)
 	return x.tape.Apply(Op{
 		Name: name, Inputs: []*Tensor{x}, Shape: shape, DType: dtype,
 		Forward: launch(func(c Call) compute.SumEachRow {
@@ -78,9 +71,7 @@ func (x *Tensor) sumRows(name string, shape []int, dtype device.DType, divisor i
 // ArgMax returns, as int32, where the first greatest value lies along x's last dimension: for logits, the
 // predicted classes. NaN counts as greatest.
 func (x *Tensor) ArgMax() *Tensor {
-	if !x.tape.readyFloats("argmax", x) {
-		return x.tape.failed()
-	}
+	x.tape.requireFloats("argmax", x)
 	last := len(x.shape) - 1
 	if last < 0 || x.shape[last] == 0 {
 		return x.tape.failf("argmax", "shape %v has no last dimension to choose from", x.shape)

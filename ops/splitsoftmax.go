@@ -26,7 +26,7 @@ type splitSoftmax struct {
 func (s *splitSoftmax) joinBatches(x *Tensor, labels []int32) bool {
 	var mine wire.Writer
 	switch t := s.tape; {
-	case !t.readyFloats(s.name, x):
+	case !t.requireFloats(s.name, x):
 	case len(x.shape) != 2 || x.shape[0] != len(labels) || x.shape[1] == 0:
 		t.failf(s.name, "embeddings %v and labels [%d] are not [samples width] and [samples], with a width above 0", x.shape, len(labels))
 	case s.margin.check() != nil:
@@ -86,7 +86,7 @@ func (s *splitSoftmax) takeCentres(centres Centres, width int) error {
 	if len(tiles) == 0 {
 		tiles = []*Tensor{t.Full(device.Float32, 0, 0, width)}
 	}
-	if !t.readyFloats(s.name, tiles...) {
+	if !t.requireFloats(s.name, tiles...) {
 		return t.err
 	}
 	rows := 0

@@ -121,8 +121,9 @@ func (t *Tape) ready(op string, tensors ...*Tensor) bool {
 	return t.err == nil
 }
 
-// readyFloats is ready for an operator that does arithmetic.
-func (t *Tape) readyFloats(op string, tensors ...*Tensor) bool {
+// requireFloats is ready for an operator that does arithmetic. Since the first error sticks, and [Tape.Apply] does nothing
+// after it, an operator needs the answer only before it looks into a tensor that may be nil.
+func (t *Tape) requireFloats(op string, tensors ...*Tensor) bool {
 	if !t.ready(op, tensors...) {
 		return false
 	}

@@ -183,9 +183,7 @@ func (x *Tensor) Detach() *Tensor {
 // Watch returns x's values, without a copy, as a new leaf whose gradient [Tensor.Backward] can be asked for.
 // No gradient flows on to x itself.
 func (x *Tensor) Watch() *Tensor {
-	if !x.tape.readyFloats("watch", x) {
-		return x.tape.failed()
-	}
+	x.tape.requireFloats("watch", x)
 	leaf := x.Detach()
 	x.tape.record(leaf, &node{})
 	return leaf

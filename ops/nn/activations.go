@@ -40,11 +40,19 @@ const maxActivationBytes = 1 << 50
 type Activations struct {
 	on      device.Device
 	account *offload.Account
-	working workingMemory
+	size    ActivationSize
 	saved   savedPages
-	spills  bool
 	err     error // why nothing may be allocated
+
+	// Working buffers are cut from one pinned page, so that a steady step asks nothing of the pool or the system.
+	// A buffer that would reach past the page gets a page of its own, but keeps its block: the arena then goes on as it
+	// would with more room, and its peak is the room that was needed.
+	arena arena
+	main  pinnedPage // from the first use on
+	loans map[unsafe.Pointer]loan
 }
+
+var errClosed = errors.New("the activations are closed")
 
 // NewActivations claims room in a pool, and takes no memory until a tape asks for some. So an engine that is made
 // afterwards refuses a budget that is too small for both. The caller must Close it.
@@ -53,21 +61,20 @@ type Activations struct {
 // slowly, and then an error that wraps [offload.ErrNoRoom]. To learn the size that a computation needs, run it once
 // and ask for the [Activations.Peak]. If the size is invalid, every tape fails.
 func NewActivations(pool *offload.Pool, size ActivationSize) *Activations {
-	a := &Activations{on: pool.Device(), spills: size.Saved > 0}
+	a := &Activations{on: pool.Device(), loans: map[unsafe.Pointer]loan{}}
 	if min(size.Working, size.Saved) < 0 || max(size.Working, size.Saved) > maxActivationBytes {
 		a.err = fmt.Errorf("the sizes of activations, %+v, must be from 0 to 2^50 bytes", size)
 		size = ActivationSize{}
 	}
-	a.account = pool.Open(size.Need())
-	a.working = newWorkingMemory(a.account, size.Working)
+	a.account, a.size = pool.Open(size.Need()), size
 	a.saved = savedPages{account: a.account, on: a.on, pageSize: savedPageSize(size.Saved)}
 	return a
 }
 
 // Options returns the options for a tape that uses this memory.
 func (a *Activations) Options() ops.Options {
-	options := ops.Options{Device: a.on, Allocator: ops.Allocator{Alloc: a.alloc, Free: a.working.free}}
-	if a.spills {
+	options := ops.Options{Device: a.on, Allocator: ops.Allocator{Alloc: a.alloc, Free: a.free}}
+	if a.size.Saved > 0 {
 		options.SaveHook = ops.SaveHook{Pack: a.saved.pack, Unpack: a.saved.unpack, Discard: a.saved.discard}
 	}
 	return options
@@ -80,80 +87,52 @@ func (a *Activations) alloc(t device.DType, n int) (device.Buffer, error) {
 	case t.Size() == 0 || n < 0 || n > maxActivationBytes/t.Size():
 		return device.Buffer{}, fmt.Errorf("cannot allocate %d elements of %v", n, t)
 	}
-	bytes, err := a.working.alloc(n * t.Size())
-	if err != nil {
+	size := n * t.Size()
+	l := loan{block: a.arena.take(int64(size))}
+	page, length, offset := &a.main, int(a.size.Working), int(l.block.Lo)
+	if l.block.Hi > a.size.Working {
+		page, length, offset = &l.own, int(l.block.Len()), 0
+	}
+	if err := page.ensure(a.account, length); err != nil {
+		a.arena.free(l.block)
 		return device.Buffer{}, fmt.Errorf("allocating activations: %w", err)
 	}
-	return bytes.As(t), nil
+	buffer := page.bytes.Slice(offset, offset+size)
+	a.loans[buffer.UnsafePointer()] = l
+	return buffer.As(t), nil
+}
+
+func (a *Activations) free(b device.Buffer) {
+	l, ok := a.loans[b.UnsafePointer()]
+	if !ok {
+		panic("nn: freeing a buffer that the activations have not lent")
+	}
+	delete(a.loans, b.UnsafePointer())
+	a.arena.free(l.block)
+	l.own.free()
+	if len(a.loans) == 0 && errors.Is(a.err, errClosed) {
+		a.main.free()
+	}
 }
 
 // Peak returns the least size that the tapes so far would not have outgrown. It depends on their operators and
 // shapes, and on whether saved values are spilled, but on no other setting and not on the device.
 func (a *Activations) Peak() ActivationSize {
-	return ActivationSize{Working: a.working.arena.peak, Saved: wholeSavedPages(a.saved.arena.peak)}
+	return ActivationSize{Working: a.arena.peak, Saved: wholeSavedPages(a.saved.arena.peak)}
 }
 
 // Close gives the memory back to the pool. What a tape still uses follows when the tape frees it.
 func (a *Activations) Close() {
-	a.err = errors.New("the activations are closed")
+	a.err = errClosed
 	a.account.Close()
-	a.working.close()
-}
-
-// workingMemory cuts buffers from one pinned page, so that a steady step asks nothing of the pool or the system.
-// A buffer that would reach past the page gets a page of its own, but keeps its block: the arena then goes on as it
-// would with more room, and its peak is the room that was needed.
-type workingMemory struct {
-	account *offload.Account
-	size    int64
-	arena   arena
-	main    pinnedPage // from the first use on
-	loans   map[unsafe.Pointer]loan
-	closed  bool
+	if len(a.loans) == 0 {
+		a.main.free()
+	}
 }
 
 type loan struct {
 	block extent
 	own   pinnedPage // if the block lies past the main page
-}
-
-func newWorkingMemory(account *offload.Account, size int64) workingMemory {
-	return workingMemory{account: account, size: size, loans: map[unsafe.Pointer]loan{}}
-}
-
-func (w *workingMemory) alloc(size int) (device.Buffer, error) {
-	l := loan{block: w.arena.take(int64(size))}
-	page, length, offset := &w.main, int(w.size), int(l.block.Lo)
-	if l.block.Hi > w.size {
-		page, length, offset = &l.own, int(l.block.Len()), 0
-	}
-	if err := page.ensure(w.account, length); err != nil {
-		w.arena.free(l.block)
-		return device.Buffer{}, err
-	}
-	buffer := page.bytes.Slice(offset, offset+size)
-	w.loans[buffer.UnsafePointer()] = l
-	return buffer, nil
-}
-
-func (w *workingMemory) free(b device.Buffer) {
-	l, ok := w.loans[b.UnsafePointer()]
-	if !ok {
-		panic("nn: freeing a buffer that the activations have not lent")
-	}
-	delete(w.loans, b.UnsafePointer())
-	w.arena.free(l.block)
-	l.own.free()
-	if w.closed {
-		w.close()
-	}
-}
-
-// close frees the main page, at once or with the last loan.
-func (w *workingMemory) close() {
-	if w.closed = true; len(w.loans) == 0 {
-		w.main.free()
-	}
 }
 
 // A pinnedPage is a page that is pinned for all its life. The zero pinnedPage is none.
