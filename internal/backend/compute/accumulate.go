@@ -37,10 +37,10 @@ func (k Accumulate) Run() {
 		case !k.Keep && len(k.Srcs) > 0 && len(dst) > streamPiece:
 			k.deposit(w, &tally, dst[lo:hi], lo)
 		default:
-			w.eachTile(lo, hi, func(lo, hi int) {
-				k.sum(w, dst[lo:hi], lo)
-				w.measure(&tally, dst[lo:hi])
-			})
+			for tile := range w.blocks(span{lo, hi}, streamTile) {
+				k.sum(w, tile.of(dst), tile.lo)
+				w.measure(&tally, tile.of(dst))
+			}
 		}
 		merging.Lock()
 		defer merging.Unlock()

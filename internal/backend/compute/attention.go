@@ -1,7 +1,6 @@
 package compute
 
 import (
-	"iter"
 	"math"
 
 	"github.com/zeroshard/zeroshard/device"
@@ -35,17 +34,6 @@ const (
 
 // sections cuts the sequence into the pieces whose results a thread sums at once: about 300 kB for each result.
 func (p AttentionPlan) sections() cut { return cut{p.Seq, keyBlock * max(256/p.Dim, 1)} }
-
-// blocks yields the pieces of s, and takes back what the loop's body borrowed from w.
-func (w *workspace) blocks(s span, size int) iter.Seq[span] {
-	return func(yield func(span) bool) {
-		for piece := range w.pieces(cut{s.len(), size}) {
-			if !yield(span{s.lo + piece.lo, s.lo + piece.hi}) {
-				return
-			}
-		}
-	}
-}
 
 // visible returns those of keys that the queries before end can see.
 func (p AttentionPlan) visible(keys span, end int) span {
@@ -199,8 +187,8 @@ func (k AttentionGrad) Run() {
 func (k AttentionGrad) section(w *workspace, kvHead head, section span) {
 	g := sectionGrad{AttentionGrad: &k, w: w, section: section, mask: w.floats.take(keyBlock)}
 	g.dk, g.dv = w.newProduct(section.len(), k.Dim, nil), w.newProduct(section.len(), k.Dim, nil)
-	for heads := range w.blocks(span{kvHead.index * k.group(), (kvHead.index + 1) * k.group()}, 1) {
-		g.head, g.dq = head{kvHead.sample, heads.lo}, w.newProduct(section.len(), k.Dim, nil)
+	for index := range w.indices(kvHead.index*k.group(), (kvHead.index+1)*k.group()) {
+		g.head, g.dq = head{kvHead.sample, index}, w.newProduct(section.len(), k.Dim, nil)
 		for keys := range w.blocks(k.visible(span{0, k.Seq}, section.hi), keyBlock) {
 			g.addKeys(keys)
 		}

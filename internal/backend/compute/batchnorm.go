@@ -134,12 +134,6 @@ func (k BatchStats) Run() {
 	}
 }
 
-// tooFar reports whether moments about a point at this distance from the mean have lost too much of the variance.
-func tooFar(shift, variance float64) bool {
-	const nearEnough = 2 // standard deviations
-	return shift*shift > nearEnough*nearEnough*variance
-}
-
 // guessMean sets mean to that of a few values of each channel, which is exact for a constant one. Steps of the
 // golden ratio spread them over the samples and over the pixels, whatever the numbers of those.
 func (s ChannelShape) guessMean(w *workspace, mean []float32, x device.Buffer) {
@@ -150,8 +144,8 @@ func (s ChannelShape) guessMean(w *workspace, mean []float32, x device.Buffer) {
 		return s.across(w, x, place/s.Spatial, place%s.Spatial)
 	}
 	first, sum, squares := cpu.Channels{Rows: 1, Spatial: 1, Mean: sample(0)}, w.zeros(s.Channels), w.zeros(s.Channels)
-	for i := range w.pieces(cut{samples - 1, 1}) {
-		first.Moments(sum, squares, cpu.Floats(sample(i.hi)))
+	for i := range w.indices(1, samples) {
+		first.Moments(sum, squares, cpu.Floats(sample(i)))
 	}
 	cpu.Scale(sum, sum, 1.0/samples)
 	cpu.Add(mean, first.Mean, sum)

@@ -58,8 +58,8 @@ func (t tiling) each(body func(w *workspace, piece int, tile channelTile)) {
 		share = uncut(share.n)
 	}
 	inParallel(share.n, share.size, func(w *workspace, lo, hi int) {
-		for i := range w.pieces(cut{hi - lo, 1}) {
-			body(w, (lo+i.lo)/t.pieces.size, t.tile(lo+i.lo))
+		for i := range w.indices(lo, hi) {
+			body(w, i/t.pieces.size, t.tile(i))
 		}
 	})
 }
@@ -188,4 +188,17 @@ func (s *staged) write(w *workspace, part span, compute func(cpu.Values)) {
 	wide := w.floats.take(part.len())
 	compute(cpu.Floats(wide))
 	narrow(s.buffer.Slice(part.lo, part.hi), wide)
+}
+
+// fewPieces divides n runs of values among threads. There are few pieces, since each has its own sums of the
+// parameters' gradients.
+func fewPieces(n, values int) cut {
+	const mostPieces, leastValues = 32, 32 << 10
+	return evenCut(n, max(ceilDiv(n, mostPieces), ceilDiv(leastValues, max(values, 1))), 1)
+}
+
+// tooFar reports whether moments about a point at this distance from the mean have lost too much of the variance.
+func tooFar(shift, variance float64) bool {
+	const nearEnough = 2 // standard deviations
+	return shift*shift > nearEnough*nearEnough*variance
 }

@@ -2,11 +2,19 @@
 //
 // A kernel is a struct that describes one launch, so a back end needs a single entry point, and a test
 // device can inspect and delay any kernel. Its Run method is the CPU's implementation, which spreads the
-// loops of package kernel over threads.
+// loops of package cpu over threads.
 //
 // Buffers may be of any floating type unless a kernel says otherwise: arithmetic is in float32 or wider,
 // and a result is rounded once. The order of every sum depends on shapes alone. Callers check shapes;
 // a mismatch here is a broken invariant, and panics.
+//
+// To add a kernel:
+//
+//  1. Write its struct and Run here. An inner loop that needs assembly goes in package cpu, with its twin in Go, and
+//     its emitter in cpu/gen.
+//  2. Write it in CUDA C, in one of gpu/kernels/*.cu, and give it a line in the table in gpu/kernels/kernels.go.
+//     Its argument there is made from the Go struct, and a test fails until the line exists.
+//  3. Launch it: from an operator in package ops, or for an update rule, from internal/engine/update.
 package compute
 
 import (
@@ -116,6 +124,12 @@ func checkOptionalLen(n int, buffers ...device.Buffer) {
 		if b.Size() > 0 {
 			checkLen(n, b)
 		}
+	}
+}
+
+func setAll(values []float32, to float32) {
+	for i := range values {
+		values[i] = to
 	}
 }
 

@@ -188,8 +188,8 @@ func (s ConvShape) byPhases(dx, dy, filters grid) {
 		for outs := range w.pieces(depth) {
 			grads, weights, next := w.compact(dy, outputs.of(outs)), w.read(filters, taps(outs)), outs.next(s.OutChannels)
 			ahead := w.upcoming(w.addresses(filters, taps(next)), w.addresses(dy, outputs.of(next)), dx, b)
-			for i := range w.pieces(cut{y.count() * x.count(), 1}) {
-				py, px, part := y.phase(i.lo/x.count()), x.phase(i.lo%x.count()), sums.part(i.lo*slot, pixels).all()
+			for i := range w.indices(0, y.count()*x.count()) {
+				py, px, part := y.phase(i/x.count()), x.phase(i%x.count()), sums.part(i*slot, pixels).all()
 				w.run(cpu.Product{Dst: part, Src: part, A: w.phasePatches(grads, py, px), B: w.pack(w.phaseTaps(weights, py, px)), Ahead: ahead})
 				ahead = nil // the first phase has the most taps, and so the most time
 			}

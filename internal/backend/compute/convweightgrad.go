@@ -76,16 +76,13 @@ func sumChannels(dst device.Buffer, g grid) {
 	}
 	inParallel(g.channels, ceilDiv(streamPiece, max(g.samples*plane, 1)), func(w *workspace, lo, hi int) {
 		sums := w.floats.take(hi - lo)
-		start := w.checkpoint()
 		for c := lo; c < hi; c++ {
-			var total float64
-			for n := range g.samples {
+			var sum float64
+			for n := range w.indices(0, g.samples) {
 				from := (n*g.channels + c) * plane
-				sum, _ := cpu.Moments(w.input(g.buffer.Slice(from, from+plane)), 0)
-				total += sum
-				w.rewind(start)
+				sum += total(w.input(g.buffer.Slice(from, from+plane)))
 			}
-			sums[c-lo] = float32(total)
+			sums[c-lo] = float32(sum)
 		}
 		narrow(dst.Slice(lo, hi), sums)
 	})

@@ -46,11 +46,24 @@ func (c cut) balanced(blocks, least, unit int) cut {
 func (c cut) count() int       { return ceilDiv(c.n, c.size) }
 func (c cut) piece(i int) span { return span{i * c.size, min((i+1)*c.size, c.n)} }
 
-// pieces yields each piece of c in order, and takes back what the loop's body borrowed from w.
-func (w *workspace) pieces(c cut) iter.Seq[span] {
+// blocks yields s in pieces of one size, the last perhaps shorter, and takes back what the loop's body borrowed from w.
+func (w *workspace) blocks(s span, size int) iter.Seq[span] {
 	return func(yield func(span) bool) {
 		start := w.checkpoint()
-		for i := 0; i < c.count() && yield(c.piece(i)); i++ {
+		for lo := s.lo; lo < s.hi && yield(span{lo, min(lo+size, s.hi)}); lo += size {
+			w.rewind(start)
+		}
+	}
+}
+
+// pieces is blocks for a cut.
+func (w *workspace) pieces(c cut) iter.Seq[span] { return w.blocks(span{0, c.n}, c.size) }
+
+// indices is blocks for one index at a time, from lo up to hi.
+func (w *workspace) indices(lo, hi int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		start := w.checkpoint()
+		for i := lo; i < hi && yield(i); i++ {
 			w.rewind(start)
 		}
 	}
@@ -82,19 +95,12 @@ const streamRun = 2 * norm.Block
 // shortRun is a number of values that a kernel can go over several times within the first-level cache.
 const shortRun = 1024
 
-// eachTile calls body on each tile of [lo, hi), and takes back what body borrowed from w.
-func (w *workspace) eachTile(lo, hi int, body func(lo, hi int)) {
-	start := w.checkpoint()
-	for ; lo < hi; lo += streamTile {
-		body(lo, min(lo+streamTile, hi))
-		w.rewind(start)
-	}
-}
-
 // stream calls body, from several threads, on each tile of [0, n).
 func stream(n int, body func(w *workspace, lo, hi int)) {
 	inParallel(n, streamPiece, func(w *workspace, lo, hi int) {
-		w.eachTile(lo, hi, func(lo, hi int) { body(w, lo, hi) })
+		for tile := range w.blocks(span{lo, hi}, streamTile) {
+			body(w, tile.lo, tile.hi)
+		}
 	})
 }
 

@@ -154,8 +154,8 @@ func (k Rotary) Run() {
 	checkLen(k.Batch*k.Seq*width, k.Y, k.X)
 	inParallel(k.Seq, positions, func(w *workspace, lo, hi int) {
 		cos, sin := k.angles(w, span{lo, hi})
-		for sample := range w.pieces(cut{k.Batch, 1}) {
-			from, to := (sample.lo*k.Seq+lo)*width, (sample.lo*k.Seq+hi)*width
+		for sample := range w.indices(0, k.Batch) {
+			from, to := (sample*k.Seq+lo)*width, (sample*k.Seq+hi)*width
 			y, x := w.output(k.Y.Slice(from, to)), w.input(k.X.Slice(from, to))
 			for i := range hi - lo {
 				angles := span{i * half, (i + 1) * half}

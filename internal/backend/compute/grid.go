@@ -43,12 +43,12 @@ func (b bands) each(limit int, body func(w *workspace, block box)) {
 
 // inOrder calls body on each band in turn, with the one that follows it, which is empty at the end.
 func (b bands) inOrder(w *workspace, body func(band, next box)) {
-	for i := range w.pieces(cut{b.count(), 1}) {
+	for i := range w.indices(0, b.count()) {
 		var next box
-		if i.hi < b.count() {
-			next = b.piece(i.hi)
+		if i+1 < b.count() {
+			next = b.piece(i + 1)
 		}
-		body(b.piece(i.lo), next)
+		body(b.piece(i), next)
 	}
 }
 

@@ -16,13 +16,6 @@ func (s GroupNormShape) groupSize() int { return s.Channels / s.Groups * s.Spati
 // cut divides the groups of all samples among threads.
 func (s GroupNormShape) cut() cut { return fewPieces(s.Batch*s.Groups, s.groupSize()) }
 
-// fewPieces divides n runs of values among threads. There are few pieces, since each has its own sums of the
-// parameters' gradients.
-func fewPieces(n, values int) cut {
-	const mostPieces, leastValues = 32, 32 << 10
-	return evenCut(n, max(ceilDiv(n, mostPieces), ceilDiv(leastValues, max(values, 1))), 1)
-}
-
 // A groupRun is consecutive groups of one sample.
 type groupRun struct{ groups, channels, values span }
 

@@ -39,13 +39,13 @@ func (k GroupNorm) runLast() {
 	inParallel(samples.n, samples.size, func(w *workspace, lo, hi int) {
 		weight, bias := w.parameter(k.Weight, s.Channels, 1), w.parameter(k.Bias, s.Channels, 0)
 		mean, scale := w.floats.take(s.Channels), w.floats.take(s.Channels)
-		for i := range w.pieces(cut{hi - lo, 1}) {
-			x, stats := s.sample(k.X, lo+i.lo), floats(s.sample(k.Stats, lo+i.lo))
+		for i := range w.indices(lo, hi) {
+			x, stats := s.sample(k.X, i), floats(s.sample(k.Stats, i))
 			k.sampleStatistics(w, samples.tiling, stats, mean, x)
 			for g := range s.Groups {
 				cpu.Scale(s.channels(g).of(scale), s.channels(g).of(weight), stats[2*g+1])
 			}
-			samples.tiling.normalize(s.sample(k.Y, lo+i.lo), x, mean, scale, bias)
+			samples.tiling.normalize(s.sample(k.Y, i), x, mean, scale, bias)
 		}
 	})
 }
@@ -84,8 +84,8 @@ func (k GroupNormGrad) samples(w *workspace, lo, hi int, dweight, dbias []float3
 	weight, size := w.parameter(k.Weight, s.Channels, 1), float32(s.groupSize())
 	mean, scale := w.floats.take(s.Channels), w.floats.take(s.Channels)
 	offset, slope := w.floats.take(s.Channels), w.floats.take(s.Channels)
-	for i := range w.pieces(cut{hi - lo, 1}) {
-		dy, x, stats := s.sample(k.DY, lo+i.lo), s.sample(k.X, lo+i.lo), floats(s.sample(k.Stats, lo+i.lo))
+	for i := range w.indices(lo, hi) {
+		dy, x, stats := s.sample(k.DY, i), s.sample(k.X, i), floats(s.sample(k.Stats, i))
 		for g := range s.Groups {
 			setAll(s.channels(g).of(mean), stats[2*g])
 			setAll(s.channels(g).of(scale), stats[2*g+1])
@@ -103,17 +103,11 @@ func (k GroupNormGrad) samples(w *workspace, lo, hi int, dweight, dbias []float3
 			setAll(c.of(offset), cpu.Dot(c.of(sum), c.of(scale))/size)
 			setAll(c.of(slope), cpu.Dot(c.of(dot), c.of(scale))/size*stats[2*g+1])
 		}
-		t.inputGrad(s.sample(k.DX, lo+i.lo), dy, x, mean, scale, offset, slope)
+		t.inputGrad(s.sample(k.DX, i), dy, x, mean, scale, offset, slope)
 	}
 }
 
 func total(values []float32) float64 {
 	sum, _ := cpu.Moments(values, 0)
 	return sum
-}
-
-func setAll(values []float32, to float32) {
-	for i := range values {
-		values[i] = to
-	}
 }

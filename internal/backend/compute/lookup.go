@@ -31,11 +31,9 @@ func (k GatherRows) Run() {
 	}
 	rows := k.Tile.Len() / k.Width
 	inParallel(len(ids), max(1, lookupPiece/k.Width), func(w *workspace, lo, hi int) {
-		start := w.checkpoint()
-		for i := lo; i < hi; i++ {
+		for i := range w.indices(lo, hi) {
 			if row := int(ids[i]) - k.First; 0 <= row && row < rows {
 				narrow(k.row(k.Dst, i), w.input(k.row(k.Tile, row)))
-				w.rewind(start)
 			}
 		}
 	})
@@ -87,8 +85,8 @@ func (k MoveRows) Run() {
 	w := newWorkspace()
 	defer w.release()
 	rows := Lookup{Width: k.Width}
-	for i, to := range k.To {
-		switch dst := rows.row(k.Dst, to); {
+	for i := range w.indices(0, len(k.To)) {
+		switch dst := rows.row(k.Dst, k.To[i]); {
 		case k.Src.Size() == 0:
 			clear(elements[byte](dst))
 		case k.Add:
@@ -96,7 +94,6 @@ func (k MoveRows) Run() {
 		default:
 			narrow(dst, w.input(rows.row(k.Src, k.From[i])))
 		}
-		w.rewind(checkpoint{})
 	}
 }
 

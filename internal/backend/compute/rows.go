@@ -59,10 +59,7 @@ func (k FillEachRow) Run() {
 	rowOperands{dst: k.Dst, a: k.Src}.each(k.Src.Len(), func(_ *workspace, _ int, dst, src, _, _ []float32) {
 		width := len(dst) / len(src)
 		for r, v := range src {
-			share, row := v/float32(k.Divisor), dst[r*width:][:width]
-			for i := range row {
-				row[i] = share
-			}
+			setAll(dst[r*width:][:width], v/float32(k.Divisor))
 		}
 	})
 }
@@ -105,10 +102,8 @@ func (k SumRows) Run() {
 		// Rounding errors grow more slowly in a sum of partial sums.
 		for rows := range w.pieces(cut{k.Rows, blockDepth}) {
 			partial := w.zeros(hi - lo)
-			start := w.checkpoint()
-			for row := rows.lo; row < rows.hi; row++ {
+			for row := range w.indices(rows.lo, rows.hi) {
 				cpu.Add(partial, partial, w.input(k.Src.Slice(row*k.Cols+lo, row*k.Cols+hi)))
-				w.rewind(start)
 			}
 			cpu.Add(total, total, partial)
 		}
