@@ -183,8 +183,8 @@ func (t *transport) forward(x *exchange) {
 // its kernel until their own is.
 func (t *transport) handOver(x *exchange) error {
 	if t.shared {
-		x.endTruce = gpu.DeclareTruce()
-		if err := t.untilAll(gpu.TruceHolds); err != nil {
+		x.endTruce = gpu.PauseSyncs()
+		if err := t.untilAll(gpu.SyncsPaused); err != nil {
 			x.end(t.abandon(err))
 			return err
 		}

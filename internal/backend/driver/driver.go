@@ -1,11 +1,7 @@
 // Package driver is what an accelerator's back end implements. Package device is its public face.
 package driver
 
-import (
-	"github.com/apache/arrow/go/v15/arrow/memory"
-
-	"github.com/zeroshard/zeroshard/internal/host/hostmem"
-)
+import "github.com/zeroshard/zeroshard/internal/host/hostmem"
 
 // A Kernel is one unit of work, described as data. Package compute defines them all.
 type Kernel interface {
@@ -13,11 +9,17 @@ type Kernel interface {
 	Run()
 }
 
+// An Allocator is a source of memory.
+type Allocator interface {
+	// Allocate returns nil when memory has run out.
+	Allocate(size int) []byte
+	Free(b []byte)
+}
+
 // A Driver is an accelerator: memory that the host cannot address, and one stream that does work in
 // the order it was given. A slice of that memory is only an address and a length.
 type Driver interface {
-	// Allocate returns nil when memory has run out. Free takes effect in stream order.
-	memory.Allocator
+	Allocator // whose Free takes effect in stream order
 
 	Name() string
 	// Launch queues a kernel. A failure surfaces at the next call that returns an error.
@@ -41,11 +43,11 @@ type Fallible interface {
 // A Handle converts to and from a device.Device, which only this module can do. The zero Handle is the CPU.
 type Handle struct {
 	driver Driver
-	host   memory.Allocator
+	host   Allocator
 }
 
 // NewHandle joins a driver (nil for the CPU) to the allocator of the host memory that feeds it.
-func NewHandle(d Driver, host memory.Allocator) Handle { return Handle{d, host} }
+func NewHandle(d Driver, host Allocator) Handle { return Handle{d, host} }
 
 // Driver returns nil for the CPU.
 func (h Handle) Driver() Driver { return h.driver }
@@ -54,7 +56,7 @@ func (h Handle) Driver() Driver { return h.driver }
 func (h Handle) Host() Handle { return Handle{host: h.host} }
 
 // Allocator returns the source of the memory that this device computes on.
-func (h Handle) Allocator() memory.Allocator {
+func (h Handle) Allocator() Allocator {
 	switch {
 	case h.driver != nil:
 		return h.driver

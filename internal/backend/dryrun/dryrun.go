@@ -1,4 +1,4 @@
-// Package dryrun is a device for rehearsals. Its memory is only addresses and its kernels do nothing, so the real
+// Package dryrun is the device for dry runs. Its memory is only addresses and its kernels do nothing, so the real
 // code can go through a pass of a model of any size, quickly, and show how much memory it would take.
 package dryrun
 
@@ -16,22 +16,22 @@ import (
 // Addresses are not reused, so all allocations together, freed or not, must fit in the process's address space:
 // 128 TiB on most systems.
 func New() (on device.Device, release func()) {
-	d := &phantom{}
+	d := &dryRun{}
 	return device.Device(driver.NewHandle(d, nil)), d.release
 }
 
 // regionSize is the least that is reserved at once, since a system allows a process only so many mappings.
 const regionSize = 16 << 30
 
-type phantom struct {
+type dryRun struct {
 	mu      sync.Mutex
 	regions [][]byte
 	unused  []byte // the rest of the last region
 }
 
-func (*phantom) Name() string { return "phantom" }
+func (*dryRun) Name() string { return "dry run" }
 
-func (d *phantom) Allocate(size int) []byte {
+func (d *dryRun) Allocate(size int) []byte {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if size >= len(d.unused) {
@@ -46,19 +46,18 @@ func (d *phantom) Allocate(size int) []byte {
 	return b
 }
 
-func (d *phantom) Reallocate(size int, _ []byte) []byte { return d.Allocate(size) }
-func (*phantom) Free([]byte)                            {}
-func (*phantom) Launch(driver.Kernel)                   {}
-func (*phantom) Upload(_, _ []byte) error               { return nil }
-func (*phantom) Copy(_, _ []byte) error                 { return nil }
-func (*phantom) Wait() error                            { return nil }
+func (*dryRun) Free([]byte)              {}
+func (*dryRun) Launch(driver.Kernel)     {}
+func (*dryRun) Upload(_, _ []byte) error { return nil }
+func (*dryRun) Copy(_, _ []byte) error   { return nil }
+func (*dryRun) Wait() error              { return nil }
 
-func (*phantom) Download(dst, _ []byte) error {
+func (*dryRun) Download(dst, _ []byte) error {
 	clear(dst)
 	return nil
 }
 
-func (d *phantom) release() {
+func (d *dryRun) release() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, region := range d.regions {

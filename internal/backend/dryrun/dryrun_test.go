@@ -37,5 +37,5 @@ func TestAllocationsAreDistinctUntilAddressesRunOut(t *testing.T) {
 	}
 	assert.Len(t, seen, 100_000)
 	_, err := on.Alloc(device.Byte, 1<<60)
-	assert.ErrorContains(t, err, "phantom is out of memory")
+	assert.ErrorContains(t, err, "dry run is out of memory")
 }

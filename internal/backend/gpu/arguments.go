@@ -65,9 +65,9 @@ func (w *Work) encode(to []byte, v reflect.Value) []byte {
 	switch v.Kind() {
 	case reflect.Bool:
 		if v.Bool() {
-			return appendScalar(to, 1, 1)
+			return append(to, 1)
 		}
-		return appendScalar(to, 0, 1)
+		return append(to, 0)
 	case reflect.Uint8, reflect.Uint64:
 		return appendScalar(to, v.Uint(), int(v.Type().Size()))
 	case reflect.Int32, reflect.Int:

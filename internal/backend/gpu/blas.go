@@ -16,14 +16,14 @@ const blasWorkspace = 32 << 20
 type blas struct {
 	*nvidia.BLAS
 	handle nvidia.BLASHandle
-	met    map[product]bool
+	seen   map[product]bool
 }
 
 func (b *blas) open(g *GPU) error {
 	if err := b.Err(b.Create(&b.handle)); err != nil {
 		return fmt.Errorf("cuBLAS cannot start, as when memory is short: %w", err)
 	}
-	workspace := g.memory.Allocate(blasWorkspace)
+	workspace := g.Allocate(blasWorkspace)
 	if workspace == nil {
 		return errors.New("there is no memory left for cuBLAS")
 	}
@@ -53,6 +53,13 @@ func (d Dense) T() Dense {
 	return d
 }
 
+func (d Dense) op() int32 {
+	if d.Transposed {
+		return nvidia.Transposed
+	}
+	return nvidia.AsStored
+}
+
 // Aligned reports whether a buffer starts where Multiply needs it to, as scratch memory does. cuBLAS chooses its
 // algorithm by alignment, so it is always shown the same.
 func (w *Work) Aligned(b device.Buffer) bool { return w.Address(b)%scratchAlign == 0 }
@@ -61,25 +68,21 @@ var blasTypes = map[device.DType]int32{
 	device.Float32: nvidia.RealFloat32, device.BFloat16: nvidia.RealBFloat16, device.Float16: nvidia.RealFloat16,
 }
 
-// Multiply sets each of c to the product of its a and b, or adds that to it. None is empty. The factors have one type,
-// and c has that or float32. Sums are in float32, in an order that depends on types and on all of the shapes.
+// Multiply sets each of c to the product of its a and b, or adds that to it, unless c is absent. No factor is empty.
+// They have one type, and c has that or float32. Sums are in float32, in an order that depends on types and on all of the shapes.
 func (w *Work) Multiply(c, a, b Dense, add bool) {
+	if c.Data.Size() == 0 {
+		return
+	}
 	if c.Transposed {
 		c, a, b = c.T(), b.T(), a.T()
 	}
 	if !w.Aligned(a.Data) || !w.Aligned(b.Data) || !w.Aligned(c.Data) {
 		panic("gpu: an operand of a product is not aligned")
 	}
-	depth, opA, opB := a.Cols, int32(nvidia.AsStored), int32(nvidia.AsStored)
-	if a.Transposed {
-		depth, opA = a.Rows, nvidia.Transposed
-	}
-	if b.Transposed {
-		opB = nvidia.Transposed
-	}
 	p := product{
-		opA: opA, opB: opB, factors: blasTypes[a.Data.DType()], result: blasTypes[c.Data.DType()],
-		rows: int64(c.Rows), cols: int64(c.Cols), depth: int64(depth), count: int64(c.Data.Len() / (c.Rows * c.Cols)),
+		opA: a.op(), opB: b.op(), factors: blasTypes[a.Data.DType()], result: blasTypes[c.Data.DType()],
+		rows: int64(c.Rows), cols: int64(c.Cols), depth: int64(a.Rows * a.Cols / c.Rows), count: int64(c.Data.Len() / (c.Rows * c.Cols)),
 	}
 	if add {
 		p.beta = 1
@@ -92,8 +95,8 @@ func (w *Work) Multiply(c, a, b Dense, add bool) {
 			uintptr(w.Address(c.Data)), p.result, p.cols, p.rows*p.cols,
 			p.count, nvidia.SumInFloat32, nvidia.AnyAlgorithm))
 	}
-	if lib.meet(p) {
-		w.Must(w.gpu.outsideTruce(queue))
+	if lib.firstUse(p) {
+		w.Must(w.gpu.synchronizing(queue))
 	} else {
 		w.Must(queue())
 	}
@@ -106,15 +109,15 @@ type product struct {
 	beta                      float32
 }
 
-// meet reports whether a product may be the first of its kind, for which cuBLAS may have to load a kernel.
-func (b *blas) meet(p product) (first bool) {
+// firstUse reports whether a product may be the first of its kind, for which cuBLAS may have to load a kernel.
+func (b *blas) firstUse(p product) bool {
 	const most = 1 << 12
-	if b.met[p] {
+	if b.seen[p] {
 		return false
 	}
-	if b.met == nil || len(b.met) == most {
-		b.met = map[product]bool{}
+	if b.seen == nil || len(b.seen) == most {
+		b.seen = map[product]bool{}
 	}
-	b.met[p] = true
+	b.seen[p] = true
 	return true
 }

@@ -62,10 +62,10 @@ const stagingBytes = 4 << 20
 // staging is pinned memory for the copies that are queued on the compute stream. It is used from the start, and again
 // once the stream has been idle.
 type staging struct {
-	gpu      *GPU
-	memory   []byte
-	used     int
-	arrivals []func()
+	gpu     *GPU
+	memory  []byte
+	used    int
+	onDrain []func()
 }
 
 func (s *staging) open(g *GPU) error {
@@ -76,7 +76,7 @@ func (s *staging) open(g *GPU) error {
 }
 
 // take returns at most stagingBytes.
-func (s *staging) take(n int) (_ []byte, err error) {
+func (s *staging) take(n int) ([]byte, error) {
 	if s.used+n > len(s.memory) {
 		if err := s.drain(); err != nil {
 			return nil, err
@@ -108,7 +108,7 @@ func (s *staging) receive(src nvidia.Address, n int, arrived func([]byte)) error
 	if err != nil {
 		return err
 	}
-	s.arrivals = append(s.arrivals, func() { arrived(piece) })
+	s.onDrain = append(s.onDrain, func() { arrived(piece) })
 	return s.gpu.cu.MemcpyDtoHAsync(&piece[0], src, uint64(n), s.gpu.compute).Err()
 }
 
@@ -116,9 +116,9 @@ func (s *staging) drain() error {
 	if err := s.gpu.cu.StreamSynchronize(s.gpu.compute).Err(); err != nil {
 		return err
 	}
-	for _, arrived := range s.arrivals {
+	for _, arrived := range s.onDrain {
 		arrived()
 	}
-	s.used, s.arrivals = 0, nil
+	s.used, s.onDrain = 0, nil
 	return nil
 }

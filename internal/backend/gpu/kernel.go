@@ -22,12 +22,8 @@ var prelude string
 type Source struct {
 	Files   fs.FS
 	Names   []string
-	kernels []signature
-}
-
-type signature struct {
-	name string
-	args reflect.Type
+	Kernels []string       // that have been defined
+	args    []reflect.Type // of each
 }
 
 // A Kernel is a function that a source defines with the macro KERNEL.
@@ -38,7 +34,7 @@ type Kernel[Args any] struct {
 
 // Define must be called before any of the source's kernels is launched.
 func Define[Args any](in *Source, name string) Kernel[Args] {
-	in.kernels = append(in.kernels, signature{name, reflect.TypeFor[Args]()})
+	in.Kernels, in.args = append(in.Kernels, name), append(in.args, reflect.TypeFor[Args]())
 	return Kernel[Args]{in, name}
 }
 
@@ -71,9 +67,9 @@ func (k Kernel[Args]) Each(w *Work, n int, args Args) {
 func (s *Source) text() (string, error) {
 	d := declarations{declared: map[reflect.Type]bool{}}
 	d.text.WriteString(prelude)
-	for _, k := range s.kernels {
-		args := d.name(k.args)
-		fmt.Fprintf(&d.text, "KERNEL(%s, %s);\n", k.name, args)
+	for i, name := range s.Kernels {
+		args := d.name(s.args[i])
+		fmt.Fprintf(&d.text, "KERNEL(%s, %s);\n", name, args)
 	}
 	for _, name := range s.Names {
 		text, err := fs.ReadFile(s.Files, name)
@@ -83,14 +79,6 @@ func (s *Source) text() (string, error) {
 		fmt.Fprintf(&d.text, "#line 1 %q\n%s", name, text)
 	}
 	return d.text.String(), nil
-}
-
-// Kernels returns the names of those that have been defined.
-func (s *Source) Kernels() (names []string) {
-	for _, k := range s.kernels {
-		names = append(names, k.name)
-	}
-	return names
 }
 
 // A module is a source that a GPU has loaded.
@@ -105,14 +93,14 @@ func (w *Work) function(s *Source, name string) nvidia.Function {
 		image, err := s.cachedImage(g.compiler, g.arch)
 		w.Must(err)
 		m = &module{functions: map[string]nvidia.Function{}}
-		if err := g.outsideTruce(func() error { return g.cu.ModuleLoadData(&m.handle, &image[0]).Err() }); err != nil {
+		if err := g.synchronizing(func() error { return g.cu.ModuleLoadData(&m.handle, &image[0]).Err() }); err != nil {
 			w.Must(fmt.Errorf("the driver cannot load NVRTC's code: %w", err))
 		}
 		w.modules[s] = m
 	}
 	if _, ok := m.functions[name]; !ok {
 		var f nvidia.Function
-		w.Must(g.outsideTruce(func() error { return g.cu.ModuleGetFunction(&f, m.handle, name).Err() }))
+		w.Must(g.synchronizing(func() error { return g.cu.ModuleGetFunction(&f, m.handle, name).Err() }))
 		m.functions[name] = f
 	}
 	return m.functions[name]

@@ -65,7 +65,7 @@ type Link struct {
 // NewLink returns a link that has yet to join.
 func (g *GPU) NewLink(nccl *nvidia.NCCL) *Link { return &Link{gpu: g, nccl: nccl} }
 
-// Join begins to meet the other ranks that have the id.
+// Join begins to firstUse the other ranks that have the id.
 func (l *Link) Join(id nvidia.UniqueID, rank, size int) error {
 	return l.gpu.inContext(func() error {
 		if err := l.gpu.cu.StreamCreate(&l.stream, nvidia.StreamNonBlocking).Err(); err != nil {

@@ -20,7 +20,7 @@ const (
 // A pool that is full frees a page of one size to make one of another, over and over. The slack is room for a few.
 const deviceSlack, hostSlack = 128 << 20, 64 << 20
 
-// A cache is a memory.Allocator that keeps freed blocks for the next request of their size. The driver takes
+// A cache is a driver.Allocator that keeps freed blocks for the next request of their size. The driver takes
 // milliseconds to make a block, and to take one back it needs the GPU to be idle.
 type cache struct {
 	slack   int
@@ -31,6 +31,10 @@ type cache struct {
 	lent  map[nvidia.Address][]byte
 	spare [][]byte // the oldest first
 	kept  int      // bytes in spare
+}
+
+func newCache(slack int, obtain func(int) []byte, release func([]byte)) *cache {
+	return &cache{slack: slack, obtain: obtain, release: release, lent: map[nvidia.Address][]byte{}}
 }
 
 // Allocate returns nil when memory has run out.
@@ -61,9 +65,6 @@ func (c *cache) take(size int) []byte {
 	c.shrinkTo(0)
 	return c.obtain(size)
 }
-
-// Reallocate is in the interface only.
-func (c *cache) Reallocate(int, []byte) []byte { panic("gpu: memory cannot be reallocated") }
 
 // Free does nothing after close.
 func (c *cache) Free(b []byte) {
@@ -96,31 +97,26 @@ func (c *cache) close() {
 
 // granted makes a request for memory. Any refusal but for a lack of that is a failure: most likely an earlier kernel's.
 func (g *GPU) granted(verb string, size int, request func() error) bool {
-	err := g.outsideTruce(request)
+	err := g.synchronizing(request)
 	if err != nil && !errors.Is(err, nvidia.OutOfMemory) {
 		g.fail(fmt.Errorf("cannot %s %d bytes: %w", verb, size, err))
 	}
 	return err == nil
 }
 
-func (g *GPU) deviceMemory() cache {
-	return cache{
-		slack: deviceSlack,
-		lent:  map[nvidia.Address][]byte{},
-		obtain: func(size int) []byte {
-			var at nvidia.Address
-			if !g.granted("allocate", size, func() error { return g.cu.MemAlloc(&at, uint64(size)).Err() }) {
-				return nil
-			}
-			return at.Slice(size)
-		},
-		release: func(block []byte) {
-			g.fail(g.outsideTruce(func() error {
-				defer g.cu.MemFree(nvidia.AddressOf(block))
-				return g.cu.StreamSynchronize(g.compute).Err()
-			}))
-		},
+func (g *GPU) allocate(size int) []byte {
+	var at nvidia.Address
+	if !g.granted("allocate", size, func() error { return g.cu.MemAlloc(&at, uint64(size)).Err() }) {
+		return nil
 	}
+	return at.Slice(size)
+}
+
+func (g *GPU) free(block []byte) {
+	g.fail(g.synchronizing(func() error {
+		defer g.cu.MemFree(nvidia.AddressOf(block))
+		return g.cu.StreamSynchronize(g.compute).Err()
+	}))
 }
 
 // hostMemory is the allocator of a GPU's host.
@@ -129,37 +125,22 @@ type hostMemory struct {
 	driver.Fallible
 }
 
-// pinnedMemory is the host's, locked so that the GPU can copy it unaided. It is mapped here and not by the driver,
+// pin returns memory of the host's, locked so that the GPU can copy it unaided. It is mapped here and not by the driver,
 // since the swap file's direct I/O needs ordinary pages.
-func (g *GPU) pinnedMemory() cache {
-	var host hostmem.Allocator
-	return cache{
-		slack: hostSlack,
-		lent:  map[nvidia.Address][]byte{},
-		obtain: func(size int) []byte {
-			block := host.Allocate(size)
-			lock := func() error { return g.cu.MemHostRegister(&block[0], uint64(size), nvidia.ForAllContexts).Err() }
-			if block != nil && !g.granted("pin", size, lock) {
-				host.Free(block)
-				return nil
-			}
-			return block
-		},
-		release: func(block []byte) {
-			g.fail(g.outsideTruce(func() error { return g.cu.MemHostUnregister(&block[0]).Err() }))
-			host.Free(block)
-		},
+func (g *GPU) pin(size int) []byte {
+	block := hostmem.Allocator{}.Allocate(size)
+	lock := func() error { return g.cu.MemHostRegister(&block[0], uint64(size), nvidia.ForAllContexts).Err() }
+	if block != nil && !g.granted("pin", size, lock) {
+		hostmem.Allocator{}.Free(block)
+		return nil
 	}
+	return block
 }
 
-// Allocate implements driver.Driver.
-func (g *GPU) Allocate(size int) []byte { return g.memory.Allocate(size) }
-
-// Reallocate implements driver.Driver.
-func (g *GPU) Reallocate(size int, b []byte) []byte { return g.memory.Reallocate(size, b) }
-
-// Free implements driver.Driver.
-func (g *GPU) Free(b []byte) { g.memory.Free(b) }
+func (g *GPU) unpin(block []byte) {
+	g.fail(g.synchronizing(func() error { return g.cu.MemHostUnregister(&block[0]).Err() }))
+	hostmem.Allocator{}.Free(block)
+}
 
 // Memory returns how many of the GPU's bytes no process holds, and how many it has.
 func (g *GPU) Memory() (free, total int64, err error) {

@@ -27,8 +27,8 @@ type Work struct {
 	outgrown []device.Buffer // earlier scratch, which this launch still uses
 }
 
-// An abandonment is the panic that ends a launch.
-type abandonment struct{ error }
+// A launchFailure is the panic that ends a launch.
+type launchFailure struct{ error }
 
 // Launch implements driver.Driver.
 func (g *GPU) Launch(k driver.Kernel) {
@@ -40,7 +40,7 @@ func (g *GPU) Launch(k driver.Kernel) {
 			w.endLaunch()
 			switch cause := recover().(type) {
 			case nil:
-			case abandonment:
+			case launchFailure:
 				err = fmt.Errorf("%T: %w", k, cause.error)
 			default:
 				panic(cause)
@@ -54,7 +54,7 @@ func (g *GPU) Launch(k driver.Kernel) {
 // Must abandons the launch if there is an error.
 func (w *Work) Must(err error) {
 	if err != nil {
-		panic(abandonment{err})
+		panic(launchFailure{err})
 	}
 }
 

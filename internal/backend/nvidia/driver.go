@@ -32,7 +32,6 @@ func (a Address) Slice(n int) []byte { return unsafe.Slice(*(**byte)(unsafe.Poin
 const (
 	OutOfMemory Result = 2   // CUDA_ERROR_OUT_OF_MEMORY
 	NoDevice    Result = 100 // CUDA_ERROR_NO_DEVICE
-	NotReady    Result = 600 // CUDA_ERROR_NOT_READY
 
 	CapabilityMajor = 75 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR
 	CapabilityMinor = 76 // CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR
@@ -75,7 +74,6 @@ type Driver struct {
 	EventCreate       func(e *Event, flags uint32) Result          `c:"cuEventCreate"`
 	EventDestroy      func(e Event) Result                         `c:"cuEventDestroy_v2"`
 	EventRecord       func(e Event, s Stream) Result               `c:"cuEventRecord"`
-	EventQuery        func(e Event) Result                         `c:"cuEventQuery"`
 	EventSynchronize  func(e Event) Result                         `c:"cuEventSynchronize"`
 
 	ModuleLoadData    func(m *Module, image *byte) Result                                                                                      `c:"cuModuleLoadData"`

@@ -3,6 +3,7 @@ package devicetest
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"reflect"
 	"sync"
@@ -32,10 +33,9 @@ func CPU(t T) device.Device {
 // given a buffer from elsewhere panics. Leaks fail the test.
 func Opaque(t T) device.Device {
 	d := &opaque{memory: checked(t)}
-	handle := device.Device(driver.NewHandle(d, checked(t)))
-	d.self = handle
-	t.Cleanup(d.drain)
-	return handle
+	d.self = device.Device(driver.NewHandle(d, checked(t)))
+	t.Cleanup(func() { _ = d.Wait() })
+	return d.self
 }
 
 // Each runs test once on each kind of device.
@@ -77,8 +77,6 @@ func (d *opaque) Allocate(size int) []byte {
 	return b
 }
 
-func (d *opaque) Reallocate(int, []byte) []byte { panic("opaque device: memory cannot be reallocated") }
-
 func (d *opaque) Free(b []byte) { d.queue(func() { d.memory.Free(b) }) }
 
 func (d *opaque) Launch(k driver.Kernel) {
@@ -86,24 +84,12 @@ func (d *opaque) Launch(k driver.Kernel) {
 	d.queue(k.Run)
 }
 
-func (d *opaque) Upload(dst, src []byte) error {
-	staged := bytes.Clone(src)
-	d.queue(func() { copy(dst, staged) })
-	return nil
-}
+func (d *opaque) Upload(dst, src []byte) error { return d.Copy(dst, bytes.Clone(src)) }
 
-func (d *opaque) Download(dst, src []byte) error {
-	d.queue(func() { copy(dst, src) })
-	return d.Wait()
-}
+func (d *opaque) Download(dst, src []byte) error { return cmp.Or(d.Copy(dst, src), d.Wait()) }
 
 func (d *opaque) Copy(dst, src []byte) error {
 	d.queue(func() { copy(dst, src) })
-	return nil
-}
-
-func (d *opaque) Wait() error {
-	d.drain()
 	return nil
 }
 
@@ -113,13 +99,14 @@ func (d *opaque) queue(work func()) {
 	d.stream = append(d.stream, work)
 }
 
-func (d *opaque) drain() {
+func (d *opaque) Wait() error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, work := range d.stream {
 		work()
 	}
 	d.stream = nil
+	return nil
 }
 
 // checkBuffers panics if a buffer anywhere among v's exported fields is not this device's.

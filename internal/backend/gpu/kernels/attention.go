@@ -46,27 +46,13 @@ type scoreGrads struct {
 }
 
 var (
-	attentionSource  = source("random.cuh", "attention.cu")
 	weighKernel      = gpu.Define[softmaxSoFar](attentionSource, "weigh")
 	normaliseKernel  = gpu.Define[softmaxSoFar](attentionSource, "normalise")
 	scoreGradsKernel = gpu.Define[scoreGrads](attentionSource, "throughSoftmax")
 )
 
-func init() {
-	implement(func(w *gpu.Work, k compute.Attention) {
-		eachSection(w, k.AttentionPlan, func(t tile, sections iter.Seq[stretch]) {
-			for t.Member = range t.Heads / t.KVHeads {
-				w.Scoped(func() { attend(w, k, t, sections) })
-			}
-		})
-	})
-	implement(func(w *gpu.Work, k compute.AttentionGrad) {
-		eachSection(w, k.AttentionPlan, func(t tile, sections iter.Seq[stretch]) { attendBackward(w, k, t, sections) })
-	})
-}
-
 // eachSection calls body with each tile on the diagonal, and with all the sections of a sequence.
-func eachSection(w *gpu.Work, p compute.AttentionPlan, body func(diagonal tile, sections iter.Seq[stretch])) {
+func eachSection[K any](w *gpu.Work, k K, p compute.AttentionPlan, body func(*gpu.Work, K, tile, iter.Seq[stretch])) {
 	const longestSection, largestBundle = 2048, 1<<16 - 1
 	if p.Seq == 0 {
 		return
@@ -80,13 +66,19 @@ func eachSection(w *gpu.Work, p compute.AttentionPlan, body func(diagonal tile, 
 	sections := stretches(p.Seq, n)
 	for bundle := range stretches(p.Batch*p.KVHeads, min(max(pieceBytes/headBytes(n), 1), largestBundle)) {
 		for section := range sections {
-			w.Scoped(func() { body(tile{AttentionPlan: p, Bundle: bundle, Queries: section, Keys: section}, sections) })
+			w.Scoped(func() { body(w, k, tile{AttentionPlan: p, Bundle: bundle, Queries: section, Keys: section}, sections) })
 		}
 	}
 }
 
-// attend computes the results of a tile's queries.
+// attend computes the results of a tile's queries, for each of the heads that share its keys.
 func attend(w *gpu.Work, k compute.Attention, t tile, sections iter.Seq[stretch]) {
+	for t.Member = range t.Heads / t.KVHeads {
+		w.Scoped(func() { attendMember(w, k, t, sections) })
+	}
+}
+
+func attendMember(w *gpu.Work, k compute.Attention, t tile, sections iter.Seq[stretch]) {
 	q, y := t.load(w, t.byQuery(k.Q)), t.blank(w, t.Queries.Len, t.Dim)
 	s := softmaxSoFar{Shifts: w.Scratch(device.Float32, t.rows()), Sums: w.Scratch(device.Float32, t.rows()), Y: y.Data, LogSums: k.LogSums}
 	for t.Keys = range sections {
@@ -128,16 +120,10 @@ func attendBackward(w *gpu.Work, k compute.AttentionGrad, own tile, sections ite
 			across.addGrads(w, k, dq, gpu.Dense{}, gpu.Dense{})
 			down.addGrads(w, k, gpu.Dense{}, dk, dv)
 		}
-		if dq.Rows > 0 {
-			own.byQuery(k.DQ).store(w, dq.Data, device.Buffer{})
-		}
+		own.byQuery(k.DQ).store(w, dq.Data, device.Buffer{})
 	}
-	if dk.Rows > 0 {
-		own.byKey(k.DK).store(w, dk.Data, device.Buffer{})
-	}
-	if dv.Rows > 0 {
-		own.byKey(k.DV).store(w, dv.Data, device.Buffer{})
-	}
+	own.byKey(k.DK).store(w, dk.Data, device.Buffer{})
+	own.byKey(k.DV).store(w, dv.Data, device.Buffer{})
 }
 
 // addGrads adds what flows through the tile to those gradients that are present.
@@ -150,15 +136,9 @@ func (t tile) addGrads(w *gpu.Work, k compute.AttentionGrad, dq, dk, dv gpu.Dens
 		weights, grads := t.scores(w, q, keys), t.scores(w, dy, t.load(w, t.byKey(k.V)))
 		y := t.load(w, t.byQuery(k.Y))
 		scoreGradsKernel.Launch(w, t.blocks(), gpu.Threads, scoreGrads{t, t.lanes(), weights.Data, grads.Data, y.Data, dy.Data, k.LogSums})
-		if dq.Rows > 0 {
-			w.Multiply(dq, grads, keys, true)
-		}
-		if dk.Rows > 0 {
-			w.Multiply(dk, grads.T(), q, true)
-		}
-		if dv.Rows > 0 {
-			w.Multiply(dv, weights.T(), dy, true)
-		}
+		w.Multiply(dq, grads, keys, true)
+		w.Multiply(dk, grads.T(), q, true)
+		w.Multiply(dv, weights.T(), dy, true)
 	})
 }
 

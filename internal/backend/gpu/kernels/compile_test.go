@@ -32,7 +32,7 @@ func TestNVRTCCompilesEveryKernel(t *testing.T) {
 				cubin, err := elf.NewFile(bytes.NewReader(image))
 				require.NoError(t, err)
 				assert.Equal(t, elf.EM_CUDA, cubin.Machine)
-				for _, name := range source.Kernels() {
+				for _, name := range source.Kernels {
 					assert.NotNil(t, cubin.Section(".text."+name), name)
 				}
 				if source.Names[0] == "update.cu" {

@@ -6,13 +6,9 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/gpu"
 )
 
-func init() {
-	implement(func(w *gpu.Work, k compute.Conv) {
-		s := convolution(k.Shape)
-		multiply(w, s.outputs(k.Y), s.patches(k.X), s.filters(k.W).t(), k.Bias)
-	})
-	implement(convInputGrad)
-	implement(convWeightGrad)
+func conv(w *gpu.Work, k compute.Conv) {
+	s := convolution(k.Shape)
+	multiply(w, s.outputs(k.Y), s.patches(k.X), s.filters(k.W).t(), k.Bias)
 }
 
 func convWeightGrad(w *gpu.Work, k compute.ConvWeightGrad) {
@@ -112,3 +108,10 @@ func (s convolution) phase(first, size, taps int) phase {
 
 func (p phase) inputs(size, stride int) sweep { return sweep{size, p.first, p.places, stride, 1, 1} }
 func (p phase) outputs(size int) sweep        { return sweep{size, p.firstOutput, p.places, 1, p.taps, -1} }
+
+var moveChannelsKernel = gpu.Define[compute.MoveChannels](imagesSource, "moveChannels")
+
+func moveChannels(w *gpu.Work, k compute.MoveChannels) {
+	const side = 32 // of a block's square
+	moveChannelsKernel.Launch(w, k.Batch*ceilDiv(k.Channels, side)*ceilDiv(k.Pixels, side), gpu.Threads, k)
+}

@@ -21,19 +21,11 @@ type keyMerge struct {
 }
 
 var (
-	lookupSource      = source("lookup.cu")
 	moveRowsKernel    = gpu.Define[compute.MoveRows](lookupSource, "moveRows")
-	gatherRowsKernel  = gpu.Define[compute.GatherRows](lookupSource, "gatherRows")
 	makeKeysKernel    = gpu.Define[sortedScatter](lookupSource, "makeKeys")
 	mergeKeysKernel   = gpu.Define[keyMerge](lookupSource, "mergeKeys")
 	scatterRowsKernel = gpu.Define[sortedScatter](lookupSource, "scatterRows")
 )
-
-func init() {
-	implement(moveRows)
-	implement(scatterRows)
-	implement(func(w *gpu.Work, k compute.GatherRows) { gatherRowsKernel.Each(w, k.Dst.Len(), k) })
-}
 
 func moveRows(w *gpu.Work, k compute.MoveRows) {
 	const mostMoves = 64 << 10 // in a launch, whose lists take scratch memory

@@ -10,10 +10,8 @@ import (
 // Tests make it smaller.
 var pieceBytes = gpu.ScratchBytes - 4096
 
-func init() {
-	implement(func(w *gpu.Work, k compute.MatMul) {
-		multiply(w, rowMajor(k.C, k.M, k.N, false), rowMajor(k.A, k.M, k.K, k.TransA), rowMajor(k.B, k.K, k.N, k.TransB), k.Bias)
-	})
+func matMul(w *gpu.Work, k compute.MatMul) {
+	multiply(w, rowMajor(k.C, k.M, k.N, false), rowMajor(k.A, k.M, k.K, k.TransA), rowMajor(k.B, k.K, k.N, k.TransB), k.Bias)
 }
 
 // rowMajor views a buffer that holds a matrix, or its transpose.
@@ -200,8 +198,11 @@ func (m matrix) load(w *gpu.Work, t device.DType) gpu.Dense {
 }
 
 // store sets m to a copy's values plus a bias for each column, if that is present. No two elements may share memory.
+// A view of an absent buffer takes nothing.
 func (m matrix) store(w *gpu.Work, from, bias device.Buffer) {
-	m.move(w, storeMatrixKernel, from, bias)
+	if m.Data.Size() > 0 {
+		m.move(w, storeMatrixKernel, from, bias)
+	}
 }
 
 type matrixMove struct {
@@ -211,7 +212,6 @@ type matrixMove struct {
 }
 
 var (
-	matrixSource      = source("matrix.cu")
 	loadMatrixKernel  = gpu.Define[matrixMove](matrixSource, "loadMatrix")
 	storeMatrixKernel = gpu.Define[matrixMove](matrixSource, "storeMatrix")
 )

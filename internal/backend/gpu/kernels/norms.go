@@ -9,11 +9,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/gpu"
 )
 
-var (
-	normSource             = source("channels.cu", "batchnorm.cu", "groupnorm.cu")
-	addChannelPiecesKernel = gpu.Define[channelTotals](normSource, "addChannelPieces")
-)
-
 const lanesInWarp = 32
 
 // Teams is a grid with a team of threads for each of Count things. A team is a block, or else a warp or a part of one.
@@ -54,10 +49,8 @@ func cutChannels(s compute.ChannelShape) channelCut {
 // pieces returns the number in a channel.
 func (c channelCut) pieces() int { return c.RowStep * c.PlaceStep }
 
-func (c channelCut) threads() int { return c.Channels * c.pieces() }
-
 func launchPieces[Args any](w *gpu.Work, kernel gpu.Kernel[Args], c channelCut, args Args) {
-	kernel.Launch(w, ceilDiv(c.threads(), gpu.Threads), gpu.Threads, args)
+	kernel.Launch(w, ceilDiv(c.Channels*c.pieces(), gpu.Threads), gpu.Threads, args)
 }
 
 // Partial sums are two for each piece of each channel, laid out as [channels, Pieces, 2]. A second launch, with a team
@@ -81,8 +74,6 @@ type channelTotals struct {
 	Partial              partialSums
 }
 
-func (t channelTotals) add(w *gpu.Work) { launchTeams(w, addChannelPiecesKernel, t.Partial.Adders, t) }
-
 type (
 	batchStatsArgs struct {
 		compute.BatchStats
@@ -105,6 +96,7 @@ type (
 )
 
 var (
+	addChannelPiecesKernel   = gpu.Define[channelTotals](normSource, "addChannelPieces")
 	batchMomentsKernel       = gpu.Define[batchStatsArgs](normSource, "batchMoments")
 	batchStatsKernel         = gpu.Define[batchStatsArgs](normSource, "batchStats")
 	batchNormKernel          = gpu.Define[batchNormArgs](normSource, "batchNorm")
@@ -112,20 +104,6 @@ var (
 	batchNormInputGradKernel = gpu.Define[batchNormInputGradArgs](normSource, "batchNormInputGrad")
 	trackKernel              = gpu.Define[compute.Track](normSource, "track")
 )
-
-func init() {
-	implement(batchStats)
-	implement(batchNormSums)
-	implement(func(w *gpu.Work, k compute.BatchNorm) {
-		cut := cutChannels(k.Norm.Shape)
-		launchPieces(w, batchNormKernel, cut, batchNormArgs{k, cut})
-	})
-	implement(func(w *gpu.Work, k compute.BatchNormInputGrad) {
-		cut := cutChannels(k.Norm.Shape)
-		launchPieces(w, batchNormInputGradKernel, cut, batchNormInputGradArgs{k, cut})
-	})
-	implement(func(w *gpu.Work, k compute.Track) { trackKernel.Launch(w, 1, gpu.Threads, k) })
-}
 
 func batchStats(w *gpu.Work, k compute.BatchStats) {
 	if k.X.Len() == 0 {
@@ -138,11 +116,21 @@ func batchStats(w *gpu.Work, k compute.BatchStats) {
 	launchTeams(w, batchStatsKernel, args.Partial.Adders, args)
 }
 
+func batchNorm(w *gpu.Work, k compute.BatchNorm) {
+	cut := cutChannels(k.Norm.Shape)
+	launchPieces(w, batchNormKernel, cut, batchNormArgs{k, cut})
+}
+
+func batchNormInputGrad(w *gpu.Work, k compute.BatchNormInputGrad) {
+	cut := cutChannels(k.Norm.Shape)
+	launchPieces(w, batchNormInputGradKernel, cut, batchNormInputGradArgs{k, cut})
+}
+
 func batchNormSums(w *gpu.Work, k compute.BatchNormSums) {
 	cut := cutChannels(k.Norm.Shape)
 	partial := newPartialSums(w, cut.Channels, cut.pieces(), floatPair)
 	launchPieces(w, batchNormSumsKernel, cut, batchNormSumsArgs{k, cut, partial})
-	channelTotals{k.DWeight, k.DBias, k.Sums, partial}.add(w)
+	launchTeams(w, addChannelPiecesKernel, partial.Adders, channelTotals{k.DWeight, k.DBias, k.Sums, partial})
 }
 
 // A groupLayout tells each group's team where its values are: in runs that are Stride apart. Those are its channels, or
@@ -184,11 +172,6 @@ var (
 	groupNormGradKernel = gpu.Define[groupNormGradArgs](normSource, "groupNormGrad")
 	groupNormSumsKernel = gpu.Define[groupNormSumsArgs](normSource, "groupNormSums")
 )
-
-func init() {
-	implement(groupNorm)
-	implement(groupNormGrad)
-}
 
 func layOutGroups(w *gpu.Work, s compute.GroupNormShape, channelsLast bool, x device.Buffer, others ...device.Buffer) groupLayout {
 	const mostValues = 1<<31 - 1
@@ -242,7 +225,8 @@ func groupNormGrad(w *gpu.Work, k compute.GroupNormGrad) {
 		launchTeams(w, groupNormGradKernel, l.Grid, args)
 	}
 	if trained {
-		channelTotals{DWeight: k.DWeight, DBias: k.DBias, Partial: args.Partial}.add(w)
+		totals := channelTotals{DWeight: k.DWeight, DBias: k.DBias, Partial: args.Partial}
+		launchTeams(w, addChannelPiecesKernel, args.Partial.Adders, totals)
 	}
 }
 

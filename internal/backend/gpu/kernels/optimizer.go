@@ -11,21 +11,16 @@ import (
 )
 
 var (
-	updateSource  = source("update.cu")
 	adamKernel    = gpu.Define[compute.Adam](updateSource, "adam")
 	amsgradKernel = gpu.Define[compute.Adam](updateSource, "amsgrad")
-	sgdKernel     = gpu.Define[compute.SGD](updateSource, "sgd")
 )
 
-func init() {
-	implement(func(w *gpu.Work, k compute.Adam) {
-		kernel := adamKernel
-		if k.Peak.Len() > 0 {
-			kernel = amsgradKernel
-		}
-		kernel.Each(w, ceilDiv(k.Master.Len(), 4), k)
-	})
-	implement(func(w *gpu.Work, k compute.SGD) { sgdKernel.Each(w, ceilDiv(k.Master.Len(), 4), k) })
+func adam(w *gpu.Work, k compute.Adam) {
+	kernel := adamKernel
+	if k.Peak.Len() > 0 {
+		kernel = amsgradKernel
+	}
+	kernel.Each(w, fours(k.Master), k)
 }
 
 // A tallied sum is one of runs of Width values, each of which starts a new block of squares.
@@ -36,20 +31,17 @@ type talliedSum struct {
 	Result device.Buffer // a tally, or absent
 }
 
-var accumulateKernel = gpu.Define[talliedSum](source("accumulate.cu"), "accumulate")
-
-func init() {
-	implement(func(w *gpu.Work, k compute.Accumulate) { accumulate(w, k, k.Dst.Len()) })
-	implement(func(w *gpu.Work, k compute.MeasureRows) {
-		accumulate(w, compute.Accumulate{Dst: k.Src, Keep: true, Tally: k.Tally}, k.Width)
-	})
-}
+var accumulateKernel = gpu.Define[talliedSum](accumulateSource, "accumulate")
 
 // reported is the kernel's Tally.
 type reported struct {
 	Squares   [len(norm.Tally{}.Squares)]uint64
 	Max       float32
 	NonFinite uint32
+}
+
+func measureRows(w *gpu.Work, k compute.MeasureRows) {
+	accumulate(w, compute.Accumulate{Dst: k.Src, Keep: true, Tally: k.Tally}, k.Width)
 }
 
 func accumulate(w *gpu.Work, k compute.Accumulate, width int) {
@@ -75,24 +67,16 @@ func accumulate(w *gpu.Work, k compute.Accumulate, width int) {
 }
 
 var (
-	convertSource = source("convert.cu")
 	convertKernel = gpu.Define[compute.Convert](convertSource, "convert")
 	fillKernel    = gpu.Define[compute.Fill](convertSource, "fill")
-	followKernel  = gpu.Define[compute.Follow](convertSource, "follow")
 )
-
-func init() {
-	implement(convert)
-	implement(fill)
-	implement(func(w *gpu.Work, k compute.Follow) { followKernel.Each(w, k.Master.Len(), k) })
-}
 
 func convert(w *gpu.Work, k compute.Convert) {
 	if k.Dst.DType() == k.Src.DType() {
 		w.Copy(k.Dst, k.Src)
 		return
 	}
-	convertKernel.Each(w, ceilDiv(k.Dst.Len(), 4), k)
+	convertKernel.Each(w, fours(k.Dst), k)
 }
 
 func fill(w *gpu.Work, k compute.Fill) {
@@ -100,5 +84,5 @@ func fill(w *gpu.Work, k compute.Fill) {
 		w.Clear(k.Dst)
 		return
 	}
-	fillKernel.Each(w, ceilDiv(k.Dst.Len(), 4), k)
+	fillKernel.Each(w, fours(k.Dst), k)
 }

@@ -22,32 +22,16 @@ type slabSums struct {
 }
 
 var (
-	rowsSource         = source("rows.cuh", "rows.cu")
-	sumPiecesKernel    = gpu.Define[piecewiseSum](rowsSource, "sumPieces")
-	joinPiecesKernel   = gpu.Define[piecewiseSum](rowsSource, "joinPieces")
-	fillEachRowKernel  = gpu.Define[compute.FillEachRow](rowsSource, "fillEachRow")
-	argMaxKernel       = gpu.Define[compute.ArgMax](rowsSource, "argMax")
-	sumSlabsKernel     = gpu.Define[slabSums](rowsSource, "sumSlabs")
-	unitRowsKernel     = gpu.Define[compute.UnitRows](rowsSource, "unitRows")
-	unitRowsGradKernel = gpu.Define[compute.UnitRowsGrad](rowsSource, "unitRowsGrad")
+	sumPiecesKernel  = gpu.Define[piecewiseSum](rowsSource, "sumPieces")
+	joinPiecesKernel = gpu.Define[piecewiseSum](rowsSource, "joinPieces")
+	sumSlabsKernel   = gpu.Define[slabSums](rowsSource, "sumSlabs")
 )
-
-func init() {
-	implement(sumEachRow)
-	implement(sumRows)
-	implement(func(w *gpu.Work, k compute.FillEachRow) { fillEachRowKernel.Each(w, ceilDiv(k.Dst.Len(), 4), k) })
-	implement(func(w *gpu.Work, k compute.ArgMax) { blockPerRow(w, argMaxKernel, k.Dst.Len(), k.Src.Len(), k) })
-	implement(func(w *gpu.Work, k compute.UnitRows) { blockPerRow(w, unitRowsKernel, k.Factors.Len(), k.Src.Len(), k) })
-	implement(func(w *gpu.Work, k compute.UnitRowsGrad) {
-		blockPerRow(w, unitRowsGradKernel, k.Factors.Len(), k.Dst.Len(), k)
-	})
-}
 
 // blockPerRow queues a kernel with a block for each of the rows that some values make, of a size to suit their width.
 func blockPerRow[Args any](w *gpu.Work, kernel gpu.Kernel[Args], rows, values int, args Args) {
-	const warp, mostWarps, valuesPerThread = 32, 32, 16
+	const mostWarps, valuesPerThread = 32, 16
 	if rows > 0 {
-		kernel.Launch(w, rows, warp*min(max(values/rows/valuesPerThread/warp, 1), mostWarps), args)
+		kernel.Launch(w, rows, lanesInWarp*min(max(values/rows/valuesPerThread/lanesInWarp, 1), mostWarps), args)
 	}
 }
 
@@ -90,34 +74,9 @@ type angledLogits struct {
 	SinAngle, CosAngle float64
 }
 
-var (
-	lossesSource           = source("exp.cuh", "rows.cuh", "losses.cu")
-	digestKernel           = gpu.Define[compute.Digest](lossesSource, "digest")
-	digestGradKernel       = gpu.Define[compute.DigestGrad](lossesSource, "digestGrad")
-	crossEntropyKernel     = gpu.Define[compute.CrossEntropy](lossesSource, "crossEntropy")
-	crossEntropyGradKernel = gpu.Define[compute.CrossEntropyGrad](lossesSource, "crossEntropyGrad")
-	mergeDigestsKernel     = gpu.Define[compute.MergeDigests](lossesSource, "mergeDigests")
-	mergeDigestsGradKernel = gpu.Define[compute.MergeDigestsGrad](lossesSource, "mergeDigestsGrad")
-	marginLogitsKernel     = gpu.Define[angledLogits](lossesSource, "marginLogits")
-	marginLogitsGradKernel = gpu.Define[compute.MarginLogitsGrad](lossesSource, "marginLogitsGrad")
-)
+var marginLogitsKernel = gpu.Define[angledLogits](lossesSource, "marginLogits")
 
-func init() {
-	implement(func(w *gpu.Work, k compute.Digest) { blockPerRow(w, digestKernel, k.Labels.Len(), k.Logits.Len(), k) })
-	implement(func(w *gpu.Work, k compute.DigestGrad) { digestGradKernel.Each(w, ceilDiv(k.DLogits.Len(), 4), k) })
-	implement(func(w *gpu.Work, k compute.CrossEntropy) { crossEntropyKernel.Each(w, k.Loss.Len(), k) })
-	implement(func(w *gpu.Work, k compute.CrossEntropyGrad) { crossEntropyGradKernel.Each(w, k.DLoss.Len(), k) })
-	implement(func(w *gpu.Work, k compute.MergeDigests) {
-		mergeDigestsKernel.Each(w, k.Merged.Len()/compute.DigestLen, k)
-	})
-	implement(func(w *gpu.Work, k compute.MergeDigestsGrad) {
-		mergeDigestsGradKernel.Each(w, k.DMerged.Len()/compute.DigestLen, k)
-	})
-	implement(func(w *gpu.Work, k compute.MarginLogits) {
-		sin, cos := math.Sincos(float64(k.Angle))
-		marginLogitsKernel.Each(w, ceilDiv(k.Logits.Len(), 4), angledLogits{k, sin, cos})
-	})
-	implement(func(w *gpu.Work, k compute.MarginLogitsGrad) {
-		marginLogitsGradKernel.Each(w, ceilDiv(k.DCosines.Len(), 4), k)
-	})
+func marginLogits(w *gpu.Work, k compute.MarginLogits) {
+	sin, cos := math.Sincos(float64(k.Angle))
+	marginLogitsKernel.Each(w, fours(k.Logits), angledLogits{k, sin, cos})
 }

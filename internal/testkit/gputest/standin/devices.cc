@@ -100,7 +100,6 @@ struct CUevent_st {
   CUstream stream;
   size_t position;
 
-  bool happened() const { return !stream || stream->done >= position; }
   void await() const {
     if (stream) stream->runTo(position);
   }
@@ -126,10 +125,4 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
 CUresult cuEventSynchronize(CUevent event) {
   IN_CONTEXT;
   return event->await(), CUDA_SUCCESS;
-}
-
-// It is never ready when first asked.
-CUresult cuEventQuery(CUevent event) {
-  IN_CONTEXT;
-  return event->happened() ? CUDA_SUCCESS : (event->await(), CUDA_ERROR_NOT_READY);
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/testkit/gputest"
 )
 
-func TestATruceKeepsBackOnlyWhatMayWaitForEveryGPU(t *testing.T) {
+func TestAPauseKeepsBackOnlyWhatMayWaitForEveryGPU(t *testing.T) {
 	open := func() (device.Device, device.Buffer, device.Buffer) {
 		gputest.Require(t)
 		g, err := cuda.Open(0)
@@ -40,20 +40,20 @@ func TestATruceKeepsBackOnlyWhatMayWaitForEveryGPU(t *testing.T) {
 		"a kernel":      func() { compute.Launch(on, compute.Fill{Dst: x, Value: 1}) },
 		"a product":     func() { compute.Launch(on, compute.MatMul{C: y, A: x, B: x, M: 2, N: 2, K: 2}) },
 	} {
-		end, done := gpu.DeclareTruce(), make(chan struct{})
+		end, done := gpu.PauseSyncs(), make(chan struct{})
 		go func() {
 			defer close(done)
 			call()
 		}()
 		select {
 		case <-done:
-			t.Errorf("%s did not wait for the truce", name)
+			t.Errorf("%s did not wait for the pause to end", name)
 		case <-time.After(50 * time.Millisecond):
 		}
 		end()
 		<-done
 
-		end = gpu.DeclareTruce()
+		end = gpu.PauseSyncs()
 		call() // The second time, there is nothing to make or load.
 		end()
 	}
