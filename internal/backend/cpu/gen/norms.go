@@ -6,20 +6,30 @@ import (
 	. "github.com/mmcloughlin/avo/reg"
 )
 
-// overChannels emits one of two loops over the argument of type Channels. Where a channel is a single value, across
-// walks each row. Elsewhere along walks each channel of each row.
-func overChannels(streams []stream, across func(w walk), along func(w walk, c Register)) {
-	s := Param("s")
-	rows, channels, spatial := argument(s.Field("Rows")), argument(s.Field("Mean").Len()), argument(s.Field("Spatial"))
+// A channelLoop emits one of two loops over some channels. Where a channel is a single value, across walks them all.
+// Elsewhere along walks each.
+type channelLoop func(across func(w walk), along func(w walk, c Register))
+
+// bySpatial emits body for either kind of channel that the argument s may have, with the loop over so many of them.
+func bySpatial(channels Op, streams []stream, body func(channelLoop)) {
+	spatial := argument(Param("s").Field("Spatial"))
 	branch(spatial, U8(1), func() {
 		w := newWalk(channels, streams...)
-		repeat(counter(), rows, 1, func() { across(w) })
+		body(func(across func(walk), _ func(walk, Register)) { across(w) })
 	}, func() {
 		w := newWalk(spatial, streams...)
-		repeat(counter(), rows, 1, func() {
+		body(func(_ func(walk), along func(walk, Register)) {
 			c := counter()
 			repeat(c, channels, 1, func() { along(w, c) })
 		})
+	})
+}
+
+// overChannels emits the loop over the channels of each row of the argument of type Channels.
+func overChannels(streams []stream, across func(w walk), along func(w walk, c Register)) {
+	s := Param("s")
+	bySpatial(argument(s.Field("Mean").Len()), streams, func(channels channelLoop) {
+		repeat(counter(), argument(s.Field("Rows")), 1, func() { channels(across, along) })
 	})
 }
 
@@ -115,30 +125,18 @@ func backwards(dy, x stream, mean, scale, offset, slope VecVirtual) func(spot) V
 type group struct {
 	pair         Register // where its two values are in Stats, and in slices like it
 	mean, invStd VecVirtual
-	// channels emits one of two loops. Where a channel is a single value, across walks the group. Elsewhere along walks each channel.
-	channels func(across func(w walk), along func(w walk, c Register))
+	channels     channelLoop
 }
 
 // overGroups emits body for each group, with the pointers in perChannel moved to its first channel.
 func overGroups(streams []stream, perChannel []Register, body func(g group)) {
-	s := Param("s")
-	width, spatial, stats := argument(s.Field("Width")), argument(s.Field("Spatial")), s.Field("Stats")
-	each := func(channels func(func(walk), func(walk, Register))) {
+	width, stats := argument(Param("s").Field("Width")), Param("s").Field("Stats")
+	bySpatial(width, streams, func(channels channelLoop) {
 		pair := counter()
 		repeat(pair, argument(stats.Len()), 2, func() {
 			at := element(Load(stats.Base(), GP64()), pair)
 			body(group{pair, broadcast(at), broadcast(at.Offset(floatSize)), channels})
 			advance(clone(width), perChannel...)
-		})
-	}
-	branch(spatial, U8(1), func() {
-		w := newWalk(width, streams...)
-		each(func(across func(walk), _ func(walk, Register)) { across(w) })
-	}, func() {
-		w := newWalk(spatial, streams...)
-		each(func(_ func(walk), along func(walk, Register)) {
-			c := counter()
-			repeat(c, width, 1, func() { along(w, c) })
 		})
 	})
 }
