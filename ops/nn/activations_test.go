@@ -49,13 +49,13 @@ func eachWayToSave(t *testing.T, c transformer, test func(t *testing.T, c transf
 	}
 }
 
-func TestARehearsalsPeakIsTheRealOneAndSuffices(t *testing.T) {
+func TestADryRunsPeakIsTheRealOneAndSuffices(t *testing.T) {
 	model, engine := build(t, small.layer(), zero.Config{})
 	require.NoError(t, small.pass(t, model, ops.Options{}))
 	want := gradOf(t, engine, "table")
 
 	eachWayToSave(t, small, func(t *testing.T, c transformer, spill bool) {
-		peak, _ := c.rehearse(t, spill)
+		peak, _ := c.dryRun(t, spill)
 		assert.Equal(t, spill, peak.Saved > 0)
 		for _, dir := range []string{"", t.TempDir()} {
 			pool := newPool(t, offload.Budget{On: devicetest.CPU(t), Host: leastBudget(t, peak, dir), Dir: dir})
@@ -75,7 +75,7 @@ func TestARehearsalsPeakIsTheRealOneAndSuffices(t *testing.T) {
 func TestActivationsThatOutgrowTheirSizeGiveTheSameBitsAndPeak(t *testing.T) {
 	c := small
 	c.recompute = true
-	peak, _ := c.rehearse(t, true)
+	peak, _ := c.dryRun(t, true)
 	devicetest.Each(t, func(t *testing.T, on device.Device) {
 		pool := newPool(t, offload.Budget{On: on})
 		model, engine := build(t, c.layer(), zero.Config{Memory: pool})
@@ -92,7 +92,7 @@ func TestActivationsThatOutgrowTheirSizeGiveTheSameBitsAndPeak(t *testing.T) {
 }
 
 func TestLaterAndSmallerTapesTakeNothingMore(t *testing.T) {
-	peak, _ := small.rehearse(t, true)
+	peak, _ := small.dryRun(t, true)
 	system := &systemCounter{Allocator: hostmem.Allocator{}}
 	pool := newPool(t, offload.Budget{On: device.Device(driver.NewHandle(nil, system))})
 	activations := newActivations(t, pool, peak)
@@ -118,14 +118,14 @@ func (c *systemCounter) Allocate(size int) []byte { c.calls++; return c.Allocato
 func TestLittleOfWorkingMemoryIsLostToHoles(t *testing.T) {
 	gpt2 := transformer{blocks: 12, width: 768, heads: 12, batch: 8, seq: 256, recompute: true}
 	for _, spill := range []bool{false, true} {
-		peak, live := gpt2.rehearse(t, spill)
+		peak, live := gpt2.dryRun(t, spill)
 		assert.InDelta(t, live, peak.Working, float64(2*4*gpt2.batch*gpt2.seq*gpt2.width+256), "two of its narrowest tensors, and the loss's padding")
 	}
 }
 
-func TestAModelOf400BillionParametersCanBeRehearsed(t *testing.T) {
+func TestAModelOf400BillionParametersHasADryRun(t *testing.T) {
 	c := transformer{blocks: 126, width: 16384, heads: 128, batch: 1, seq: 2048, recompute: true}
-	peak, _ := c.rehearse(t, true)
+	peak, _ := c.dryRun(t, true)
 	stream := 4 * c.batch * c.seq * c.width
 	assert.InEpsilon(t, (2*c.blocks+1)*stream, peak.Saved, 0.01, "the input of each half block and of the last norm")
 }
@@ -142,7 +142,7 @@ func TestAnEngineRefusesABudgetThatActivationsHaveClaimed(t *testing.T) {
 
 func TestATapeThatOutgrowsThePoolFailsAndTheNextOneRuns(t *testing.T) {
 	for _, spill := range []bool{false, true} {
-		peak, _ := small.rehearse(t, spill)
+		peak, _ := small.dryRun(t, spill)
 		activations := newActivations(t, newPool(t, offload.Budget{On: devicetest.CPU(t), Host: leastBudget(t, peak, "")}), peak)
 		model, engine := build(t, small.layer(), zero.Config{})
 		larger := small
@@ -174,7 +174,7 @@ func TestAnInvalidSizeFailsEveryTape(t *testing.T) {
 }
 
 func TestWhatAFinishedTapeSavedIsNotWrittenToDisk(t *testing.T) {
-	peak, _ := small.rehearse(t, true)
+	peak, _ := small.dryRun(t, true)
 	pool := newPool(t, offload.Budget{Host: leastBudget(t, peak, ""), Dir: t.TempDir()})
 	model, _ := build(t, small.layer(), zero.Config{})
 	require.NoError(t, small.pass(t, model, newActivations(t, pool, peak).Options()))

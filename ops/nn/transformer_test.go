@@ -81,11 +81,11 @@ func (c transformer) pass(t *testing.T, model *nn.Model, options ops.Options) er
 	return err
 }
 
-// enormous is room for any rehearsal.
+// enormous is room for any dry run.
 const enormous = 16 << 40
 
-// rehearse returns the room that a pass needs, and the most bytes that were live in working memory at once.
-func (c transformer) rehearse(t *testing.T, spill bool) (peak nn.ActivationSize, livePeak int64) {
+// dryRun returns the room that a pass needs, and the most bytes that were live in working memory at once.
+func (c transformer) dryRun(t *testing.T, spill bool) (peak nn.ActivationSize, livePeak int64) {
 	t.Helper()
 	on, release := dryrun.New()
 	defer release()

@@ -53,13 +53,6 @@ func (d Dense) T() Dense {
 	return d
 }
 
-func (d Dense) op() int32 {
-	if d.Transposed {
-		return nvidia.Transposed
-	}
-	return nvidia.AsStored
-}
-
 // Aligned reports whether a buffer starts where Multiply needs it to, as scratch memory does. cuBLAS chooses its
 // algorithm by alignment, so it is always shown the same.
 func (w *Work) Aligned(b device.Buffer) bool { return w.Address(b)%scratchAlign == 0 }
@@ -69,7 +62,8 @@ var blasTypes = map[device.DType]int32{
 }
 
 // Multiply sets each of c to the product of its a and b, or adds that to it, unless c is absent. No factor is empty.
-// They have one type, and c has that or float32. Sums are in float32, in an order that depends on types and on all of the shapes.
+// They have one type, and c has that or float32. Sums are in float32, in an order that depends on types and on all of
+// the shapes.
 func (w *Work) Multiply(c, a, b Dense, add bool) {
 	if c.Data.Size() == 0 {
 		return
@@ -80,9 +74,16 @@ func (w *Work) Multiply(c, a, b Dense, add bool) {
 	if !w.Aligned(a.Data) || !w.Aligned(b.Data) || !w.Aligned(c.Data) {
 		panic("gpu: an operand of a product is not aligned")
 	}
+	depth, opA, opB := a.Cols, int32(nvidia.AsStored), int32(nvidia.AsStored)
+	if a.Transposed {
+		depth, opA = a.Rows, nvidia.Transposed
+	}
+	if b.Transposed {
+		opB = nvidia.Transposed
+	}
 	p := product{
-		opA: a.op(), opB: b.op(), factors: blasTypes[a.Data.DType()], result: blasTypes[c.Data.DType()],
-		rows: int64(c.Rows), cols: int64(c.Cols), depth: int64(a.Rows * a.Cols / c.Rows), count: int64(c.Data.Len() / (c.Rows * c.Cols)),
+		opA: opA, opB: opB, factors: blasTypes[a.Data.DType()], result: blasTypes[c.Data.DType()],
+		rows: int64(c.Rows), cols: int64(c.Cols), depth: int64(depth), count: int64(c.Data.Len() / (c.Rows * c.Cols)),
 	}
 	if add {
 		p.beta = 1

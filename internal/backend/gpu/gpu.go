@@ -22,8 +22,7 @@ import (
 
 // A GPU is a driver.Driver. Any goroutine may use it.
 type GPU struct {
-	*cache        // of its own memory
-	pinned *cache // of the host's
+	driver.Allocator // is memory
 
 	cu       *nvidia.Driver
 	compiler *nvidia.NVRTC
@@ -35,6 +34,7 @@ type GPU struct {
 	self     device.Device
 
 	compute, upload, download nvidia.Stream
+	memory, pinned            *cache
 	failure                   atomic.Pointer[error]
 	closing                   sync.Once
 
@@ -82,7 +82,8 @@ func Open(ordinal int, launch func(*Work, driver.Kernel)) (*GPU, error) {
 	if err := g.retainContext(); err != nil {
 		return nil, fmt.Errorf("cannot start %s: %w", g.Name(), err)
 	}
-	g.cache, g.pinned = newCache(deviceSlack, g.allocate, g.free), newCache(hostSlack, g.pin, g.unpin)
+	g.memory, g.pinned = newCache(deviceSlack, g.allocate, g.free), newCache(hostSlack, g.pin, g.unpin)
+	g.Allocator = g.memory
 	g.self = device.Device(driver.NewHandle(g, hostMemory{g.pinned, g}))
 	g.work = Work{gpu: g, launch: launch, modules: map[*Source]*module{}}
 	err = g.Do(func() (err error) {
@@ -186,7 +187,7 @@ func (g *GPU) Close() (err error) {
 			_ = g.cu.StreamSynchronize(g.compute) // Wait does not, after a failure.
 			g.work.close()
 			g.blas.close()
-			g.cache.close()
+			g.memory.close()
 			g.pinned.close()
 			for _, stream := range []nvidia.Stream{g.compute, g.upload, g.download} {
 				g.cu.StreamDestroy(stream)
