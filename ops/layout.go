@@ -60,9 +60,7 @@ func (x *Tensor) ToChannelsFirst() *Tensor {
 }
 
 func (x *Tensor) moveChannels(name string, from, to Layout) *Tensor {
-	if !x.tape.readyFloats(name, x) {
-		return x.tape.failed()
-	}
+	x.tape.requireFloats(name, x)
 	if len(x.shape) < 2 {
 		return x.tape.failf(name, "input %v does not have both a batch and channels", x.shape)
 	}

@@ -3,6 +3,9 @@ package compute
 import (
 	"iter"
 	"runtime"
+
+	"github.com/zeroshard/zeroshard/internal/backend/norm"
+	"github.com/zeroshard/zeroshard/internal/host/parallel"
 )
 
 // A span is the indices from lo up to hi.
@@ -43,11 +46,24 @@ func (c cut) balanced(blocks, least, unit int) cut {
 func (c cut) count() int       { return ceilDiv(c.n, c.size) }
 func (c cut) piece(i int) span { return span{i * c.size, min((i+1)*c.size, c.n)} }
 
-// pieces yields each piece of c in order, and takes back what the loop's body borrowed from w.
-func (w *workspace) pieces(c cut) iter.Seq[span] {
+// blocks yields s in pieces of one size, the last perhaps shorter, and takes back what the loop's body borrowed from w.
+func (w *workspace) blocks(s span, size int) iter.Seq[span] {
 	return func(yield func(span) bool) {
 		start := w.checkpoint()
-		for i := 0; i < c.count() && yield(c.piece(i)); i++ {
+		for lo := s.lo; lo < s.hi && yield(span{lo, min(lo+size, s.hi)}); lo += size {
+			w.rewind(start)
+		}
+	}
+}
+
+// pieces is blocks for a cut.
+func (w *workspace) pieces(c cut) iter.Seq[span] { return w.blocks(span{0, c.n}, c.size) }
+
+// indices is blocks for one index at a time, from lo up to hi.
+func (w *workspace) indices(lo, hi int) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		start := w.checkpoint()
+		for i := lo; i < hi && yield(i); i++ {
 			w.rewind(start)
 		}
 	}
@@ -64,3 +80,35 @@ func eachBlock(a, b, c cut, body func(w *workspace, a, b, c span)) {
 func ceilDiv(n, by int) int { return (n + by - 1) / by }
 
 func roundUp(n, multiple int) int { return ceilDiv(n, multiple) * multiple }
+
+// A kernel that streams through memory gives each thread a piece at a time, and works on a tile of it at a
+// time: all its steps find the tile in cache, so memory is crossed once.
+const (
+	streamTile  = 16 * norm.Block
+	streamPiece = 32 * streamTile
+)
+
+// streamRun is a tile for steps that cross different memory. It is so short that what each step has asked for
+// ahead is still arriving while the others work.
+const streamRun = 2 * norm.Block
+
+// shortRun is a number of values that a kernel can go over several times within the first-level cache.
+const shortRun = 1024
+
+// stream calls body, from several threads, on each tile of [0, n).
+func stream(n int, body func(w *workspace, lo, hi int)) {
+	inParallel(n, streamPiece, func(w *workspace, lo, hi int) {
+		for tile := range w.blocks(span{lo, hi}, streamTile) {
+			body(w, tile.lo, tile.hi)
+		}
+	})
+}
+
+// streamRuns calls body, from several threads, on each run of [0, n).
+func streamRuns(n int, body func(lo, hi int)) {
+	parallel.For(n, streamPiece, func(lo, hi int) {
+		for ; lo < hi; lo += streamRun {
+			body(lo, min(lo+streamRun, hi))
+		}
+	})
+}

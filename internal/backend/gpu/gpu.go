@@ -8,6 +8,7 @@ package gpu
 
 import (
 	"cmp"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"runtime"
@@ -21,6 +22,8 @@ import (
 
 // A GPU is a driver.Driver. Any goroutine may use it.
 type GPU struct {
+	driver.Allocator // is memory
+
 	cu       *nvidia.Driver
 	compiler *nvidia.NVRTC
 	blas     blas
@@ -31,7 +34,7 @@ type GPU struct {
 	self     device.Device
 
 	compute, upload, download nvidia.Stream
-	memory, pinned            cache
+	memory, pinned            *cache
 	failure                   atomic.Pointer[error]
 	closing                   sync.Once
 
@@ -79,8 +82,9 @@ func Open(ordinal int, launch func(*Work, driver.Kernel)) (*GPU, error) {
 	if err := g.retainContext(); err != nil {
 		return nil, fmt.Errorf("cannot start %s: %w", g.Name(), err)
 	}
-	g.memory, g.pinned = g.deviceMemory(), g.pinnedMemory()
-	g.self = device.Device(driver.NewHandle(g, hostMemory{&g.pinned, g}))
+	g.memory, g.pinned = newCache(deviceSlack, g.allocate, g.free), newCache(hostSlack, g.pin, g.unpin)
+	g.Allocator = g.memory
+	g.self = device.Device(driver.NewHandle(g, hostMemory{g.pinned, g}))
 	g.work = Work{gpu: g, launch: launch, modules: map[*Source]*module{}}
 	err = g.Do(func() (err error) {
 		for _, stream := range []*nvidia.Stream{&g.compute, &g.upload, &g.download} {
@@ -193,4 +197,23 @@ func (g *GPU) Close() (err error) {
 		g.cu.PrimaryCtxRelease(g.handle)
 	})
 	return err
+}
+
+// UUIDs returns that of each GPU, without starting any. Unlike a GPU's number, it is the same in every process.
+func UUIDs() ([]string, error) {
+	count, err := Count()
+	if err != nil {
+		return nil, err
+	}
+	cu, _ := nvidia.LoadDriver()
+	uuids := make([]string, count)
+	for i := range uuids {
+		var handle int32
+		var uuid [16]byte
+		if err := cmp.Or(cu.DeviceGet(&handle, int32(i)), cu.DeviceGetUUID(&uuid, handle)).Err(); err != nil {
+			return nil, fmt.Errorf("cannot identify GPU %d: %w", i, err)
+		}
+		uuids[i] = hex.EncodeToString(uuid[:])
+	}
+	return uuids, nil
 }

@@ -1,9 +1,13 @@
 package gpu
 
 import (
+	"bytes"
+	"crypto/sha256"
 	_ "embed" // for the prelude
 	"fmt"
 	"io/fs"
+	"os"
+	"path/filepath"
 	"reflect"
 	"runtime"
 
@@ -18,12 +22,8 @@ var prelude string
 type Source struct {
 	Files   fs.FS
 	Names   []string
-	kernels []signature
-}
-
-type signature struct {
-	name string
-	args reflect.Type
+	Kernels []string       // that have been defined
+	args    []reflect.Type // of each
 }
 
 // A Kernel is a function that a source defines with the macro KERNEL.
@@ -34,7 +34,7 @@ type Kernel[Args any] struct {
 
 // Define must be called before any of the source's kernels is launched.
 func Define[Args any](in *Source, name string) Kernel[Args] {
-	in.kernels = append(in.kernels, signature{name, reflect.TypeFor[Args]()})
+	in.Kernels, in.args = append(in.Kernels, name), append(in.args, reflect.TypeFor[Args]())
 	return Kernel[Args]{in, name}
 }
 
@@ -67,9 +67,9 @@ func (k Kernel[Args]) Each(w *Work, n int, args Args) {
 func (s *Source) text() (string, error) {
 	d := declarations{declared: map[reflect.Type]bool{}}
 	d.text.WriteString(prelude)
-	for _, k := range s.kernels {
-		args := d.name(k.args)
-		fmt.Fprintf(&d.text, "KERNEL(%s, %s);\n", k.name, args)
+	for i, name := range s.Kernels {
+		args := d.name(s.args[i])
+		fmt.Fprintf(&d.text, "KERNEL(%s, %s);\n", name, args)
 	}
 	for _, name := range s.Names {
 		text, err := fs.ReadFile(s.Files, name)
@@ -79,14 +79,6 @@ func (s *Source) text() (string, error) {
 		fmt.Fprintf(&d.text, "#line 1 %q\n%s", name, text)
 	}
 	return d.text.String(), nil
-}
-
-// Kernels returns the names of those that have been defined.
-func (s *Source) Kernels() (names []string) {
-	for _, k := range s.kernels {
-		names = append(names, k.name)
-	}
-	return names
 }
 
 // A module is a source that a GPU has loaded.
@@ -101,15 +93,54 @@ func (w *Work) function(s *Source, name string) nvidia.Function {
 		image, err := s.cachedImage(g.compiler, g.arch)
 		w.Must(err)
 		m = &module{functions: map[string]nvidia.Function{}}
-		if err := g.outsideTruce(func() error { return g.cu.ModuleLoadData(&m.handle, &image[0]).Err() }); err != nil {
+		if err := g.synchronizing(func() error { return g.cu.ModuleLoadData(&m.handle, &image[0]).Err() }); err != nil {
 			w.Must(fmt.Errorf("the driver cannot load NVRTC's code: %w", err))
 		}
 		w.modules[s] = m
 	}
 	if _, ok := m.functions[name]; !ok {
 		var f nvidia.Function
-		w.Must(g.outsideTruce(func() error { return g.cu.ModuleGetFunction(&f, m.handle, name).Err() }))
+		w.Must(g.synchronizing(func() error { return g.cu.ModuleGetFunction(&f, m.handle, name).Err() }))
 		m.functions[name] = f
 	}
 	return m.functions[name]
+}
+
+// options leave each product rounded, as the CPU's update has it. A kernel that wants a fused one calls fmaf.
+func options(arch string) []string {
+	return []string{"--gpu-architecture=" + arch, "--std=c++17", "--fmad=false", "--device-as-default-execution-space", "-lineinfo"}
+}
+
+// Compile returns the source's machine code for an architecture such as "sm_90", and any warnings.
+func (s *Source) Compile(compiler *nvidia.NVRTC, arch string) (image []byte, warnings string, err error) {
+	text, err := s.text()
+	if err != nil {
+		return nil, "", err
+	}
+	return compiler.Compile(s.Names[len(s.Names)-1], text, options(arch))
+}
+
+// cachedImage is Compile, by way of the user's cache folder. A file there is named for all that it was made from, and
+// starts with the hash of the rest, so one that is damaged or half written is made again.
+func (s *Source) cachedImage(compiler *nvidia.NVRTC, arch string) ([]byte, error) {
+	text, err := s.text()
+	if err != nil {
+		return nil, err
+	}
+	var major, minor int32
+	compiler.Version(&major, &minor)
+	key := sha256.Sum256(fmt.Append(nil, major, minor, options(arch), text))
+	folder, uncached := os.UserCacheDir()
+	path := filepath.Join(folder, "zeroshard", "kernels", fmt.Sprintf("%x", key[:16]))
+	if file, _ := os.ReadFile(path); uncached == nil && len(file) > sha256.Size {
+		if hash := sha256.Sum256(file[sha256.Size:]); bytes.HasPrefix(file, hash[:]) {
+			return file[sha256.Size:], nil
+		}
+	}
+	image, _, err := s.Compile(compiler, arch)
+	if err == nil && uncached == nil && os.MkdirAll(filepath.Dir(path), 0o700) == nil {
+		hash := sha256.Sum256(image)
+		_ = os.WriteFile(path, append(hash[:], image...), 0o600) // With no cache it is only slower.
+	}
+	return image, err
 }

@@ -1,6 +1,8 @@
 package kernels
 
 import (
+	"math"
+
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
 	"github.com/zeroshard/zeroshard/internal/backend/gpu"
@@ -20,32 +22,16 @@ type slabSums struct {
 }
 
 var (
-	rowsSource         = source("rows.cuh", "rows.cu")
-	sumPiecesKernel    = gpu.Define[piecewiseSum](rowsSource, "sumPieces")
-	joinPiecesKernel   = gpu.Define[piecewiseSum](rowsSource, "joinPieces")
-	fillEachRowKernel  = gpu.Define[compute.FillEachRow](rowsSource, "fillEachRow")
-	argMaxKernel       = gpu.Define[compute.ArgMax](rowsSource, "argMax")
-	sumSlabsKernel     = gpu.Define[slabSums](rowsSource, "sumSlabs")
-	unitRowsKernel     = gpu.Define[compute.UnitRows](rowsSource, "unitRows")
-	unitRowsGradKernel = gpu.Define[compute.UnitRowsGrad](rowsSource, "unitRowsGrad")
+	sumPiecesKernel  = gpu.Define[piecewiseSum](rowsSource, "sumPieces")
+	joinPiecesKernel = gpu.Define[piecewiseSum](rowsSource, "joinPieces")
+	sumSlabsKernel   = gpu.Define[slabSums](rowsSource, "sumSlabs")
 )
-
-func init() {
-	implement(sumEachRow)
-	implement(sumRows)
-	implement(func(w *gpu.Work, k compute.FillEachRow) { fillEachRowKernel.Each(w, ceilDiv(k.Dst.Len(), 4), k) })
-	implement(func(w *gpu.Work, k compute.ArgMax) { blockPerRow(w, argMaxKernel, k.Dst.Len(), k.Src.Len(), k) })
-	implement(func(w *gpu.Work, k compute.UnitRows) { blockPerRow(w, unitRowsKernel, k.Factors.Len(), k.Src.Len(), k) })
-	implement(func(w *gpu.Work, k compute.UnitRowsGrad) {
-		blockPerRow(w, unitRowsGradKernel, k.Factors.Len(), k.Dst.Len(), k)
-	})
-}
 
 // blockPerRow queues a kernel with a block for each of the rows that some values make, of a size to suit their width.
 func blockPerRow[Args any](w *gpu.Work, kernel gpu.Kernel[Args], rows, values int, args Args) {
-	const warp, mostWarps, valuesPerThread = 32, 32, 16
+	const mostWarps, valuesPerThread = 32, 16
 	if rows > 0 {
-		kernel.Launch(w, rows, warp*min(max(values/rows/valuesPerThread/warp, 1), mostWarps), args)
+		kernel.Launch(w, rows, lanesInWarp*min(max(values/rows/valuesPerThread/lanesInWarp, 1), mostWarps), args)
 	}
 }
 
@@ -81,4 +67,16 @@ func sumRows(w *gpu.Work, k compute.SumRows) {
 			sumRows(w, compute.SumRows{Dst: k.Dst.Slice(lo, lo+cols), Src: part.Dst, Rows: slabs, Cols: cols})
 		})
 	}
+}
+
+type angledLogits struct {
+	compute.MarginLogits
+	SinAngle, CosAngle float64
+}
+
+var marginLogitsKernel = gpu.Define[angledLogits](lossesSource, "marginLogits")
+
+func marginLogits(w *gpu.Work, k compute.MarginLogits) {
+	sin, cos := math.Sincos(float64(k.Angle))
+	marginLogitsKernel.Each(w, fours(k.Logits), angledLogits{k, sin, cos})
 }
