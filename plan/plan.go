@@ -6,7 +6,6 @@ package plan
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 
@@ -114,7 +113,7 @@ func For(ctx context.Context, job Job) (Plan, error) {
 		return Plan{}, err
 	}
 	s, err := sizing.Fit(ctx, sized, budget)
-	if _, small := errors.AsType[*sizing.TooSmall](err); err != nil && !small {
+	if err != nil {
 		return Plan{}, err
 	}
 	if job.DeviceMemory == LeastDeviceMemory {
@@ -126,7 +125,7 @@ func For(ctx context.Context, job Job) (Plan, error) {
 		OnDevice: placed.Device, OnHost: placed.Host, OnDisk: placed.Disk,
 		Budget: budget.Host, Least: s.Least.Host, Host: s.Peak, Runtime: s.Runtime + s.Saving, Disk: s.Disk,
 		Weights: s.Engine.Weights, Gradients: s.Engine.Gradients, Optimizer: s.Engine.Masters + s.Engine.State,
-		SavedActivations: s.Activations.Saved, WorkingActivations: s.Activations.Working, Recomputes: s.Thrift > 0,
+		SavedActivations: s.Activations.Saved, WorkingActivations: s.Activations.Working, Recomputes: s.Recompute > 0,
 		Network: sized.NetworkTraffic(s), Checkpoint: sized.CheckpointBytes(),
 	}
 	p.CheckpointDisk = 2 * p.Checkpoint

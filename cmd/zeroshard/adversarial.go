@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,8 +11,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/internal/data/fashion"
 	"github.com/zeroshard/zeroshard/internal/data/imageset"
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train/adversarial"
+	"github.com/zeroshard/zeroshard/internal/train/launch"
 )
 
 type adversarialCommand struct {
@@ -58,7 +57,7 @@ func (c *adversarialCommand) Validate() error {
 	return f.Err()
 }
 
-func (c *adversarialCommand) settings(processes launch.Crew, parsed *kong.Context) adversarial.Settings {
+func (c *adversarialCommand) settings(processes launch.Processes, parsed *kong.Context) adversarial.Settings {
 	s := adversarial.Settings{
 		Settings: c.Train.settings(processes, parsed, c.Model, c.Data, 0),
 		Weights:  string(c.Weights), Classes: valueOr(c.Classes, 0), Size: valueOr(c.Size, 0),
@@ -78,21 +77,20 @@ func (c *adversarialCommand) settings(processes launch.Crew, parsed *kong.Contex
 	return s
 }
 
-func (c *adversarialCommand) Run(ctx context.Context, processes launch.Crew, stdout io.Writer, parsed *kong.Context) error {
+func (c *adversarialCommand) Run(ctx context.Context, processes launch.Processes, p *progress, parsed *kong.Context) error {
 	settings, data := c.settings(processes, parsed), dataFolder(c.Data)
-	progress := newProgress(stdout, fmt.Sprintf("Training %s on %s", c.Model, data.Name))
-	defer progress.hide()
-	summary, err := adversarial.Run(ctx, settings, data, progress)
+	p.heading = fmt.Sprintf("Training %s on %s", c.Model, data.Name)
+	summary, err := adversarial.Run(ctx, settings, data, p)
 	if err != nil {
-		return progress.explain(ctx, err)
+		return err
 	}
-	fmt.Fprintln(stdout)
+	fmt.Fprintln(p.out)
 	if score := summary.Accuracies; score != nil {
-		fmt.Fprintf(stdout, "clean accuracy   %s\n", percent(score.Clean))
-		fmt.Fprintf(stdout, "PGD-%d accuracy  %s at eps %.4g\n", adversarial.ScoreSteps, percent(score.PGD), settings.Eps)
-		fmt.Fprintf(stdout, "scored on        %s\n", score.Source.Count(score.Images))
+		fmt.Fprintf(p.out, "clean accuracy   %s\n", percent(score.Clean))
+		fmt.Fprintf(p.out, "PGD-%d accuracy  %s at eps %.4g\n", adversarial.ScoreSteps, percent(score.PGD), settings.Eps)
+		fmt.Fprintf(p.out, "scored on        %s\n", score.Source.Count(score.Images))
 	}
-	printSummary(stdout, summary.Summary, summary.Settings.Out)
+	printSummary(p.out, summary.Summary, summary.Settings.Out)
 	return nil
 }
 

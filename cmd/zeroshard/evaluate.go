@@ -3,17 +3,21 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
-	"io"
 	"math"
 	"os"
+	"slices"
 
 	"github.com/alecthomas/kong"
 
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/model/hub"
+	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/model/vision"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/adversarial"
 	"github.com/zeroshard/zeroshard/internal/train/finetune"
+	"github.com/zeroshard/zeroshard/internal/train/launch"
 )
 
 type evaluateCommand struct {
@@ -53,21 +57,14 @@ func (c *evaluateCommand) Validate() error {
 	return f.Err()
 }
 
-func (c *evaluateCommand) Run(ctx context.Context, processes launch.Crew, stdout io.Writer, parsed *kong.Context) error {
+func (c *evaluateCommand) Run(ctx context.Context, processes launch.Processes, p *progress, parsed *kong.Context) (err error) {
 	resources := c.Resources.resources(processes, os.TempDir())
-	err := c.evaluate(ctx, newProgress(stdout, ""), &resources, parsed)
-	if err = cmp.Or(err, resources.Close()); err != nil && launch.Interrupted(ctx) {
-		return errInterrupted
-	}
-	return err
-}
-
-func (c *evaluateCommand) evaluate(ctx context.Context, p *progress, resources *train.Resources, parsed *kong.Context) error {
+	defer func() { err = cmp.Or(err, resources.Close()) }()
 	if err := resources.Open(ctx, valueOr(c.Ranks, 1)); err != nil {
 		return err
 	}
 	var language bool
-	err := resources.Crew.LeadThenFollow(ctx, "the finding of the model", func() (err error) {
+	err = processes.LeadThenFollow(ctx, "the finding of the model", func() (err error) {
 		language, err = c.settleKind(ctx, groupedFlags(parsed))
 		return err
 	})
@@ -75,13 +72,13 @@ func (c *evaluateCommand) evaluate(ctx context.Context, p *progress, resources *
 		return err
 	}
 	if language {
-		return c.languageModel(ctx, p, *resources)
+		return c.languageModel(ctx, p, resources)
 	}
-	return c.classifier(ctx, p, *resources)
+	return c.classifier(ctx, p, resources)
 }
 
 func (c *evaluateCommand) languageModel(ctx context.Context, p *progress, resources train.Resources) error {
-	outcome, err := finetune.Evaluate(ctx, finetune.Trial{
+	outcome, err := finetune.Evaluate(ctx, finetune.Evaluation{
 		Model: string(c.Model), Data: string(c.Data), Reading: c.Text.reading(), Batch: c.Batch, Ranks: valueOr(c.Ranks, 1),
 		Precision: train.Precisions[c.Precision], Resources: resources, Prompt: c.Prompt, Chat: c.Chat, MaxTokens: c.MaxTokens,
 	}, p)
@@ -113,4 +110,62 @@ func (c *evaluateCommand) classifier(ctx context.Context, p *progress, resources
 		first = false
 		p.Note(fmt.Sprintf("%-16s %s at eps %.4g", fmt.Sprintf("PGD-%d accuracy", trial.Steps), percent(score.Robust), trial.Eps))
 	})
+}
+
+// settleKind reports whether the model is a language model, or else a classifier, and checks that the flags suit that.
+func (c *evaluateCommand) settleKind(ctx context.Context, given []*kong.Flag) (language bool, err error) {
+	model := string(c.Model)
+	if _, err := os.Stat(model); errors.Is(err, os.ErrNotExist) && !vision.Recognises(model) {
+		if c.Data == "" && c.Prompt == "" {
+			return false, fmt.Errorf("there is no folder %s; give --model a finished run's, or for a model on the hub add --data or --prompt", model)
+		}
+		if model, err = hub.Resolve(ctx, model, hub.ConfigOnly, nil); err != nil {
+			return false, err
+		}
+	}
+	language = !vision.Recognises(model) && (pretrained.Recognises(model) || c.suggestsLanguage(given))
+	if err := c.checkKind(language, given); err != nil {
+		return false, usageError{err}
+	}
+	return language, nil
+}
+
+// suggestsLanguage goes by the flags, so that the error for a model whose files say nothing is about the kind of model
+// that the user had in mind.
+func (c *evaluateCommand) suggestsLanguage(given []*kong.Flag) bool {
+	gave := func(group string) bool {
+		return slices.ContainsFunc(given, func(flag *kong.Flag) bool { return flag.Group.Key == group })
+	}
+	data, err := os.Stat(string(c.Data))
+	return gave("Text") || !gave("Classifiers") && err == nil && !data.IsDir()
+}
+
+func (c *evaluateCommand) checkKind(language bool, given []*kong.Flag) error {
+	var f faults
+	otherGroup, otherKind := "Text", "a language model"
+	if language {
+		otherGroup, otherKind = "Classifiers", "an image classifier"
+		f.That(c.Data != "" || c.Prompt != "", "--data", "absent", "given for a language model, or else --prompt")
+	}
+	for _, flag := range given {
+		switch {
+		case flag.Group.Key == otherGroup:
+			f.That(false, "--model", c.Model, fmt.Sprintf("%s for --%s to apply", otherKind, flag.Name))
+		case flag.Name == "seq", flag.Name == "text-field", flag.Name == "batch":
+			f.That(c.Data != "", "--data", "absent", fmt.Sprintf("given for --%s to apply", flag.Name))
+		case flag.Name == "chat", flag.Name == "max-tokens":
+			f.That(c.Prompt != "", "--prompt", "absent", fmt.Sprintf("given for --%s to apply", flag.Name))
+		}
+	}
+	return f.Err()
+}
+
+// groupedFlags returns the flags that were given, of those that are in a group.
+func groupedFlags(parsed *kong.Context) (given []*kong.Flag) {
+	for _, part := range parsed.Path {
+		if part.Flag != nil && part.Flag.Group != nil {
+			given = append(given, part.Flag)
+		}
+	}
+	return given
 }

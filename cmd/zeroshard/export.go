@@ -27,13 +27,11 @@ func (c *exportCommand) Run(ctx context.Context, stdout io.Writer) error {
 	defer export.Close()
 	out := export.Path(string(cmp.Or(c.Out, ".")))
 	size, err := export.WriteFile(ctx, out, c.Overwrite)
-	switch _, overflow := errors.AsType[*safetensors.OverflowError](err); {
-	case err == nil:
-		fmt.Fprintf(stdout, "Wrote %s: %s, %s.\n", out, counted(export.Count()), train.Bytes(size))
-	case ctx.Err() != nil:
-		return errInterrupted
-	case overflow:
+	if _, overflow := errors.AsType[*safetensors.OverflowError](err); overflow {
 		return fmt.Errorf("%w; choose a --precision with more range", err)
+	}
+	if err == nil {
+		fmt.Fprintf(stdout, "Wrote %s: %s, %s.\n", out, counted(export.Count), train.Bytes(size))
 	}
 	return err
 }

@@ -3,14 +3,13 @@ package main
 import (
 	"context"
 	"fmt"
-	"io"
 
 	"github.com/alecthomas/kong"
 
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train/finetune"
+	"github.com/zeroshard/zeroshard/internal/train/launch"
 )
 
 type finetuneCommand struct {
@@ -80,7 +79,7 @@ func (c *finetuneCommand) Validate() error {
 	return f.Err()
 }
 
-func (c *finetuneCommand) Run(ctx context.Context, processes launch.Crew, stdout io.Writer, parsed *kong.Context) error {
+func (c *finetuneCommand) Run(ctx context.Context, processes launch.Processes, p *progress, parsed *kong.Context) error {
 	rank := valueOr(c.Tuning.LoRARank, 0)
 	settings := finetune.Settings{
 		Settings: c.Train.settings(processes, parsed, c.Model, c.Data, finetuneLR), Reading: c.Text.reading(),
@@ -88,16 +87,15 @@ func (c *finetuneCommand) Run(ctx context.Context, processes launch.Crew, stdout
 		LoRARank: rank, LoRAAlpha: valueOr(c.LoRAAlpha, float64(rank)), LoRATargets: c.Tuning.LoRATargets,
 		Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout,
 	}
-	progress := newProgress(stdout, fmt.Sprintf("Fine-tuning %s", c.Model))
-	defer progress.hide()
-	summary, err := finetune.Run(ctx, settings, progress)
+	p.heading = fmt.Sprintf("Fine-tuning %s", c.Model)
+	summary, err := finetune.Run(ctx, settings, p)
 	if err != nil {
-		return progress.explain(ctx, err)
+		return err
 	}
-	fmt.Fprintln(stdout)
+	fmt.Fprintln(p.out)
 	if summary.EvalLoss != nil {
-		fmt.Fprintf(stdout, "eval_loss        %.4f, from %.4f\n", *summary.EvalLoss, summary.Evaluations[0].Loss)
+		fmt.Fprintf(p.out, "eval_loss        %.4f, from %.4f\n", *summary.EvalLoss, summary.Evaluations[0].Loss)
 	}
-	printSummary(stdout, summary.Summary, summary.Settings.Out)
+	printSummary(p.out, summary.Summary, summary.Settings.Out)
 	return nil
 }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/fault"
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/launch"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
@@ -56,6 +56,16 @@ type resourceFlags struct {
 	Launch launchFlags `embed:""`
 }
 
+// deviceFlags say what a command computes on.
+type deviceFlags struct {
+	Device       string     `group:"Engine" placeholder:"NAME" default:"cpu" enum:"cpu,cuda" help:"cpu, or cuda for NVIDIA GPUs, which the ranks take in turn."`
+	DeviceMemory deviceSize `group:"Engine" placeholder:"SIZE" help:"Cap on what each process allocates on each GPU, such as 8GiB, or min for the least; the rest goes to the host, under --memory. Default: ${gpu_default}."`
+}
+
+func (d deviceFlags) check(f *faults) {
+	f.That(d.DeviceMemory == 0 || d.Device == "cuda", "--device", d.Device, "cuda for --device-memory to apply")
+}
+
 func (r resourceFlags) check(f *faults, ranks int) {
 	f.count("--ranks", ranks, comm.MaxRanks)
 	r.On.check(f)
@@ -63,13 +73,13 @@ func (r resourceFlags) check(f *faults, ranks int) {
 }
 
 // resources also holds the Go heap to the budget, until a job has been sized and gives it less.
-func (r resourceFlags) resources(c launch.Crew, offloadDir string) train.Resources {
+func (r resourceFlags) resources(c launch.Processes, offloadDir string) train.Resources {
 	if r.Memory > 0 {
 		confine(max(int64(r.Memory)-sizing.Program-c.Share.Library, sizing.Program), runtime.GOMAXPROCS(0))
 	}
 	return train.Resources{
 		Device: r.On.Device, DeviceMemory: int64(r.On.DeviceMemory), Memory: int64(r.Memory),
-		OffloadDir: cmp.Or(string(r.OffloadDir), offloadDir), Trace: string(r.Trace), Crew: c, Confine: confine,
+		OffloadDir: cmp.Or(string(r.OffloadDir), offloadDir), Trace: string(r.Trace), Processes: c, Confine: confine,
 	}
 }
 
@@ -115,7 +125,7 @@ func (t *trainFlags) check(f *faults, defaultLR float64) {
 }
 
 // settings fills in the defaults that depend on other flags.
-func (t *trainFlags) settings(c launch.Crew, parsed *kong.Context, model, data path, defaultLR float64) train.Settings {
+func (t *trainFlags) settings(c launch.Processes, parsed *kong.Context, model, data path, defaultLR float64) train.Settings {
 	warmup, weightDecay, scale := 0.0, 0.0, lossScale{initial: 1}
 	if t.Schedule == "cyclic" {
 		warmup = 0.4

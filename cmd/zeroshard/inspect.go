@@ -22,26 +22,22 @@ type inspectCommand struct {
 	Parameters bool `help:"List the parameters too."`
 }
 
-func (c *inspectCommand) Run(ctx context.Context, stdout io.Writer) error {
+func (c *inspectCommand) Run(ctx context.Context, p *progress) error {
 	saved, err := inspect.Open(string(c.Dir))
 	if err != nil {
 		return err
 	}
 	defer saved.Close()
 	run, err := saved.Run()
-	describe(stdout, saved, run) // What the manifest says is worth having even if a file is damaged.
+	describe(p.out, saved, run) // What the manifest says is worth having even if a file is damaged.
 	if c.Parameters {
-		listParameters(stdout, saved)
+		listParameters(p.out, saved)
 	}
 	if err == nil {
-		p := newProgress(stdout, "")
 		err = saved.Verify(ctx, func(done, total int64) { p.Reading(saved.Dir, done, total) })
 	}
-	switch {
-	case err == nil:
-		fmt.Fprintln(stdout, "\nEvery byte is as it was saved.")
-	case ctx.Err() != nil:
-		return errInterrupted
+	if err == nil {
+		fmt.Fprintln(p.out, "\nEvery byte is as it was saved.")
 	}
 	return err
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/zeroshard/zeroshard/comm/mpi"
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train/launch"
 )
 
 // launchFlags are those of the commands whose ranks a launcher can spread over processes.
@@ -29,7 +29,7 @@ func (l launchFlags) check(f *faults) {
 // parsing found wrong. That is reported like any failure, since the other processes may have other arguments.
 func launched(ctx context.Context, l *launch.Launcher, command *kong.Context, misuse error, stdout io.Writer, complain func(error)) error {
 	if misuse != nil {
-		_ = l.Run(ctx, mpi.Options{}, func(context.Context, launch.Crew) error { return misuse }, func(error) { complain(misuse) }, statusOf)
+		_ = l.Run(ctx, mpi.Options{}, func(context.Context, launch.Processes) error { return misuse }, func(error) { complain(misuse) }, statusOf)
 		return misuse
 	}
 	timeout, spreads := flagValue(command, "timeout").(time.Duration)
@@ -41,7 +41,7 @@ func launched(ctx context.Context, l *launch.Launcher, command *kong.Context, mi
 	}
 	stdout = struct{ io.Writer }{stdout} // Open MPI shows a rank a terminal even when the job prints to a file.
 	library, _ := flagValue(command, "mpi-library").(path)
-	return l.Run(ctx, mpi.Options{Library: string(library), Timeout: timeout}, func(ctx context.Context, c launch.Crew) error {
+	return l.Run(ctx, mpi.Options{Library: string(library), Timeout: timeout}, func(ctx context.Context, c launch.Processes) error {
 		if err := checkLaunch(ctx, c, command); err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ var (
 )
 
 // checkLaunch holds a command line against the launcher's, and against the other processes'.
-func checkLaunch(ctx context.Context, c launch.Crew, command *kong.Context) error {
+func checkLaunch(ctx context.Context, c launch.Processes, command *kong.Context) error {
 	if slices.ContainsFunc(groupedFlags(command), func(flag *kong.Flag) bool { return flag.Name == "ranks" }) {
 		var f faults
 		given := flagValue(command, "ranks")

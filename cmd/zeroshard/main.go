@@ -11,11 +11,12 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/alecthomas/kong"
 
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/launch"
 )
 
 type commands struct {
@@ -109,18 +110,20 @@ func statusOf(err error) int {
 
 // alone runs a command in this process only.
 func alone(ctx context.Context, command *kong.Context, stdout io.Writer, complain func(error)) error {
-	err := execute(ctx, launch.Crew{}, command, stdout)
+	err := execute(ctx, launch.Processes{}, command, stdout)
 	if err != nil {
 		complain(err)
 	}
 	return err
 }
 
-// execute calls a command's Run, which may take any of these arguments.
-func execute(ctx context.Context, processes launch.Crew, command *kong.Context, stdout io.Writer) error {
+// execute calls a command's Run, which may take the context, the processes, the output and its progress.
+func execute(ctx context.Context, processes launch.Processes, command *kong.Context, stdout io.Writer) error {
 	command.BindTo(ctx, (*context.Context)(nil))
 	command.BindTo(stdout, (*io.Writer)(nil))
-	return command.Run(processes)
+	p := &progress{out: stdout, printed: time.Now()}
+	defer p.hide()
+	return p.explain(ctx, command.Run(processes, p))
 }
 
 // A usageError is a bad command or flag.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -65,10 +66,7 @@ func (c *planCommand) Run(ctx context.Context, stdout io.Writer) error {
 		Precision: train.Precisions[c.Precision], Rule: train.Settings{Optimizer: c.Optimizer, Momentum: c.Momentum}.Rule(),
 		LoRARank: valueOr(c.Tuning.LoRARank, 0), LoRATargets: c.Tuning.LoRATargets, Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout,
 	})
-	if ctx.Err() != nil {
-		return errInterrupted
-	}
-	if err != nil {
+	if err := cmp.Or(ctx.Err(), err); err != nil {
 		return err
 	}
 	if c.JSON {

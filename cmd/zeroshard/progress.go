@@ -11,8 +11,8 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/launch"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
@@ -29,10 +29,6 @@ type progress struct {
 	saved   string                   // the folder, once the steps are over and it has the weights
 	bar     *progressbar.ProgressBar // nil off a terminal
 	printed time.Time
-}
-
-func newProgress(out io.Writer, heading string) *progress {
-	return &progress{out: out, heading: heading, printed: time.Now()}
 }
 
 // Reading shows how far a download or a tokenising has got, unless it is over quickly.
@@ -116,10 +112,10 @@ func (p *progress) hide() {
 	}
 }
 
-// explain says how far a run had got, if it was interrupted outside its steps.
+// explain words the error of a command that was interrupted, and says how far a run had got if that was after its steps.
 func (p *progress) explain(ctx context.Context, err error) error {
 	switch {
-	case !launch.Interrupted(ctx):
+	case err == nil || !launch.Interrupted(ctx):
 		return err
 	case p.saved == "":
 		return errInterrupted

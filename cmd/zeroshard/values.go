@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/alecthomas/kong"
+
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
@@ -64,6 +65,17 @@ func (s *size) UnmarshalText(text []byte) error {
 	n, err := sizing.ParseBytes(string(text))
 	*s = size(n)
 	return err
+}
+
+// A deviceSize is a size, or "min".
+type deviceSize size
+
+func (s *deviceSize) UnmarshalText(text []byte) error {
+	if string(text) == "min" {
+		*s = sizing.Minimum
+		return nil
+	}
+	return (*size)(s).UnmarshalText(text)
 }
 
 // A lossScale is a number, or "dynamic".

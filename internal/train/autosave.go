@@ -2,8 +2,6 @@ package train
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"time"
 )
 
@@ -45,36 +43,24 @@ func (a *autosave) wait(save time.Duration) {
 	a.next = a.now().Add(max(minAutosaveInterval, trainingPerSave*save))
 }
 
-// time calls save, and starts the next interval whether or not it fails.
-func (a *autosave) time(save func() error) error {
+// time measures a save, which lasts until done is called. That starts the next interval, whether or not the save failed.
+func (a *autosave) time() (done func()) {
 	if a.now == nil {
-		return save()
+		return func() {}
 	}
 	start := a.now()
-	defer func() { a.wait(a.now().Sub(start)) }()
-	return save()
+	return func() { a.wait(a.now().Sub(start)) }
 }
 
-// autosaveVotes returns 1 if it is time to save and there is room, and otherwise 0.
-func (r *Rank) autosaveVotes() float64 {
-	run := r.run
+// wantsAutosave reports whether it is time to save and there is room.
+func (r *rank) wantsAutosave() bool {
 	if !r.autosave.due() {
-		return 0
+		return false
 	}
-	if err := checkRoom(run.Settings.Out, r.autosave.size+run.work.Results, "a checkpoint and the results"); err != nil {
-		run.progress.Note(fmt.Sprintf("Warning: the run goes on without saving: %v.", err))
+	err := checkRoom(r.Out, r.autosave.size+r.task.ResultBytes, "a checkpoint and the results", "")
+	if err != nil {
+		r.notef("Warning: the run goes on without saving: %v.", err)
 		r.autosave.wait(0)
-		return 0
 	}
-	return 1
-}
-
-// saveIfPossible is Checkpoint for a save that nobody asked for, whose failure must not end the run.
-func (r *Rank) saveIfPossible(ctx context.Context) error {
-	err := r.Checkpoint(ctx)
-	if _, ok := errors.AsType[saveError](err); ok && ctx.Err() == nil {
-		r.warnUnsaved(err)
-		return nil
-	}
-	return err
+	return err == nil
 }

@@ -6,9 +6,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-
-	"github.com/zeroshard/zeroshard/internal/train/rundir"
-	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
 func TestAutosavesAreMinutesApartAndCheap(t *testing.T) {
@@ -22,30 +19,28 @@ func TestAutosavesAreMinutesApartAndCheap(t *testing.T) {
 			}
 			assert.Less(t, save, trained/20)
 			assert.LessOrEqual(t, trained, max(3*time.Minute, 25*save))
-			require.NoError(t, a.time(func() error {
-				now = now.Add(save)
-				return nil
-			}))
+			done := a.time()
+			now = now.Add(save)
+			done()
 		}
 	}
 	assert.False(t, new(autosave).due())
 }
 
-type notes []string
+type notes struct {
+	Progress
+	lines []string
+}
 
-func (*notes) Start(Plan, sizing.Sizes) {}
-func (*notes) Step(rundir.Step)         {}
-func (*notes) Epoch(Epoch)              {}
-func (*notes) Trained(string)           {}
-func (n *notes) Note(text string)       { *n = append(*n, text) }
+func (n *notes) Note(text string) { n.lines = append(n.lines, text) }
 
 func TestNoRoomToAutosaveIsOneNoteAnInterval(t *testing.T) {
 	var printed notes
-	rank := Rank{run: &Run{Settings: Settings{Out: t.TempDir()}, progress: &printed}, autosave: autosave{now: new(time.Time).UTC, size: 1 << 60}}
-	assert.Zero(t, rank.autosaveVotes()+rank.autosaveVotes())
-	require.Len(t, printed, 1)
-	assert.Contains(t, printed[0], "free space")
+	rank := rank{Run: &Run{Settings: &Settings{Out: t.TempDir()}, progress: &printed}, autosave: autosave{now: new(time.Time).UTC, size: 1 << 60}}
+	assert.False(t, rank.wantsAutosave() || rank.wantsAutosave())
+	require.Len(t, printed.lines, 1)
+	assert.Contains(t, printed.lines[0], "free space")
 
 	rank.autosave = autosave{now: time.Now, size: 1}
-	assert.Positive(t, rank.autosaveVotes())
+	assert.True(t, rank.wantsAutosave())
 }

@@ -9,10 +9,6 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// A Forward returns the sum of the losses on a rank's batch, and how many they are. It changes neither the model nor
-// the trainer's state. All ranks call it together.
-type Forward func(ctx context.Context, samples []int) (loss, count float64, err error)
-
 // farAbove compares the losses on two batches with that of the first step, which had so many samples and may have had
 // easy ones. One high loss is not enough unless it is extreme: a batch may be hard, and sorted data makes a model forget.
 func farAbove(first float64, samples int, lowest, highest float64) bool {
@@ -20,31 +16,31 @@ func farAbove(first float64, samples int, lowest, highest float64) bool {
 	return lowest > limit || highest > 10*limit
 }
 
-// Survey tries the starting weights on a shuffled batch, if the data is taken in order: its first batch may be one that
-// the model already knows, beside which any other would look like divergence. It is collective.
-func (r *Rank) Survey(ctx context.Context) error {
-	shuffled := r.run.Plan
+// measureBaseline tries the starting weights on a shuffled batch, if the data is taken in order: its first batch may be
+// one that the model already knows, beside which any other would look like divergence.
+func (r *rank) measureBaseline(ctx context.Context) error {
+	shuffled := r.Plan
 	if !shuffled.inOrder || shuffled.From.Step > 0 {
 		return nil
 	}
 	shuffled.inOrder = false
 	loss, err := r.meanLoss(ctx, shuffled.step(Position{}, r.Group.Rank()).Passes[0])
 	if rundir.Float(loss).Finite() {
-		r.surveyed = loss
+		r.baseline = loss
 	}
 	return err
 }
 
-// CheckDivergence returns an error that wraps [zero.ErrDiverged] if the weights are not fit to be saved. It is
+// checkDivergence returns an error that wraps [zero.ErrDiverged] if the weights are not fit to be saved. It is
 // collective, and all ranks get the same answer.
 //
 // A step's loss is from before its update, so the weights are tried in forward passes of their own, on the run's first
 // batch and its latest.
-func (r *Rank) CheckDivergence(ctx context.Context) error {
+func (r *rank) checkDivergence(ctx context.Context) error {
 	if r.checked {
 		return nil
 	}
-	first := r.run.Plan.step(Position{}, r.Group.Rank())
+	first := r.Plan.step(Position{}, r.Group.Rank())
 	lowest, highest := math.Inf(1), 0.0
 	for _, step := range []Step{first, r.latest} {
 		if step.Passes == nil { // There has been no step since the run resumed.
@@ -66,14 +62,14 @@ func (r *Rank) CheckDivergence(ctx context.Context) error {
 	return nil
 }
 
-func (r *Rank) meanLoss(ctx context.Context, samples []int) (float64, error) {
-	sums := make([]float64, 2)
-	err := r.Untimed(func() (err error) {
-		if sums[0], sums[1], err = r.Forward(ctx, samples); err != nil {
-			return err
-		}
-		return r.Group.Sum(ctx, sums)
-	})
+func (r *rank) meanLoss(ctx context.Context, samples []int) (float64, error) {
+	defer r.untimed()()
+	loss, count, err := r.learner.Loss(ctx, samples)
+	if err != nil {
+		return 0, err
+	}
+	sums := []float64{loss, count}
+	err = r.Group.Sum(ctx, sums)
 	return sums[0] / max(sums[1], 1), err
 }
 

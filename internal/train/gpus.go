@@ -14,7 +14,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/gpu"
 	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
 	"github.com/zeroshard/zeroshard/internal/host/system"
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train/launch"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
@@ -33,7 +33,7 @@ func (r *Resources) Open(ctx context.Context, ranks int) error {
 		return nil
 	}
 	before, _ := system.PeakResident() // Where this fails, so does the run's summary.
-	err := r.gpus.take(ctx, r.Crew, ranks)
+	err := r.gpus.take(ctx, r.Processes, ranks)
 	after, _ := system.PeakResident()
 	r.gpus.started = after - before
 	return err
@@ -50,7 +50,7 @@ func (r *Resources) Close() (err error) {
 // Processors returns the most ranks that this process can keep busy: one for each GPU that is open, or each CPU.
 func (r Resources) Processors() int { return cmp.Or(len(r.gpus.open), runtime.GOMAXPROCS(0)) }
 
-func (g *gpus) take(ctx context.Context, c launch.Crew, ranks int) error {
+func (g *gpus) take(ctx context.Context, c launch.Processes, ranks int) error {
 	visible, err := gpu.UUIDs()
 	if err != nil {
 		return err

@@ -1,7 +1,6 @@
 package train
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,8 +8,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/comm/nccl"
+	"github.com/zeroshard/zeroshard/internal/host/swap"
 	"github.com/zeroshard/zeroshard/internal/host/trace"
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
@@ -22,101 +21,81 @@ import (
 type Machine struct {
 	Sizes sizing.Sizes
 
-	job     sizing.Job
-	crew    launch.Crew
-	gpus    gpus
-	pools   pools
-	trace   *timeline
-	confine func(heap int64, threads int)
-}
-
-// Resources are the flags of the same names that say what a job may use.
-type Resources struct {
-	Device       string `json:"device"`
-	DeviceMemory int64  `json:"device_memory"` // 0 for most of what is free, or sizing.Minimum
-	Memory       int64  `json:"memory"`        // 0 for what is available
-	OffloadDir   string `json:"offload_dir"`
-	Trace        string `json:"-"` // empty for none
-
-	Crew launch.Crew `json:"-"` // the processes, each of which has resources of its own
-	// Confine, unless it is nil, holds the Go runtime to so many bytes and threads. That is for a program's main to allow.
-	Confine func(heap int64, threads int) `json:"-"`
-
-	gpus gpus // see Open
-}
-
-// Budget returns Memory and DeviceMemory, or their defaults.
-func (r Resources) Budget() (budget sizing.Budget, err error) {
-	if len(r.gpus.open) > 0 {
-		budget.Device = cmp.Or(r.DeviceMemory, sizing.MostOfGPU(r.gpus.free))
-	}
-	if r.Memory == 0 && r.Crew.Launched() {
-		budget.Host = sizing.MostOf(r.Crew.Share.Memory)
-	} else if budget.Host, err = sizing.OrAvailable(r.Memory); err != nil {
-		return budget, fmt.Errorf("%w with --memory", err)
-	}
-	return budget, nil
-}
-
-// Idle returns what the process takes before it has any work.
-func (r Resources) Idle() int64 { return sizing.Idle + r.library() }
-
-func (r Resources) library() int64 { return r.Crew.Share.Library + r.gpus.library() }
-
-// Spread completes a job that would like so many ranks, with those that it has and where they run.
-func (r Resources) Spread(job sizing.Job, ranks int) sizing.Job {
-	job.Ranks, job.Local = r.Crew.Ranks(ranks)
-	job.GPUs, job.Library = min(job.Local, len(r.gpus.open)), r.library()
-	return job
+	resources Resources
+	job       sizing.Job
+	note      func(string)
+	pools     pools
+	trace     timeline
 }
 
 // A Worker is what one rank computes with.
 type Worker struct {
-	Group  comm.Group
-	Engine *zero.Engine
-	Pool   *offload.Pool
-	Tape   ops.Options // for each of its tapes, one at a time
-	Thrift int         // see sizing.Workload
+	Group     comm.Group
+	Engine    *zero.Engine
+	Pool      *offload.Pool
+	Tape      ops.Options // for each of its tapes, one at a time
+	Recompute int         // the level: see sizing.Workload
 }
 
-// NewMachine sizes a job that has been [Resources.Spread]. It tells note of what the user should know.
-// It is collective among the processes. The caller must Close it.
-func NewMachine(ctx context.Context, job sizing.Job, r Resources, note func(string)) (_ *Machine, err error) {
-	m := &Machine{job: job, crew: r.Crew, gpus: r.gpus, confine: r.Confine}
-	if m.Sizes, err = r.fit(ctx, job); err != nil {
-		return nil, err
-	}
-	if err := r.checkOffloadDir(ctx, m.Sizes, note); err != nil {
-		return nil, err
-	}
-	// This is a barrier too: no process takes its space on a disk before all have seen what was free.
-	if err := r.agreeOnWeights(ctx, job.Specs); err != nil {
-		return nil, err
-	}
-	if m.trace, err = newTimeline(tracePath(r.Trace, r.Crew.Rank())); err != nil {
-		return nil, err
-	}
-	if m.pools, err = r.newPools(job, m.Sizes, m.trace.observer()); err != nil {
-		return nil, errors.Join(fmt.Errorf("%w; choose a writable --offload-dir", err), m.trace.close())
-	}
-	if job.GPUs > 0 {
-		note(r.gpus.describe(job, m.Sizes))
-	}
-	return m, nil
+// NewMachine sizes a job that has been [Resources.Spread], whose specs need no values until Run. The machine tells note of
+// what the user should know. It is collective among the processes.
+func NewMachine(ctx context.Context, job sizing.Job, r Resources, note func(string)) (*Machine, error) {
+	sizes, err := r.fit(ctx, job)
+	return &Machine{Sizes: sizes, resources: r, job: job, note: note}, err
 }
 
-// Run makes an engine on each of this process's ranks, calls body on each, and closes the engines.
+// Run makes an engine on each of this process's ranks, calls body on each, and closes the engines. It is collective among
+// the processes, and for one use. The caller must then Close the machine, even after an error.
 func (m *Machine) Run(ctx context.Context, body func(context.Context, Worker) error) error {
+	if err := m.open(ctx); err != nil {
+		return err
+	}
 	m.confineTo(m.Sizes.Runtime)
 	debug.FreeOSMemory() // What reading the inputs took is the pool's from here on.
 	rank := func(ctx context.Context, group comm.Group) error { return explain(m.work(ctx, group, body)) }
-	return m.crew.Run(ctx, m.job.Ranks, func(ctx context.Context, group comm.Group) error {
+	return m.resources.Processes.Run(ctx, m.job.Ranks, func(ctx context.Context, group comm.Group) error {
 		ctx = trace.With(ctx, m.trace.rank(group.Rank()))
-		if m.gpus.overNCCL(m.job) {
+		if m.resources.gpus.overNCCL(m.job) {
 			return nccl.Run(ctx, group, m.pools.of(group.Rank()).Device(), rank)
 		}
 		return rank(ctx, group)
 	})
+}
+
+func (m *Machine) open(ctx context.Context) error {
+	r, job := m.resources, m.job
+	if err := r.checkOffloadDir(ctx, m.Sizes, m.note); err != nil {
+		return err
+	}
+	// A rank reads its shards from its own machine's files, so two versions of them would otherwise be mixed unnoticed.
+	// This is a barrier too: no process takes its space on a disk before all have seen what was free.
+	err := r.Agree(ctx, "--model", func() ([]string, error) {
+		sum, err := checksum(nil, job.Specs)
+		return []string{fmt.Sprintf("%d tensors whose first weights have the checksum %08x", len(job.Specs), sum)}, err
+	})
+	if err != nil {
+		return err
+	}
+	if err := m.trace.open(tracePath(r.Trace, r.Processes.Rank())); err != nil {
+		return err
+	}
+	n := max(job.GPUs, 1)
+	for i := range n {
+		host := m.Sizes.Pool.Host / int64(job.Local) * int64(ceilDiv(job.Local-i, n)) // by the ranks that the pool has
+		budget := offload.Budget{Device: m.Sizes.Pool.Device, Host: host, Dir: r.OffloadDir, Observe: m.trace.observer()}
+		if job.GPUs > 0 {
+			budget.On = r.gpus.open[i].Device()
+		}
+		pool, err := offload.NewPool(budget)
+		if err != nil {
+			return fmt.Errorf("%w; choose a writable --offload-dir", err)
+		}
+		m.pools = append(m.pools, pool)
+	}
+	if job.GPUs > 0 {
+		m.note(r.gpus.describe(job, m.Sizes))
+	}
+	return nil
 }
 
 func (m *Machine) work(ctx context.Context, group comm.Group, body func(context.Context, Worker) error) error {
@@ -129,10 +108,21 @@ func (m *Machine) work(ctx context.Context, group comm.Group, body func(context.
 		return err
 	}
 	defer engine.Abort()
-	if err := body(ctx, Worker{group, engine, config.Memory, activations.Options(), m.Sizes.Thrift}); err != nil {
+	if err := body(ctx, Worker{group, engine, config.Memory, activations.Options(), m.Sizes.Recompute}); err != nil {
 		return err
 	}
 	return engine.Close(ctx)
+}
+
+// explain gives an engine's error its remedy in terms of flags, if it has one.
+func explain(err error) error {
+	if errors.Is(err, zero.ErrDiverged) {
+		return fmt.Errorf("%w; lower --lr or --loss-scale", err)
+	}
+	if _, ok := errors.AsType[*swap.Error](err); ok {
+		return fmt.Errorf("%w; choose an --offload-dir on a sound disk with room, or raise --memory", err)
+	}
+	return err
 }
 
 // Close gives the memory and the disk back, and completes the trace.
@@ -143,7 +133,33 @@ func (m *Machine) Close() error {
 
 // confineTo keeps all but the pool within so many bytes.
 func (m *Machine) confineTo(bytes int64) {
-	if m.confine != nil {
-		m.confine(bytes-sizing.Program-m.job.Library, m.Sizes.Threads)
+	if m.resources.Confine != nil {
+		m.resources.Confine(bytes-sizing.Program-m.job.Library, m.Sizes.Threads)
 	}
+}
+
+// pools are a process's: one for each GPU that it uses, or one on the CPU. Its ranks take them in turn.
+type pools []*offload.Pool
+
+func (p pools) of(rank int) *offload.Pool { return p[rank%len(p)] }
+
+// stats adds up the host's and the disk's. The device's are those of the GPU that has been fullest.
+func (p pools) stats() (all offload.Stats) {
+	add := func(a, b offload.TierStats) offload.TierStats {
+		return offload.TierStats{Held: a.Held + b.Held, Peak: a.Peak + b.Peak, In: a.In + b.In, Out: a.Out + b.Out}
+	}
+	for _, pool := range p {
+		s := pool.Stats()
+		if all.Host, all.Disk = add(all.Host, s.Host), add(all.Disk, s.Disk); s.Device.Peak > all.Device.Peak {
+			all.Device = s.Device
+		}
+	}
+	return all
+}
+
+func (p pools) close() (err error) {
+	for _, pool := range p {
+		err = errors.Join(err, pool.Close())
+	}
+	return err
 }

@@ -1,5 +1,3 @@
-// Package train is what every trainer shares: its settings, the order of its samples, an engine on each rank,
-// and the record of its steps. A trainer adds the passes.
 package train
 
 import (
@@ -45,6 +43,9 @@ type Settings struct {
 	Stage int `json:"stage"`
 	Resources
 }
+
+// saving reports whether the run was asked for checkpoints, and so keeps one when it has finished.
+func (s Settings) saving() bool { return s.SaveEvery > 0 || s.Resume }
 
 // Precisions maps the values of --precision to their types.
 var Precisions = map[string]device.DType{"float32": device.Float32, "bfloat16": device.BFloat16, "float16": device.Float16}

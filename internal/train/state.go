@@ -4,10 +4,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/model/weights"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
 
 // StateVersion rises only with a change that an earlier program would misread. New keys need none.
@@ -44,11 +47,21 @@ type state struct {
 	Own     json.RawMessage   `json:"trainer_state"`
 }
 
-// ErrDamaged is the reason for not resuming from a state that no run would have saved.
-var ErrDamaged = errors.New("its record of the run is damaged")
+// errDamaged is the reason for not resuming from a state that no run would have saved.
+var errDamaged = errors.New("its record of the run is damaged")
 
-// readState returns the state that a trainer, or any if none is named, left in a checkpoint.
-func readState(c *checkpoint.Checkpoint, trainer string) (s state, err error) {
+// readState returns a run's checkpoint, closed, and the state that a trainer, or any if none is named, left in it.
+func readState(out, trainer string) (*checkpoint.Checkpoint, state, error) {
+	c, err := rundir.CheckpointIn(out).Open()
+	if err != nil {
+		return nil, state{}, err
+	}
+	defer c.Close()
+	s, err := decodeState(c, trainer)
+	return c, s, err
+}
+
+func decodeState(c *checkpoint.Checkpoint, trainer string) (s state, err error) {
 	if size := c.Files[0].SharedBytes; size > MaxStateBytes {
 		return s, fmt.Errorf("its shared state has %s, and a trainer's has at most %s", Bytes(int64(size)), Bytes(MaxStateBytes))
 	}
@@ -69,7 +82,7 @@ func readState(c *checkpoint.Checkpoint, trainer string) (s state, err error) {
 		return s, fmt.Errorf("its record of the run has version %d, which takes a newer zeroshard than this one", head.Version)
 	}
 	if err := json.Unmarshal(text, &s); err != nil {
-		return s, fmt.Errorf("%w (%.200s)", ErrDamaged, err.Error())
+		return s, fmt.Errorf("%w (%.200s)", errDamaged, err.Error())
 	}
 	return s, s.check(c.Manifest)
 }
@@ -92,8 +105,41 @@ func (s state) check(m checkpoint.Manifest) error {
 		{"epoch", s.Epoch.Count >= 0 && s.Epoch.Count <= most && s.Epoch.Seconds >= 0 && s.Epoch.Seconds <= most},
 	} {
 		if !field.ok {
-			return fmt.Errorf("%w (in %q)", ErrDamaged, field.name)
+			return fmt.Errorf("%w (in %q)", errDamaged, field.name)
 		}
 	}
 	return nil
+}
+
+// Flags are those of a command line: by name, with its dashes, each value as it was written.
+type Flags map[string][]string
+
+// Last returns the value that counts, of a flag that is there and takes only one.
+func (f Flags) Last(name string) string { return f[name][len(f[name])-1] }
+
+// Args returns the flags as arguments, in order of name.
+func (f Flags) Args() (args []string) {
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		for _, value := range f[name] {
+			args = append(args, name+"="+value)
+		}
+	}
+	return args
+}
+
+// SavedFlags returns the flags that a run's checkpoint remembers. Unless trainer is empty, the run must be that one's.
+//
+// A --steps that has been reached is left out, so that resuming goes beyond it. But a run that has yet to write its
+// summary keeps it if it is to go on as it was.
+func SavedFlags(out, trainer string, asItWas bool) (Flags, error) {
+	_, s, err := readState(out, trainer)
+	switch {
+	case err != nil:
+		return nil, err
+	case s.Flags == nil:
+		return nil, errors.New("the checkpoint has no record of its flags")
+	case s.AtSteps && (!asItWas || rundir.Has(out, rundir.Summary)):
+		delete(s.Flags, "--steps")
+	}
+	return s.Flags, nil
 }

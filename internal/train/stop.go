@@ -31,8 +31,6 @@ func stopOf(ctx context.Context) *stop {
 	return new(stop)
 }
 
-func (s *stop) hold(held bool) { s.set(&s.held, held) }
-
 func (s *stop) set(field *bool, value bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -41,12 +39,8 @@ func (s *stop) set(field *bool, value bool) {
 	}
 }
 
-// votes returns 1 if the stop has been asked for, and otherwise 0.
-func (s *stop) votes() float64 {
+func (s *stop) wanted() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.asked {
-		return 1
-	}
-	return 0
+	return s.asked
 }

@@ -36,18 +36,18 @@ func tracePath(path string, rank int) string {
 	return fmt.Sprintf("%s.rank%d%s", strings.TrimSuffix(path, suffix), rank, suffix)
 }
 
-func newTimeline(path string) (*timeline, error) {
+func (t *timeline) open(path string) (err error) {
 	if path == "" {
-		return &timeline{}, nil
+		return nil
 	}
 	if earlier, err := os.Stat(path); err == nil && earlier.Size() > 0 && earlier.Mode().IsRegular() && !trace.IsTrace(path) {
-		return nil, fmt.Errorf("%s exists and is not a trace; give --trace another file", path)
+		return fmt.Errorf("%s exists and is not a trace; give --trace another file", path)
 	}
-	file, err := os.Create(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot write the trace (%w); give --trace a file in a writable folder", err)
+	if t.file, err = os.Create(path); err != nil {
+		return fmt.Errorf("cannot write the trace (%w); give --trace a file in a writable folder", err)
 	}
-	return &timeline{file: file, recorder: trace.New(file), busy: map[offload.EventKind][]time.Time{}}, nil
+	t.recorder, t.busy = trace.New(t.file), map[offload.EventKind][]time.Time{}
+	return nil
 }
 
 func (t *timeline) rank(rank int) *trace.Track { return t.recorder.Track(fmt.Sprint("rank ", rank)) }
@@ -79,12 +79,10 @@ func (t *timeline) freeRow(e offload.Event) int {
 }
 
 func (t *timeline) close() error {
-	file := t.file
-	if file == nil {
+	if t.file == nil {
 		return nil
 	}
-	t.file = nil
-	if err := cmp.Or(t.recorder.Close(), file.Close()); err != nil {
+	if err := cmp.Or(t.recorder.Close(), t.file.Close()); err != nil {
 		return fmt.Errorf("writing the trace: %w", err)
 	}
 	return nil

@@ -37,16 +37,17 @@ func blanks(t *testing.T, label byte) (*imageset.Set, *vision.Model) {
 }
 
 // listener keeps the shares of a score that it hears of.
-type listener struct{ shares []float64 }
+type listener struct {
+	train.Progress
+	shares []float64
+}
 
-func (l *listener) Scoring(share float64)      { l.shares = append(l.shares, share) }
-func (*listener) Reading(string, int64, int64) {}
-func (*listener) Checking(int, int)            {}
-func (*listener) Note(string)                  {}
+func (l *listener) Scoring(share float64) { l.shares = append(l.shares, share) }
+func (*listener) Note(string)             {}
 
-func scoreOf(t *testing.T, model *vision.Model, set *imageset.Set, trial Trial, progress Progress) (score Score) {
+func scoreOf(t *testing.T, model *vision.Model, set *imageset.Set, trial Trial, progress train.Progress) (score Score) {
 	t.Helper()
-	require.NoError(t, exam{model, set, set.Heap, train.Resources{}}.take(t.Context(), []Trial{trial}, 1, progress, func(_ Trial, s Score) { score = s }))
+	require.NoError(t, scorer{model, set, set.Heap, train.Resources{}}.score(t.Context(), []Trial{trial}, 1, progress, func(_ Trial, s Score) { score = s }))
 	return score
 }
 
@@ -77,7 +78,7 @@ func TestTheLeastBudgetCoversOpeningTheData(t *testing.T) {
 	_, model := blanks(t, 0)
 	set := imagesettest.Grey(t, 4, 4, make([]byte, count*16), make([]byte, count)).Spread(1)
 	require.Greater(t, set.Opening(), set.Heap(model.Config.View(), 1), "what grows is there twice")
-	sizes, err := exam{model, set, set.Heap, train.Resources{}}.fit(t.Context(), 1, sizing.Budget{})
+	sizes, err := sizing.Fit(t.Context(), scorer{model, set, set.Heap, train.Resources{}}.job(1), sizing.Budget{})
 	require.NoError(t, err)
 	assert.GreaterOrEqual(t, sizes.Least.Host, sizes.Runtime+set.Opening())
 }
@@ -108,16 +109,6 @@ func TestOverflowingModelIsNeverRight(t *testing.T) {
 	score := scoreOf(t, model, set, Trial{Eps: 0.1, Steps: 1, Restarts: 1}, new(listener))
 	assert.Zero(t, score.Clean)
 	assert.Zero(t, score.Robust)
-}
-
-func TestCollapseIsAFallOfTwentyPointsInOneEpoch(t *testing.T) {
-	var watch collapseWatch
-	for _, accuracy := range []float64{0, 0.9, 0.705, 0.6} {
-		watch.observe(accuracy)
-		assert.False(t, watch.collapsed())
-	}
-	watch.observe(0.4)
-	assert.Equal(t, collapseWatch{4, 0.6, new(0.4)}, watch)
 }
 
 func TestClassifierComputesOnItsEnginesDevice(t *testing.T) {

@@ -1,4 +1,3 @@
-// Package adversarial trains image classifiers on attacked images, and scores them under attack.
 package adversarial
 
 import (
@@ -24,7 +23,7 @@ type classifier struct {
 }
 
 func newClassifier(w train.Worker, config vision.Config) (classifier, error) {
-	model, err := nn.Bind(w.Engine, config.Layer(w.Thrift))
+	model, err := nn.Bind(w.Engine, config.Layer(w.Recompute))
 	return classifier{model, config, w.Tape}, err
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/data/imageset"
 	"github.com/zeroshard/zeroshard/internal/format/picture"
 	"github.com/zeroshard/zeroshard/internal/model/vision"
+	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
 
@@ -38,9 +39,9 @@ type inputs struct {
 }
 
 // read fills in the inputs. The caller must close them, even after an error.
-func (in *inputs) read(ctx context.Context, s Settings, data imageset.Folder, progress Progress) (err error) {
+func (in *inputs) read(ctx context.Context, s Settings, data imageset.Folder, progress train.Progress) (err error) {
 	request := vision.Request{Model: s.Model, Weights: s.Weights, Size: s.Size, Seed: s.Seed, Progress: progress.Reading}
-	if err := s.Crew.LeadThenFollow(ctx, "the opening of the model", func() error { return checkModel(ctx, s, request) }); err != nil {
+	if err := s.Processes.LeadThenFollow(ctx, "the opening of the model", func() error { return checkModel(ctx, s, request) }); err != nil {
 		return err
 	}
 	if err := in.readSets(ctx, s, data, earlierOrder(ctx, s, request), progress); err != nil {
@@ -88,9 +89,9 @@ func earlierOrder(ctx context.Context, s Settings, request vision.Request) []str
 	return request.TrainedNames(ctx)
 }
 
-func (in *inputs) readSets(ctx context.Context, s Settings, data imageset.Folder, order []string, progress Progress) (err error) {
+func (in *inputs) readSets(ctx context.Context, s Settings, data imageset.Folder, order []string, progress train.Progress) (err error) {
 	r := reader{Options: imageset.Options{Classes: s.Classes, Order: order}, resources: s.Resources, progress: progress}
-	if in.train, err = r.open(ctx, "--data", split(data, imageset.Train)); err != nil {
+	if in.train, err = r.openSplit(ctx, "--data", data, imageset.Train); err != nil {
 		return err
 	}
 	r.Names, r.Order = in.train.Names(), nil
@@ -100,7 +101,7 @@ func (in *inputs) readSets(ctx context.Context, s Settings, data imageset.Folder
 		return err
 	}
 	in.source = TestSplit
-	if in.held, err = r.open(ctx, "test split", split(data, imageset.Test)); errors.Is(err, imageset.ErrNoSplit) {
+	if in.held, err = r.openSplit(ctx, "test split", data, imageset.Test); errors.Is(err, imageset.ErrNoSplit) {
 		in.source, in.held, err = TrainingData, in.train, nil
 	}
 	return err
@@ -124,4 +125,53 @@ func (in *inputs) close() {
 	if in.train != nil {
 		_ = in.train.Close()
 	}
+}
+
+// A reader opens sets that share a budget.
+type reader struct {
+	imageset.Options // but for what open fills in
+	resources        train.Resources
+	progress         train.Progress
+	kept             int64 // by the sets so far
+}
+
+// open reads a flag's data. It is collective among the processes, and checks that all have the same.
+func (r *reader) open(ctx context.Context, flag string, open func(context.Context, imageset.Options) (*imageset.Set, error)) (*imageset.Set, error) {
+	const leastRoom = 64 << 20
+	r.Scratch, r.Note, r.Checking = r.resources.OffloadDir, r.progress.Note, r.progress.Checking
+	set, err := train.ReadData(ctx, r.resources, flag, r.kept, leastRoom, func(room int64) (*imageset.Set, int64, error) {
+		r.Memory = room
+		set, err := open(ctx, r.Options)
+		if large, ok := errors.AsType[*imageset.TooLarge](err); ok {
+			return nil, large.Needs * 5 / 4, err // A quarter more, since the parts of a file differ in size.
+		}
+		return set, 0, err
+	})
+	if err == nil {
+		r.kept += set.Heap(picture.View{}, 0)
+	}
+	return set, err
+}
+
+func (r *reader) openSplit(ctx context.Context, flag string, data imageset.Folder, split imageset.Split) (*imageset.Set, error) {
+	return r.open(ctx, flag, func(ctx context.Context, o imageset.Options) (*imageset.Set, error) { return data.Open(ctx, split, o) })
+}
+
+// agreeOnModel checks that every process has the same configuration.
+func agreeOnModel(ctx context.Context, resources train.Resources, config vision.Config) error {
+	return resources.Agree(ctx, "--model", func() ([]string, error) {
+		return []string{
+			fmt.Sprintf("%s with %d classes, for images of %v", config.Architecture, config.Classes, config.Shape),
+			fmt.Sprintf("the mean %v, std %v, crop %v and filter %q", config.Mean, config.Std, config.CropPct, config.Filter),
+		}, nil
+	})
+}
+
+// checkShape refuses to resize a set like MNIST for small-cnn unasked: it is then most likely the wrong set.
+func checkShape(config vision.Config, set *imageset.Set, name string) error {
+	if shape, uniform := set.Shape(); config.Architecture == vision.SmallCNN && uniform && shape.Channels == 1 && shape != config.Shape {
+		return fmt.Errorf("%s does not suit the model: the images are %v, and the model takes %v; give data like its training images, or --size to resize",
+			name, shape, config.Shape)
+	}
+	return nil
 }

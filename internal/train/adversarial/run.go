@@ -1,120 +1,119 @@
+// Package adversarial trains image classifiers on attacked images, and scores them under attack.
 package adversarial
 
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/data/imageset"
 	"github.com/zeroshard/zeroshard/internal/model/vision"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/report"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
-// Progress hears how a job is going, from one goroutine at a time.
-type Progress interface {
-	// Reading says how much of a file has been downloaded.
-	Reading(file string, done, total int64)
-	// Checking says how many of a set's pictures have been found sound.
-	Checking(done, total int)
-	// Scoring says what share of a score is done.
-	Scoring(share float64)
-	Note(text string)
+// A Summary is the content of summary.json.
+type Summary struct {
+	*Accuracies       // nil if the run was not scored
+	TrainImages  int  `json:"train_images"`
+	StoppedEarly bool `json:"stopped_early"`
+	train.Summary
+	Settings Settings `json:"settings"`
+}
+
+// Accuracies are a run's final score.
+type Accuracies struct {
+	Clean  float64 `json:"clean_accuracy"`
+	PGD    float64 `json:"pgd_accuracy"`
+	Images int     `json:"test_images"`
+	Source Source  `json:"scored_on"`
 }
 
 // A job is what the ranks of a run share.
 type job struct {
 	inputs
 	settings Settings
-	progress Progress
+	progress train.Progress
 	run      *train.Run
-
-	state watchState // rank 0 alone writes it
+	watch    train.Watch // the task's part of a checkpoint
 }
 
 // Run trains a classifier on data, scores the weights that it saved, and writes the results. Only the leading
-// process gets a summary.
-func Run(ctx context.Context, s Settings, data imageset.Folder, progress interface {
-	Progress
-	train.Progress
-},
-) (summary Summary, err error) {
+// process gets a whole summary.
+func Run(ctx context.Context, s Settings, data imageset.Folder, progress train.Progress) (summary Summary, err error) {
 	j := &job{settings: s, progress: progress}
-	if j.run, err = train.NewRun(ctx, s.Settings, progress); err != nil {
-		return Summary{}, err
+	if j.run, err = train.NewRun(ctx, &j.settings.Settings, progress); err != nil {
+		return summary, err
 	}
 	defer func() {
 		j.close()
 		err = cmp.Or(err, j.run.Close())
 	}()
-	j.settings.Settings = j.run.Settings
-	if s.EvalSamples == nil || *s.EvalSamples > 0 {
-		if err := j.run.CheckShared("to score the weights"); err != nil {
-			return Summary{}, err
-		}
+	task, err := j.task(ctx, data)
+	if err != nil {
+		return summary, err
 	}
-	if err := j.read(ctx, j.settings, data, progress); err != nil {
-		return Summary{}, err
+	if err := j.run.Train(ctx, task); err != nil {
+		return summary, err
 	}
-	if err := j.settings.resolve(&j.inputs); err != nil {
-		return Summary{}, err
+	if w := j.watch; w.Collapsed() {
+		progress.Note(fmt.Sprintf("Stopped early: PGD-%d accuracy fell from %.1f%% to %.1f%% in epoch %d. Keeping the weights of epoch %d.",
+			probeSteps, 100*w.Accuracy, 100**w.FellTo, w.Epoch+1, w.Epoch))
 	}
-	j.run.Settings = j.settings.Settings
-	if err := j.learn(ctx); err != nil {
-		return Summary{}, err
-	}
-	summary = Summary{TrainImages: j.train.Len(), StoppedEarly: j.state.collapsed(), Settings: j.settings}
+	summary = Summary{TrainImages: j.train.Len(), StoppedEarly: j.watch.Collapsed(), Settings: j.settings}
 	var score Score
-	if *j.settings.EvalSamples > 0 {
+	if j.settings.scores() {
 		if score, err = j.scoreSaved(ctx); err != nil {
-			return Summary{}, err
+			return summary, err
 		}
-		summary.Accuracies = &Accuracies{score.Clean, score.Robust, *j.settings.EvalSamples, j.source}
+		summary.Accuracies, summary.PlannedBytes = &Accuracies{score.Clean, score.Robust, *j.settings.EvalSamples, j.source}, score.planned
 	}
-	err = j.run.Finish(ctx, func(dir *rundir.Dir) (err error) {
-		summary, err = j.finish(dir, summary, score)
-		return err
+	err = j.run.Finish(ctx, &summary, func(page *report.Report) {
+		page.Title, page.Subtitle, page.Gallery = summary.title(), summary.subtitle(), score.gallery
 	})
 	return summary, err
 }
 
-func (j *job) learn(ctx context.Context) (err error) {
-	work := train.Work{
-		Workload: j.workload(),
-		Samples:  j.train.Len(),
-		Start:    func(dir *rundir.Dir) error { return dir.WriteJSON(rundir.Config, j.model.Config) },
-		State:    &j.state, Weights: vision.Layout, PlaceBytes: j.placeBytes(),
-	}
-	j.state.run = j.run
-	if work.Identity, err = j.identity(); err != nil {
-		return err
-	}
-	for _, spec := range j.model.Specs {
-		work.Results += 4 * sizing.Elements(spec)
-	}
-	if *j.settings.EvalSamples > 0 {
-		if work.Sequel, err = j.exam(j.model).least(ctx); err != nil {
-			return err
+// task reads the data and the model, and fills in the settings that depend on them.
+func (j *job) task(ctx context.Context, data imageset.Folder) (task train.Task, err error) {
+	s := &j.settings
+	if s.scores() {
+		if err := j.run.CheckShared("to score the weights"); err != nil {
+			return task, err
 		}
+	}
+	if err := j.read(ctx, *s, data, j.progress); err != nil {
+		return task, err
+	}
+	if err := s.resolve(&j.inputs); err != nil {
+		return task, err
 	}
 	j.warn()
-	err = j.run.Train(ctx, work, func(ctx context.Context, rank *train.Rank) error {
-		c, err := newClassifier(rank.Worker, j.model.Config)
-		if err != nil {
-			return err
-		}
-		return (&trainer{job: j, classifier: c, rank: rank, watch: j.state.collapseWatch}).takePart(ctx)
-	})
-	if err == nil && j.state.collapsed() {
-		j.progress.Note(j.state.String())
+	task = train.Task{
+		Workload: j.workload(), Samples: j.train.Len(), Load: j.identity, Bind: j.bind,
+		Describe:    func(dir *rundir.Dir) error { return dir.WriteJSON(rundir.Config, j.model.Config) },
+		WeightsFile: rundir.Weights, WriteWeights: vision.Write, Layout: vision.Layout, ResultBytes: 4 * sizing.Elements(j.model.Specs...),
+		State: &j.watch, Watch: &j.watch,
 	}
-	return err
+	if s.DeltaInit == "previous" { // Each place of a step passes its delta on to the next step.
+		task.PlaceBytes = 4 * j.model.Config.Len()
+	}
+	if !s.scores() {
+		return task, nil
+	}
+	scoring, err := sizing.Fit(ctx, j.scorer(j.model).job(1), sizing.Budget{})
+	task.Afterwards = scoring.Least
+	return task, err
 }
 
 // warn says, before hours are spent, where the run will not be quite what its flags suggest.
 func (j *job) warn() {
 	s := &j.settings
-	if j.source == TrainingData && *s.EvalSamples > 0 {
+	if j.source == TrainingData && s.scores() {
 		j.progress.Note("Warning: the data has no test split, so the final score will be on training images. Give --eval-data for a held-out score.")
 	}
 	if lone(j.model.Config, j.run.PlanFor(j.train.Len()).LastPass()) {
@@ -122,9 +121,34 @@ func (j *job) warn() {
 	}
 }
 
-// exam returns the final score's.
-func (j *job) exam(model *vision.Model) exam {
-	e := exam{model, j.held.Spread(*j.settings.EvalSamples), j.heap, j.settings.Resources}
+// identity is all that is left to load, since the model's specs already take their values.
+func (j *job) identity(context.Context) (train.Identity, error) {
+	s, c, specs := &j.settings, j.model.Config, j.model.Specs
+	const head = 2 // the last tensors, which may be new
+	if specs = specs[:len(specs)-head]; !j.model.Pretrained {
+		specs = nil
+	}
+	model, err := train.ModelFact(c.Architecture, fmt.Append(nil, c.Channels, c.Mean, c.Std, c.CropPct, c.Filter), specs)
+	earlyStop := "off"
+	if s.EarlyStop {
+		earlyStop = fmt.Sprint("on, at --eps ", s.Eps) // Accuracies under two attacks cannot be compared.
+	}
+	return train.Identity{
+		Fixed: []train.Fact{
+			train.DataFact("--data", j.train), model,
+			{Flag: "--size", Value: fmt.Sprintf("%dx%d", c.Height, c.Width)}, {Flag: "--classes", Value: c.Classes}, {Flag: "--early-stop", Value: earlyStop},
+		},
+		Free: []train.Fact{
+			{Flag: "--augment", Value: strings.Join(slices.Sorted(slices.Values(s.Augment)), ",")},
+			{Flag: "--method", Value: s.Method}, {Flag: "--eps", Value: s.Eps}, {Flag: "--alpha", Value: s.Alpha},
+			{Flag: "--attack-steps", Value: s.AttackSteps}, {Flag: "--delta-init", Value: s.DeltaInit}, {Flag: "--attack-mode", Value: s.AttackMode},
+		},
+	}, err
+}
+
+// scorer returns that of the final score.
+func (j *job) scorer(model *vision.Model) scorer {
+	e := scorer{model, j.held.Spread(*j.settings.EvalSamples), j.heap, j.settings.Resources}
 	e.Trace = "" // that is of the training
 	return e
 }
@@ -139,6 +163,24 @@ func (j *job) scoreSaved(ctx context.Context) (score Score, err error) {
 	}
 	defer model.Close()
 	trial := Trial{Eps: s.Eps, Steps: ScoreSteps, Restarts: 1, Seed: s.Seed}
-	err = j.exam(model).take(ctx, []Trial{trial}, 0, j.progress, func(_ Trial, s Score) { score = s })
+	err = j.scorer(model).score(ctx, []Trial{trial}, 0, j.progress, func(_ Trial, s Score) { score = s })
 	return score, err
+}
+
+func (s Summary) title() string {
+	if s.Accuracies == nil {
+		return fmt.Sprintf("Trained at eps %.3g, and not scored", s.Settings.Eps)
+	}
+	return fmt.Sprintf("%.1f%% clean, %.1f%% under PGD-%d at eps %.3g, on %s", 100*s.Clean, 100*s.PGD, ScoreSteps, s.Settings.Eps, s.Source.Count(s.Images))
+}
+
+func (s Summary) subtitle() string {
+	return strings.Join([]string{
+		TrainingData.Count(s.TrainImages),
+		"method " + s.Settings.Method,
+		s.Settings.Optimizer,
+		s.Settings.Precision,
+		fmt.Sprintf("ranks %d, stage %d", s.Settings.Ranks, s.Settings.Stage),
+		fmt.Sprintf("trained in %.1f s", s.TrainSeconds),
+	}, "   ·   ")
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/random"
 	"github.com/zeroshard/zeroshard/internal/data/imageset"
 	"github.com/zeroshard/zeroshard/internal/model/vision"
+	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/attack"
 	"github.com/zeroshard/zeroshard/internal/train/report"
 	"github.com/zeroshard/zeroshard/ops/nn"
@@ -47,7 +48,7 @@ func scoreBatch(config vision.Config) int {
 
 // score takes a set's batches on each rank in turn, in evaluation mode. It is collective. Only rank 0 gets a gallery,
 // and only it tells progress.
-func (c classifier) score(ctx context.Context, group comm.Group, set *imageset.Set, trial Trial, progress Progress) (score Score, err error) {
+func (c classifier) score(ctx context.Context, group comm.Group, set *imageset.Set, trial Trial, progress train.Progress) (score Score, err error) {
 	c = c.in(nn.Evaluation)
 	size := scoreBatch(c.config)
 	stride := group.Size() * size
@@ -59,11 +60,7 @@ func (c classifier) score(ctx context.Context, group comm.Group, set *imageset.S
 	}
 	var o outcome
 	counts := make([]float64, 2)
-	for lo := group.Rank() * size; lo < set.Len(); lo += stride {
-		indices := make([]int, min(size, set.Len()-lo))
-		for i := range indices {
-			indices[i] = lo + i
-		}
+	for indices := range train.Batches(group, set.Len(), size) {
 		if err := o.batch.Load(set, indices, c.config.View(), imageset.Augment{}); err != nil {
 			return Score{}, err
 		}
@@ -73,7 +70,7 @@ func (c classifier) score(ctx context.Context, group comm.Group, set *imageset.S
 		}
 		counts[0] += countEqual(o.cleanClasses, o.batch.Labels)
 		counts[1] += robust
-		if lo == 0 {
+		if indices[0] == 0 {
 			score.gallery = o.gallery(trial.Eps, c.config.Names)
 		}
 	}

@@ -35,6 +35,9 @@ type Settings struct {
 	EarlyStop      bool    `json:"early_stop"`
 }
 
+// scores reports whether the run ends with a score.
+func (s *Settings) scores() bool { return s.EvalSamples == nil || *s.EvalSamples > 0 }
+
 // The default learning rates.
 const (
 	ScratchLR    = 5e-3

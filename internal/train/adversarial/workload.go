@@ -14,15 +14,15 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// A rehearsal is one kind of pass that a rank makes. A smaller one may pack worse, so every kind is rehearsed.
-type rehearsal struct {
+// A dryRun is one kind of pass that a rank makes. A smaller one may pack worse, so each kind gets one.
+type dryRun struct {
 	images int
 	mode   nn.Mode
 	// It learns, or else it attacks, with or without the weights' gradients.
 	learns, weightsToo bool
 }
 
-func (r rehearsal) play(ctx context.Context, c classifier) error {
+func (r dryRun) run(ctx context.Context, c classifier) error {
 	tape := ops.NewTape(ctx, c.memory)
 	defer tape.Close()
 	x, labels := tape.Full(device.Float32, 0, r.images, c.config.Channels, c.config.Height, c.config.Width), make([]int32, r.images)
@@ -34,18 +34,18 @@ func (r rehearsal) play(ctx context.Context, c classifier) error {
 }
 
 // workload leaves out the heap.
-func workload(config vision.Config, specs []zero.Spec, rehearsals []rehearsal) sizing.Workload {
+func workload(config vision.Config, specs []zero.Spec, dryRuns []dryRun) sizing.Workload {
 	w := sizing.Workload{Specs: specs, Thrifts: config.Thrifts()}
 	for _, spec := range specs {
 		w.Lease = max(w.Lease, int(sizing.Elements(spec)))
 	}
-	w.Rehearse = func(ctx context.Context, engine *zero.Engine, memory ops.Options, thrift int) error {
-		c, err := newClassifier(train.Worker{Engine: engine, Tape: memory, Thrift: thrift}, config)
+	w.Rehearse = func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
+		c, err := newClassifier(train.Worker{Engine: engine, Tape: memory, Recompute: level}, config)
 		if err != nil {
 			return err
 		}
-		for _, r := range rehearsals {
-			if err := r.play(ctx, c); err != nil {
+		for _, r := range dryRuns {
+			if err := r.run(ctx, c); err != nil {
 				return err
 			}
 			engine.ZeroGrad()
@@ -62,32 +62,32 @@ func (j *job) workload() sizing.Workload {
 	if last := 1 + (j.run.PlanFor(samples).Rest()-1)%s.Batch; !slices.Contains(sizes, last) { // of an epoch that was begun with other steps
 		sizes = append(sizes, last)
 	}
-	if lone(config, sizes[0]) { // Other ranks may bring more, but a rehearsal has none.
+	if lone(config, sizes[0]) { // Other ranks may bring more, but a dry run has none.
 		sizes = append(sizes, 2)
 	}
-	var rehearsals []rehearsal
+	var dryRuns []dryRun
 	for _, images := range sizes {
 		attack, learn := s.modes(config, images)
-		rehearsals = append(rehearsals,
-			rehearsal{images: images, mode: attack, weightsToo: s.AttackBackward == "full"},
-			rehearsal{images: images, mode: learn, learns: true})
+		dryRuns = append(dryRuns,
+			dryRun{images: images, mode: attack, weightsToo: s.AttackBackward == "full"},
+			dryRun{images: images, mode: learn, learns: true})
 	}
-	_, local := s.Crew.Ranks(s.Ranks)
+	_, local := s.Processes.Ranks(s.Ranks)
 	heap := j.heap(config.View(), local) + attackHeap(config, min(local*s.Batch*s.Accumulate, samples))
 	if probed := min(probeImages, samples); s.EarlyStop {
-		rehearsals = append(rehearsals, scoringRehearsals(config, probed)...)
+		dryRuns = append(dryRuns, scoringDryRuns(config, probed)...)
 		heap += scoringHeap(config, probed, local)
 	}
-	w := workload(config, j.model.Specs, rehearsals)
+	w := workload(config, j.model.Specs, dryRuns)
 	w.Heap, w.Prelude = heap, max(j.train.Opening(), j.held.Opening())
 	return w
 }
 
-func scoringRehearsals(config vision.Config, samples int) (rehearsals []rehearsal) {
+func scoringDryRuns(config vision.Config, samples int) (dryRuns []dryRun) {
 	for _, images := range batchSizes(samples, scoreBatch(config)) {
-		rehearsals = append(rehearsals, rehearsal{images: images, mode: nn.Evaluation})
+		dryRuns = append(dryRuns, dryRun{images: images, mode: nn.Evaluation})
 	}
-	return rehearsals
+	return dryRuns
 }
 
 // batchSizes returns the sizes that occur when samples are cut into batches: the full one, and that of the last.

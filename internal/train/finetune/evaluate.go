@@ -13,14 +13,14 @@ import (
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/launch"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// A Trial is the flags of the same names that say how to try a model. It has Data, a Prompt, or both.
-type Trial struct {
+// An Evaluation is the flags of the same names that say how to try a model. It has Data, a Prompt, or both.
+type Evaluation struct {
 	Model, Data string
 	Reading
 	Batch, Ranks int
@@ -32,7 +32,7 @@ type Trial struct {
 	MaxTokens int
 }
 
-// An Outcome is what a Trial found.
+// An Outcome is what an Evaluation found.
 type Outcome struct {
 	Loss       float64 // a mean over Tokens
 	Tokens     int64
@@ -40,7 +40,7 @@ type Outcome struct {
 }
 
 // Evaluate scores a model or an adapter on data, and completes a prompt greedily. Only the leading process gets an outcome.
-func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome, err error) {
+func Evaluate(ctx context.Context, t Evaluation, progress train.Progress) (outcome Outcome, err error) {
 	if err := checkData(t.Data); err != nil {
 		return outcome, err
 	}
@@ -49,8 +49,8 @@ func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome,
 		return outcome, err
 	}
 	defer model.Close()
-	e := evaluator{Trial: t, model: model}
-	clocks, err := launch.Gather(ctx, t.Crew, "the date", time.Now())
+	e := evaluator{Evaluation: t, model: model}
+	clocks, err := launch.Gather(ctx, t.Processes, "the date", time.Now())
 	if err != nil {
 		return outcome, err
 	}
@@ -82,12 +82,12 @@ func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome,
 	if err != nil {
 		return outcome, err
 	}
-	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error { return e.try(ctx, w, &outcome) })
+	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error { return e.run(ctx, w, &outcome) })
 	return outcome, cmp.Or(err, machine.Close())
 }
 
 type evaluator struct {
-	Trial
+	Evaluation
 	model  *pretrained.Model
 	reader *reader
 	set    *corpus.Set // nil if there is no data
@@ -142,8 +142,8 @@ func (e *evaluator) job(specs []zero.Spec) (sizing.Job, error) {
 	return e.Spread(sizing.Job{Workload: work, Config: zero.Config{Precision: e.Precision}, Passes: 1}, e.Ranks), lowerSeq(err)
 }
 
-// try runs on every rank, and the first fills in the outcome.
-func (e *evaluator) try(ctx context.Context, w train.Worker, outcome *Outcome) (err error) {
+// run is called on every rank, and the first fills in the outcome.
+func (e *evaluator) run(ctx context.Context, w train.Worker, outcome *Outcome) (err error) {
 	var loss float64
 	if e.set != nil {
 		if loss, err = score(ctx, e.model, w, e.set, e.Batch); err != nil {

@@ -1,30 +1,38 @@
 package finetune
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"hash/crc32"
+	"io"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/model/hub"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
 // openModel downloads no weights. It is collective among the processes, and checks that all have the same configuration.
-func openModel(ctx context.Context, name string, options lm.Options, resources train.Resources, progress Progress) (model *pretrained.Model, err error) {
-	err = resources.Crew.LeadThenFollow(ctx, "the opening of the model", func() (err error) {
+func openModel(ctx context.Context, name string, options lm.Options, resources train.Resources, progress train.Progress) (model *pretrained.Model, err error) {
+	err = resources.Processes.LeadThenFollow(ctx, "the opening of the model", func() (err error) {
 		model, err = pretrained.Open(ctx, pretrained.Request{Name: name, Want: hub.AllButWeights, Options: options, Progress: progress.Reading})
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
-	return model, resources.AgreeOnModel(ctx, func() ([]string, error) {
+	return model, resources.Agree(ctx, "--model", func() ([]string, error) {
 		config, err := os.ReadFile(filepath.Join(model.Folders()[0], rundir.Config))
 		facts := []string{fmt.Sprintf("a %s with the checksum %08x", rundir.Config, crc32.ChecksumIEEE(config))}
 		if lora := model.LoRA; lora != nil {
@@ -35,9 +43,79 @@ func openModel(ctx context.Context, name string, options lm.Options, resources t
 }
 
 // loadWeights downloads those of a model from the hub, and makes specs take their values. It is collective.
-func loadWeights(ctx context.Context, model *pretrained.Model, specs []zero.Spec, resources train.Resources, progress Progress) error {
-	if err := resources.Crew.LeadThenFollow(ctx, "the download of the weights", func() error { return model.Fetch(ctx, progress.Reading) }); err != nil {
+func loadWeights(ctx context.Context, model *pretrained.Model, specs []zero.Spec, resources train.Resources, progress train.Progress) error {
+	if err := resources.Processes.LeadThenFollow(ctx, "the download of the weights", func() error { return model.Fetch(ctx, progress.Reading) }); err != nil {
 		return err
 	}
 	return model.Load(specs)
+}
+
+// identity takes the model's specs, and whether the trained ones are new instead of from its files.
+func (j *job) identity(specs []zero.Spec, newAdapter bool) (train.Identity, error) {
+	pretrained := slices.DeleteFunc(slices.Clone(specs), func(spec zero.Spec) bool { return newAdapter && !spec.Frozen })
+	s, held := &j.settings, train.Fact{Flag: "--eval-data", Value: "none"}
+	if j.held != nil {
+		held = train.DataFact(held.Flag, j.held)
+	}
+	config, err := canonical(filepath.Join(j.model.Folders()[0], rundir.Config))
+	if err != nil {
+		return train.Identity{}, err
+	}
+	model, err := train.ModelFact(j.model.Config.ModelType, config, pretrained)
+	sorted := func(names []string) string { return strings.Join(slices.Sorted(slices.Values(names)), ",") }
+	return train.Identity{
+		Fixed: []train.Fact{
+			{Flag: "--lora-rank", Value: s.LoRARank}, {Flag: "--lora-alpha", Value: s.LoRAAlpha}, {Flag: "--lora-targets", Value: sorted(s.LoRATargets)},
+			{Flag: "--freeze", Value: sorted(s.Freeze)}, model, {Flag: "--seq", Value: s.Seq}, train.DataFact("--data", j.data),
+		},
+		Free: []train.Fact{{Flag: "--dropout", Value: s.Dropout}, held, {Flag: "--eval-every", Value: s.EvalEvery}},
+	}, err
+}
+
+// canonical returns a config.json in one spelling, without what only tells how the file came to be.
+func canonical(path string) ([]byte, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var config map[string]any
+	decoder := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	decoder.UseNumber() // which may be beyond a float64
+	if err := decoder.Decode(&config); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	delete(config, "transformers_version")
+	delete(config, "_name_or_path")
+	return json.Marshal(config)
+}
+
+// companions are the files that go with a model's weights, and that training does not change.
+var companions = []string{rundir.Tokenizer, rundir.TokenizerConfig, rundir.SpecialTokens, rundir.AddedTokens, rundir.ChatTemplate, rundir.GenerationConfig}
+
+// describeModel writes the model's config and companions to the run's folder.
+func (j *job) describeModel(dir *rundir.Dir) error {
+	_, config := j.model.Files()
+	base, revision := j.model.Base()
+	if err := dir.Write(config, func(w io.Writer) error { return j.model.WriteConfig(w, base, revision) }); err != nil {
+		return err
+	}
+	for _, name := range companions {
+		file, err := os.Open(filepath.Join(j.model.TextDir(), name))
+		if err == nil {
+			err = cmp.Or(dir.Copy(name, file), file.Close())
+		} else if errors.Is(err, os.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// resultBytes returns about how much the folder of a run with such a file of weights will hold.
+func resultBytes(file string, specs []zero.Spec) int64 {
+	const others = 32 << 20 // the largest tokenizers, and more
+	written := slices.DeleteFunc(slices.Clone(specs), func(spec zero.Spec) bool { return spec.Frozen && file != rundir.Weights })
+	return others + 4*sizing.Elements(written...)
 }

@@ -4,11 +4,18 @@ package finetune
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
 
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
+	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/report"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
+	"github.com/zeroshard/zeroshard/zero"
 )
 
 // Settings are the flags of the same names, checked and with their defaults filled in.
@@ -25,50 +32,186 @@ type Settings struct {
 	Dropout     float64  `json:"dropout"`
 }
 
-// Progress hears how a job is going, from one goroutine at a time.
-type Progress interface {
-	// Reading says how much of a file has been downloaded or tokenised.
-	Reading(file string, done, total int64)
-	Note(text string)
+// A Summary is the content of summary.json.
+type Summary struct {
+	EvalLoss    *rundir.Float     `json:"eval_loss,omitzero"` // at the end
+	Evaluations train.Evaluations `json:"evaluations,omitzero"`
+	Data        corpus.Stats      `json:"data"`
+	EvalData    corpus.Stats      `json:"eval_data,omitzero"`
+	train.Summary
+	Settings Settings `json:"settings"`
 }
 
 // A job is what the ranks of a run share.
 type job struct {
 	settings   Settings
-	progress   Progress
+	progress   train.Progress
 	run        *train.Run
 	model      *pretrained.Model
 	data, held *corpus.Set // the second is nil if there is no evaluation
 
 	rows, parts int // each batch is learnt in so many parts of so many rows
 
-	history history // rank 0 alone writes it
+	state state
 }
 
-// Run trains a model, and writes the results. Only the leading process gets a summary.
-func Run(ctx context.Context, s Settings, progress interface {
-	Progress
-	train.Progress
-},
-) (summary Summary, err error) {
+// A state is the task's part of a checkpoint.
+type state struct {
+	Evaluations train.Evaluations `json:"evaluations,omitzero"`
+	Rules       corpus.Rules      `json:"reading_rules,omitzero"` // corpus.FirstRules if it is absent
+}
+
+// Run trains a model, and writes the results. Only the leading process gets a whole summary.
+func Run(ctx context.Context, s Settings, progress train.Progress) (summary Summary, err error) {
 	j := &job{settings: s, progress: progress}
-	if j.run, err = train.NewRun(ctx, s.Settings, progress); err != nil {
-		return Summary{}, err
+	if j.run, err = train.NewRun(ctx, &j.settings.Settings, progress); err != nil {
+		return summary, err
 	}
 	defer func() { err = cmp.Or(err, j.close()) }()
-	j.settings.Settings = j.run.Settings
-	work, err := j.prepare(ctx)
+	task, err := j.task(ctx)
 	if err != nil {
-		return Summary{}, err
+		return summary, err
 	}
-	if err := j.run.Train(ctx, work, func(ctx context.Context, rank *train.Rank) error { return trainer{j, rank}.train(ctx) }); err != nil {
-		return Summary{}, err
+	if err := j.run.Train(ctx, task); err != nil {
+		return summary, err
 	}
-	err = j.run.Finish(ctx, func(dir *rundir.Dir) (err error) {
-		summary, err = j.finish(dir)
-		return err
+	summary = Summary{Evaluations: j.state.Evaluations, Data: j.data.Stats(), Settings: j.settings}
+	if made := summary.Evaluations; j.held != nil && len(made) > 0 {
+		summary.EvalLoss, summary.EvalData = &made[len(made)-1].Loss, j.held.Stats()
+	}
+	err = j.run.Finish(ctx, &summary, func(page *report.Report) {
+		page.Title = fmt.Sprintf("%s on %s", s.Model, filepath.Base(s.Data))
+		page.Subtitle = fmt.Sprintf("%d steps of %d × %d tokens, %s, %s",
+			j.run.Plan.Steps, j.run.Plan.StepSamples(), summary.Data.Longest, s.Optimizer, s.Precision)
+		if summary.EvalLoss != nil {
+			page.Subtitle += fmt.Sprintf("; eval_loss from %.4f to %.4f", summary.Evaluations[0].Loss, *summary.EvalLoss)
+		}
 	})
 	return summary, err
+}
+
+// task opens the model, and reads the data. Each refusal comes before the slow steps that it does not depend on, which
+// are tokenising and then downloading the weights.
+func (j *job) task(ctx context.Context) (task train.Task, err error) {
+	s := &j.settings
+	newAdapter := s.LoRARank > 0
+	if err := j.open(ctx); err != nil {
+		return task, err
+	}
+	specs := j.model.Specs(s.Seed)
+	if err := j.checkBudgetForAnyData(ctx, specs); err != nil {
+		return task, err
+	}
+	if err := j.readData(ctx); err != nil {
+		return task, err
+	}
+
+	// Batches are cut into parts by the training data alone, so that held-out data changes no result.
+	samples, longest := j.data.Len(), j.data.Stats().Longest
+	j.rows = s.passRows(s.Batch, longest)
+	j.parts = (min(s.Batch, samples) + j.rows - 1) / j.rows
+	file, _ := j.model.Files()
+	task = train.Task{
+		Samples: samples, Parts: j.parts, Bind: j.bind,
+		Load: func(ctx context.Context) (train.Identity, error) {
+			if err := loadWeights(ctx, j.model, specs, s.Resources, j.progress); err != nil {
+				return train.Identity{}, err
+			}
+			return j.identity(specs, newAdapter)
+		},
+		Describe: j.describeModel, WeightsFile: file, WriteWeights: j.model.WriteWeights, ResultBytes: resultBytes(file, specs),
+		Layout: func(*zero.Engine) weights.Layout { return j.model.Layout() },
+		State:  &j.state, Evaluations: &j.state.Evaluations, EvalEvery: s.EvalEvery,
+	}
+	if j.held != nil {
+		samples, longest = max(samples, j.held.Len()), max(longest, j.held.Stats().Longest)
+	}
+	task.Workload, err = j.model.Training(specs, min(j.rows, samples), longest)
+	return task, lowerSeq(err)
+}
+
+// open opens the model, and fills in the settings that depend on it.
+func (j *job) open(ctx context.Context) (err error) {
+	s := &j.settings
+	if err := checkData(s.Data, s.EvalData); err != nil {
+		return err
+	}
+	options := lm.Options{Freeze: s.Freeze, Dropout: float32(s.Dropout)}
+	if s.LoRARank > 0 {
+		options.LoRA = &lm.LoRA{Rank: s.LoRARank, Alpha: s.LoRAAlpha, Targets: s.LoRATargets}
+	}
+	if j.model, err = openModel(ctx, s.Model, options, s.Resources, j.progress); err != nil {
+		return err
+	}
+	if lora := j.model.LoRA; lora != nil {
+		s.LoRARank, s.LoRAAlpha, s.LoRATargets = lora.Rank, lora.Alpha, lora.Targets
+	}
+	if err := s.CheckOutIsNot(j.model.Folders()...); err != nil {
+		return err
+	}
+	if err := j.chooseRules(); err != nil {
+		return err
+	}
+	if err := s.settle(j.model); err != nil {
+		return err
+	}
+	return j.model.CheckWeights()
+}
+
+// chooseRules has a run that resumes read its data by the rules that it began with.
+func (j *job) chooseRules() error {
+	saved := state{Rules: corpus.FirstRules}
+	switch resumes, err := j.run.SavedState(&saved); {
+	case err != nil:
+		return err
+	case !resumes:
+		saved.Rules = corpus.LatestRules
+	case saved.Rules < corpus.FirstRules || saved.Rules > corpus.LatestRules:
+		return fmt.Errorf("the run reads its data by rules number %d, which take a newer zeroshard than this one", saved.Rules)
+	}
+	j.settings.rules, j.state.Rules = saved.Rules, saved.Rules
+	return nil
+}
+
+// checkBudgetForAnyData refuses a budget that is too small even for the shortest sample. It names one for full batches.
+func (j *job) checkBudgetForAnyData(ctx context.Context, specs []zero.Spec) error {
+	check := func(rows, length int) error {
+		workload, err := j.model.Training(specs, rows, length)
+		if err != nil {
+			return lowerSeq(err)
+		}
+		return j.run.CheckBudget(ctx, workload)
+	}
+	err := check(1, 2)
+	if _, small := errors.AsType[train.BudgetError](err); !small {
+		return err
+	}
+	return fmt.Errorf("%w, for samples of %d tokens", check(j.settings.Batch, j.settings.Seq), j.settings.Seq)
+}
+
+// readData tokenises both sets. The tokenizer does not outlive it.
+func (j *job) readData(ctx context.Context) error {
+	s := &j.settings
+	r, err := newReader(j.model, s.rules, j.run.Started())
+	if err != nil {
+		return err
+	}
+	if j.data, err = r.read(ctx, "--data", s.Data, s.Reading, s.Resources, j.progress); err != nil {
+		return err
+	}
+	if err = r.show(j.data, j.progress); err == nil && s.EvalData != "" {
+		j.held, err = r.read(ctx, "--eval-data", s.EvalData, s.Reading, s.Resources, j.progress)
+	}
+	s.Seq = j.data.Seq()
+	return err
+}
+
+// lowerSeq gives the remedy for a pass that is too large.
+func lowerSeq(err error) error {
+	if err != nil {
+		return fmt.Errorf("%w; lower --seq or --batch", err)
+	}
+	return nil
 }
 
 func (j *job) close() error {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -107,34 +109,28 @@ func checkData(paths ...string) error {
 }
 
 // read tokenises a flag's data into scratch files. It is collective among the processes. The caller must Close it.
-func (r *reader) read(ctx context.Context, flag, path string, how Reading, resources train.Resources, progress Progress) (*corpus.Set, error) {
-	budget, err := resources.Budget()
-	if err != nil {
-		return nil, err
-	}
-	taken := resources.Idle() + r.model.TokenizerBytes()
-	longest := how.Seq
-	if how.whole {
-		longest = r.model.Config.MaxPositions
-	}
-	set, err := corpus.Build(ctx, path, corpus.Options{
-		Seq: longest, Window: how.Seq, TextField: how.TextField, End: r.end, Vocab: r.model.Config.Vocab, Tokenizer: r.Tokenizer,
-		Scratch: resources.OffloadDir, Room: max(budget.Host-taken, pretrained.ReadingBytes),
-		PromptField: how.PromptField, CompletionField: how.CompletionField, Rules: how.rules,
+func (r *reader) read(ctx context.Context, flag, path string, how Reading, resources train.Resources, progress train.Progress) (*corpus.Set, error) {
+	options := corpus.Options{
+		Seq: how.Seq, Window: how.Seq, TextField: how.TextField, End: r.end, Vocab: r.model.Config.Vocab, Tokenizer: r.Tokenizer,
+		Scratch: resources.OffloadDir, PromptField: how.PromptField, CompletionField: how.CompletionField, Rules: how.rules,
 		Chat:     func() (corpus.Chat, error) { return r.chat(how.rules) },
 		Progress: func(done, total int64) { progress.Reading(path, done, total) },
+	}
+	if how.whole {
+		options.Seq = r.model.Config.MaxPositions
+	}
+	set, err := train.ReadData(ctx, resources, flag, r.model.TokenizerBytes(), pretrained.ReadingBytes, func(room int64) (*corpus.Set, int64, error) {
+		options.Room = room
+		set, err := corpus.Build(ctx, path, options)
+		if large, ok := errors.AsType[*corpus.TooLarge](err); ok {
+			return nil, large.Needs, err
+		}
+		return set, 0, err
 	})
-	if large, ok := errors.AsType[*corpus.TooLarge](err); ok {
-		return nil, fmt.Errorf("%w; raise --memory to %dMiB", err, (taken+large.Needs)>>20+1)
+	if err == nil {
+		progress.Note(describe(path, set))
 	}
-	if err != nil {
-		return nil, err
-	}
-	if err := resources.AgreeOn(ctx, flag, set); err != nil {
-		return nil, errors.Join(err, set.Close())
-	}
-	progress.Note(describe(path, set))
-	return set, nil
+	return set, err
 }
 
 func describe(path string, set *corpus.Set) string {
@@ -146,4 +142,45 @@ func describe(path string, set *corpus.Set) string {
 		text += fmt.Sprintf(" Longer than --seq %d: %d truncated, and %d left out with no reply remaining.", set.Seq(), s.Truncated, s.Dropped)
 	}
 	return text
+}
+
+// show tells the user which fields were read, and what the model will make of the first example.
+func (r *reader) show(set *corpus.Set, progress train.Progress) error {
+	if survey := set.Survey(); len(survey.Ignored) > 0 {
+		progress.Note(fmt.Sprintf("Read the fields %.40q, and ignored %.40q.", survey.Used, survey.Ignored))
+	} else if len(survey.Used) > 0 {
+		progress.Note(fmt.Sprintf("Read the fields %.40q.", survey.Used))
+	}
+	if set.Stats().Kind == corpus.Documents {
+		return nil
+	}
+	first, err := set.Batch([]int{0})
+	if err != nil {
+		return err
+	}
+	progress.Note(fmt.Sprintf("The first example, with what is learnt in «»: %q", r.marked(first)))
+	return nil
+}
+
+// marked returns the text of a batch's one row, with each long part shortened.
+func (r *reader) marked(b corpus.Batch) string {
+	const kept = 120 // characters at each end of a part
+	learnt := func(i int) bool { return i > 0 && b.Labels[i-1] != corpus.NoLabel }
+	var text strings.Builder
+	for lo, hi := 0, 1; hi <= b.Len; hi++ {
+		if hi < b.Len && learnt(hi) == learnt(lo) {
+			continue
+		}
+		part := []rune(r.Decode(b.Tokens[lo:hi]))
+		if len(part) > 2*kept {
+			part = slices.Concat(part[:kept], []rune("…"), part[len(part)-kept:])
+		}
+		if learnt(lo) {
+			fmt.Fprintf(&text, "«%s»", string(part))
+		} else {
+			text.WriteString(string(part))
+		}
+		lo = hi
+	}
+	return text.String()
 }

@@ -1,123 +1,122 @@
 package inspect
 
 import (
-	"cmp"
 	"context"
+	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"os"
 	"path/filepath"
-	"slices"
+
+	"github.com/natefinch/atomic"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
-	"github.com/zeroshard/zeroshard/internal/format/safetensors"
-	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
 
-// checkpointWeights are a checkpoint as a [source].
-type checkpointWeights struct {
-	from      *Checkpoint
-	precision device.DType
-	layout    weights.Layout // in the order of writing
-	places    map[string]int // of the parameters in the manifest
+// An Export is weights as a safetensors file. The caller must Close it.
+type Export struct {
+	Name  string // under which loaders look for the file
+	Count Count  // of what it holds
+	// Write streams the file, a piece of a tensor at a time.
+	Write func(context.Context, io.Writer) error
+	Close func()
+
+	// protect refuses to have a file replaced that Write may be reading.
+	protect func(path string) error
 }
 
-// Export lays the weights out as the trainer that saved them would, or else all under their own names. They take the
-// given precision, but for buffers, which are float32, and counters.
-func (c *Checkpoint) Export(precision device.DType) (*Export, error) {
-	run, err := c.Run()
+// OpenExport returns the export of a folder's checkpoint or, if it has none, of the weights that a run wrote there.
+func OpenExport(dir string, precision device.DType) (*Export, error) {
+	if !rundir.HasCheckpoint(dir) && !rundir.Has(dir, checkpoint.ManifestName) {
+		for _, name := range []string{rundir.Weights, rundir.AdapterWeights} {
+			if rundir.Has(dir, name) {
+				return exportResults(filepath.Join(dir, name), precision)
+			}
+		}
+	}
+	c, err := Open(dir)
 	if err != nil {
 		return nil, err
 	}
-	e := &checkpointWeights{from: c, precision: precision, places: map[string]int{}}
-	var names []string
-	for i, p := range c.Params {
-		e.places[p.Name], names = i, append(names, p.Name)
-	}
-	if e.layout = (weights.Naming{}).Layout(rundir.Weights, names); run != nil {
-		e.layout = run.Weights
-	}
-	if err := e.check(); err != nil {
-		return nil, fmt.Errorf("the checkpoint in %s does not agree with its trainer's list of weights: %w", c.Dir, err)
-	}
-	slices.SortStableFunc(e.layout.Tensors, func(a, b weights.Tensor) int { return cmp.Compare(e.width(b), e.width(a)) })
-	return &Export{e}, nil
-}
-
-func (e *checkpointWeights) check() error {
-	listed := make([]bool, len(e.places))
-	for _, t := range e.layout.Tensors {
-		i, ok := e.places[t.Param]
-		switch {
-		case !ok:
-			return fmt.Errorf("it has no parameter %.80q", t.Param)
-		case listed[i]:
-			return fmt.Errorf("%.80q is listed twice", t.Param)
-		case t.Counter && e.from.Params[i].Len() != 1:
-			return fmt.Errorf("%.80q is not one number", t.Param)
-		}
-		listed[i] = true
-	}
-	return nil
-}
-
-// Name is always one of ours, whatever the checkpoint says.
-func (e *checkpointWeights) Name() string {
-	if e.layout.File == rundir.AdapterWeights {
-		return rundir.AdapterWeights
-	}
-	return rundir.Weights
-}
-
-func (e *checkpointWeights) Count() (count Count) {
-	for _, t := range e.layout.Tensors {
-		count = count.with(e.param(t.Param))
-	}
-	return count
-}
-
-// Write passes on only pieces that have passed their checksums.
-func (e *checkpointWeights) Write(ctx context.Context, w io.Writer) error {
-	var spans []checkpoint.Span
-	for _, t := range e.layout.Tensors {
-		spans = append(spans, checkpoint.Span{Param: e.places[t.Param], Hi: e.param(t.Param).Len()})
-	}
-	stream, err := e.from.Read(spans, 0)
+	e, err := c.Export(precision)
 	if err != nil {
+		c.Close()
+	}
+	return e, err
+}
+
+// Path returns where the file goes if out is asked for: there, or under its Name if that is a folder.
+func (e *Export) Path(out string) string {
+	if info, err := os.Stat(out); err == nil && info.IsDir() {
+		return filepath.Join(out, e.Name)
+	}
+	return out
+}
+
+// WriteFile writes the file wholly or not at all, and returns its size. It replaces another only if told to, even one
+// that appears in the meantime.
+func (e *Export) WriteFile(ctx context.Context, path string, overwrite bool) (size int64, err error) {
+	if err := e.mayWrite(path, overwrite); err != nil {
+		return 0, err
+	}
+	// Unlike os.CreateTemp, this leaves the mode to the umask.
+	draft := filepath.Join(filepath.Dir(path), "zeroshard-"+rand.Text()+".partial")
+	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	if err != nil {
+		return 0, unwritable(path, err)
+	}
+	defer os.Remove(draft)
+	write := func(w io.Writer) error { return e.Write(ctx, w) }
+	if err := rundir.Fill(file, write, func(err error) error { return unwritable(path, err) }); err != nil {
+		return 0, err
+	}
+	info, err := os.Stat(draft)
+	if err != nil {
+		return 0, unwritable(path, err)
+	}
+	if os.Link(draft, path) == nil { // which never replaces
+		return info.Size(), nil
+	}
+	// Either there is a file, or the file system has no links.
+	if err := e.mayWrite(path, overwrite); err != nil {
+		return 0, err
+	}
+	return info.Size(), unwritable(path, atomic.ReplaceFile(draft, path))
+}
+
+func (e *Export) mayWrite(path string, overwrite bool) error {
+	old, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err != nil {
+		return unwritable(path, err)
+	}
+	if !old.Mode().IsRegular() {
+		return fmt.Errorf("%s is there already, and is not a plain file; choose another --out", path)
+	}
+	if err := e.protect(path); err != nil || overwrite {
 		return err
 	}
-	defer stream.Close()
-	next := func(dst []float32, _, _ int) error {
-		return cmp.Or(context.Cause(ctx), stream.Next(device.Floats(dst)))
-	}
-	return e.layout.Write(w, func(param string) (safetensors.Tensor, error) {
-		return safetensors.Tensor{Shape: e.param(param).Shape, DType: e.dtype(param), Flat: true, ReadRows: next}, nil
-	})
+	return fmt.Errorf("%s is there already; choose another --out, or pass --overwrite", path)
 }
 
-func (e *checkpointWeights) Close() { e.from.Close() }
-
-func (e *checkpointWeights) protect(path string) error {
-	if sameFile(filepath.Dir(path), e.from.Dir) && filepath.Ext(path) != filepath.Ext(e.Name()) {
-		return fmt.Errorf("%s may be part of the checkpoint; choose another --out", path)
-	}
-	return nil
+func sameFile(a, b string) bool {
+	first, _ := os.Stat(a) // One that cannot be looked at is the same as nothing.
+	second, _ := os.Stat(b)
+	return os.SameFile(first, second)
 }
 
-func (e *checkpointWeights) param(name string) checkpoint.Param { return e.from.Params[e.places[name]] }
-
-func (e *checkpointWeights) dtype(param string) device.DType {
-	if e.param(param).Kind == buffer {
-		return device.Float32
+func unwritable(path string, err error) error {
+	if err == nil {
+		return nil
 	}
-	return e.precision
-}
-
-// width is the bytes of an element in the file. With the widest first, every tensor is aligned.
-func (e *checkpointWeights) width(t weights.Tensor) int {
-	if t.Counter {
-		return 8
+	if ofDraft, ok := errors.AsType[*fs.PathError](err); ok {
+		err = ofDraft.Err
 	}
-	return e.dtype(t.Param).Size()
+	return fmt.Errorf("cannot write %s (%w); choose an --out in a folder that is writable and has room", path, err)
 }

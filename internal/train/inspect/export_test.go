@@ -24,7 +24,7 @@ var mixed = []checkpoint.Param{
 
 func ascending(param, i int) float32 { return float32(param + i) }
 
-func TestCensus(t *testing.T) {
+func TestParametersAreCountedByClass(t *testing.T) {
 	c := save(t, "", ascending, mixed...)
 	assert.Equal(t, []Class{
 		{"dense", device.Float32, Count{2, 4}}, {"buffer", device.Float32, Count{2, 3}},
@@ -51,8 +51,8 @@ func TestATrainersLayoutIsFollowed(t *testing.T) {
 	header, data := parsed(t, e)
 	assert.Equal(t, map[string]entry{"x.n": {"I64", []int{}, [2]int{0, 8}}, "x.base": {"F32", []int{2}, [2]int{8, 16}}}, header)
 	assert.Equal(t, "\x04\x00\x00\x00\x00\x00\x00\x00"+"\x00\x00\x00\x40\x00\x00\x40\x40", string(data))
-	assert.Equal(t, "adapter_model.safetensors", e.Name())
-	assert.Equal(t, "model.safetensors", exportOf(t, save(t, byTrainer("../x", tensors), ascending, mixed...), device.Float32).Name())
+	assert.Equal(t, "adapter_model.safetensors", e.Name)
+	assert.Equal(t, "model.safetensors", exportOf(t, save(t, byTrainer("../x", tensors), ascending, mixed...), device.Float32).Name)
 }
 
 func TestALayoutThatDoesNotFitIsRefused(t *testing.T) {

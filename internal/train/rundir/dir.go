@@ -15,11 +15,14 @@ import (
 	"github.com/gofrs/flock"
 	"github.com/natefinch/atomic"
 
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/host/system"
 )
 
 // partial ends the name of a file or folder that is not whole yet.
 const partial = ".partial"
+
+const lockName = ".lock"
 
 // A Dir is a folder that one run has to itself. Until the run has written weights or a checkpoint, closing it
 // leaves any earlier results as they were found.
@@ -50,9 +53,29 @@ func Claim(path string, overwrite bool) (*Dir, error) {
 	})
 }
 
+// ClaimToResume is [Claim] for a run that continues the folder's checkpoint, if it has one. Without one, the folder
+// may hold what a run left that ended before it had saved anything.
+func ClaimToResume(path string, overwrite bool) (*Dir, error) {
+	return claimIf(path, func() error {
+		found := among(outcome, path)
+		if !Has(path, Metrics) { // A run makes that first, so the others are not a run's.
+			found = resultsIn(path)
+		}
+		switch folder := CheckpointIn(path); {
+		case HasCheckpoint(path):
+			return nil
+		case !overwrite && folder.SavedBefore():
+			return fmt.Errorf("%s has lost its %s; restore that, or pass --overwrite to start afresh", folder.Path, checkpoint.ManifestName)
+		case !overwrite && len(found) > 0:
+			return fmt.Errorf("%s has no checkpoint to resume, and starting afresh would replace its %s; choose another --out, or pass --overwrite", path, found[0])
+		}
+		return mayReplace(path)
+	})
+}
+
 // claimIf asks accept once the folder is locked and settled.
 func claimIf(path string, accept func() error) (*Dir, error) {
-	d := &Dir{path: path, lock: flock.New(filepath.Join(path, ".lock"))}
+	d := &Dir{path: path, lock: flock.New(filepath.Join(path, lockName))}
 	for p := filepath.Clean(path); missing(p) && p != filepath.Dir(p); p = filepath.Dir(p) {
 		d.made = append(d.made, p)
 	}
@@ -83,6 +106,9 @@ func (d *Dir) claim(accept func() error) error {
 	return accept()
 }
 
+// Claimed reports whether a folder has the mark of a run's claim. So another machine can tell that it sees the same folder.
+func Claimed(path string) bool { return !missing(filepath.Join(path, lockName)) }
+
 // Start sets any earlier results aside, so that two runs' files are never mixed, and opens metrics.jsonl.
 func (d *Dir) Start() (err error) {
 	if err := setAside(d.path); err != nil {
@@ -92,8 +118,16 @@ func (d *Dir) Start() (err error) {
 	return d.unwritable(err)
 }
 
-// Log adds a line to metrics.jsonl, in one write.
-func (d *Dir) Log(step Step) error { return d.unwritable(json.NewEncoder(d.metrics).Encode(step)) }
+// Continue stands in for Start when a run goes on from its checkpoint, which was saved after so many steps. The folder
+// no longer looks finished, and metrics.jsonl ends at that step. Continue returns how many of the steps the file lacks.
+func (d *Dir) Continue(steps int) (lacking int, err error) {
+	for _, err := range []error{os.Remove(d.file(Summary)), os.Remove(d.file(Report)), atomic.ReplaceFile(d.file(Shelved), d.file(Weights))} {
+		if !errors.Is(err, fs.ErrNotExist) && err != nil {
+			return 0, d.unwritable(err)
+		}
+	}
+	return d.rewriteMetrics(steps, nil)
+}
 
 // Write replaces a file with what write produces, wholly or not at all.
 func (d *Dir) Write(name string, write func(io.Writer) error) error {
@@ -102,25 +136,38 @@ func (d *Dir) Write(name string, write func(io.Writer) error) error {
 		return d.unwritable(err)
 	}
 	defer os.Remove(file.Name())
-	defer file.Close()
-	if err := write(explained{system.NewWriter(file), d}); err != nil {
+	if err := Fill(file, write, d.unwritable); err != nil {
 		return err
-	}
-	if err := cmp.Or(file.Sync(), file.Close()); err != nil {
-		return d.unwritable(err)
 	}
 	return d.unwritable(atomic.ReplaceFile(file.Name(), d.file(name)))
 }
 
-// explained gives the folder's remedy to the errors of a file, and so to none of its producer's own.
+// Fill has write produce a file's content, and then syncs and closes it. The file's own errors go through explain, which
+// takes nil too, and those of write do not.
+func Fill(file *os.File, write func(io.Writer) error, explain func(error) error) error {
+	defer file.Close()
+	if err := write(explained{system.NewWriter(file), explain}); err != nil {
+		return err
+	}
+	return explain(cmp.Or(file.Sync(), file.Close()))
+}
+
 type explained struct {
-	file io.Writer
-	dir  *Dir
+	file    io.Writer
+	explain func(error) error
 }
 
 func (e explained) Write(p []byte) (int, error) {
 	n, err := e.file.Write(p)
-	return n, e.dir.unwritable(err)
+	return n, e.explain(err)
+}
+
+// Copy replaces a file with what a reader has, wholly or not at all.
+func (d *Dir) Copy(name string, from io.Reader) error {
+	return d.Write(name, func(w io.Writer) error {
+		_, err := io.Copy(w, from)
+		return err
+	})
 }
 
 // WriteJSON replaces a file with a value, wholly or not at all.
@@ -130,6 +177,27 @@ func (d *Dir) WriteJSON(name string, value any) error {
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(value)
 	})
+}
+
+// Shelve moves the weights out of the way of provisional ones. Continue puts them back.
+func (d *Dir) Shelve() error {
+	return d.unwritable(atomic.ReplaceFile(d.file(Weights), d.file(Shelved)))
+}
+
+// RemoveCheckpoint deletes what saves have written, and nothing else.
+func (d *Dir) RemoveCheckpoint() error {
+	folder := CheckpointIn(d.path)
+	if err := os.Remove(filepath.Join(folder.Path, checkpoint.ManifestName)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return d.unwritable(err)
+	}
+	err := folder.Tidy()
+	_ = os.Remove(folder.Path) // Only an empty folder goes.
+	return d.unwritable(err)
+}
+
+// Sync makes all that the run has written so far survive a power cut, so that a checkpoint may count on it.
+func (d *Dir) Sync() error {
+	return d.unwritable(cmp.Or(d.metrics.Sync(), checkpoint.SyncDir(d.path)))
 }
 
 // Close gives up the folder. It may be called again.

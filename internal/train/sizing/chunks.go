@@ -18,10 +18,7 @@ type chunking struct {
 // bookkeeping, or a lease mostly gathering.
 func (j Job) chunkings() ([]chunking, error) {
 	const fewestBytes, mostChunks, mostInLease = 16 << 10, 512, 6
-	var total int64
-	for _, spec := range j.Specs {
-		total += 4 * Elements(spec)
-	}
+	total := 4 * Elements(j.Specs...)
 	var all []chunking
 	for config := j.Config; ; {
 		footprint, err := zero.Measure(j.Specs, config, j.Ranks)
@@ -51,5 +48,10 @@ func ChunkBytes(specs []zero.Spec, config zero.Config, ranks int, pool int64) (i
 	return slices.MinFunc(all, func(a, b chunking) int { return cmp.Compare(a.Least, b.Least) }).bytes, nil
 }
 
-// Elements counts a parameter's.
-func Elements(spec zero.Spec) int64 { return int64(safetensors.Elements(spec.Shape)) }
+// Elements counts those of some parameters.
+func Elements(specs ...zero.Spec) (n int64) {
+	for _, spec := range specs {
+		n += int64(safetensors.Elements(spec.Shape))
+	}
+	return n
+}

@@ -21,14 +21,14 @@ type Workload struct {
 	Tied string
 	// Heap is what the caller keeps on the Go heap while the engines exist. Before then, it may have Prelude.
 	Heap, Prelude int64
-	// Sequel is the least budget of what the process goes on to do once the engines are gone.
-	Sequel Budget
-	// Slack is more working memory, for passes that are smaller than the rehearsed one and yet pack worse.
+	// Afterwards is the least budget of what the process goes on to do once the engines are gone.
+	Afterwards Budget
+	// Slack is more working memory, for passes that are smaller than the dry run's and yet pack worse.
 	Slack int64
-	// Thrifts is the number of ways to make the pass, at least 1. Each recomputes more than the one before, and
-	// keeps less. Rehearse makes it in one of them, on a device where every value reads as zero.
+	// Thrifts is the number of recompute levels, at least 1. Each recomputes more than the one before, and keeps
+	// less. Rehearse makes the pass at one of them, on a device where every value reads as zero.
 	Thrifts  int
-	Rehearse func(ctx context.Context, engine *zero.Engine, memory ops.Options, thrift int) error
+	Rehearse func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error
 }
 
 // A Job is a workload and how it is run.
@@ -63,11 +63,17 @@ type Sizes struct {
 	Lease       int64
 }
 
-// Fit sizes a job for a budget. It takes the least thrift with which everything fits where it computes, and failing
-// that the most, to leave room for hiding the slower tiers. If the error is a [*TooSmall], the sizes are for a budget
-// that has been raised to the least.
+// A Choice is the part of the sizes that all of a job's ranks must have in common.
+type Choice struct {
+	ChunkBytes int64 // 0 for the engine's own, which are the largest
+	Recompute  int   // the level
+}
+
+// Fit sizes a job for a budget. It takes the lowest recompute level with which everything fits where it computes, and
+// failing that the highest, to leave room for hiding the slower tiers. A budget that is too small, or [Minimum], is
+// raised to the least.
 func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
-	activations, err := job.rehearse(ctx)
+	activations, err := job.dryRun(ctx)
 	if err != nil {
 		return Sizes{}, err
 	}
@@ -75,21 +81,16 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	if err != nil {
 		return Sizes{}, err
 	}
-	thriftiest, finest := job.Thrifts-1, chunkings[len(chunkings)-1]
+	highest, finest := job.Thrifts-1, chunkings[len(chunkings)-1]
 	threads := min(runtime.GOMAXPROCS(0), 2)
 	outside := job.runtime(finest, threads) + job.saving()
-	sized := func(c chunking, thrift int) Sizes {
+	sized := func(c chunking, level int) Sizes {
 		return Sizes{
-			Choice: Choice{c.bytes, thrift}, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease), Activations: activations[thrift],
+			Choice: Choice{c.bytes, level}, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease), Activations: activations[level],
 		}
 	}
-	least := job.least(sized(finest, thriftiest), outside)
-	if budget.Device == Minimum {
-		budget.Device = least.Device
-	}
-	if !budget.Covers(least) {
-		err, budget = &TooSmall{budget, least}, budget.atLeast(least)
-	}
+	least := job.least(sized(finest, highest), outside)
+	budget = budget.atLeast(least)
 
 	// More threads may have a quarter of what is to spare.
 	threads = int(min(int64(runtime.GOMAXPROCS(0)), int64(threads)+(budget.Host-least.Host)/4/perThread))
@@ -99,7 +100,7 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	s := job.choose(chunkings, job.room(pool), sized)
 	for _, c := range chunkings {
 		if job.Choice != nil && job.Choice.ChunkBytes == c.bytes {
-			s = sized(c, job.Choice.Thrift)
+			s = sized(c, job.Choice.Recompute)
 		}
 	}
 	s.Budget, s.Least, s.Threads, s.Pool = budget, least, threads, pool
@@ -112,13 +113,13 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	if job.GPUs > 0 {
 		s.Pinned = peak.Host
 	}
-	return s, err
+	return s, nil
 }
 
 // choose picks the sizes for a rank with so much room in the pool.
 func (j Job) choose(chunkings []chunking, room Budget, sized func(chunking, int) Sizes) Sizes {
-	for thrift := range j.Thrifts {
-		if s := sized(chunkings[0], thrift); room.Covers(j.need(s, s.stored())) {
+	for level := range j.Thrifts {
+		if s := sized(chunkings[0], level); room.Covers(j.need(s, s.stored())) {
 			return s
 		}
 	}
@@ -130,4 +131,15 @@ func (j Job) choose(chunkings []chunking, room Budget, sized func(chunking, int)
 		}
 	}
 	return s
+}
+
+// Leanest returns a choice that has room wherever any of some had.
+func Leanest(choices []Choice) (leanest Choice) {
+	for _, c := range choices {
+		if leanest.ChunkBytes == 0 || c.ChunkBytes > 0 && c.ChunkBytes < leanest.ChunkBytes {
+			leanest.ChunkBytes = c.ChunkBytes
+		}
+		leanest.Recompute = max(leanest.Recompute, c.Recompute)
+	}
+	return leanest
 }

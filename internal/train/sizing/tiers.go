@@ -3,6 +3,7 @@ package sizing
 import (
 	"github.com/zeroshard/zeroshard/internal/backend/gpu"
 	"github.com/zeroshard/zeroshard/offload"
+	"github.com/zeroshard/zeroshard/zero"
 )
 
 // Tiers holds a number of bytes for each tier.
@@ -20,16 +21,16 @@ func (s Sizes) working() int64 { return s.Activations.Need().Pinned }
 // stored is what a rank keeps in whichever tier has room.
 func (s Sizes) stored() int64 { return s.Engine.Kept() + s.Activations.Need().Stored }
 
-// passage is the room that a rank on a GPU must be sure of on the host, for the chunks that are updated there and
+// staging is the room that a rank on a GPU must be sure of on the host, for the chunks that are updated there and
 // the pages on their way to and from the disk.
-func (s Sizes) passage() int64 { return s.Engine.Least + s.Activations.Need().Largest }
+func (s Sizes) staging() int64 { return s.Engine.Least + s.Activations.Need().Largest }
 
 // need returns what a rank takes of the pool, with so many more bytes beside those that it computes on.
 func (j Job) need(s Sizes, more int64) Budget {
 	if j.GPUs == 0 {
 		return Budget{Host: s.pinned() + more}
 	}
-	return Budget{Host: s.passage(), Device: s.pinned() + more}
+	return Budget{Host: s.staging(), Device: s.pinned() + more}
 }
 
 // sharers returns the number of ranks on the process's fullest GPU. Every rank is sized as one of those.
@@ -40,7 +41,7 @@ func (j Job) deviceOverhead() int64 { return int64(min(j.GPUs, 1)) * gpu.DeviceO
 // least returns the least budget for some sizes, in a process that takes so much outside the pool.
 func (j Job) least(s Sizes, outside int64) Budget {
 	rank := j.need(s, 0)
-	least := Budget{outside + max(int64(j.Local)*rank.Host, j.Prelude), j.deviceOverhead() + j.sharers()*rank.Device}.atLeast(j.Sequel)
+	least := Budget{outside + max(int64(j.Local)*rank.Host, j.Prelude), j.deviceOverhead() + j.sharers()*rank.Device}.atLeast(j.Afterwards)
 	least.Host = offload.PageSize(int(least.Host))
 	return least
 }
@@ -56,4 +57,49 @@ func (j Job) Placement(s Sizes) Tiers {
 	device := min(max(room.Device-need.Device, 0), s.stored())
 	host := min(max(room.Host-need.Host, 0), s.stored()-device)
 	return Tiers{device, host, s.stored() - device - host}
+}
+
+// poolPeak returns the most that the pools hold at once.
+func (j Job) poolPeak(s Sizes) Budget {
+	local, placed := int64(j.Local), j.Placement(s)
+	if j.GPUs == 0 {
+		return Budget{Host: min(j.demand(s, local, placed.Disk > 0), s.Pool.Host)}
+	}
+	spilled := placed.Host + placed.Disk
+	peak := Budget{Device: min(j.demand(s, j.sharers(), spilled > 0), s.Pool.Device)}
+	if spilled > 0 {
+		peak.Host = min(withSpares(local*(spilled+s.staging())), s.Pool.Host)
+	}
+	return peak
+}
+
+// demand returns the most that some ranks would hold where they compute, if they had the room.
+func (j Job) demand(s Sizes, ranks int64, spills bool) int64 {
+	rank := s.working() + s.Lease + s.Engine.Passing + s.stored()
+	if !spills { // otherwise updates wait, and their gradients with them
+		rank -= j.neverTogether(s)
+	}
+	return withSpares(ranks * rank)
+}
+
+// withSpares adds the frames that a pool keeps spare.
+func withSpares(bytes int64) int64 { return bytes + min(bytes/8, 16*mebibyte) }
+
+// neverTogether returns how much of what a rank stores takes turns in the same memory.
+func (j Job) neverTogether(s Sizes) (bytes int64) {
+	gradients, sharers := s.Engine.Gradients, int64(j.Ranks)
+	if j.Config.Stage == zero.Stage1 && j.Ranks > 1 {
+		// A rank's own sums go, a chunk at a time, as they become its shard's.
+		shard := gradients / (sharers + 1)
+		bytes, gradients, sharers = max(shard-s.Engine.Chunk, 0), gradients-shard, 1
+	}
+	if j.Passes == 1 {
+		// Backward drops saved values as it makes gradients, but for the head's, which come first.
+		var head int64
+		for _, spec := range j.Specs {
+			head = max(head, 4*Elements(spec))
+		}
+		bytes += max(min(gradients, s.Activations.Saved)-(head+2*s.Engine.Chunk)/sharers, 0)
+	}
+	return bytes
 }

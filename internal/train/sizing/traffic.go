@@ -1,6 +1,13 @@
 package sizing
 
-import "github.com/zeroshard/zeroshard/zero"
+import (
+	"cmp"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/engine/update"
+	"github.com/zeroshard/zeroshard/zero"
+)
 
 // DiskTraffic estimates the bytes that a process reads and writes in a step.
 func (j Job) DiskTraffic(s Sizes) (read, written int64) {
@@ -25,7 +32,7 @@ func (j Job) NetworkTraffic(s Sizes) int64 {
 		if spec.Name == j.Tied {
 			uses = 2
 		}
-		gathers := uses + 1 + int64(min(s.Thrift, 1)) // forward, backward, and to compute activations again
+		gathers := uses + 1 + int64(min(s.Recompute, 1)) // forward, backward, and to compute activations again
 		weights, gradient := Elements(spec)*int64(j.precision(spec).Size()), 4*Elements(spec)
 		switch {
 		case j.Config.Stage == zero.Stage3 && spec.Frozen:
@@ -40,4 +47,26 @@ func (j Job) NetworkTraffic(s Sizes) int64 {
 		}
 	}
 	return whole / int64(j.Ranks) * int64(j.Ranks-1)
+}
+
+// CheckpointBytes returns a close upper bound on one checkpoint of all the ranks, without the trainer's own state.
+// During a save there are two. The job must train, by one rule, and have passed [Fit].
+func (j Job) CheckpointBytes() int64 {
+	rule, _ := update.Compile(j.Config.Rule)
+	params := make([]checkpoint.Param, len(j.Specs))
+	for i, spec := range j.Specs {
+		params[i] = checkpoint.Param{Name: spec.Name, Shape: spec.Shape, DType: device.Float32, State: rule.State}
+		if spec.Frozen || spec.Kind == zero.Buffer {
+			params[i].DType, params[i].State = j.precision(spec), nil
+		}
+	}
+	return checkpoint.Size(params, j.Ranks)
+}
+
+// precision returns the type in which the model sees a parameter.
+func (j Job) precision(spec zero.Spec) device.DType {
+	if spec.Kind == zero.Buffer {
+		return cmp.Or(spec.Precision, device.Float32)
+	}
+	return cmp.Or(spec.Precision, j.Config.Precision, device.Float32)
 }

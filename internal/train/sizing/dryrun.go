@@ -12,21 +12,21 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// rehearse returns the room that a pass takes at each thrift. It runs the real pass on a device that has no memory and
-// does no work, so there is no formula to keep in step with the model.
-func (j Job) rehearse(ctx context.Context) ([]nn.ActivationSize, error) {
+// dryRun returns the room that a pass takes at each recompute level. It runs the real pass on a device that has no
+// memory and does no work, so there is no formula to keep in step with the model.
+func (j Job) dryRun(ctx context.Context) ([]nn.ActivationSize, error) {
 	sizes := make([]nn.ActivationSize, j.Thrifts)
-	for thrift := range sizes {
+	for level := range sizes {
 		var err error
-		if sizes[thrift], err = j.rehearseAt(ctx, thrift); err != nil {
+		if sizes[level], err = j.dryRunAt(ctx, level); err != nil {
 			return nil, fmt.Errorf("sizing a pass: %w", err)
 		}
-		sizes[thrift].Working += j.Slack
+		sizes[level].Working += j.Slack
 	}
 	return sizes, nil
 }
 
-func (j Job) rehearseAt(ctx context.Context, thrift int) (nn.ActivationSize, error) {
+func (j Job) dryRunAt(ctx context.Context, level int) (nn.ActivationSize, error) {
 	on, release := dryrun.New()
 	defer release()
 	pool, err := offload.NewPool(offload.Budget{On: on})
@@ -35,12 +35,9 @@ func (j Job) rehearseAt(ctx context.Context, thrift int) (nn.ActivationSize, err
 	}
 	defer pool.Close()
 
-	specs, config := slices.Clone(j.Specs), j.Config
-	for i := range specs {
-		specs[i].Init = nil
-	}
+	config := j.Config
 	config.Memory, config.ChunkBytes = pool, 4<<30
-	engine, err := zero.New(ctx, comm.Single(), specs, config)
+	engine, err := zero.New(ctx, comm.Single(), Uninitialised(j.Specs), config)
 	if err != nil {
 		return nn.ActivationSize{}, err
 	}
@@ -48,11 +45,20 @@ func (j Job) rehearseAt(ctx context.Context, thrift int) (nn.ActivationSize, err
 
 	// With no working memory each tensor gets addresses of its own, and the peak is still that of one piece.
 	var size nn.ActivationSize
-	if thrift > 0 {
+	if level > 0 {
 		size.Saved = 1 << 40
 	}
 	activations := nn.NewActivations(pool, size)
 	defer activations.Close()
-	err = j.Rehearse(ctx, engine, activations.Options(), thrift)
+	err = j.Rehearse(ctx, engine, activations.Options(), level)
 	return activations.Peak(), err
+}
+
+// Uninitialised returns specs whose values are left at zero.
+func Uninitialised(specs []zero.Spec) []zero.Spec {
+	specs = slices.Clone(specs)
+	for i := range specs {
+		specs[i].Init = nil
+	}
+	return specs
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strconv"
 	"time"
 
 	"github.com/zeroshard/zeroshard/comm"
@@ -29,13 +30,36 @@ type Launcher struct {
 	Join           func(mpi.Options) (World, error)
 }
 
+// Detect returns the launcher that started this process as one of several, or nil if none did.
+func Detect() *Launcher {
+	if !mpi.Launched() {
+		return nil
+	}
+	return &Launcher{
+		// Slurm's come last: under an mpirun within its job, they are those of mpirun's daemon.
+		Rank:     number("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "PALS_RANKID", "SLURM_PROCID"),
+		HostRank: number("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID", "SLURM_LOCALID"),
+		Join:     func(o mpi.Options) (World, error) { return mpi.Join(o) },
+	}
+}
+
+// number returns the first of some variables that holds one, or else 0.
+func number(names ...string) int {
+	for _, name := range names {
+		if n, err := strconv.Atoi(os.Getenv(name)); err == nil {
+			return n
+		}
+	}
+	return 0
+}
+
 // grace is how long a process that leaves an error to another stays alive, since a launcher ends the job when one fails.
 // Open MPI takes two seconds over that.
 const grace = 3 * time.Second
 
 // Run joins the other processes, and calls body on each. If one fails, the others' context ends, and all return its
 // error. One of them gives that to complain first, and then the launcher may end them all, with the error's status.
-func (l Launcher) Run(ctx context.Context, o mpi.Options, body func(context.Context, Crew) error, complain func(error), status func(error) int) error {
+func (l Launcher) Run(ctx context.Context, o mpi.Options, body func(context.Context, Processes) error, complain func(error), status func(error) int) error {
 	before, _ := system.PeakResident() // Where this fails, so does the run's summary.
 	world, err := l.Join(o)
 	if err != nil {
@@ -49,10 +73,10 @@ func (l Launcher) Run(ctx context.Context, o mpi.Options, body func(context.Cont
 
 	var own error
 	err = world.Run(ctx, func(ctx context.Context, group comm.Group) error {
-		c := Crew{group: &group, host: world.LocalRanks()}
-		if c.Share, own = c.share(ctx); own == nil {
-			c.Share.Library = sizing.LibraryBytes(after-before, len(c.host))
-			own = body(ctx, c)
+		p := Processes{group: &group, host: world.LocalRanks()}
+		if p.Share, own = p.share(ctx); own == nil {
+			p.Share.Library = sizing.LibraryBytes(after-before, len(p.host))
+			own = body(ctx, p)
 		}
 		return own
 	})

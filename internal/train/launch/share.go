@@ -27,7 +27,7 @@ type claim struct {
 	Memory     system.Limits
 }
 
-func (c Crew) share(ctx context.Context) (s Share, err error) {
+func (p Processes) share(ctx context.Context) (s Share, err error) {
 	mine := claim{Processors: system.Processors(os.Getpid())}
 	if mine.Time, err = system.TimeLimits(); err != nil {
 		return s, err
@@ -35,7 +35,7 @@ func (c Crew) share(ctx context.Context) (s Share, err error) {
 	if mine.Memory, err = system.MemoryLimits(); err != nil {
 		return s, err
 	}
-	host, err := GatherHost(ctx, c, "the sharing of machines", mine)
+	host, err := GatherHost(ctx, p, "the sharing of machines", mine)
 	if err != nil {
 		return s, err
 	}

@@ -59,21 +59,21 @@ func TestEachMemoryLimitIsDividedAmongThoseUnderIt(t *testing.T) {
 
 func TestGOMAXPROCSIsNotDivided(t *testing.T) {
 	t.Setenv("GOMAXPROCS", "37")
-	share, err := Crew{}.share(t.Context())
+	share, err := Processes{}.share(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, 37, share.Threads)
 }
 
 // each calls body on so many processes, which are in pairs on machines.
-func each(t *testing.T, processes int, body func(context.Context, Crew) error) error {
+func each(t *testing.T, processes int, body func(context.Context, Processes) error) error {
 	return comm.Run(t.Context(), processes, func(ctx context.Context, group comm.Group) error {
 		first := group.Rank() &^ 1
-		return body(ctx, Crew{group: &group, host: span(first, min(first+2, processes))})
+		return body(ctx, Processes{group: &group, host: span(first, min(first+2, processes))})
 	})
 }
 
 func TestGatherHostLeavesOutOtherMachines(t *testing.T) {
-	require.NoError(t, each(t, 3, func(ctx context.Context, c Crew) error {
+	require.NoError(t, each(t, 3, func(ctx context.Context, c Processes) error {
 		near, err := GatherHost(ctx, c, "a test", 10*c.Rank())
 		assert.Equal(t, [][]int{{0, 10}, {20}}[c.Rank()/2], near)
 		return err
@@ -82,13 +82,13 @@ func TestGatherHostLeavesOutOtherMachines(t *testing.T) {
 
 func TestFollowersHearFromTheLeaderUntilItsWorkHasEnded(t *testing.T) {
 	var led atomic.Bool
-	require.NoError(t, each(t, 3, func(ctx context.Context, c Crew) error {
+	require.NoError(t, each(t, 3, func(ctx context.Context, c Processes) error {
 		return c.LeadThenFollow(ctx, "a test", func() error {
 			if !c.Leads() {
 				assert.True(t, led.Load())
 				return nil
 			}
-			for before := c.group.Sent(); c.group.Sent() == before; { // This ends only if a pulse goes out meanwhile.
+			for before := c.group.Sent(); c.group.Sent() == before; { // This ends only if a heartbeat goes out meanwhile.
 				time.Sleep(time.Millisecond)
 			}
 			led.Store(true)
@@ -98,7 +98,7 @@ func TestFollowersHearFromTheLeaderUntilItsWorkHasEnded(t *testing.T) {
 }
 
 func TestFailureOfTheLeadersWorkEndsAll(t *testing.T) {
-	err := each(t, 2, func(ctx context.Context, c Crew) error {
+	err := each(t, 2, func(ctx context.Context, c Processes) error {
 		err := c.LeadThenFollow(ctx, "a test", func() error { return fmt.Errorf("the work of %d", c.Rank()) })
 		assert.ErrorContains(t, err, "the work of 0")
 		return err

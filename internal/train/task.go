@@ -1,0 +1,88 @@
+// Package train is the one training loop, and all that it owns: the order of samples, the schedule, metrics, requests to
+// stop, saving, resuming and the report. A trainer opens a [Run], gives [Run.Train] a [Task], and calls [Run.Finish].
+package train
+
+import (
+	"context"
+	"io"
+
+	"github.com/zeroshard/zeroshard/internal/model/weights"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// A Task is what a trainer brings to the loop: a model, the shape of its data, and a [Learner] for each rank.
+type Task struct {
+	sizing.Workload
+	Samples int
+	// Parts is the number of the engine's passes into which the task cuts each of the plan's, or 0 for one.
+	Parts int
+	// Load makes the specs take their values, and says what a checkpoint must know the task by. That may be slow, so it
+	// is called only once the budget has been accepted.
+	Load func(context.Context) (Identity, error)
+	// Bind returns the learner of a rank whose engine has its weights.
+	Bind func(Worker) (Learner, error)
+
+	// Describe writes what goes with the weights to the run's folder, before the first step.
+	Describe func(*rundir.Dir) error
+	// WriteWeights produces the WeightsFile of that folder. Layout tells checkpoints the same.
+	WeightsFile  string
+	WriteWeights func(context.Context, io.Writer, *zero.Engine) error
+	Layout       func(*zero.Engine) weights.Layout
+	// ResultBytes is about how much the folder will hold.
+	ResultBytes int64
+
+	// State points to the task's part of a checkpoint, which is saved as JSON. Evaluations and Watch point into it, unless
+	// they are nil, and the loop keeps them up to date.
+	State       any
+	Evaluations *Evaluations
+	Watch       *Watch
+	// EvalEvery is the number of steps between evaluations, or 0 for only before the first and after the last.
+	EvalEvery int
+	// PlaceBytes is the size of what each place of a step carries over to the next: see [Learner].
+	PlaceBytes int
+}
+
+// A Learner is a task on one rank. All ranks call each of the functions with a context together.
+type Learner struct {
+	// Learn makes a step's passes, and so leaves its gradients in the engine.
+	Learn func(context.Context, Step) (Tally, error)
+	// Loss returns the sum of the losses on some samples, and how many those are. It changes neither the model nor the task.
+	Loss func(ctx context.Context, samples []int) (loss, count float64, err error)
+
+	// The rest may be nil.
+
+	// Read loads a step's samples before Learn. If that fails on any rank, the steps so far are saved.
+	Read func(Step) error
+	// Evaluate returns the loss on held-out data, for the task's Evaluations.
+	Evaluate func(context.Context) (float64, error)
+	// Probe returns the accuracy that the task's Watch follows. With it, the run stops early if that collapses.
+	Probe func(context.Context) (float64, error)
+	// Places returns PlaceBytes of state for each of the rank's first slots, which are its places in a step. After
+	// resuming, Inherit takes each back, whichever rank had saved it.
+	Places  func() []byte
+	Inherit func(slot int, state []byte)
+}
+
+// A Tally holds sums over a rank's samples. A classifier counts those that it got right; a language model counts the
+// tokens that it predicted, and its loss is a mean over those.
+type Tally struct{ Loss, Correct, Tokens float64 }
+
+// Progress hears how a run or a score is going, from one goroutine at a time.
+type Progress interface {
+	// Note says what has been found or is about to be done.
+	Note(text string)
+	// Reading says how much of a file has been downloaded or tokenised.
+	Reading(file string, done, total int64)
+	// Checking says how many of a set's pictures have been found sound.
+	Checking(done, total int)
+	// Start is called once every input has been accepted, just before the first step.
+	Start(Plan, sizing.Sizes)
+	Step(rundir.Step)
+	Epoch(Epoch)
+	// Trained is called once the steps are over, and the weights are in the run's folder.
+	Trained(out string)
+	// Scoring says what share of a score is done.
+	Scoring(share float64)
+}
