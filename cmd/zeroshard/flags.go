@@ -73,13 +73,13 @@ func (r resourceFlags) check(f *faults, ranks int) {
 }
 
 // resources also holds the Go heap to the budget, until a job has been sized and gives it less.
-func (r resourceFlags) resources(c launch.Processes, offloadDir string) train.Resources {
+func (r resourceFlags) resources(processes launch.Processes, offloadDir string) train.Resources {
 	if r.Memory > 0 {
-		confine(max(int64(r.Memory)-sizing.Program-c.Share.Library, sizing.Program), runtime.GOMAXPROCS(0))
+		confine(max(int64(r.Memory)-sizing.Program-processes.Share.Library, sizing.Program), runtime.GOMAXPROCS(0))
 	}
 	return train.Resources{
 		Device: r.On.Device, DeviceMemory: int64(r.On.DeviceMemory), Memory: int64(r.Memory),
-		OffloadDir: cmp.Or(string(r.OffloadDir), offloadDir), Trace: string(r.Trace), Processes: c, Confine: confine,
+		OffloadDir: cmp.Or(string(r.OffloadDir), offloadDir), Trace: string(r.Trace), Processes: processes, Confine: confine,
 	}
 }
 
@@ -125,7 +125,7 @@ func (t *trainFlags) check(f *faults, defaultLR float64) {
 }
 
 // settings fills in the defaults that depend on other flags.
-func (t *trainFlags) settings(c launch.Processes, parsed *kong.Context, model, data path, defaultLR float64) train.Settings {
+func (t *trainFlags) settings(processes launch.Processes, parsed *kong.Context, model, data path, defaultLR float64) train.Settings {
 	warmup, weightDecay, scale := 0.0, 0.0, lossScale{initial: 1}
 	if t.Schedule == "cyclic" {
 		warmup = 0.4
@@ -137,7 +137,7 @@ func (t *trainFlags) settings(c launch.Processes, parsed *kong.Context, model, d
 		scale = dynamicScale
 	}
 	scale = valueOr(t.LossScale, scale)
-	ranks, _ := c.Ranks(t.Ranks)
+	ranks, _ := processes.Ranks(t.Ranks)
 	return train.Settings{
 		Command: parsed.Command(), Flags: flagsToRemember(parsed),
 		Model: string(model), Data: string(data), Out: string(t.Out), Overwrite: t.Overwrite,
@@ -146,6 +146,6 @@ func (t *trainFlags) settings(c launch.Processes, parsed *kong.Context, model, d
 		Optimizer: t.Optimizer, LR: valueOr(t.LR, defaultLR), LRMin: t.LRMin, Schedule: t.Schedule, Warmup: valueOr(t.Warmup, warmup),
 		WeightDecay: valueOr(t.WeightDecay, weightDecay), Momentum: t.Momentum, Clip: t.Clip,
 		Precision: t.Precision, LossScale: scale.initial, Dynamic: scale.dynamic,
-		Ranks: ranks, Stage: t.Stage, Resources: t.Resources.resources(c, ""),
+		Ranks: ranks, Stage: t.Stage, Resources: t.Resources.resources(processes, ""),
 	}
 }

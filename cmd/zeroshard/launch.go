@@ -32,24 +32,18 @@ func launched(ctx context.Context, l *launch.Launcher, command *kong.Context, mi
 		_ = l.Run(ctx, mpi.Options{}, func(context.Context, launch.Processes) error { return misuse }, func(error) { complain(misuse) }, statusOf)
 		return misuse
 	}
-	timeout, spreads := flagValue(command, "timeout").(time.Duration)
-	if !spreads {
-		if l.Rank > 0 {
-			return nil
-		}
-		return alone(ctx, command, stdout, complain)
-	}
 	stdout = struct{ io.Writer }{stdout} // Open MPI shows a rank a terminal even when the job prints to a file.
+	timeout, _ := flagValue(command, "timeout").(time.Duration)
 	library, _ := flagValue(command, "mpi-library").(path)
-	return l.Run(ctx, mpi.Options{Library: string(library), Timeout: timeout}, func(ctx context.Context, c launch.Processes) error {
-		if err := checkLaunch(ctx, c, command); err != nil {
+	return l.Run(ctx, mpi.Options{Library: string(library), Timeout: timeout}, func(ctx context.Context, processes launch.Processes) error {
+		if err := checkLaunch(ctx, processes, command); err != nil {
 			return err
 		}
-		confine(math.MaxInt64, c.Share.Threads)
-		if c.Share.Warning != "" {
-			fmt.Fprintln(stdout, c.Share.Warning)
+		confine(math.MaxInt64, processes.Share.Threads)
+		if processes.Share.Warning != "" {
+			fmt.Fprintln(stdout, processes.Share.Warning)
 		}
-		return execute(ctx, c, command, stdout)
+		return execute(ctx, processes, command, stdout)
 	}, complain, statusOf)
 }
 
@@ -61,17 +55,17 @@ var (
 )
 
 // checkLaunch holds a command line against the launcher's, and against the other processes'.
-func checkLaunch(ctx context.Context, c launch.Processes, command *kong.Context) error {
+func checkLaunch(ctx context.Context, processes launch.Processes, command *kong.Context) error {
 	if slices.ContainsFunc(groupedFlags(command), func(flag *kong.Flag) bool { return flag.Name == "ranks" }) {
 		var f faults
 		given := flagValue(command, "ranks")
-		ranks, _ := c.Ranks(0)
+		ranks, _ := processes.Ranks(0)
 		f.That(given == ranks, "--ranks", given, fmt.Sprintf("absent, or the %d that the launcher started", ranks))
 		if err := f.Err(); err != nil {
 			return usageError{err}
 		}
 	}
-	return c.Agree(ctx, "their arguments", "give all the same", func() ([]string, error) {
+	return processes.Agree(ctx, "their arguments", "give all the same", func() ([]string, error) {
 		facts := []string{"the command " + command.Command()}
 		for _, flag := range command.Flags() {
 			switch value := flagValue(command, flag.Name); {

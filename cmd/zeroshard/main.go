@@ -79,12 +79,15 @@ func runUnder(ctx context.Context, launcher *launch.Launcher, args []string, std
 		fmt.Fprintln(stdout, "Taken from the run:", strings.Join(remembered.Args(), " "))
 	}
 	switch {
-	case launcher != nil:
-		err = launched(ctx, launcher, command, err, stdout, complain)
-	case err != nil:
+	case launcher != nil && (err != nil || flagValue(command, "timeout") != nil):
+		return statusOf(launched(ctx, launcher, command, err, stdout, complain))
+	case launcher != nil && launcher.Rank > 0: // The command has no ranks to spread, so one process does it all.
+		return 0
+	case err == nil:
+		err = execute(ctx, launch.Processes{}, command, stdout)
+	}
+	if err != nil {
 		complain(err)
-	default:
-		err = alone(ctx, command, stdout, complain)
 	}
 	return statusOf(err)
 }
@@ -106,15 +109,6 @@ func statusOf(err error) int {
 		return statusUsage
 	}
 	return statusFailed
-}
-
-// alone runs a command in this process only.
-func alone(ctx context.Context, command *kong.Context, stdout io.Writer, complain func(error)) error {
-	err := execute(ctx, launch.Processes{}, command, stdout)
-	if err != nil {
-		complain(err)
-	}
-	return err
 }
 
 // execute calls a command's Run, which may take the context, the processes, the output and its progress.

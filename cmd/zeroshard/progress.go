@@ -85,14 +85,14 @@ func (p *progress) Step(step rundir.Step) {
 	}
 }
 
-func (p *progress) Epoch(epoch train.Epoch) {
-	line := fmt.Sprintf("epoch %*d/%d  loss %.4f", len(fmt.Sprint(p.plan.Epochs)), epoch.Number, p.plan.Epochs, epoch.Loss)
-	if epoch.Accuracy != nil {
-		line += "  accuracy " + percent(*epoch.Accuracy)
+func (p *progress) Epoch(sums train.Epoch, last rundir.Step) {
+	line := fmt.Sprintf("epoch %*d/%d  loss %.4f", len(fmt.Sprint(p.plan.Epochs)), last.Epoch, p.plan.Epochs, float64(sums.Loss)/sums.Count)
+	if last.Accuracy != nil {
+		line += "  accuracy " + percent(float64(sums.Correct)/sums.Count)
 	}
-	line += fmt.Sprintf("  %.1f s", epoch.Seconds)
-	if epoch.Skipped > 0 {
-		line += fmt.Sprintf("  steps skipped (gradient not finite): %d", epoch.Skipped)
+	line += fmt.Sprintf("  %.1f s", sums.Seconds)
+	if sums.Skipped > 0 {
+		line += fmt.Sprintf("  steps skipped (gradient not finite): %d", sums.Skipped)
 	}
 	p.Note(line)
 }

@@ -20,7 +20,7 @@ func farAbove(first float64, samples int, lowest, highest float64) bool {
 // one that the model already knows, beside which any other would look like divergence.
 func (r *rank) measureBaseline(ctx context.Context) error {
 	shuffled := r.Plan
-	if !shuffled.inOrder || shuffled.From.Step > 0 {
+	if !r.task.MayKnowData || !shuffled.inOrder || shuffled.From.Step > 0 {
 		return nil
 	}
 	shuffled.inOrder = false

@@ -50,18 +50,18 @@ func (r *Resources) Close() (err error) {
 // Processors returns the most ranks that this process can keep busy: one for each GPU that is open, or each CPU.
 func (r Resources) Processors() int { return cmp.Or(len(r.gpus.open), runtime.GOMAXPROCS(0)) }
 
-func (g *gpus) take(ctx context.Context, c launch.Processes, ranks int) error {
+func (g *gpus) take(ctx context.Context, p launch.Processes, ranks int) error {
 	visible, err := gpu.UUIDs()
 	if err != nil {
 		return err
 	}
-	ranks, local := c.Ranks(ranks)
-	host, err := launch.GatherHost(ctx, c, "the sharing of GPUs", visible)
+	ranks, local := p.Ranks(ranks)
+	host, err := launch.GatherHost(ctx, p, "the sharing of GPUs", visible)
 	if err != nil {
 		return err
 	}
 	taken := inTurn(slices.Repeat(host, local))
-	for _, uuid := range taken[c.HostRank():][:min(local, len(visible))] {
+	for _, uuid := range taken[p.HostRank():][:min(local, len(visible))] {
 		opened, err := cuda.Open(slices.Index(visible, uuid))
 		if err != nil {
 			return err
@@ -69,7 +69,7 @@ func (g *gpus) take(ctx context.Context, c launch.Processes, ranks int) error {
 		g.open = append(g.open, opened)
 	}
 	// This is a barrier too: what is free must be asked once every process has its context.
-	shared, err := launch.Gather(ctx, c, "the starting of GPUs", len(slices.Compact(slices.Sorted(slices.Values(taken)))) < len(taken))
+	shared, err := launch.Gather(ctx, p, "the starting of GPUs", len(slices.Compact(slices.Sorted(slices.Values(taken)))) < len(taken))
 	if err != nil {
 		return err
 	}
@@ -78,7 +78,16 @@ func (g *gpus) take(ctx context.Context, c launch.Processes, ranks int) error {
 			return err
 		}
 	}
-	return g.measure(count(taken[:len(host)], taken[c.HostRank()]))
+	sharers := int64(count(taken[:len(host)], taken[p.HostRank()])) // the processes on this one's GPU
+	g.free = math.MaxInt64
+	for _, opened := range g.open {
+		free, _, err := opened.Memory()
+		if err != nil {
+			return err
+		}
+		g.free = min(g.free, free/sharers)
+	}
+	return nil
 }
 
 // inTurn gives each rank the first of the least taken among the GPUs that it sees. Those go by their UUIDs, since a
@@ -97,19 +106,6 @@ func count(taken []string, uuid string) (n int) {
 		}
 	}
 	return n
-}
-
-// measure finds what is free for one of so many processes that share a GPU.
-func (g *gpus) measure(processes int) error {
-	g.free = math.MaxInt64
-	for _, opened := range g.open {
-		free, _, err := opened.Memory()
-		if err != nil {
-			return err
-		}
-		g.free = min(g.free, free/int64(processes))
-	}
-	return nil
 }
 
 // library returns the resident bytes to allow for NVIDIA's libraries.

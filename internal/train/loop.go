@@ -126,12 +126,12 @@ func (r *rank) step(ctx context.Context, step Step) error {
 	case err != nil:
 		return err
 	case stops:
-		return cmp.Or[error](r.save(ctx), stopped{step.Number, r.Plan.Steps, r.Out})
+		return r.saveAndStop(ctx)
 	case r.saveDue && (!skipped || last):
 		r.saveDue = false
-		return r.saveUnlessDiverged(ctx)
+		return r.trySave(ctx, true)
 	case autosaves && !skipped && !last:
-		return r.saveIfPossible(ctx)
+		return r.trySave(ctx, false)
 	}
 	return nil
 }

@@ -102,12 +102,13 @@ type Dataset interface {
 	Close() error
 }
 
-// ReadData has read open a flag's data, within the room that the budget leaves beside so many bytes that are kept. That is
-// never under least, so that ordinary data is read even under a budget that is too small, and the refusal can then name
-// one that would do. If read fails for lack of room, it says how much it needs.
-//
-// ReadData is collective among the processes, and checks that all have the same data. The caller must Close that.
-func ReadData[D Dataset](ctx context.Context, r Resources, flag string, kept, least int64, read func(room int64) (_ D, needs int64, _ error)) (none D, _ error) {
+// A Read opens data within so many bytes of memory. If it fails for lack of room, it says how much it needs.
+type Read[D Dataset] func(room int64) (data D, needs int64, err error)
+
+// ReadData reads a flag's data in the room that the budget leaves beside so many bytes that are kept. That is never under
+// least, so that ordinary data is read even under a budget that is too small, and the refusal can name one that would do.
+// It is collective among the processes, and checks that all have the same data. The caller must Close that.
+func ReadData[D Dataset](ctx context.Context, r Resources, flag string, kept, least int64, read Read[D]) (none D, _ error) {
 	budget, err := r.Budget()
 	if err != nil {
 		return none, err

@@ -5,7 +5,144 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
+	"time"
+
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/model/weights"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
+
+// StateVersion rises only with a change that an earlier program would misread. New keys need none.
+const StateVersion = 1
+
+// MaxStateBytes has room for a million evaluations.
+const MaxStateBytes = 64 << 20
+
+// A state is what a run keeps as a checkpoint's shared state. docs/resuming.md specifies its JSON, which is promised
+// for good. There is no generator in it, since every random draw follows from the seed and the position.
+type state struct {
+	Trainer string `json:"trainer"`
+	Version int    `json:"version"`
+	Position
+	Started time.Time `json:"started"`
+	// With the number of ranks, these say which places of a step a rank's own state is for.
+	Batch      int `json:"batch"`
+	Accumulate int `json:"accumulate"`
+	// ScheduleEpoch is the number of steps in an epoch when the run started. The schedule goes on counting in those.
+	ScheduleEpoch int `json:"schedule_epoch"`
+
+	// FirstLoss is that of the first step whose loss was finite. Divergence is measured against it.
+	FirstLoss *float64 `json:"first_loss,omitzero"`
+
+	TrainSeconds float64 `json:"train_seconds"`
+	SentBytes    int64   `json:"sent_bytes"`
+	Epoch        Epoch   `json:"epoch"`
+
+	Flags   Flags             `json:"flags,omitzero"`
+	AtSteps bool              `json:"at_steps,omitzero"` // the run has reached its --steps
+	Fixed   map[string]string `json:"fixed"`
+	Free    map[string]string `json:"free"`
+	Weights weights.Layout    `json:"weights"`
+	Own     json.RawMessage   `json:"trainer_state"`
+}
+
+// errDamaged is the reason for not resuming from a state that no run would have saved.
+var errDamaged = errors.New("its record of the run is damaged")
+
+// readState returns a run's checkpoint, closed, and the state that a trainer, or any if none is named, left in it.
+func readState(out, trainer string) (*checkpoint.Checkpoint, state, error) {
+	c, err := rundir.CheckpointIn(out).Open()
+	if err != nil {
+		return nil, state{}, err
+	}
+	defer c.Close()
+	s, err := decodeState(c, trainer)
+	return c, s, err
+}
+
+func decodeState(c *checkpoint.Checkpoint, trainer string) (s state, err error) {
+	if size := c.Files[0].SharedBytes; size > MaxStateBytes {
+		return s, fmt.Errorf("its shared state has %s, and a trainer's has at most %s", Bytes(int64(size)), Bytes(MaxStateBytes))
+	}
+	text, err := c.Shared()
+	if err != nil {
+		return s, err
+	}
+	var head struct {
+		Trainer string
+		Version int
+	}
+	switch err := json.Unmarshal(text, &head); {
+	case err != nil || head.Trainer == "":
+		return s, errors.New("it was not saved by one of zeroshard's trainers")
+	case trainer != "" && head.Trainer != trainer:
+		return s, fmt.Errorf("it was saved by %.40q, and this command is %q", head.Trainer, trainer)
+	case head.Version > StateVersion:
+		return s, fmt.Errorf("its record of the run has version %d, which takes a newer zeroshard than this one", head.Version)
+	}
+	if err := json.Unmarshal(text, &s); err != nil {
+		return s, fmt.Errorf("%w (%.200s)", errDamaged, err.Error())
+	}
+	return s, s.check(c.Manifest)
+}
+
+// check holds the numbers within bounds that no real run reaches, and that keep sums of them within an int.
+func (s state) check(m checkpoint.Manifest) error {
+	const most = 1 << 50
+	for _, field := range []struct {
+		name string
+		ok   bool
+	}{
+		{"version", s.Version >= 1},
+		{"step", s.Step >= 1 && s.Step >= m.Steps && s.Step-m.Steps >= m.Skips},
+		{"samples", s.Samples >= s.Step && s.Samples <= most},
+		{"batch", s.Batch >= 1 && s.Batch <= 1<<20},
+		{"accumulate", s.Accumulate >= 1 && s.Accumulate <= 1<<20},
+		{"schedule_epoch", s.ScheduleEpoch >= 1 && s.ScheduleEpoch <= 1<<40},
+		{"first_loss", s.FirstLoss == nil || *s.FirstLoss >= 0},
+		{"train_seconds", s.TrainSeconds >= 0 && s.TrainSeconds <= most},
+		{"epoch", s.Epoch.Count >= 0 && s.Epoch.Count <= most && s.Epoch.Seconds >= 0 && s.Epoch.Seconds <= most},
+	} {
+		if !field.ok {
+			return fmt.Errorf("%w (in %q)", errDamaged, field.name)
+		}
+	}
+	return nil
+}
+
+// Flags are those of a command line: by name, with its dashes, each value as it was written.
+type Flags map[string][]string
+
+// Last returns the value that counts, of a flag that is there and takes only one.
+func (f Flags) Last(name string) string { return f[name][len(f[name])-1] }
+
+// Args returns the flags as arguments, in order of name.
+func (f Flags) Args() (args []string) {
+	for _, name := range slices.Sorted(maps.Keys(f)) {
+		for _, value := range f[name] {
+			args = append(args, name+"="+value)
+		}
+	}
+	return args
+}
+
+// SavedFlags returns the flags that a run's checkpoint remembers. Unless trainer is empty, the run must be that one's.
+//
+// A --steps that has been reached is left out, so that resuming goes beyond it. But a run that has yet to write its
+// summary keeps it if it is to go on as it was.
+func SavedFlags(out, trainer string, asItWas bool) (Flags, error) {
+	_, s, err := readState(out, trainer)
+	switch {
+	case err != nil:
+		return nil, err
+	case s.Flags == nil:
+		return nil, errors.New("the checkpoint has no record of its flags")
+	case s.AtSteps && (!asItWas || rundir.Has(out, rundir.Summary)):
+		delete(s.Flags, "--steps")
+	}
+	return s.Flags, nil
+}
 
 // resume takes the run's state from its checkpoint.
 func (r *Run) resume() (err error) {
@@ -24,7 +161,7 @@ func (r *Run) unresumable(reason error) error {
 	return fmt.Errorf("cannot resume from %s: %w; to start afresh, choose another --out, or pass --overwrite without --resume", r.checkpoints().Path, reason)
 }
 
-// SavedState gives a task its saved state before Train does, and reports whether the run has any.
+// SavedState gives a task its saved state before the loop does, and reports whether the run has any.
 func (r *Run) SavedState(own any) (resumes bool, err error) {
 	if r.resumed != nil && json.Unmarshal(r.state.Own, own) != nil {
 		return true, r.unresumable(errDamaged)
@@ -35,8 +172,8 @@ func (r *Run) SavedState(own any) (resumes bool, err error) {
 // admit refuses a task that is not the checkpoint's. Otherwise it gives the task its state back, and notes what
 // has changed.
 func (r *Run) admit() error {
-	saved, identity := &r.state, r.identity
-	if changed := changes(identity.Fixed, saved.Fixed); changed != nil {
+	saved := &r.state
+	if changed := changes(r.identity.Fixed, saved.Fixed); changed != nil {
 		return errors.New(changed[0] + ", which would make it another run")
 	}
 	if saved.ScheduleEpoch > r.Plan.Samples || json.Unmarshal(saved.Own, r.task.State) != nil {
@@ -53,7 +190,7 @@ func (r *Run) admit() error {
 	r.notef("Resuming after step %d, from %s.", saved.Step, r.checkpoints().Path)
 	free := map[string]string{"--device": "cpu"} // for a checkpoint that names none
 	maps.Copy(free, saved.Free)
-	for _, change := range changes(identity.Free, free) {
+	for _, change := range changes(r.identity.Free, free) {
 		r.progress.Note(change + ".")
 	}
 	if was := min(len(r.resumed.Files)*saved.Batch*saved.Accumulate, r.Plan.Samples); was != r.Plan.StepSamples() {

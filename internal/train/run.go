@@ -17,10 +17,10 @@ import (
 
 // A Run is one training run, and the record of its steps.
 type Run struct {
-	*Settings      // until Train, the trainer may fill in those that depend on its inputs
-	Plan      Plan // once Train has begun
+	*Settings      // as it opens, the trainer may fill in those that depend on its inputs
+	Plan      Plan // once the trainer has opened
 
-	dir      *rundir.Dir // nil but in the leading process, which lends it to whatever writes
+	dir      *rundir.Dir // nil but in the leading process
 	progress Progress
 	stop     *stop
 	task     Task
@@ -40,33 +40,56 @@ type Run struct {
 	sent           int64 // by then
 }
 
-// An opening is what the leading process finds, and tells the others.
-type opening struct {
-	Out     string
-	Resumes bool
-	Now     time.Time
-}
-
-// NewRun opens the device, and has the leading process claim a folder for a run, which is a new one if the settings name
-// none. Nothing there changes until Train has made its engines. NewRun is collective among the processes. The caller
-// must Close the run.
-func NewRun(ctx context.Context, settings *Settings, progress Progress) (*Run, error) {
+// Train makes a run, or continues one, and leaves its results in a folder. It is collective among the processes.
+func Train(ctx context.Context, settings *Settings, trainer Trainer, progress Progress) (err error) {
 	r := &Run{Settings: settings, progress: progress, stop: stopOf(ctx)}
+	defer func() {
+		trainer.Close()
+		if r.dir != nil {
+			err = cmp.Or(err, r.dir.Close())
+		}
+		err = cmp.Or(err, r.Close())
+	}()
 	if err := r.open(ctx); err != nil {
-		return nil, errors.Join(err, r.Close())
+		return err
 	}
-	return r, nil
+	if r.task, err = trainer.Open(ctx, r); err != nil {
+		return err
+	}
+	if err := r.prepare(ctx); err != nil {
+		return err
+	}
+	if err := errors.Join(r.runRanks(ctx), r.machine.Close()); err != nil {
+		return err
+	}
+	results, err := trainer.Conclude(ctx)
+	if err != nil {
+		return err
+	}
+	return r.finish(ctx, results, trainer.Annotate)
 }
 
+// open opens the device, and has the leading process claim a folder for the run, which is a new one if the settings name
+// none. Nothing there changes until the ranks have their weights.
 func (r *Run) open(ctx context.Context) (err error) {
-	var found opening
 	if err := r.Open(ctx, r.Ranks); err != nil {
 		return err
 	}
+	type folder struct {
+		Out     string
+		Resumes bool
+		Now     time.Time
+	}
+	found := folder{Out: cmp.Or(r.Out, rundir.NewPath(r.Command)), Now: time.Now().Truncate(time.Second)}
 	if r.Processes.Leads() {
-		if found, err = r.claim(); err != nil {
+		claim := rundir.Claim
+		if r.Resume {
+			claim = rundir.ClaimToResume
+		}
+		if r.dir, err = claim(found.Out, r.Overwrite); err != nil {
 			return err
 		}
+		found.Resumes = r.Resume && rundir.HasCheckpoint(found.Out)
 	}
 	all, err := launch.Gather(ctx, r.Processes, "the claim of --out", found)
 	if err != nil {
@@ -89,68 +112,9 @@ func (r *Run) open(ctx context.Context) (err error) {
 	return nil
 }
 
-func (r *Run) claim() (found opening, err error) {
-	claim := rundir.Claim
-	if r.Resume {
-		claim = rundir.ClaimToResume
-	}
-	out := cmp.Or(r.Out, rundir.NewPath(r.Command))
-	r.dir, err = claim(out, r.Overwrite)
-	return opening{out, r.Resume && rundir.HasCheckpoint(out), time.Now().Truncate(time.Second)}, err
-}
-
-// CheckShared refuses a run whose folder this process does not see. The reason follows "which it needs".
-func (r *Run) CheckShared(reason string) error {
-	if !rundir.Claimed(r.Out) {
-		return fmt.Errorf("it does not see rank 0's %s, which it needs %s; choose an --out on a file system that all ranks share", r.Out, reason)
-	}
-	return nil
-}
-
-// Started returns when the run first started, in the time zone that rank 0 had then.
-func (r *Run) Started() time.Time { return r.state.Started }
-
-// PlanFor returns the plan that Train will follow, for so many samples.
-func (r *Run) PlanFor(samples int) Plan { return r.Settings.Plan(samples, r.state.Position) }
-
-// CheckBudget refuses a workload that Train would refuse for lack of memory, with a [BudgetError].
-func (r *Run) CheckBudget(ctx context.Context, workload sizing.Workload) error {
-	_, err := r.fitAlone(ctx, r.job(Task{Workload: workload}, nil))
-	return err
-}
-
-func (r *Run) job(task Task, schedule optim.Schedule) sizing.Job {
-	job := sizing.Job{Workload: task.Workload, Config: r.engineConfig(schedule), Passes: r.Accumulate * max(task.Parts, 1)}
-	return r.Spread(job, r.Ranks)
-}
-
-// Train makes an engine on each rank, starts or continues the run's folder, and takes the task's steps. When it returns,
-// the weights are in the folder, and the engines' memory is free again.
-func (r *Run) Train(ctx context.Context, task Task) (err error) {
-	r.task, r.Plan = task, r.PlanFor(task.Samples)
-	if err := r.prepare(ctx); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, r.machine.Close()) }()
-	var stop error
-	err = r.machine.Run(ctx, func(ctx context.Context, worker Worker) error {
-		from := r.Plan.From
-		rank := rank{Run: r, Worker: worker, latest: Step{Number: from.Step}, samples: from.Samples, firstLoss: r.state.FirstLoss}
-		err := rank.train(ctx)
-		_, stops := errors.AsType[stopped](err)
-		if stops && rank.firstInProcess() {
-			stop = err
-		}
-		if stops || errors.Is(err, errOtherRank) { // All ranks end at the same step, and this one has not failed.
-			return nil
-		}
-		return err
-	})
-	return cmp.Or(stop, err)
-}
-
-// prepare makes the schedule, sizes the job, has the task load its model, and holds it against the checkpoint, if any.
+// prepare plans the steps, sizes the job, has the task load its model, and holds it against the checkpoint, if any.
 func (r *Run) prepare(ctx context.Context) (err error) {
+	r.Plan = r.PlanFor(r.task.Samples)
 	r.state.ScheduleEpoch = cmp.Or(r.state.ScheduleEpoch, r.Plan.StepsPerEpoch)
 	span := r.Epochs * r.state.ScheduleEpoch
 	if r.Warmup > float64(span) {
@@ -169,6 +133,50 @@ func (r *Run) prepare(ctx context.Context) (err error) {
 	return r.unresumable(r.admit())
 }
 
+func (r *Run) job(task Task, schedule optim.Schedule) sizing.Job {
+	job := sizing.Job{Workload: task.Workload, Config: r.engineConfig(schedule), Passes: r.Accumulate * max(task.Parts, 1)}
+	return r.Spread(job, r.Ranks)
+}
+
+// runRanks makes an engine on each of the process's ranks, and runs the loop on each.
+func (r *Run) runRanks(ctx context.Context) error {
+	var stop error
+	err := r.machine.Run(ctx, func(ctx context.Context, worker Worker) error {
+		from := r.Plan.From
+		rank := rank{Run: r, Worker: worker, latest: Step{Number: from.Step}, samples: from.Samples, firstLoss: r.state.FirstLoss}
+		err := rank.train(ctx)
+		_, stops := errors.AsType[stopped](err)
+		if stops && rank.firstInProcess() {
+			stop = err
+		}
+		if stops || errors.Is(err, errOtherRank) { // All ranks end at the same step, and this one has not failed.
+			return nil
+		}
+		return err
+	})
+	return cmp.Or(stop, err)
+}
+
+// CheckShared refuses a run whose folder this process does not see. The reason follows "which it needs".
+func (r *Run) CheckShared(reason string) error {
+	if !rundir.Claimed(r.Out) {
+		return fmt.Errorf("it does not see rank 0's %s, which it needs %s; choose an --out on a file system that all ranks share", r.Out, reason)
+	}
+	return nil
+}
+
+// Started returns when the run first started, in the time zone that rank 0 had then.
+func (r *Run) Started() time.Time { return r.state.Started }
+
+// PlanFor returns the plan that the loop will follow, for so many samples.
+func (r *Run) PlanFor(samples int) Plan { return r.Settings.Plan(samples, r.state.Position) }
+
+// CheckBudget refuses a workload that the run would refuse for lack of memory, with a [BudgetError].
+func (r *Run) CheckBudget(ctx context.Context, workload sizing.Workload) error {
+	_, err := r.fitAlone(ctx, r.job(Task{Workload: workload}, nil))
+	return err
+}
+
 func (r *Run) startFolder() (err error) {
 	if err := r.checkOut(); err != nil { // Only now has the swap file taken its space, perhaps from the same disk.
 		return err
@@ -185,11 +193,3 @@ func (r *Run) startFolder() (err error) {
 }
 
 func (r *Run) notef(format string, args ...any) { r.progress.Note(fmt.Sprintf(format, args...)) }
-
-// Close gives up the run's folder and its device.
-func (r *Run) Close() error {
-	if r.dir == nil {
-		return r.Settings.Close()
-	}
-	return cmp.Or(r.dir.Close(), r.Settings.Close())
-}

@@ -75,30 +75,29 @@ func (r *rank) encodeState() (_ []byte, err error) {
 	return json.Marshal(s)
 }
 
-// saveUnlessDiverged lets the run go on if its weights have diverged, since a loss may spike and recover.
-func (r *rank) saveUnlessDiverged(ctx context.Context) error {
+// trySave lets the run go on unsaved if its weights have diverged, since a loss may spike and recover. Nor does any
+// other failure to write end the run, unless the user asked for the checkpoint.
+func (r *rank) trySave(ctx context.Context, asked bool) error {
 	err := r.save(ctx)
-	if errors.Is(err, zero.ErrDiverged) {
-		r.warnUnsaved(err)
-		return nil
+	_, unwritten := errors.AsType[saveError](err)
+	if goesOn := errors.Is(err, zero.ErrDiverged) || unwritten && !asked && ctx.Err() == nil; !goesOn {
+		return err
 	}
-	return err
-}
-
-// saveIfPossible is for a save that nobody asked for, whose failure must not end the run.
-func (r *rank) saveIfPossible(ctx context.Context) error {
-	err := r.saveUnlessDiverged(ctx)
-	if _, ok := errors.AsType[saveError](err); ok && ctx.Err() == nil {
-		r.warnUnsaved(err)
-		return nil
-	}
-	return err
-}
-
-func (r *rank) warnUnsaved(reason error) {
 	if r.leads() {
-		r.notef("Warning: step %d is not saved, and the run goes on: %v.", r.latest.Number, reason)
+		r.notef("Warning: step %d is not saved, and the run goes on: %v.", r.latest.Number, err)
 	}
+	return nil
+}
+
+// A stopped is the error of a run that was asked to stop, and has saved.
+type stopped struct{ error }
+
+func (r *rank) saveAndStop(ctx context.Context) error {
+	if err := r.save(ctx); err != nil {
+		return err
+	}
+	return stopped{fmt.Errorf("interrupted after step %d of %d, which is saved; to carry on, repeat the command with %s",
+		r.latest.Number, r.Plan.Steps, resumeFlags(r.Out))}
 }
 
 // errOtherRank ends a rank for a failure that another reports.
@@ -124,16 +123,6 @@ func (r *rank) read(ctx context.Context, step Step) error {
 		return fmt.Errorf("%w; the run could not be saved (%s)", failure, err.Error())
 	}
 	return fmt.Errorf("%w; step %d is saved, and once the data is as it was, %s goes on from it", failure, r.latest.Number, resumeFlags(r.Out))
-}
-
-// A stopped is the error of a run that was asked to stop, and has saved.
-type stopped struct {
-	step, steps int
-	out         string
-}
-
-func (s stopped) Error() string {
-	return fmt.Sprintf("interrupted after step %d of %d, which is saved; to carry on, repeat the command with %s", s.step, s.steps, resumeFlags(s.out))
 }
 
 func resumeFlags(out string) string {

@@ -114,7 +114,7 @@ func (r *rank) judgeEpoch(ctx context.Context) error {
 	if r.watch.Epoch < r.samples/r.Plan.Samples {
 		err := r.probe(ctx)
 		if err == nil && r.saving() {
-			err = r.saveUnlessDiverged(ctx)
+			err = r.trySave(ctx, true)
 		}
 		if err != nil || r.watch.Collapsed() {
 			return err

@@ -1,5 +1,5 @@
 // Package train is the one training loop, and all that it owns: the order of samples, the schedule, metrics, requests to
-// stop, saving, resuming and the report. A trainer opens a [Run], gives [Run.Train] a [Task], and calls [Run.Finish].
+// stop, saving, resuming and the report. [Train] is the whole of a run, and loop.go is one rank's part in it.
 package train
 
 import (
@@ -7,10 +7,24 @@ import (
 	"io"
 
 	"github.com/zeroshard/zeroshard/internal/model/weights"
+	"github.com/zeroshard/zeroshard/internal/train/report"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/zero"
 )
+
+// A Trainer is one kind of training, such as fine-tuning. [Train] calls its methods in this order.
+type Trainer interface {
+	// Open reads and checks the inputs, and says what there is to train.
+	Open(context.Context, *Run) (Task, error)
+	// Conclude is called once the weights are in the run's folder, and the engines' memory is free again. It returns the
+	// content of summary.json, a pointer to a struct that embeds a [Summary] for the loop to fill in.
+	Conclude(context.Context) (Results, error)
+	// Annotate then gives the report its titles and pictures, in the leading process.
+	Annotate(*report.Report)
+	// Close is called in any case.
+	Close()
+}
 
 // A Task is what a trainer brings to the loop: a model, the shape of its data, and a [Learner] for each rank.
 type Task struct {
@@ -18,6 +32,8 @@ type Task struct {
 	Samples int
 	// Parts is the number of the engine's passes into which the task cuts each of the plan's, or 0 for one.
 	Parts int
+	// MayKnowData says that the model may have learnt some of the samples before, so that their loss starts low.
+	MayKnowData bool
 	// Load makes the specs take their values, and says what a checkpoint must know the task by. That may be slow, so it
 	// is called only once the budget has been accepted.
 	Load func(context.Context) (Identity, error)
@@ -44,7 +60,7 @@ type Task struct {
 	PlaceBytes int
 }
 
-// A Learner is a task on one rank. All ranks call each of the functions with a context together.
+// A Learner is a task on one rank. The functions that take a context are called on all ranks together.
 type Learner struct {
 	// Learn makes a step's passes, and so leaves its gradients in the engine.
 	Learn func(context.Context, Step) (Tally, error)
@@ -80,7 +96,7 @@ type Progress interface {
 	// Start is called once every input has been accepted, just before the first step.
 	Start(Plan, sizing.Sizes)
 	Step(rundir.Step)
-	Epoch(Epoch)
+	Epoch(sums Epoch, last rundir.Step)
 	// Trained is called once the steps are over, and the weights are in the run's folder.
 	Trained(out string)
 	// Scoring says what share of a score is done.

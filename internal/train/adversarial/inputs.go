@@ -38,7 +38,7 @@ type inputs struct {
 	model       *vision.Model
 }
 
-// read fills in the inputs. The caller must close them, even after an error.
+// read fills in the inputs. The caller must Close them, even after an error.
 func (in *inputs) read(ctx context.Context, s Settings, data imageset.Folder, progress train.Progress) (err error) {
 	request := vision.Request{Model: s.Model, Weights: s.Weights, Size: s.Size, Seed: s.Seed, Progress: progress.Reading}
 	if err := s.Processes.LeadThenFollow(ctx, "the opening of the model", func() error { return checkModel(ctx, s, request) }); err != nil {
@@ -115,7 +115,7 @@ func (in *inputs) heap(view picture.View, ranks int) int64 {
 	return max(in.train.Heap(view, ranks)+in.held.Heap(view, 0), in.train.Heap(view, 0)+in.held.Heap(view, ranks))
 }
 
-func (in *inputs) close() {
+func (in *inputs) Close() {
 	if in.model != nil {
 		in.model.Close()
 	}

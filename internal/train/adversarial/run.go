@@ -2,7 +2,6 @@
 package adversarial
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -33,60 +32,36 @@ type Accuracies struct {
 	Source Source  `json:"scored_on"`
 }
 
-// A job is what the ranks of a run share.
+// A job is the [train.Trainer], and what the ranks of a run share.
 type job struct {
 	inputs
 	settings Settings
+	data     imageset.Folder
 	progress train.Progress
 	run      *train.Run
 	watch    train.Watch // the task's part of a checkpoint
+	summary  Summary
+	gallery  []report.Row
 }
 
 // Run trains a classifier on data, scores the weights that it saved, and writes the results. Only the leading
 // process gets a whole summary.
-func Run(ctx context.Context, s Settings, data imageset.Folder, progress train.Progress) (summary Summary, err error) {
-	j := &job{settings: s, progress: progress}
-	if j.run, err = train.NewRun(ctx, &j.settings.Settings, progress); err != nil {
-		return summary, err
-	}
-	defer func() {
-		j.close()
-		err = cmp.Or(err, j.run.Close())
-	}()
-	task, err := j.task(ctx, data)
-	if err != nil {
-		return summary, err
-	}
-	if err := j.run.Train(ctx, task); err != nil {
-		return summary, err
-	}
-	if w := j.watch; w.Collapsed() {
-		progress.Note(fmt.Sprintf("Stopped early: PGD-%d accuracy fell from %.1f%% to %.1f%% in epoch %d. Keeping the weights of epoch %d.",
-			probeSteps, 100*w.Accuracy, 100**w.FellTo, w.Epoch+1, w.Epoch))
-	}
-	summary = Summary{TrainImages: j.train.Len(), StoppedEarly: j.watch.Collapsed(), Settings: j.settings}
-	var score Score
-	if j.settings.scores() {
-		if score, err = j.scoreSaved(ctx); err != nil {
-			return summary, err
-		}
-		summary.Accuracies, summary.PlannedBytes = &Accuracies{score.Clean, score.Robust, *j.settings.EvalSamples, j.source}, score.planned
-	}
-	err = j.run.Finish(ctx, &summary, func(page *report.Report) {
-		page.Title, page.Subtitle, page.Gallery = summary.title(), summary.subtitle(), score.gallery
-	})
-	return summary, err
+func Run(ctx context.Context, s Settings, data imageset.Folder, progress train.Progress) (Summary, error) {
+	j := &job{settings: s, data: data, progress: progress}
+	err := train.Train(ctx, &j.settings.Settings, j, progress)
+	return j.summary, err
 }
 
-// task reads the data and the model, and fills in the settings that depend on them.
-func (j *job) task(ctx context.Context, data imageset.Folder) (task train.Task, err error) {
+// Open reads the data and the model, and fills in the settings that depend on them.
+func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err error) {
+	j.run = run
 	s := &j.settings
 	if s.scores() {
 		if err := j.run.CheckShared("to score the weights"); err != nil {
 			return task, err
 		}
 	}
-	if err := j.read(ctx, *s, data, j.progress); err != nil {
+	if err := j.read(ctx, *s, j.data, j.progress); err != nil {
 		return task, err
 	}
 	if err := s.resolve(&j.inputs); err != nil {
@@ -153,34 +128,38 @@ func (j *job) scorer(model *vision.Model) scorer {
 	return e
 }
 
-// scoreSaved reads the weights back, so that the score is the one that anyone gets from the file.
-func (j *job) scoreSaved(ctx context.Context) (score Score, err error) {
-	s := &j.settings
+// Conclude reads the weights back to score them, so that the score is the one that anyone gets from the file.
+func (j *job) Conclude(ctx context.Context) (train.Results, error) {
+	s, w := &j.settings, j.watch
+	if w.Collapsed() {
+		j.progress.Note(fmt.Sprintf("Stopped early: PGD-%d accuracy fell from %.1f%% to %.1f%% in epoch %d. Keeping the weights of epoch %d.",
+			probeSteps, 100*w.Accuracy, 100**w.FellTo, w.Epoch+1, w.Epoch))
+	}
+	j.summary = Summary{TrainImages: j.train.Len(), StoppedEarly: w.Collapsed(), Settings: *s}
+	if !s.scores() {
+		return &j.summary, nil
+	}
 	j.progress.Note("Scoring " + j.source.Count(*s.EvalSamples) + ".")
 	model, err := vision.Open(s.Out)
 	if err != nil {
-		return Score{}, err
+		return nil, err
 	}
 	defer model.Close()
 	trial := Trial{Eps: s.Eps, Steps: ScoreSteps, Restarts: 1, Seed: s.Seed}
-	err = j.scorer(model).score(ctx, []Trial{trial}, 0, j.progress, func(_ Trial, s Score) { score = s })
-	return score, err
+	return &j.summary, j.scorer(model).score(ctx, []Trial{trial}, 0, j.progress, func(_ Trial, score Score) {
+		j.summary.Accuracies = &Accuracies{score.Clean, score.Robust, *s.EvalSamples, j.source}
+		j.summary.PlannedBytes, j.gallery = score.planned, score.gallery
+	})
 }
 
-func (s Summary) title() string {
-	if s.Accuracies == nil {
-		return fmt.Sprintf("Trained at eps %.3g, and not scored", s.Settings.Eps)
+func (j *job) Annotate(page *report.Report) {
+	s := &j.settings
+	page.Title, page.Gallery = fmt.Sprintf("Trained at eps %.3g, and not scored", s.Eps), j.gallery
+	if a := j.summary.Accuracies; a != nil {
+		page.Title = fmt.Sprintf("%.1f%% clean, %.1f%% under PGD-%d at eps %.3g, on %s", 100*a.Clean, 100*a.PGD, ScoreSteps, s.Eps, a.Source.Count(a.Images))
 	}
-	return fmt.Sprintf("%.1f%% clean, %.1f%% under PGD-%d at eps %.3g, on %s", 100*s.Clean, 100*s.PGD, ScoreSteps, s.Settings.Eps, s.Source.Count(s.Images))
-}
-
-func (s Summary) subtitle() string {
-	return strings.Join([]string{
-		TrainingData.Count(s.TrainImages),
-		"method " + s.Settings.Method,
-		s.Settings.Optimizer,
-		s.Settings.Precision,
-		fmt.Sprintf("ranks %d, stage %d", s.Settings.Ranks, s.Settings.Stage),
-		fmt.Sprintf("trained in %.1f s", s.TrainSeconds),
+	page.Subtitle = strings.Join([]string{
+		TrainingData.Count(j.train.Len()), "method " + s.Method, s.Optimizer, s.Precision,
+		fmt.Sprintf("ranks %d, stage %d", s.Ranks, s.Stage), fmt.Sprintf("trained in %.1f s", j.summary.TrainSeconds),
 	}, "   ·   ")
 }

@@ -82,7 +82,18 @@ func Evaluate(ctx context.Context, t Evaluation, progress train.Progress) (outco
 	if err != nil {
 		return outcome, err
 	}
-	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error { return e.run(ctx, w, &outcome) })
+	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) (err error) {
+		var found Outcome
+		if e.set != nil {
+			found.Tokens = e.set.Stats().Predicted
+			found.Loss, err = score(ctx, model, w, e.set, e.Batch)
+		}
+		if err == nil && w.Group.Rank() == 0 {
+			found.Completion, err = e.complete(ctx, w)
+			outcome = found
+		}
+		return err
+	})
 	return outcome, cmp.Or(err, machine.Close())
 }
 
@@ -140,24 +151,6 @@ func (e *evaluator) job(specs []zero.Spec) (sizing.Job, error) {
 	work, err := e.model.Scoring(specs, rows, length, e.longest())
 	work.Heap += e.model.TokenizerBytes() // The tokenizer stays, to decode the completion.
 	return e.Spread(sizing.Job{Workload: work, Config: zero.Config{Precision: e.Precision}, Passes: 1}, e.Ranks), lowerSeq(err)
-}
-
-// run is called on every rank, and the first fills in the outcome.
-func (e *evaluator) run(ctx context.Context, w train.Worker, outcome *Outcome) (err error) {
-	var loss float64
-	if e.set != nil {
-		if loss, err = score(ctx, e.model, w, e.set, e.Batch); err != nil {
-			return err
-		}
-	}
-	if w.Group.Rank() > 0 {
-		return nil
-	}
-	if e.set != nil {
-		outcome.Loss, outcome.Tokens = loss, e.set.Stats().Predicted
-	}
-	outcome.Completion, err = e.complete(ctx, w)
-	return err
 }
 
 func (e *evaluator) complete(ctx context.Context, w train.Worker) (string, error) {

@@ -2,7 +2,6 @@
 package finetune
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -42,7 +41,7 @@ type Summary struct {
 	Settings Settings `json:"settings"`
 }
 
-// A job is what the ranks of a run share.
+// A job is the [train.Trainer], and what the ranks of a run share.
 type job struct {
 	settings   Settings
 	progress   train.Progress
@@ -52,7 +51,8 @@ type job struct {
 
 	rows, parts int // each batch is learnt in so many parts of so many rows
 
-	state state
+	state   state
+	summary Summary
 }
 
 // A state is the task's part of a checkpoint.
@@ -62,40 +62,19 @@ type state struct {
 }
 
 // Run trains a model, and writes the results. Only the leading process gets a whole summary.
-func Run(ctx context.Context, s Settings, progress train.Progress) (summary Summary, err error) {
+func Run(ctx context.Context, s Settings, progress train.Progress) (Summary, error) {
 	j := &job{settings: s, progress: progress}
-	if j.run, err = train.NewRun(ctx, &j.settings.Settings, progress); err != nil {
-		return summary, err
-	}
-	defer func() { err = cmp.Or(err, j.close()) }()
-	task, err := j.task(ctx)
-	if err != nil {
-		return summary, err
-	}
-	if err := j.run.Train(ctx, task); err != nil {
-		return summary, err
-	}
-	summary = Summary{Evaluations: j.state.Evaluations, Data: j.data.Stats(), Settings: j.settings}
-	if made := summary.Evaluations; j.held != nil && len(made) > 0 {
-		summary.EvalLoss, summary.EvalData = &made[len(made)-1].Loss, j.held.Stats()
-	}
-	err = j.run.Finish(ctx, &summary, func(page *report.Report) {
-		page.Title = fmt.Sprintf("%s on %s", s.Model, filepath.Base(s.Data))
-		page.Subtitle = fmt.Sprintf("%d steps of %d × %d tokens, %s, %s",
-			j.run.Plan.Steps, j.run.Plan.StepSamples(), summary.Data.Longest, s.Optimizer, s.Precision)
-		if summary.EvalLoss != nil {
-			page.Subtitle += fmt.Sprintf("; eval_loss from %.4f to %.4f", summary.Evaluations[0].Loss, *summary.EvalLoss)
-		}
-	})
-	return summary, err
+	err := train.Train(ctx, &j.settings.Settings, j, progress)
+	return j.summary, err
 }
 
-// task opens the model, and reads the data. Each refusal comes before the slow steps that it does not depend on, which
+// Open opens the model, and reads the data. Each refusal comes before the slow steps that it does not depend on, which
 // are tokenising and then downloading the weights.
-func (j *job) task(ctx context.Context) (task train.Task, err error) {
+func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err error) {
+	j.run = run
 	s := &j.settings
 	newAdapter := s.LoRARank > 0
-	if err := j.open(ctx); err != nil {
+	if err := j.openModel(ctx); err != nil {
 		return task, err
 	}
 	specs := j.model.Specs(s.Seed)
@@ -112,7 +91,7 @@ func (j *job) task(ctx context.Context) (task train.Task, err error) {
 	j.parts = (min(s.Batch, samples) + j.rows - 1) / j.rows
 	file, _ := j.model.Files()
 	task = train.Task{
-		Samples: samples, Parts: j.parts, Bind: j.bind,
+		Samples: samples, Parts: j.parts, MayKnowData: true, Bind: j.bind,
 		Load: func(ctx context.Context) (train.Identity, error) {
 			if err := loadWeights(ctx, j.model, specs, s.Resources, j.progress); err != nil {
 				return train.Identity{}, err
@@ -130,8 +109,8 @@ func (j *job) task(ctx context.Context) (task train.Task, err error) {
 	return task, lowerSeq(err)
 }
 
-// open opens the model, and fills in the settings that depend on it.
-func (j *job) open(ctx context.Context) (err error) {
+// openModel opens the model, and fills in the settings that depend on it.
+func (j *job) openModel(ctx context.Context) (err error) {
 	s := &j.settings
 	if err := checkData(s.Data, s.EvalData); err != nil {
 		return err
@@ -214,7 +193,25 @@ func lowerSeq(err error) error {
 	return nil
 }
 
-func (j *job) close() error {
+func (j *job) Conclude(context.Context) (train.Results, error) {
+	made := j.state.Evaluations
+	j.summary = Summary{Evaluations: made, Data: j.data.Stats(), Settings: j.settings}
+	if j.held != nil && len(made) > 0 { // Only the leading process records them.
+		j.summary.EvalLoss, j.summary.EvalData = &made[len(made)-1].Loss, j.held.Stats()
+	}
+	return &j.summary, nil
+}
+
+func (j *job) Annotate(page *report.Report) {
+	s, plan := j.settings, j.run.Plan
+	page.Title = fmt.Sprintf("%s on %s", s.Model, filepath.Base(s.Data))
+	page.Subtitle = fmt.Sprintf("%d steps of %d × %d tokens, %s, %s", plan.Steps, plan.StepSamples(), j.data.Stats().Longest, s.Optimizer, s.Precision)
+	if last := j.summary.EvalLoss; last != nil {
+		page.Subtitle += fmt.Sprintf("; eval_loss from %.4f to %.4f", j.summary.Evaluations[0].Loss, *last)
+	}
+}
+
+func (j *job) Close() {
 	if j.model != nil {
 		j.model.Close()
 	}
@@ -223,5 +220,4 @@ func (j *job) close() error {
 			_ = set.Close() // Its files are scratch.
 		}
 	}
-	return j.run.Close()
 }
