@@ -65,7 +65,7 @@ type Config struct {
 
 // settings is a Config that has been defaulted and checked, with its specs and what is made from them.
 type settings struct {
-	config Config
+	config  Config
 	specs   []Spec
 	stepper *update.Stepper
 	layout  *engine.Layout

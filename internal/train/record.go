@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -8,11 +9,32 @@ import (
 	"time"
 
 	"github.com/zeroshard/zeroshard/internal/host/system"
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
+	"github.com/zeroshard/zeroshard/internal/train/launch"
 	"github.com/zeroshard/zeroshard/internal/train/report"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
+
+// An Epoch holds sums over the steps of one, so far.
+type Epoch struct {
+	Count   float64      `json:"count"` // of samples or tokens
+	Loss    rundir.Float `json:"loss"`
+	Correct rundir.Float `json:"correct"`
+	Skipped int          `json:"skipped"`
+	Seconds float64      `json:"seconds"`
+}
+
+func (e *Epoch) add(step rundir.Step, count float64) {
+	e.Count += count
+	e.Loss += step.Loss * rundir.Float(count)
+	e.Seconds += step.Seconds
+	if step.Skipped {
+		e.Skipped++
+	}
+	if step.Accuracy != nil {
+		e.Correct += *step.Accuracy * rundir.Float(count)
+	}
+}
 
 // record completes and writes a step's line, whose loss is a mean over count samples or tokens. Rank 0 has sent
 // so many bytes in all.
@@ -34,10 +56,10 @@ func (r *Run) record(step Step, line rundir.Step, count float64, sent int64) err
 	}
 	r.progress.Step(line)
 	if s.Epoch.add(line, count); step.EndsEpoch || step.Number == r.Plan.Steps {
-		r.progress.Epoch(s.Epoch.upTo(line))
+		r.progress.Epoch(s.Epoch, line)
 	}
 	if step.EndsEpoch {
-		s.Epoch = epochTally{}
+		s.Epoch = Epoch{}
 	}
 	if err := r.dir.Log(line); err != nil || step.Number < r.Plan.Steps {
 		return err
@@ -45,7 +67,7 @@ func (r *Run) record(step Step, line rundir.Step, count float64, sent int64) err
 	return checkEnd(step.Number, r.skips, r.Plan.StepsPerEpoch)
 }
 
-// A Summary is the part of summary.json that every trainer has.
+// A Summary is the part of summary.json that every trainer has. A trainer's own embeds it.
 type Summary struct {
 	WorkingDir   string  `json:"working_directory"` // from which the settings' paths start
 	Steps        int     `json:"steps"`
@@ -67,49 +89,72 @@ type Summary struct {
 	PlannedDevice int64    `json:"planned_device_bytes,omitzero"`
 }
 
-// Finish has the leading process write the last results. The others wait, since a launcher may end a job when one of
-// its processes exits. It is collective among them.
-func (r *Run) Finish(ctx context.Context, write func(*rundir.Dir) error) error {
+// Results are a trainer's summary, which has this method by embedding a [Summary].
+type Results interface{ common() *Summary }
+
+func (s *Summary) common() *Summary { return s }
+
+// finish has the leading process write the report and then the summary, which marks a finished run. The others wait,
+// since a launcher may end a job when one of its processes exits.
+func (r *Run) finish(ctx context.Context, results Results, annotate func(*report.Report)) error {
 	ctx = context.WithoutCancel(ctx) // Little is left to do, and much would be lost.
 	resident, err := system.PeakResident()
 	if err != nil {
 		return err
 	}
-	peaks, err := launch.Gather(ctx, r.Settings.Crew, "the end of the run", resident)
+	peaks, err := launch.Gather(ctx, r.Processes, "the end of the run", resident)
 	if err != nil {
 		return err
 	}
-	r.largestResident = slices.Max(peaks)
-	return r.Settings.Crew.Lead(ctx, "the writing of the report", func() error { return write(r.dir) })
+	return r.Processes.Lead(ctx, "the writing of the report", func() error {
+		s := results.common()
+		r.summarise(s)
+		page, err := r.charts()
+		if err != nil {
+			return err
+		}
+		annotate(&page)
+		if err := r.dir.Write(rundir.Report, page.WritePNG); err != nil {
+			return err
+		}
+		if s.ResidentBytes, err = system.PeakResident(); err != nil { // only now, for the memory that drawing took
+			return err
+		}
+		s.LargestResident = max(slices.Max(peaks), s.ResidentBytes)
+		return r.dir.WriteJSON(rundir.Summary, results)
+	})
 }
 
-// Summary sums up all the run's steps, and the memory that the process has taken so far. It and Report are
-// for the function that Finish calls.
-func (r *Run) Summary() (Summary, error) {
+// summarise fills in all but the resident sizes. PlannedBytes may already hold that of what followed the training.
+func (r *Run) summarise(s *Summary) {
 	memory, sizes := r.machine.pools.stats(), r.machine.Sizes
-	resident, err := system.PeakResident()
-	s := Summary{Steps: r.state.Step, SkippedSteps: r.skipped, TrainSeconds: r.state.TrainSeconds, SentBytes: r.state.SentBytes}
 	s.WorkingDir, _ = os.Getwd() // One that has been deleted leads nowhere.
-	s.Budget, s.PlannedBytes, s.ResidentBytes = sizes.Budget.Host, sizes.Peak, resident
-	s.LargestResident = max(r.largestResident, resident)
+	s.Steps, s.SkippedSteps, s.TrainSeconds, s.SentBytes = r.state.Step, r.skipped, r.state.TrainSeconds, r.state.SentBytes
+	s.Budget, s.PlannedBytes = sizes.Budget.Host, max(s.PlannedBytes, sizes.Peak)
 	s.PeakBytes = sizing.Tiers{Device: memory.Device.Peak, Host: memory.Host.Peak, Disk: memory.Disk.Peak}
 	s.DiskWritten, s.DiskRead = memory.Disk.In, memory.Disk.Out
 	s.DeviceBudget, s.PlannedDevice = sizes.Budget.Device, sizes.DevicePeak
-	for _, g := range r.machine.gpus.open {
+	for _, g := range r.gpus.open {
 		s.GPUs = append(s.GPUs, g.Name())
 	}
-	return s, err
 }
 
-// Report returns the charts of all the run's steps, for a trainer to title and add to.
-func (r *Run) Report() (report.Report, error) {
+// charts returns the report of all the run's steps, with the first and last evaluations, which metrics.jsonl lacks.
+func (r *Run) charts() (report.Report, error) {
 	steps, err := r.dir.Steps()
 	if err == nil && len(steps) != r.state.Step-r.unlogged {
 		err = fmt.Errorf("%s was changed during the run, so there is no report; the weights are whole", rundir.Metrics)
 	}
-	page := report.Report{Steps: steps, Clip: r.Settings.Clip, HostBudget: r.Settings.Memory}
-	if r.Settings.DeviceMemory != 0 {
+	page := report.Report{Steps: steps, Clip: r.Clip, HostBudget: r.Memory}
+	if r.DeviceMemory != 0 {
 		page.DeviceBudget = r.machine.Sizes.Budget.Device
+	}
+	for _, e := range *cmp.Or(r.task.Evaluations, new(Evaluations)) {
+		if e.Step == 0 {
+			page.FirstEvalLoss = &e.Loss
+		} else if n := len(steps); n > 0 && steps[n-1].Step == e.Step {
+			steps[n-1].EvalLoss = &e.Loss
+		}
 	}
 	return page, err
 }

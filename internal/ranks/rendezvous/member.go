@@ -49,15 +49,15 @@ type Member struct {
 	sync.Mutex
 	transport atomic.Pointer[Transport]
 
-	services map[ServiceID]Service
-	failed   map[ServiceID]error // the same on every rank
-	lastID   ServiceID
+	services     map[ServiceID]Service
+	failed       map[ServiceID]error // the same on every rank
+	lastID       ServiceID
 	noticeRounds []*noticeRound
-	call     atomic.Value // the name of the one that last waited
-	sent     atomic.Int64
+	call         atomic.Value // the name of the one that last waited
+	sent         atomic.Int64
 
-	noticeLock sync.Mutex
-	notices    []notice // failures of this rank that the others have yet to hear of
+	noticeLock  sync.Mutex
+	notices     []notice // failures of this rank that the others have yet to hear of
 	noticeTimer *time.Timer
 }
 

@@ -13,15 +13,15 @@ import (
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
-	"github.com/zeroshard/zeroshard/internal/ranks/launch"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/launch"
 	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// A Trial is the flags of the same names that say how to try a model. It has Data, a Prompt, or both.
-type Trial struct {
+// An Evaluation is the flags of the same names that say how to try a model. It has Data, a Prompt, or both.
+type Evaluation struct {
 	Model, Data string
 	Reading
 	Batch, Ranks int
@@ -33,7 +33,7 @@ type Trial struct {
 	MaxTokens int
 }
 
-// An Outcome is what a Trial found.
+// An Outcome is what an Evaluation found.
 type Outcome struct {
 	Loss       float64 // a mean over Tokens
 	Tokens     int64
@@ -41,7 +41,7 @@ type Outcome struct {
 }
 
 // Evaluate scores a model or an adapter on data, and completes a prompt greedily. Only the leading process gets an outcome.
-func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome, err error) {
+func Evaluate(ctx context.Context, t Evaluation, progress train.Progress) (outcome Outcome, err error) {
 	if err := checkData(t.Data); err != nil {
 		return outcome, err
 	}
@@ -50,8 +50,8 @@ func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome,
 		return outcome, err
 	}
 	defer model.Close()
-	e := evaluator{Trial: t, model: model}
-	clocks, err := launch.Gather(ctx, t.Crew, "the date", time.Now())
+	e := evaluator{Evaluation: t, model: model}
+	clocks, err := launch.Gather(ctx, t.Processes, "the date", time.Now())
 	if err != nil {
 		return outcome, err
 	}
@@ -83,12 +83,23 @@ func Evaluate(ctx context.Context, t Trial, progress Progress) (outcome Outcome,
 	if err != nil {
 		return outcome, err
 	}
-	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error { return e.try(ctx, w, &outcome) })
+	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) (err error) {
+		var found Outcome
+		if e.set != nil {
+			found.Tokens = e.set.Stats().Predicted
+			found.Loss, err = score(ctx, model, w, e.set, e.Batch)
+		}
+		if err == nil && w.Group.Rank() == 0 {
+			found.Completion, err = e.complete(ctx, w)
+			outcome = found
+		}
+		return err
+	})
 	return outcome, cmp.Or(err, machine.Close())
 }
 
 type evaluator struct {
-	Trial
+	Evaluation
 	model  *pretrained.Model
 	reader *reader
 	set    *corpus.Set // nil if there is no data
@@ -141,24 +152,6 @@ func (e *evaluator) job(specs []zero.Spec) (sizing.Job, error) {
 	work, err := lmsizing.Scoring(e.model, specs, rows, length, e.longest())
 	work.Heap += e.model.TokenizerBytes() // The tokenizer stays, to decode the completion.
 	return e.Spread(sizing.Job{Workload: work, Config: zero.Config{Precision: e.Precision}, Passes: 1}, e.Ranks), lowerSeq(err)
-}
-
-// try runs on every rank, and the first fills in the outcome.
-func (e *evaluator) try(ctx context.Context, w train.Worker, outcome *Outcome) (err error) {
-	var loss float64
-	if e.set != nil {
-		if loss, err = score(ctx, e.model, w, e.set, e.Batch); err != nil {
-			return err
-		}
-	}
-	if w.Group.Rank() > 0 {
-		return nil
-	}
-	if e.set != nil {
-		outcome.Loss, outcome.Tokens = loss, e.set.Stats().Predicted
-	}
-	outcome.Completion, err = e.complete(ctx, w)
-	return err
 }
 
 func (e *evaluator) complete(ctx context.Context, w train.Worker) (string, error) {

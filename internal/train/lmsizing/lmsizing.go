@@ -15,8 +15,8 @@ import (
 // Training returns the workload of a language model that learns from batches of at most so many rows and tokens in a row.
 func Training(m *pretrained.Model, specs []zero.Spec, rows, length int) (sizing.Workload, error) {
 	w, err := workload(m, specs, rows, length)
-	w.Thrifts = pretrained.RecomputeLevels
-	w.Rehearse = func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
+	w.RecomputeLevels = pretrained.RecomputeLevels
+	w.DryRun = func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
 		_, err := m.Learn(ctx, engine, memory, level, fullBatch(rows, length), 0)
 		return err
 	}
@@ -26,8 +26,8 @@ func Training(m *pretrained.Model, specs []zero.Spec, rows, length int) (sizing.
 // Scoring returns the workload of scoring such batches, and of continuing a text of at most so many tokens.
 func Scoring(m *pretrained.Model, specs []zero.Spec, rows, length, text int) (sizing.Workload, error) {
 	w, err := workload(m, specs, rows, length)
-	w.Thrifts = 1
-	w.Rehearse = func(ctx context.Context, engine *zero.Engine, memory ops.Options, _ int) (err error) {
+	w.RecomputeLevels = 1
+	w.DryRun = func(ctx context.Context, engine *zero.Engine, memory ops.Options, _ int) (err error) {
 		if rows > 0 {
 			_, err = m.Score(ctx, engine, memory, fullBatch(rows, length))
 		}

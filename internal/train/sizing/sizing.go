@@ -3,9 +3,12 @@
 package sizing
 
 import (
+	"cmp"
 	"context"
 	"runtime"
+	"slices"
 
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
@@ -21,14 +24,14 @@ type Workload struct {
 	Tied string
 	// Heap is what the caller keeps on the Go heap while the engines exist. Before then, it may have Prelude.
 	Heap, Prelude int64
-	// Sequel is the least budget of what the process goes on to do once the engines are gone.
-	Sequel Budget
-	// Slack is more working memory, for passes that are smaller than the rehearsed one and yet pack worse.
+	// Afterwards is the least budget of what the process goes on to do once the engines are gone.
+	Afterwards Budget
+	// Slack is more working memory, for passes that are smaller than the dry run's and yet pack worse.
 	Slack int64
-	// Thrifts is the number of ways to make the pass, at least 1. Each recomputes more than the one before, and
-	// keeps less. Rehearse makes it in one of them, on a device where every value reads as zero.
-	Thrifts  int
-	Rehearse func(ctx context.Context, engine *zero.Engine, memory ops.Options, thrift int) error
+	// RecomputeLevels is the number of recompute levels, at least 1. Each recomputes more than the one before, and keeps
+	// less. DryRun makes the pass at one of them, on a device where every value reads as zero.
+	RecomputeLevels int
+	DryRun          func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error
 }
 
 // A Job is a workload and how it is run.
@@ -63,11 +66,17 @@ type Sizes struct {
 	Lease       int64
 }
 
-// Fit sizes a job for a budget. It takes the least thrift with which everything fits where it computes, and failing
-// that the most, to leave room for hiding the slower tiers. If the error is a [*TooSmall], the sizes are for a budget
-// that has been raised to the least.
+// A Choice is the part of the sizes that all of a job's ranks must have in common.
+type Choice struct {
+	ChunkBytes int64 // 0 for the engine's own, which are the largest
+	Recompute  int   // the level
+}
+
+// Fit sizes a job for a budget. It takes the lowest recompute level with which everything fits where it computes, and
+// failing that the highest, to leave room for hiding the slower tiers. A budget that is too small, or [Minimum], is
+// raised to the least.
 func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
-	activations, err := job.rehearse(ctx)
+	activations, err := job.dryRun(ctx)
 	if err != nil {
 		return Sizes{}, err
 	}
@@ -75,21 +84,16 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	if err != nil {
 		return Sizes{}, err
 	}
-	thriftiest, finest := job.Thrifts-1, chunkings[len(chunkings)-1]
+	highest, finest := job.RecomputeLevels-1, chunkings[len(chunkings)-1]
 	threads := min(runtime.GOMAXPROCS(0), 2)
 	outside := job.runtime(finest, threads) + job.saving()
-	sized := func(c chunking, thrift int) Sizes {
+	sized := func(c chunking, level int) Sizes {
 		return Sizes{
-			Choice: Choice{c.bytes, thrift}, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease), Activations: activations[thrift],
+			Choice: Choice{c.bytes, level}, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease), Activations: activations[level],
 		}
 	}
-	least := job.least(sized(finest, thriftiest), outside)
-	if budget.Device == Minimum {
-		budget.Device = least.Device
-	}
-	if !budget.Covers(least) {
-		err, budget = &TooSmall{budget, least}, budget.atLeast(least)
-	}
+	least := job.least(sized(finest, highest), outside)
+	budget = budget.atLeast(least)
 
 	// More threads may have a quarter of what is to spare.
 	threads = int(min(int64(runtime.GOMAXPROCS(0)), int64(threads)+(budget.Host-least.Host)/4/perThread))
@@ -99,7 +103,7 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	s := job.choose(chunkings, job.room(pool), sized)
 	for _, c := range chunkings {
 		if job.Choice != nil && job.Choice.ChunkBytes == c.bytes {
-			s = sized(c, job.Choice.Thrift)
+			s = sized(c, job.Choice.Recompute)
 		}
 	}
 	s.Budget, s.Least, s.Threads, s.Pool = budget, least, threads, pool
@@ -112,22 +116,81 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	if job.GPUs > 0 {
 		s.Pinned = peak.Host
 	}
-	return s, err
+	return s, nil
 }
 
 // choose picks the sizes for a rank with so much room in the pool.
 func (j Job) choose(chunkings []chunking, room Budget, sized func(chunking, int) Sizes) Sizes {
-	for thrift := range j.Thrifts {
-		if s := sized(chunkings[0], thrift); room.Covers(j.need(s, s.stored())) {
+	for level := range j.RecomputeLevels {
+		if s := sized(chunkings[0], level); room.Covers(j.need(s, s.stored())) {
 			return s
 		}
 	}
 	// What an engine pins is a few chunks. As much again must be on its way in, and as much on its way out.
 	var s Sizes
 	for _, c := range chunkings {
-		if s = sized(c, j.Thrifts-1); room.Covers(j.need(s, 2*s.Engine.Least)) {
+		if s = sized(c, j.RecomputeLevels-1); room.Covers(j.need(s, 2*s.Engine.Least)) {
 			break
 		}
 	}
 	return s
+}
+
+// Leanest returns a choice that has room wherever any of some had.
+func Leanest(choices []Choice) (leanest Choice) {
+	for _, c := range choices {
+		if leanest.ChunkBytes == 0 || c.ChunkBytes > 0 && c.ChunkBytes < leanest.ChunkBytes {
+			leanest.ChunkBytes = c.ChunkBytes
+		}
+		leanest.Recompute = max(leanest.Recompute, c.Recompute)
+	}
+	return leanest
+}
+
+// A chunking is one choice of zero.Config.ChunkBytes, and what comes of it on a rank.
+type chunking struct {
+	bytes, count int64
+	zero.Footprint
+}
+
+// chunkings returns the choices, from the engine's own down to chunks so small or so many that a step would be mostly
+// bookkeeping, or a lease mostly gathering.
+func (j Job) chunkings() ([]chunking, error) {
+	const fewestBytes, mostChunks, mostInLease = 16 << 10, 512, 6
+	total := 4 * Elements(j.Specs...)
+	var all []chunking
+	for config := j.Config; ; {
+		footprint, err := zero.Measure(j.Specs, config, j.Ranks)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, chunking{config.ChunkBytes, total/max(footprint.Chunk, 1) + 1, footprint})
+		if config.ChunkBytes == 0 {
+			config.ChunkBytes = footprint.Chunk
+		}
+		if config.ChunkBytes = config.ChunkBytes * 2 / 3; config.ChunkBytes < max(fewestBytes, total/mostChunks, 4*int64(j.Lease)/mostInLease) {
+			return all, nil
+		}
+	}
+}
+
+// ChunkBytes returns the size of chunk for an engine that has a pool of so many bytes to itself: the largest that leaves
+// two thirds of it for reading ahead, or else the one with the least budget.
+func ChunkBytes(specs []zero.Spec, config zero.Config, ranks int, pool int64) (int64, error) {
+	all, err := Job{Workload: Workload{Specs: specs}, Config: config, Ranks: ranks}.chunkings()
+	if err != nil {
+		return 0, err
+	}
+	if i := slices.IndexFunc(all, func(c chunking) bool { return 3*c.Least <= pool }); i >= 0 {
+		return all[i].bytes, nil
+	}
+	return slices.MinFunc(all, func(a, b chunking) int { return cmp.Compare(a.Least, b.Least) }).bytes, nil
+}
+
+// Elements counts those of some parameters.
+func Elements(specs ...zero.Spec) (n int64) {
+	for _, spec := range specs {
+		n += int64(safetensors.Elements(spec.Shape))
+	}
+	return n
 }
