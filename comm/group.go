@@ -3,11 +3,11 @@ package comm
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/ranks/outcome"
 	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
@@ -45,7 +45,7 @@ type RankError = rendezvous.RankError
 func NewGroup(t Transport) Group { return Group(rendezvous.Join(t)) }
 
 // Single returns a group of one rank. It need not be closed.
-func Single() Group { return NewGroup(newHub(1).seat(0)) }
+func Single() Group { return NewGroup(endpoint{hub: &hub{size: 1}}) }
 
 func (g Group) member() *rendezvous.Member { return rendezvous.Handle(g).Member() }
 
@@ -89,7 +89,5 @@ func (g Group) Sum(ctx context.Context, values []float64) error {
 // Close takes this rank out of the group without blocking. Ranks that need it later get an error with the cause,
 // which may be nil. [Run] closes the groups that it makes.
 func (g Group) Close(cause error) {
-	g.member().Leave(rendezvous.Attribute(g.Rank(), cmp.Or(cause, g.member().Untold(), errLeft)))
+	g.member().Leave(rendezvous.Attribute(g.Rank(), cmp.Or(cause, g.member().Untold(), outcome.ErrLeft)))
 }
-
-var errLeft = errors.New("it has finished, and left the group")

@@ -1,12 +1,16 @@
 package comm
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"slices"
 	"sync"
+	"sync/atomic"
 
-	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/host/parallel"
+	"github.com/zeroshard/zeroshard/internal/ranks/outcome"
 	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 )
 
@@ -23,32 +27,125 @@ func Run(ctx context.Context, ranks int, body func(ctx context.Context, group Gr
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	hub := newHub(ranks)
-	errs := make([]error, ranks)
+	hub, errs := &hub{size: ranks}, make([]error, ranks)
+	// An errgroup would learn of a failure only after the rank has left the group, and never of a runtime.Goexit.
 	var first error
 	var once sync.Once
 	var running sync.WaitGroup
 	for rank := range ranks {
 		running.Go(func() {
-			group := NewGroup(hub.seat(rank))
-			err := errors.New("its goroutine exited") // stands if body calls runtime.Goexit, as a failing test does
-			defer func() {
-				if err != nil {
-					errs[rank] = rendezvous.Attribute(rank, err)
-					once.Do(func() { first = errs[rank] })
+			group := NewGroup(endpoint{hub, rank})
+			outcome.Guard(rank, func() error { return body(ctx, group) }, func(err error) {
+				if errs[rank] = err; err != nil {
+					once.Do(func() { first = err })
+					defer cancel(outcome.Origin(err))
 				}
-				group.Close(errs[rank])
-				if origin, failed := errors.AsType[*RankError](errs[rank]); failed {
-					cancel(origin)
-				}
-			}()
-			err = fault.Recover(func() error { return body(ctx, group) })
+				group.Close(err)
+			})
 		})
 	}
 	running.Wait()
-	// The first rank to return may only have heard of another's failure, and that one knows more.
-	if origin, failed := errors.AsType[*RankError](first); failed && origin.Rank < ranks && errs[origin.Rank] != nil {
-		return errs[origin.Rank]
+	return outcome.Root(first, errs)
+}
+
+// A hub is the transport among goroutines: each rank shows its buffers, and those that wait copy between them.
+type hub struct {
+	size int
+
+	mu      sync.Mutex
+	open    []*exchange // that some ranks have yet to start, the oldest first
+	closure error
+}
+
+// An exchange is one AllToAll.
+type exchange struct {
+	sides   []side // by rank
+	arrived int
+	started outcome.Future // ends when all ranks have arrived, or fails when the hub closes
+	filled  atomic.Int64   // sides that have received all
+	ended   chan struct{}
+}
+
+// A side is one rank's part in an exchange.
+type side struct {
+	send, recv []device.Buffer
+	claimed    atomic.Bool // some rank has undertaken to fill recv
+	err        error
+}
+
+// An endpoint is one rank's Transport.
+type endpoint struct {
+	*hub
+	rank int
+}
+
+func (s endpoint) Rank() int { return s.rank }
+func (s endpoint) Size() int { return s.size }
+
+func (s endpoint) AllToAll(send, recv []device.Buffer) func(context.Context) error {
+	x, err := s.arrive(send, recv)
+	return func(ctx context.Context) error {
+		if err != nil {
+			return err
+		}
+		if err := x.started.Wait(ctx, s.rank, s.Close); err != nil {
+			return err
+		}
+		// From here no rank may leave, whatever happens, until the others have finished with its memory.
+		// Each fills its own buffers, and then those of any rank that is busy elsewhere.
+		for i := range s.size {
+			x.fill((s.rank + i) % s.size)
+		}
+		parallel.Await(x.ended, nil)
+		return x.sides[s.rank].err
 	}
-	return first
+}
+
+func (s endpoint) arrive(send, recv []device.Buffer) (*exchange, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closure != nil {
+		return nil, s.closure
+	}
+	next := slices.IndexFunc(s.open, func(x *exchange) bool { return x.sides[s.rank].send == nil })
+	if next < 0 {
+		next = len(s.open)
+		s.open = append(s.open, &exchange{sides: make([]side, s.size), started: outcome.NewFuture(), ended: make(chan struct{})})
+	}
+	x := s.open[next]
+	x.sides[s.rank].send, x.sides[s.rank].recv = send, recv
+	if x.arrived++; x.arrived == s.size {
+		s.open = slices.Delete(s.open, next, next+1)
+		x.started.End(nil)
+	}
+	return x, nil
+}
+
+// fill copies to a rank what the others send it, unless another goroutine is doing so.
+func (x *exchange) fill(rank int) {
+	to := &x.sides[rank]
+	if to.claimed.Swap(true) {
+		return
+	}
+	defer func() {
+		if int(x.filled.Add(1)) == len(x.sides) {
+			close(x.ended)
+		}
+	}()
+	for from := range x.sides {
+		if err := device.Copy(to.recv[from], x.sides[from].send[rank]); err != nil {
+			to.err = rendezvous.Attribute(rank, err)
+			return
+		}
+	}
+}
+
+func (h *hub) Close(cause error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.closure = cmp.Or(h.closure, cause)
+	for _, x := range h.open {
+		x.started.End(h.closure)
+	}
+	h.open = nil
 }

@@ -1,11 +1,13 @@
 package mpi
 
 import (
-	"errors"
+	"fmt"
+	"os"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/ranks/libmpi"
+	"github.com/zeroshard/zeroshard/internal/ranks/outcome"
 	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 )
 
@@ -27,15 +29,9 @@ func (s *session) lower(limit int, cause error) (lowered bool) {
 	return lowered
 }
 
-// interrupt cancels the body's context, as comm.Run does.
-func (s *session) interrupt(cause error) {
-	origin, _ := errors.AsType[*comm.RankError](cause)
-	s.cancel(origin)
-}
-
 // listen receives a rank's notices, up to its last. Any after that are for the next session.
 func (s *session) listen(rank int, buffer []byte) {
-	s.pump.lib.Receive(buffer, rank, noticeTag, func(length int, err error) {
+	s.progress.lib.Receive(buffer, rank, noticeTag, func(length int, err error) {
 		if err != nil {
 			s.lose(rank, err)
 			return
@@ -48,7 +44,7 @@ func (s *session) listen(rank int, buffer []byte) {
 			s.news = true // the others may have more to discard than they know
 		}
 		if n.outcome != nil {
-			s.interrupt(n.outcome)
+			s.cancel(outcome.Origin(n.outcome)) // as comm.Run does
 		}
 		if !n.settled {
 			s.listen(rank, buffer)
@@ -63,11 +59,11 @@ func (s *session) discard() {
 	}
 	started := slices.MaxFunc(s.heard, func(a, b notice) int { return a.started - b.started }).started
 	for number := s.mine.limit; number < started && s.ownsTag(number); number++ {
-		found, err := s.pump.lib.Unclaimed(s.tag(number))
+		found, err := s.progress.lib.Unclaimed(s.tag(number))
 		if s.check(err); found {
 			buffer := slices.Grow(s.discarded, pieceSize(s.size))
 			s.discarded = nil
-			s.pump.lib.Receive(buffer[:cap(buffer)], libmpi.Anyone, s.tag(number), func(_ int, err error) {
+			s.progress.lib.Receive(buffer[:cap(buffer)], libmpi.Anyone, s.tag(number), func(_ int, err error) {
 				s.check(err)
 				s.discarded = buffer
 				s.received++
@@ -97,7 +93,7 @@ func (s *session) conclude() {
 		pieces += n.pieces
 	}
 	if pieces == s.received {
-		s.pump.session = nil
+		s.progress.session = nil
 		close(s.ended)
 	}
 }
@@ -110,10 +106,58 @@ func (s *session) tell() {
 			continue
 		}
 		s.telling++
-		s.pump.lib.Send(n.encode(), rank, noticeTag, func(err error) {
+		s.progress.lib.Send(n.encode(), rank, noticeTag, func(err error) {
 			if s.telling--; err != nil {
 				s.lose(rank, err)
 			}
 		})
+	}
+}
+
+// A silence is an answer that has not come in time, or that MPI says never will. It breaks the world.
+type silence string
+
+func (s silence) Error() string { return string(s) }
+func (silence) Unwrap() error   { return os.ErrDeadlineExceeded }
+
+// timeOut breaks the world if any rank is silent. It blames the first.
+func (s *session) timeOut(silent func(rank int) bool, detail string) {
+	var ranks []int
+	for rank := range s.size {
+		if rank != s.rank && silent(rank) {
+			ranks = append(ranks, rank)
+		}
+	}
+	if len(ranks) == 0 {
+		ranks = []int{s.rank} // its own device, say
+	}
+	text := fmt.Sprintf("it did not answer within %v", s.timeout)
+	switch others := ranks[1:]; {
+	case len(others) == 1:
+		text += fmt.Sprintf(" (nor did rank %d)", others[0])
+	case len(others) > 1:
+		text += fmt.Sprintf(" (nor did %d others, from rank %d)", len(others), others[0])
+	}
+	s.abandon(&comm.RankError{Rank: ranks[0], Err: silence(text + detail)})
+}
+
+// lose breaks the world, for a message to or from a rank that MPI could not carry.
+func (s *session) lose(peer int, err error) {
+	s.abandon(&comm.RankError{Rank: peer, Err: silence(fmt.Sprintf("rank %d could not exchange a message with it: %v", s.rank, err))})
+}
+
+// check breaks the world if a call of MPI failed that concerns no other rank.
+func (s *session) check(err error) {
+	if err != nil {
+		s.abandon(&comm.RankError{Rank: s.rank, Err: silence(err.Error())})
+	}
+}
+
+// abandon fails every exchange and ends the world, since a rank or MPI itself cannot be relied on to answer.
+func (s *session) abandon(cause error) {
+	if !s.mine.broken {
+		s.mine.limit, s.mine.cause, s.mine.broken, s.news = 0, cause, true, true
+		s.progress.abandon(cause)
+		s.cancel(outcome.Origin(cause))
 	}
 }

@@ -11,6 +11,6 @@
 // Ranks trust one another and the network: nothing is authenticated or encrypted.
 package mpi
 
-// Inside, one thread, the pump, makes every call of MPI and owns all the state; other goroutines hand it functions.
+// Inside, the progress thread makes every call of MPI and owns all the state; other goroutines hand it functions.
 // A session is one Run, and the Transport of its group. An exchange is one AllToAll, made of a stream to and from each
 // other rank, which travels in pieces. Ranks tell each other how a session is ending in notices.

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/internal/ranks/outcome"
 	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
@@ -62,8 +63,8 @@ func (r report) Unwrap() error { return r.origin }
 
 // encodeError takes nil, or an error that wraps a RankError.
 func encodeError(w *wire.Writer, err error) {
-	origin, failed := errors.AsType[*comm.RankError](err)
-	if w.Bool(failed); failed {
+	origin := outcome.Origin(err)
+	if w.Bool(origin != nil); origin != nil {
 		w.Int(origin.Rank)
 		w.Bool(errors.Is(origin, os.ErrDeadlineExceeded))
 		w.Text(clip(fmt.Sprint(origin.Err)))

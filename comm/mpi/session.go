@@ -3,13 +3,18 @@ package mpi
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"math"
 	"runtime"
 	"slices"
 	"time"
 
+	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/host/parallel"
 	"github.com/zeroshard/zeroshard/internal/ranks/libmpi"
+	"github.com/zeroshard/zeroshard/internal/ranks/outcome"
 	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 )
 
@@ -20,7 +25,7 @@ type session struct {
 	cancel   context.CancelCauseFunc // of the body's context
 	ended    chan struct{}
 
-	// The rest is the pump's, until ended is closed.
+	// The rest is the progress thread's, until ended is closed.
 	open      []*exchange // the oldest first
 	mine      notice      // what this rank has to tell
 	news      bool        // it has yet to
@@ -50,17 +55,17 @@ func (s *session) tag(number int) int { return s.firstTag + number%tags }
 
 func (s *session) AllToAll(send, recv []device.Buffer) func(context.Context) error {
 	x, size := newExchange(s, send, recv)
-	s.pump.do(x.begin)
+	s.progress.do(x.begin)
 	if size > worthYielding {
-		runtime.Gosched() // the pump may need this processor to set the exchange going
+		runtime.Gosched() // the progress thread may need this processor to set the exchange going
 	}
 	return func(ctx context.Context) error {
-		s.pump.do(func() { x.awaited = true })
+		s.progress.do(func() { x.awaited = true })
 		withdraw := func() { x.withdraw(rendezvous.Cancelled(ctx, s.rank)) }
-		if !s.await(ctx, x.ended, withdraw, x.timeOut) {
-			return cmp.Or(s.pump.failure, errClosed)
+		if !s.await(ctx, x.result.Done, withdraw, x.timeOut) {
+			return cmp.Or(s.progress.stopped.Err, errClosed)
 		}
-		return x.err
+		return x.result.Err
 	}
 }
 
@@ -68,10 +73,10 @@ func (s *session) AllToAll(send, recv []device.Buffer) func(context.Context) err
 const worthYielding = 64 << 10
 
 // Close needs a cause, as comm.Group gives it.
-func (s *session) Close(cause error) { s.pump.do(func() { s.shut(s.mine.started, cause) }) }
+func (s *session) Close(cause error) { s.progress.do(func() { s.shut(s.mine.started, cause) }) }
 
-// await reports whether an event came before the pump stopped. The pump is told if ctx ends or time runs out meanwhile,
-// and must then bring about one or the other.
+// await reports whether an event came before the progress thread stopped. That is told if ctx ends or time runs out
+// meanwhile, and must then bring about one or the other.
 func (s *session) await(ctx context.Context, event <-chan struct{}, onCancel, onTimeout func()) bool {
 	timer := time.NewTimer(s.timeout)
 	defer timer.Stop()
@@ -79,13 +84,13 @@ func (s *session) await(ctx context.Context, event <-chan struct{}, onCancel, on
 		select {
 		case <-event:
 			return true
-		case <-s.pump.stopped:
-			return happened(event)
+		case <-s.progress.stopped.Done:
+			return parallel.Happened(event)
 		case <-cancelled:
 			cancelled = nil
-			s.pump.do(onCancel)
+			s.progress.do(onCancel)
 		case <-timer.C:
-			s.pump.do(onTimeout)
+			s.progress.do(onTimeout)
 		}
 	}
 }
@@ -114,4 +119,73 @@ func (s *session) ownsTag(number int) bool {
 
 func (s *session) awaited() bool {
 	return s.mine.returned || slices.ContainsFunc(s.open, func(x *exchange) bool { return x.awaited })
+}
+
+func (s *session) run(ctx context.Context, body func(context.Context, comm.Group) error) error {
+	ctx, s.cancel = context.WithCancelCause(ctx)
+	defer s.cancel(nil)
+	s.progress.do(func() {
+		s.progress.session = s
+		for rank := range s.size {
+			if rank != s.rank {
+				s.listen(rank, make([]byte, maxNotice))
+			}
+		}
+	})
+
+	group := comm.NewGroup(s)
+	returned := make(chan error)
+	go outcome.Guard(s.rank, func() error { return body(ctx, group) }, func(err error) { returned <- err })
+	err := <-returned
+	group.Close(err)
+
+	s.progress.do(func() {
+		s.mine.late = slices.ContainsFunc(s.heard, func(n notice) bool { return n.outcome != nil })
+		s.mine.returned, s.mine.outcome, s.news = true, err, true
+	})
+	// The others' bodies cannot be hurried, so the end of ctx changes nothing here.
+	if s.await(context.Background(), s.ended, nil, s.timeOutAtEnd) {
+		return s.verdict()
+	}
+	// The body may have learnt of the silence through ctx, and not from the wait that it ended.
+	switch failure, member := s.progress.stopped.Err, rendezvous.Handle(group).Member(); {
+	case err == nil:
+		return failure
+	case errors.Is(err, context.Canceled):
+		return member.Explain(failure)
+	case outcome.Origin(err).Rank == outcome.Origin(failure).Rank:
+		return member.Explain(err)
+	default:
+		return fmt.Errorf("%w; and then %w", err, failure)
+	}
+}
+
+func (s *session) timeOutAtEnd() {
+	if parallel.Happened(s.ended) {
+		return
+	}
+	place := "at the end of Run"
+	if s.mine.leaving {
+		place = "in Close"
+	}
+	// A rank that has returned but not settled is waiting for one that has not returned, if there is any.
+	allReturned := !slices.ContainsFunc(s.heard, func(n notice) bool { return !n.returned })
+	silent := func(rank int) bool { return !s.heard[rank].returned || allReturned && !s.heard[rank].settled }
+	s.timeOut(silent, fmt.Sprintf(", while rank %d waited %s", s.rank, place))
+}
+
+// verdict chooses among the ranks' outcomes, in the same way on all.
+func (s *session) verdict() error {
+	var first error
+	byRank := make([]error, s.size)
+	for rank, n := range s.heard {
+		if byRank[rank] = n.outcome; !n.late {
+			first = cmp.Or(first, n.outcome)
+		}
+	}
+	err := outcome.Root(first, byRank)
+	if mine := s.mine.outcome; mine != nil && err != nil && mine.Error() == err.Error() {
+		return mine // which has more than its text
+	}
+	return err
 }

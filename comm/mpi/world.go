@@ -29,7 +29,7 @@ type World struct {
 	host       []int
 	timeout    time.Duration
 	launch     launch
-	pump       *pump // nil in a process that runs alone, without MPI
+	progress   *progress // nil in a process that runs alone, without MPI
 
 	mu       sync.Mutex // held by Run and Close
 	sessions int
@@ -61,7 +61,7 @@ func Join(options Options) (*World, error) {
 		defer runtime.UnlockOSThread() // or the thread would end, under the library's feet
 		err := w.start(options.Library)
 		if started <- err; err == nil {
-			w.pump.run()
+			w.progress.run()
 		}
 	}()
 	select {
@@ -82,7 +82,7 @@ func (w *World) start(library string) error {
 	if err != nil {
 		return err
 	}
-	w.rank, w.size, w.pump = rank, size, newPump(lib)
+	w.rank, w.size, w.progress = rank, size, newProgress(lib)
 	w.host, err = lib.Neighbours(rank)
 	return err
 }
@@ -106,10 +106,79 @@ func (w *World) Run(ctx context.Context, body func(ctx context.Context, group co
 	switch {
 	case w.closed:
 		return errClosed
-	case w.pump == nil:
+	case w.progress == nil:
 		return comm.Run(ctx, 1, body)
-	case w.pump.hasStopped():
-		return w.pump.failure
+	case w.progress.stopped.Ended():
+		return w.progress.stopped.Err
 	}
 	return w.newSession(false).run(ctx, body)
 }
+
+var errClosed = errors.New("the world is closed")
+
+// Close waits for the other ranks to close, and ends MPI. If a rank was silent in Run, it waits for nothing.
+// Closing again does nothing.
+func (w *World) Close() error { return w.close(0) }
+
+// Fail is Close for a process that is about to exit with this status, from 1 to 255. It sees to it that the job ends
+// and counts as a failure, which exiting does not under every launcher. That may kill all ranks, so print first.
+func (w *World) Fail(status int) { _ = w.close(status) } // The caller has an error already.
+
+func (w *World) close(status int) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	wasClosed := w.closed
+	if w.closed = true; wasClosed || w.progress == nil {
+		return nil
+	}
+	var err error
+	if !w.progress.stopped.Ended() {
+		err = w.awaitClosing()
+	}
+	switch broken := w.progress.stopped.Ended(); {
+	case status != 0 && w.launch.needsAbort(broken):
+		w.abort(status)
+	case !broken:
+		return w.finalize()
+	}
+	return err
+}
+
+// awaitClosing returns once every rank is in it. Ranks that call Run meanwhile find that this one has left the group.
+func (w *World) awaitClosing() error {
+	for {
+		s := w.newSession(true)
+		_ = s.run(context.Background(), func(context.Context, comm.Group) error { return nil }) // others report their own
+		if w.progress.stopped.Ended() {
+			return w.progress.stopped.Err
+		}
+		if !slices.ContainsFunc(s.heard, func(n notice) bool { return !n.leaving }) {
+			return nil
+		}
+	}
+}
+
+// abort has the launcher kill every rank.
+func (w *World) abort(status int) {
+	w.progress.do(func() { w.progress.abandon(errClosed) })
+	// Hydra drops any output that it has yet to pass on. And each call prints a notice, so rank 0's comes well ahead.
+	time.Sleep(grace * time.Duration(min(1+w.rank, 2)))
+	w.progress.abort <- status
+	time.Sleep(w.endTimeout()) // until it is killed
+}
+
+// finalize ends MPI, once every rank has closed.
+func (w *World) finalize() error {
+	// MPICH 4.0 on UCX hangs if one rank is still polling when another begins to finalize, so let all stop first.
+	time.Sleep(2 * longestRest)
+	w.progress.do(w.progress.finalize)
+	select {
+	case <-w.progress.stopped.Done:
+		return w.progress.stopped.Err
+	case <-time.After(w.endTimeout()):
+		return silence(fmt.Sprintf("every rank has finished, but MPI did not end within %v", w.endTimeout()))
+	}
+}
+
+// endTimeout bounds a wait for MPI itself, when no rank has any work left.
+func (w *World) endTimeout() time.Duration { return min(w.timeout, time.Minute) }

@@ -12,20 +12,20 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
 )
 
-// patience is how long NCCL may take over what every rank has asked of it, while all of them answer in rounds.
-var patience = 30 * time.Minute
+// timeout is how long NCCL may take over what every rank has asked of it, while all of them answer in rounds.
+var timeout = 30 * time.Minute
 
 // drive joins the link, and launches exchanges on it for as long as the transport lives.
 func (t *transport) drive(link *gpu.Link, id nvidia.UniqueID, joined *atomic.Bool) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	defer close(t.driven)
-	timer := t.timeOut("join the ranks")
+	timer := t.watchdog("join the ranks")
 	err := t.settle(link, link.Join(id, t.Rank(), t.Size()))
 	timer.Stop()
 	joined.Store(err == nil)
 
-	ticker := time.NewTicker(pulse)
+	ticker := time.NewTicker(pollInterval)
 	defer ticker.Stop()
 	for err == nil {
 		select {
@@ -42,17 +42,17 @@ func (t *transport) drive(link *gpu.Link, id nvidia.UniqueID, joined *atomic.Boo
 	_ = t.abandon(err)
 	link.Close()
 	for x := range t.launches {
-		x.land()
+		x.complete()
 	}
 }
 
-// launch queues an exchange, and sees to it that it lands.
+// launch queues an exchange, and sees to it that it completes.
 func (t *transport) launch(link *gpu.Link, x *exchange) error {
 	if err := context.Cause(t.alive); err != nil || x.largest == 0 {
-		x.land()
+		x.complete()
 		return err
 	}
-	timer := t.timeOut("finish an exchange")
+	timer := t.watchdog("finish an exchange")
 	err := t.settle(link, link.Exchange(x.ready, x.send, x.recv))
 	x.endTruce()
 	var done gpu.Mark
@@ -63,7 +63,7 @@ func (t *transport) launch(link *gpu.Link, x *exchange) error {
 		timer.Stop()
 		err = t.abandon(err)
 		link.Close() // The kernel may have been queued.
-		x.land()
+		x.complete()
 		return err
 	}
 	go func() {
@@ -72,19 +72,19 @@ func (t *transport) launch(link *gpu.Link, x *exchange) error {
 		}
 		timer.Stop()
 		done.Free()
-		x.land()
+		x.complete()
 	}()
 	return nil
 }
 
-// eager is how long a call of NCCL is watched without sleeping. Only those that connect ranks take longer.
-const eager = time.Millisecond
+// spinTime is how long a call of NCCL is watched without sleeping. Only those that connect ranks take longer.
+const spinTime = time.Millisecond
 
 // settle waits for the call that returned err to be over, unless that failed or the transport is abandoned.
 func (t *transport) settle(link *gpu.Link, err error) error {
 	for began, busy := time.Now(), true; busy && err == nil; {
-		if time.Since(began) > eager {
-			time.Sleep(eager)
+		if time.Since(began) > spinTime {
+			time.Sleep(spinTime)
 		}
 		if busy, err = link.Busy(); err == nil {
 			err = context.Cause(t.alive)
@@ -93,9 +93,9 @@ func (t *transport) settle(link *gpu.Link, err error) error {
 	return err
 }
 
-// timeOut abandons the transport unless the timer is stopped in time.
-func (t *transport) timeOut(task string) *time.Timer {
-	limit := patience
+// watchdog abandons the transport unless the timer is stopped in time.
+func (t *transport) watchdog(task string) *time.Timer {
+	limit := timeout
 	return time.AfterFunc(limit, func() {
 		_ = t.abandon(fmt.Errorf("NCCL did not %s within %v, and NCCL_DEBUG=INFO may show why: %w", task, limit, os.ErrDeadlineExceeded))
 	})

@@ -5,9 +5,9 @@ import (
 	"time"
 )
 
-// SetPatience changes, for one test, how long NCCL may take.
-func SetPatience(t *testing.T, limit time.Duration) {
-	before := patience
-	patience = limit
-	t.Cleanup(func() { patience = before })
+// SetTimeout changes, for one test, how long NCCL may take.
+func SetTimeout(t *testing.T, limit time.Duration) {
+	before := timeout
+	timeout = limit
+	t.Cleanup(func() { timeout = before })
 }

@@ -134,7 +134,7 @@ func TestGivingUpAbortsEveryKernel(t *testing.T) {
 
 func TestAnExchangeThatNeverEndsTimesOut(t *testing.T) {
 	withTrouble(t, "stall", func(w transporttest.World) {
-		nccl.SetPatience(t, time.Second)
+		nccl.SetTimeout(t, time.Second)
 		err := w.Run(t.Context(), func(ctx context.Context, group comm.Group) error {
 			return exchange(ctx, t, w, transporttest.TransportOf(group))[0]
 		})

@@ -3,7 +3,6 @@ package nccl
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -11,7 +10,7 @@ import (
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/gpu"
 	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
-	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/ranks/outcome"
 	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
@@ -21,34 +20,33 @@ import (
 // If any rank lacks the library, or a GPU of its own, all return an error that says so, and none calls body. Otherwise
 // Run returns the error of this rank's body, which like a panic takes the rank out of the group and ends the others'
 // waits. Errors wrap a [*comm.RankError].
-func Run(ctx context.Context, over comm.Group, on device.Device, body func(ctx context.Context, group comm.Group) error) (err error) {
+func Run(ctx context.Context, over comm.Group, on device.Device, body func(ctx context.Context, group comm.Group) error) error {
 	m := rendezvous.Handle(over).Member()
 	t, err := join(ctx, m, on)
 	if err != nil {
 		return err
 	}
-	err = errors.New("its goroutine exited") // stands if body calls runtime.Goexit
-	defer func() {
-		if err = rendezvous.Attribute(m.Rank(), err); err != nil {
+	outcome.Guard(m.Rank(), func() error { return body(ctx, over) }, func(failure error) {
+		if err = failure; err != nil {
 			_ = t.abandon(err)
 		}
 		t.finish(m.Untold())
 		m.Use(t.under)
-	}()
-	return fault.Recover(func() error { return body(ctx, over) })
+	})
+	return err
 }
 
 // join puts a transport that is ready for use under m.
 func join(ctx context.Context, m *rendezvous.Member, on device.Device) (*transport, error) {
 	m.Lock()
 	defer m.Unlock()
-	mine, unfit := equip(on)
+	mine, missing := findResources(on)
 	request := rendezvous.Request{Urgency: rendezvous.Together, Call: "the start of NCCL"}
-	posts, err := m.Wait(ctx, request, func() []byte { return mine.describe(unfit) })
+	posts, err := m.Wait(ctx, request, func() []byte { return mine.describe(missing) })
 	if err != nil {
 		return nil, err
 	}
-	shared, err := inspect(m, posts, unfit)
+	shared, err := inspect(m, posts, missing)
 	if err != nil {
 		return nil, err
 	}
@@ -64,39 +62,39 @@ func join(ctx context.Context, m *rendezvous.Member, on device.Device) (*transpo
 	return t, nil
 }
 
-// equipment is what a rank needs.
-type equipment struct {
+// resources are what a rank needs.
+type resources struct {
 	nccl *nvidia.NCCL
 	gpu  *gpu.GPU
 	uuid [16]byte
 }
 
-func equip(on device.Device) (e equipment, err error) {
+func findResources(on device.Device) (r resources, err error) {
 	var ok bool
-	if e.gpu, ok = gpu.Of(on); !ok {
-		return e, fmt.Errorf("NCCL needs a GPU, and the device is %v", on)
+	if r.gpu, ok = gpu.Of(on); !ok {
+		return r, fmt.Errorf("NCCL needs a GPU, and the device is %v", on)
 	}
-	if e.nccl, err = nvidia.LoadNCCL(); err != nil {
-		return e, err
+	if r.nccl, err = nvidia.LoadNCCL(); err != nil {
+		return r, err
 	}
-	e.uuid, err = e.gpu.UUID()
-	return e, err
+	r.uuid, err = r.gpu.UUID()
+	return r, err
 }
 
 // process tells this process from every other.
 var process = rand.Text()
 
-func (e equipment) describe(unfit error) (w wire.Writer) {
-	w.Fault(unfit)
-	w.Bytes(e.uuid[:])
+func (r resources) describe(missing error) (w wire.Writer) {
+	w.Fault(missing)
+	w.Bytes(r.uuid[:])
 	w.Text(process)
 	return w
 }
 
-// inspect returns the same error on every rank, if one is unfit. It reports whether any ranks share a process.
-func inspect(m *rendezvous.Member, posts []rendezvous.Post, unfit error) (shared bool, err error) {
+// inspect returns the same error on every rank, if one lacks its resources. It reports whether any ranks share a process.
+func inspect(m *rendezvous.Member, posts []rendezvous.Post, missing error) (shared bool, err error) {
 	var gpus, processes []string
-	err = m.FirstFault(unfit, func(rank int) error {
+	err = m.FirstFault(missing, func(rank int) error {
 		r := wire.Reader(posts[rank].Body)
 		fault, uuid, process := r.Fault(), r.Text(), r.Text()
 		if other := slices.Index(gpus, uuid); fault == nil && other >= 0 {

@@ -22,7 +22,7 @@ func useOpenMP(_ *Server, args openMPArgs) (none, error) {
 		work.(func())()
 		return 0
 	})
-	parallel.Hire(func(work func()) {
+	parallel.UseTeam(func(work func()) {
 		const defaultThreads, noFlags = 0, 0
 		number := last.Add(1)
 		loops.Store(number, work)

@@ -10,21 +10,21 @@ import (
 	"time"
 )
 
-// patience is how long a goroutine polls.
-const patience = time.Millisecond
+// spinTime is how long a goroutine polls.
+const spinTime = time.Millisecond
 
 var (
 	latest  atomic.Pointer[loop] // the loop that helpers join
 	helpers atomic.Int64         // goroutines in help
-	hired   atomic.Pointer[Team]
+	foreign atomic.Pointer[Team]
 )
 
 // A Team calls work on each of its threads, the caller's among them, and waits for them all.
 type Team func(work func())
 
-// Hire has every later loop run on the threads of another library. Those spin between that library's own loops, so
+// UseTeam has every later loop run on the threads of another library. Those spin between that library's own loops, so
 // helpers of ours would only fight them for the processors.
-func Hire(team Team) { hired.Store(&team) }
+func UseTeam(team Team) { foreign.Store(&team) }
 
 type loop struct {
 	n, size    int
@@ -51,7 +51,7 @@ func For(n, size int, body func(lo, hi int)) {
 	}
 	l := &loop{n: n, size: size, body: body, finished: make(chan struct{})}
 	l.unfinished.Store(int64(pieces))
-	if team := hired.Load(); team != nil {
+	if team := foreign.Load(); team != nil {
 		(*team)(l.work)
 	} else {
 		l.workWithHelpers(pieces)
@@ -105,15 +105,7 @@ func help() {
 
 // Await waits for an event that is expected soon, and reports whether it came before cancel.
 func Await(event, cancel <-chan struct{}) bool {
-	happened := func() bool {
-		select {
-		case <-event:
-			return true
-		default:
-			return false
-		}
-	}
-	if poll(happened) {
+	if poll(func() bool { return Happened(event) }) {
 		return true
 	}
 	select {
@@ -124,9 +116,19 @@ func Await(event, cancel <-chan struct{}) bool {
 	}
 }
 
-// poll reports whether ready became true before patience ran out.
+// Happened reports whether an event's channel is closed.
+func Happened(event <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	default:
+		return false
+	}
+}
+
+// poll reports whether ready became true within spinTime.
 func poll(ready func() bool) bool {
-	for start := time.Now(); time.Since(start) < patience; runtime.Gosched() {
+	for start := time.Now(); time.Since(start) < spinTime; runtime.Gosched() {
 		for range 64 { // yielding takes the scheduler's lock
 			if ready() {
 				return true

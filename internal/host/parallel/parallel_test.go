@@ -29,7 +29,7 @@ func TestCutsDoNotDependOnThreads(t *testing.T) {
 // hire has loops run on a team of three until the test ends, and returns a count of those loops.
 func hire(t *testing.T) *int {
 	loops := new(int)
-	Hire(func(work func()) {
+	UseTeam(func(work func()) {
 		*loops++
 		var others sync.WaitGroup
 		others.Go(work)
@@ -37,7 +37,7 @@ func hire(t *testing.T) *int {
 		work()
 		others.Wait()
 	})
-	t.Cleanup(func() { hired.Store(nil) })
+	t.Cleanup(func() { foreign.Store(nil) })
 	return loops
 }
 

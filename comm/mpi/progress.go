@@ -5,23 +5,24 @@ import (
 	"time"
 
 	"github.com/zeroshard/zeroshard/internal/ranks/libmpi"
+	"github.com/zeroshard/zeroshard/internal/ranks/outcome"
 )
 
-// A pump is the thread that calls MPI. Libraries move data only while they are being called, and can block only
+// progress is the thread that calls MPI. Libraries move data only while they are being called, and can block only
 // by spinning, so it polls: at once while things happen, and less often the longer nothing has.
-type pump struct {
+type progress struct {
 	lib     *libmpi.Library
 	session *session // nil between them
 	timer   *time.Timer
 
 	mu    sync.Mutex
 	inbox []func()
-	bell  chan struct{} // ends a rest
+	wake  chan struct{} // ends a rest
 
-	stopAt  time.Time // zero until the world has ended
-	failure error     // why, unless it was closed; others may read it once stopped is closed
-	stopped chan struct{}
-	abort   chan int // takes a status: the one request that it serves after a failure
+	stopAt  time.Time      // zero until the world has ended
+	failure error          // why, unless it was closed
+	stopped outcome.Future // with failure, once it no longer polls
+	abort   chan int       // takes a status: the one request that it serves after a failure
 }
 
 const (
@@ -33,32 +34,32 @@ const (
 	shortestRest, longestRest = time.Millisecond, 50 * time.Millisecond
 	// A poll that takes this long has moved data, though no message may be complete. burst bounds that guess.
 	slowPoll, burst = 20 * time.Microsecond, 4 * time.Millisecond
-	// grace is how long the pump goes on once the world has broken, for the ranks that still live to hear of it
+	// grace is how long polling goes on once the world has broken, for the ranks that still live to hear of it
 	// and get their buffers back from one another.
 	grace = 500 * time.Millisecond
 )
 
-func newPump(lib *libmpi.Library) *pump {
-	return &pump{
-		lib: lib, timer: time.NewTimer(0), bell: make(chan struct{}, 1), stopped: make(chan struct{}), abort: make(chan int),
+func newProgress(lib *libmpi.Library) *progress {
+	return &progress{
+		lib: lib, timer: time.NewTimer(0), wake: make(chan struct{}, 1), stopped: outcome.NewFuture(), abort: make(chan int),
 	}
 }
 
-// do has the pump call f, unless it stops first. It does not block.
-func (p *pump) do(f func()) {
+// do has the thread call f, unless it stops first. It does not block.
+func (p *progress) do(f func()) {
 	p.mu.Lock()
 	p.inbox = append(p.inbox, f)
 	p.mu.Unlock()
 	select {
-	case p.bell <- struct{}{}:
+	case p.wake <- struct{}{}:
 	default:
 	}
 }
 
 // run never returns after a failure, and so keeps alive the memory of the requests that are left with the library.
-func (p *pump) run() {
+func (p *progress) run() {
 	p.poll()
-	close(p.stopped)
+	p.stopped.End(p.failure)
 	if p.failure != nil {
 		for status := range p.abort {
 			_ = p.lib.Abort(status) // there is nothing else to try
@@ -66,7 +67,7 @@ func (p *pump) run() {
 	}
 }
 
-func (p *pump) poll() {
+func (p *progress) poll() {
 	for lastEvent := time.Now(); ; {
 		busy := p.serve()
 		if !p.stopAt.IsZero() && !time.Now().Before(p.stopAt) {
@@ -89,7 +90,7 @@ func (p *pump) poll() {
 	}
 }
 
-func (p *pump) serve() (served bool) {
+func (p *progress) serve() (served bool) {
 	p.mu.Lock()
 	inbox := p.inbox
 	p.inbox = nil
@@ -100,11 +101,11 @@ func (p *pump) serve() (served bool) {
 	return len(inbox) > 0
 }
 
-func (p *pump) rest(quiet time.Duration) {
+func (p *progress) rest(quiet time.Duration) {
 	length, awaited := quiet/share, p.session != nil && p.session.awaited()
 	switch {
 	case p.session == nil && p.stopAt.IsZero():
-		<-p.bell
+		<-p.wake
 	case awaited && length < shortestNap:
 		libmpi.Yield()
 	case awaited && length < shortestRest:
@@ -112,28 +113,17 @@ func (p *pump) rest(quiet time.Duration) {
 	default:
 		p.timer.Reset(min(max(length, shortestRest), longestRest))
 		select {
-		case <-p.bell:
+		case <-p.wake:
 		case <-p.timer.C:
 		}
 	}
 }
 
-// abandon ends the world without MPI's leave, which would need every rank.
-func (p *pump) abandon(cause error) {
+// abandon ends the world without finalizing MPI, which would need every rank.
+func (p *progress) abandon(cause error) {
 	if p.stopAt.IsZero() {
 		p.stopAt, p.failure = time.Now().Add(grace), cause
 	}
 }
 
-func (p *pump) finalize() { p.stopAt, p.failure = time.Now(), p.lib.Finalize() }
-
-func (p *pump) hasStopped() bool { return happened(p.stopped) }
-
-func happened(event <-chan struct{}) bool {
-	select {
-	case <-event:
-		return true
-	default:
-		return false
-	}
-}
+func (p *progress) finalize() { p.stopAt, p.failure = time.Now(), p.lib.Finalize() }

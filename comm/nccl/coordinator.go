@@ -9,11 +9,12 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/backend/gpu"
+	"github.com/zeroshard/zeroshard/internal/host/parallel"
 	"github.com/zeroshard/zeroshard/internal/ranks/wire"
 )
 
-// pulse is how often a rank looks for failures while NCCL is at work.
-const pulse = 100 * time.Millisecond
+// pollInterval is how often a rank looks for failures while NCCL is at work.
+const pollInterval = 100 * time.Millisecond
 
 // A state is what a rank is ready for.
 type state int
@@ -28,14 +29,14 @@ const (
 // A post is what a rank says in a round.
 type post struct {
 	state            state
-	landed           bool  // the oldest exchange that is moving has, on this rank
+	completed        bool  // the oldest exchange that was launched has, on this rank
 	large, reachable bool  // of the exchange that it offers
 	cause            error // why it will offer no more
 }
 
 func (p post) encode(rank int) (w wire.Writer) {
 	w.Int(int(p.state))
-	w.Bool(p.landed)
+	w.Bool(p.completed)
 	w.Bool(p.large)
 	w.Bool(p.reachable)
 	if p.cause != nil {
@@ -47,7 +48,7 @@ func (p post) encode(rank int) (w wire.Writer) {
 }
 
 func decode(r wire.Reader) post {
-	p := post{state: state(r.Int()), landed: r.Bool(), large: r.Bool(), reachable: r.Bool()}
+	p := post{state: state(r.Int()), completed: r.Bool(), large: r.Bool(), reachable: r.Bool()}
 	if len(r) > 0 {
 		p.cause = &comm.RankError{Rank: r.Int(), Err: r.Fault()}
 	}
@@ -56,9 +57,9 @@ func decode(r wire.Reader) post {
 
 var errOver = errors.New("the ranks have stopped using NCCL")
 
-// talk holds rounds until all ranks have finished, or the transport is abandoned.
-func (t *transport) talk() {
-	defer close(t.talked)
+// coordinate holds rounds until all ranks have finished, or the transport is abandoned.
+func (t *transport) coordinate() {
+	defer close(t.coordinated)
 	if err := t.holdRounds(); err != nil {
 		_ = t.abandon(err)
 	}
@@ -70,8 +71,8 @@ func (t *transport) talk() {
 	})
 	t.shut(context.Cause(t.alive))
 	close(t.launches)
-	for _, x := range t.moving {
-		<-x.landed
+	for _, x := range t.launched {
+		<-x.completed
 		x.end(context.Cause(t.alive))
 	}
 }
@@ -84,16 +85,16 @@ func (t *transport) holdRounds() error {
 		}
 		var count [finished + 1]int
 		var causes [finished + 1]error
-		landed, large, reachable := true, false, true
+		completed, large, reachable := true, false, true
 		for _, message := range messages {
 			p := decode(message)
 			count[p.state]++
 			causes[p.state] = cmp.Or(causes[p.state], p.cause)
-			landed, large, reachable = landed && p.landed, large || p.large, reachable && p.reachable
+			completed, large, reachable = completed && p.completed, large || p.large, reachable && p.reachable
 		}
-		if landed {
-			t.moving[0].end(nil)
-			t.moving = slices.Delete(t.moving, 0, 1)
+		if completed {
+			t.launched[0].end(nil)
+			t.launched = slices.Delete(t.launched, 0, 1)
 		}
 		switch {
 		case count[finished] == t.Size():
@@ -110,19 +111,19 @@ func (t *transport) holdRounds() error {
 	}
 }
 
-// nextPost waits until this rank has something to say, or for a pulse at most if NCCL is at work. An idle
+// nextPost waits until this rank has something to say, or for pollInterval at most if NCCL is at work. An idle
 // rank otherwise stays away, so that the transport under this one can find it silent.
 func (t *transport) nextPost() post {
 	var due <-chan time.Time
-	if len(t.moving) > 0 {
-		due = time.After(pulse)
+	if len(t.launched) > 0 {
+		due = time.After(pollInterval)
 	}
 	for {
-		if p := t.post(); p.state != idle || p.landed {
+		if p := t.post(); p.state != idle || p.completed {
 			return p
 		}
 		select {
-		case <-t.news:
+		case <-t.changed:
 		case <-due:
 			return t.post()
 		case <-t.alive.Done():
@@ -134,17 +135,17 @@ func (t *transport) nextPost() post {
 func (t *transport) post() post {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	// An aborted kernel lands too, and a round may yet get out before the transport under this one is closed.
-	p := post{landed: len(t.moving) > 0 && t.moving[0].hasLanded() && t.alive.Err() == nil}
+	// An aborted kernel completes too, and a round may yet get out before the transport under this one is closed.
+	p := post{completed: len(t.launched) > 0 && parallel.Happened(t.launched[0].completed) && t.alive.Err() == nil}
 	switch {
 	case len(t.queue) > 0:
-		if len(t.moving) < cap(t.launches) { // or the talker might have to wait for the driver
+		if len(t.launched) < cap(t.launches) { // or the coordinator might have to wait for the driver
 			p.state, p.large, p.reachable = offering, t.queue[0].largest > small, t.queue[0].reachable
 		}
-	case t.closure != nil && !t.told:
+	case t.closure != nil && !t.announced:
 		p.state, p.cause = closed, t.closure
-	case t.farewell != nil && t.open.Load() == 0:
-		p.state, p.cause = finished, t.farewell
+	case t.departure != nil && t.open.Load() == 0:
+		p.state, p.cause = finished, t.departure
 	}
 	return p
 }
@@ -163,7 +164,7 @@ func (t *transport) shut(cause error) {
 		for _, x := range t.queue {
 			x.end(cause)
 		}
-		t.queue, t.closure, t.told = nil, cmp.Or(t.closure, cause), true
+		t.queue, t.closure, t.announced = nil, cmp.Or(t.closure, cause), true
 	})
 }
 
@@ -189,14 +190,14 @@ func (t *transport) handOver(x *exchange) error {
 			return err
 		}
 	}
-	t.moving = append(t.moving, x)
+	t.launched = append(t.launched, x)
 	t.launches <- x
 	return nil
 }
 
 // untilAll holds rounds until something is true on every rank.
 func (t *transport) untilAll(holds func() bool) error {
-	for rest := time.Millisecond; ; rest = min(rest+rest/4, pulse) {
+	for rest := time.Millisecond; ; rest = min(rest+rest/4, pollInterval) {
 		var w wire.Writer
 		w.Bool(holds())
 		messages, err := t.rounds.AllGather(t.alive, w)
