@@ -26,35 +26,34 @@ type Times struct{ Write, Read, Copy float64 }
 
 // Time moves so many bytes through files in a folder, and removes those.
 func Time(dir string, size int64) (t Times, err error) {
-	var files [2]*os.File
+	var files [2]disk.Direct
 	for i, name := range []string{"original", "copy"} {
 		path := filepath.Join(dir, name)
-		if files[i], err = os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL|disk.Flag, 0o600); err != nil {
+		if files[i], err = disk.OpenDirect(path, os.O_RDWR|os.O_CREATE|os.O_EXCL); err != nil {
 			return t, err
 		}
 		defer os.Remove(path)
 		defer files[i].Close()
-		disk.Bypass(files[i])
 	}
-	if t.Write, err = pump(nil, files[0], size); err != nil {
+	if t.Write, err = timeCopy(nil, &files[0], size); err != nil {
 		return t, err
 	}
-	if t.Read, err = pump(files[0], nil, size); err != nil {
+	if t.Read, err = timeCopy(&files[0], nil, size); err != nil {
 		return t, err
 	}
-	t.Copy, err = pump(files[0], files[1], size)
+	t.Copy, err = timeCopy(&files[0], &files[1], size)
 	return t, err
 }
 
-// pump times the moving of some bytes, in whole blocks. With no source they are random, and with no sink they are dropped.
-func pump(source, sink *os.File, size int64) (seconds float64, err error) {
+// timeCopy moves some bytes, in whole blocks. With no source they are random, and with no sink they are dropped.
+func timeCopy(source, sink *disk.Direct, size int64) (seconds float64, err error) {
 	blocks := hostmem.Allocator{}.Allocate(depth * blockBytes)
 	defer hostmem.Allocator{}.Free(blocks)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(blocks) // It never fails.
 
 	start := time.Now()
 	if sink != nil {
-		if err := disk.Grow(sink, 0, size+blockBytes); err != nil {
+		if err := sink.Grow(0, size+blockBytes); err != nil {
 			return 0, err
 		}
 	}

@@ -52,7 +52,7 @@ func (f Folder) Commit(m Manifest) error {
 		return fmt.Errorf("cannot save to %s: %w", f.Path, err)
 	}
 	for rank, file := range m.Files {
-		if err := f.see(f.filePath(m.Save, rank), file.Size); err != nil {
+		if err := f.checkSize(f.filePath(m.Save, rank), file.Size); err != nil {
 			return fmt.Errorf("rank %d's file is not as it wrote it (all ranks must save to one folder that they share): %w", rank, err)
 		}
 	}
@@ -74,7 +74,7 @@ func (f Folder) Commit(m Manifest) error {
 	return nil
 }
 
-func (f Folder) see(path string, want int64) error {
+func (f Folder) checkSize(path string, want int64) error {
 	file, size, err := f.open(path)
 	if err != nil {
 		return err

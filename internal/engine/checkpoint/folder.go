@@ -80,12 +80,12 @@ func (f Folder) readManifest() (Manifest, error) {
 	if size > maxManifestBytes {
 		return Manifest{}, fmt.Errorf("%s is larger than a checkpoint's manifest may be (%d MiB)", path, maxManifestBytes>>20)
 	}
-	b, err := newBlock(size + hostmem.Align)
+	buffer, err := allocate(size + hostmem.Align)
 	if err != nil {
 		return Manifest{}, err
 	}
-	defer b.free()
-	text, err := b.read(file, 0, size)
+	defer hostmem.Allocator{}.Free(buffer)
+	text, err := readRange(file, buffer, 0, size)
 	if err != nil {
 		return Manifest{}, fmt.Errorf("reading %s: %w", path, err)
 	}

@@ -1,6 +1,7 @@
 package checkpoint
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -11,6 +12,7 @@ import (
 	"github.com/natefinch/atomic"
 
 	"github.com/zeroshard/zeroshard/internal/host/disk"
+	"github.com/zeroshard/zeroshard/internal/host/hostmem"
 )
 
 // An FS is the part of a file system that tests break. Its methods and its handles' may be called at the same time.
@@ -72,33 +74,25 @@ func SyncDir(dir string) error {
 }
 
 func (systemFS) Create(path string) (Handle, error) {
-	return openDirect(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
+	return disk.OpenDirect(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
 }
 
 func (systemFS) Open(path string) (Handle, error) {
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() { // Opening a pipe would wait for ever.
 		return nil, &fs.PathError{Op: "open", Path: path, Err: errors.New("not a regular file")}
 	}
-	return openDirect(path, os.O_RDONLY)
+	return disk.OpenDirect(path, os.O_RDONLY)
 }
 
-func openDirect(path string, flags int) (Handle, error) {
-	f, err := os.OpenFile(path, flags|disk.Flag, 0o666)
-	if err != nil {
-		return nil, err
+// readRange returns bytes lo up to hi of a file, in a buffer that suits direct I/O. That must have room for them,
+// rounded out to hostmem.Align at both ends.
+func readRange(file Handle, buffer []byte, lo, hi int64) ([]byte, error) {
+	first := lo - lo%hostmem.Align
+	// The rounded read may pass the end of the file, for which systems have different errors.
+	if n, err := file.ReadAt(buffer[:roundUp(hi-first, hostmem.Align)], first); int64(n) < hi-first {
+		return nil, cmp.Or(err, io.ErrUnexpectedEOF)
 	}
-	disk.Bypass(f)
-	return systemFile{f}, nil
+	return buffer[lo-first : hi-first], nil
 }
 
-type systemFile struct{ *os.File }
-
-func (f systemFile) Grow(offset, n int64) error { return disk.Grow(f.File, offset, n) }
-
-func (f systemFile) Size() (int64, error) {
-	info, err := f.Stat()
-	if err != nil {
-		return 0, err
-	}
-	return info.Size(), nil
-}
+func roundUp(n, unit int64) int64 { return (n + unit - 1) / unit * unit }

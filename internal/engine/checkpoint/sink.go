@@ -24,7 +24,7 @@ type sink struct {
 
 // open creates the file. If that succeeds, the caller must release the sink.
 func (s *sink) open(in FS, path string) (err error) {
-	if s.ring, err = newRing(); err != nil {
+	if err := s.allocate(); err != nil {
 		return err
 	}
 	if s.file, err = in.Create(path); err != nil {
@@ -36,7 +36,7 @@ func (s *sink) open(in FS, path string) (err error) {
 func (s *sink) Write(p []byte) (written int, err error) {
 	for written < len(p) {
 		b, at := s.current(), s.size%blockBytes
-		if err := b.wait(); err != nil {
+		if err := b.transfer.Wait(); err != nil {
 			return written, err
 		}
 		room := b.data[at:min(at+cacheBytes, blockBytes)]
@@ -67,7 +67,7 @@ func (s *sink) send(b *block, offset, n int64) {
 		s.reserved = end + end/8
 		_ = s.file.Grow(offset, s.reserved-offset)
 	}
-	b.start(func() error {
+	b.transfer.Go(func() error {
 		written, err := s.file.WriteAt(b.data[:n], offset)
 		if int64(written) < n {
 			return cmp.Or(err, io.ErrShortWrite)
@@ -81,10 +81,8 @@ func (s *sink) finish() error {
 	if rest := s.size % blockBytes; rest > 0 {
 		s.send(s.current(), s.size-rest, roundUp(rest, hostmem.Align))
 	}
-	for i := range s.blocks {
-		if err := s.blocks[i].wait(); err != nil {
-			return err
-		}
+	if err := s.wait(); err != nil {
+		return err
 	}
 	if err := s.file.Truncate(s.size); err != nil {
 		return err
@@ -107,4 +105,4 @@ func (s *sink) release() {
 }
 
 // cause returns the disk's own error, if it is behind err, without the words that Arrow's writer wraps it in.
-func (s *sink) cause(err error) error { return cmp.Or(s.current().err, err) }
+func (s *sink) cause(err error) error { return cmp.Or(s.current().transfer.Wait(), err) }

@@ -33,11 +33,10 @@ func (c *Checkpoint) stream(spans []Span, pieces []piece) (*Stream, error) {
 }
 
 func (c *Checkpoint) follow(plan schedule) (*Stream, error) {
-	blocks, err := newRing()
-	if err != nil {
+	s := &Stream{schedule: plan, from: c}
+	if err := s.allocate(); err != nil {
 		return nil, err
 	}
-	s := &Stream{schedule: plan, ring: blocks, from: c}
 	s.readAhead()
 	return s, nil
 }
@@ -90,7 +89,7 @@ func (s *Stream) take() (device.Buffer, error) {
 	s.readAhead()
 	p := s.parts[s.taken]
 	b := &s.blocks[p.load%depth]
-	if err := b.wait(); err != nil {
+	if err := b.transfer.Wait(); err != nil {
 		return device.Buffer{}, err
 	}
 	s.taken++
@@ -102,12 +101,12 @@ func (s *Stream) take() (device.Buffer, error) {
 func (s *Stream) readAhead() {
 	for ; s.started < len(s.loads) && (s.started < depth || s.loads[s.started-depth].lastPart < s.taken); s.started++ {
 		b, l := &s.blocks[s.started%depth], s.loads[s.started]
-		b.start(func() error { return s.from.load(b, l) })
+		b.transfer.Go(func() error { return s.from.load(b.data, l) })
 	}
 }
 
-func (c *Checkpoint) load(b *block, l load) error {
-	data, err := c.read(b, l.rank(), l.start(), l.end())
+func (c *Checkpoint) load(buffer []byte, l load) error {
+	data, err := c.read(buffer, l.rank(), l.start(), l.end())
 	for i := 0; i < len(l.pieces) && err == nil; i++ {
 		p := l.pieces[i]
 		err = c.checkSum(p.rank, p.start, data[p.start-l.start():p.end-l.start()], p.checksum)

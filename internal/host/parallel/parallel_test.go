@@ -26,8 +26,8 @@ func TestCutsDoNotDependOnThreads(t *testing.T) {
 	}
 }
 
-// hire has loops run on a team of three until the test ends, and returns a count of those loops.
-func hire(t *testing.T) *int {
+// useTeam has loops run on a team of three until the test ends, and returns a count of those loops.
+func useTeam(t *testing.T) *int {
 	loops := new(int)
 	UseTeam(func(work func()) {
 		*loops++
@@ -42,7 +42,7 @@ func hire(t *testing.T) *int {
 }
 
 func TestAHiredTeamDoesEachPieceOnce(t *testing.T) {
-	loops := hire(t)
+	loops := useTeam(t)
 	visits := make([]int, 100)
 	For(len(visits), 7, func(lo, hi int) {
 		for i := lo; i < hi; i++ {
@@ -66,6 +66,6 @@ func TestAPanicOnAnyThreadIsRaisedOnTheCallers(t *testing.T) {
 		})
 	}
 	assert.PanicsWithValue(t, "broken", panicOnTwoThreads, "with helpers")
-	hire(t)
+	useTeam(t)
 	assert.PanicsWithValue(t, "broken", panicOnTwoThreads, "with a team")
 }

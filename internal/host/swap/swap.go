@@ -33,10 +33,6 @@ type Disk interface {
 	Grow(offset, n int64) error
 }
 
-type osFile struct{ *os.File }
-
-func (f osFile) Grow(offset, n int64) error { return disk.Grow(f.File, offset, n) }
-
 // An Error is a failure of a swap file in use, which another disk might not have had.
 type Error struct{ error }
 
@@ -53,12 +49,12 @@ func Create(dir string) (*File, error) {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return nil, err
 	}
-	f, err := disk.CreateTemp(dir, ".swap", disk.Flag)
+	// In the page cache, spilled pages would take the memory that spilling saved.
+	f, err := disk.CreateDirectTemp(dir, ".swap")
 	if err != nil {
 		return nil, err
 	}
-	disk.Bypass(f) // In the page cache, spilled pages would take the memory that spilling saved.
-	return &File{Disk: osFile{f}, free: map[int64][]*Slot{}}, nil
+	return &File{Disk: f, free: map[int64][]*Slot{}}, nil
 }
 
 // Reserve returns a slot for a block of the given size.

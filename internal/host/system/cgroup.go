@@ -50,6 +50,37 @@ func (h hierarchy) room(t *tree, dir string) int64 {
 	return max(limit-max(used, 0), 0)
 }
 
+// Between them, the files of each hold a quota and then its period.
+var timeHierarchies = []hierarchy{
+	{fileSystem: "cgroup", controller: "cpu", limits: []string{"cpu.cfs_quota_us", "cpu.cfs_period_us"}},
+	{fileSystem: "cgroup2", limits: []string{"cpu.max"}},
+}
+
+func (h hierarchy) quota(t *tree, dir string) int64 {
+	var words []string
+	for _, name := range h.limits {
+		words = append(words, strings.Fields(t.text(path.Join(dir, name)))...)
+	}
+	if len(words) != 2 || words[0] == "max" || words[0] == "-1" {
+		return unlimited
+	}
+	return 1000 * t.number(words[0], 0) / max(t.number(words[1], 0), 1)
+}
+
+// cgroupLimits measures this process's cgroups and their ancestors. A system without their files has no limit.
+func cgroupLimits(root fs.FS, versions []hierarchy, measure func(hierarchy, *tree, string) int64) (Limits, error) {
+	t, limits := tree{root: root}, Limits{}
+	for _, h := range versions {
+		for _, dir := range h.groups(t.text("proc/self/cgroup"), t.text("proc/self/mountinfo")) {
+			if limit := measure(h, &t, dir); limit != unlimited {
+				// The path alone would not do: each container sees its own cgroup at the same one.
+				limits[fmt.Sprint(dir, inode(root, dir))] = limit
+			}
+		}
+	}
+	return limits, t.err
+}
+
 var unescapeMount = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 
 // groups returns the folders of the process's cgroup and of each ancestor that is mounted. proc(5) has the formats.

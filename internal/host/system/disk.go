@@ -3,9 +3,11 @@ package system
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 )
 
 // FreeDisk returns how many bytes this user can write in a folder, which need not exist yet.
@@ -43,11 +45,40 @@ func volumeFor(dir string) (volume, error) {
 
 // nearest returns dir, or the closest of its ancestors that exists.
 func nearest(dir string) string {
-	for {
-		parent := filepath.Dir(dir)
-		if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || parent == dir {
-			return dir
-		}
-		dir = parent
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || filepath.Dir(dir) == dir {
+		return dir
 	}
+	return nearest(filepath.Dir(dir))
+}
+
+// LacksLocks reports whether an error of package flock means that the file system cannot lock a file that it has opened.
+// Clusters' file systems say so in many ways: ENOSYS on Lustre, ENOLCK on NFS, and codes of their own.
+func LacksLocks(err error) bool {
+	_, unopened := errors.AsType[*fs.PathError](err)
+	_, refused := errors.AsType[syscall.Errno](err)
+	return refused && !unopened
+}
+
+// dirtyBytes is the most that a writer leaves in the page cache.
+const dirtyBytes = 16 << 20
+
+// NewWriter returns a writer to file that, on Linux, puts its pages on the disk and drops them as it goes. A cgroup
+// counts the page cache against its limit, and cannot reclaim pages that are still dirty. The caller must still Sync.
+func NewWriter(file *os.File) io.Writer { return &writer{file: file} }
+
+type writer struct {
+	file  *os.File
+	dirty int
+}
+
+func (w *writer) Write(p []byte) (written int, err error) {
+	for written < len(p) && err == nil {
+		var n int
+		n, err = w.file.Write(p[written:min(len(p), written+dirtyBytes-w.dirty)])
+		written, w.dirty = written+n, w.dirty+n
+		if err == nil && w.dirty == dirtyBytes {
+			w.dirty, err = 0, dropPages(w.file)
+		}
+	}
+	return written, err
 }

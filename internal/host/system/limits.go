@@ -1,11 +1,11 @@
+// Package system asks the operating system about memory and disks, and writes large files without burdening memory.
 package system
 
 import (
+	"errors"
 	"fmt"
-	"io/fs"
 	"os"
-	"path"
-	"strings"
+	"runtime"
 
 	"github.com/shirou/gopsutil/v4/mem"
 )
@@ -36,37 +36,6 @@ func TimeLimits() (Limits, error) {
 	return limits, nil
 }
 
-// Between them, the files of each hold a quota and then its period.
-var timeHierarchies = []hierarchy{
-	{fileSystem: "cgroup", controller: "cpu", limits: []string{"cpu.cfs_quota_us", "cpu.cfs_period_us"}},
-	{fileSystem: "cgroup2", limits: []string{"cpu.max"}},
-}
-
-func (h hierarchy) quota(t *tree, dir string) int64 {
-	var words []string
-	for _, name := range h.limits {
-		words = append(words, strings.Fields(t.text(path.Join(dir, name)))...)
-	}
-	if len(words) != 2 || words[0] == "max" || words[0] == "-1" {
-		return unlimited
-	}
-	return 1000 * t.number(words[0], 0) / max(t.number(words[1], 0), 1)
-}
-
-// cgroupLimits measures this process's cgroups and their ancestors. A system without their files has no limit.
-func cgroupLimits(root fs.FS, versions []hierarchy, measure func(hierarchy, *tree, string) int64) (Limits, error) {
-	t, limits := tree{root: root}, Limits{}
-	for _, h := range versions {
-		for _, dir := range h.groups(t.text("proc/self/cgroup"), t.text("proc/self/mountinfo")) {
-			if limit := measure(h, &t, dir); limit != unlimited {
-				// The path alone would not do: each container sees its own cgroup at the same one.
-				limits[fmt.Sprint(dir, inode(root, dir))] = limit
-			}
-		}
-	}
-	return limits, t.err
-}
-
 // Least returns the limit that binds first.
 func (l Limits) Least() int64 {
 	least := int64(unlimited)
@@ -74,4 +43,44 @@ func (l Limits) Least() int64 {
 		least = min(least, limit)
 	}
 	return least
+}
+
+// AvailableMemory returns how many more bytes this process can take without swapping or being killed: the least of
+// the machine's available memory and, on Linux, the room under each cgroup limit above the process.
+func AvailableMemory() (int64, error) {
+	limits, err := MemoryLimits()
+	return limits.Least(), err
+}
+
+// MemoryCapacity returns the most bytes that this process could hold if nothing else ran: the machine's memory or, on
+// Linux, the least cgroup limit above the process, and all the swap space.
+func MemoryCapacity() (int64, error) {
+	machine, machineErr := mem.VirtualMemory()
+	swap, swapErr := mem.SwapMemory()
+	limits, err := cgroupLimits(os.DirFS("/"), hierarchies, hierarchy.limit)
+	if err := errors.Join(machineErr, swapErr, err); err != nil {
+		return 0, fmt.Errorf("finding the machine's memory: %w", err)
+	}
+	return min(int64(machine.Total), limits.Least()) + int64(swap.Total), nil
+}
+
+// PeakResident returns the most bytes that this process has had in memory at once.
+func PeakResident() (int64, error) {
+	peak, err := peakResident()
+	if err != nil {
+		return 0, fmt.Errorf("finding the peak resident size: %w", err)
+	}
+	return peak, nil
+}
+
+// Processors returns the numbers of those that a process may run on. Only on Linux is that ever fewer than all.
+func Processors(pid int) []int {
+	if processors := bound(pid); processors != nil {
+		return processors
+	}
+	all := make([]int, runtime.NumCPU())
+	for i := range all {
+		all[i] = i
+	}
+	return all
 }

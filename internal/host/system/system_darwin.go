@@ -1,10 +1,6 @@
 package system
 
-import (
-	"os"
-
-	"golang.org/x/sys/unix"
-)
+import "golang.org/x/sys/unix"
 
 func peakResident() (int64, error) {
 	var usage unix.Rusage
@@ -17,5 +13,3 @@ func volumeOf(dir string) (volume, error) {
 	err := unix.Statfs(dir, &stat)
 	return volume{name: unix.ByteSliceToString(stat.Mntonname[:]), free: int64(stat.Bavail) * int64(stat.Bsize)}, err
 }
-
-func dropPages(*os.File) error { return nil }

@@ -1,7 +1,6 @@
 package system
 
 import (
-	"os"
 	"path/filepath"
 	"unsafe"
 
@@ -35,5 +34,3 @@ func volumeOf(dir string) (volume, error) {
 	whole, _ := filepath.Abs(dir)
 	return volume{name: filepath.VolumeName(whole), free: int64(free)}, err
 }
-
-func dropPages(*os.File) error { return nil }
