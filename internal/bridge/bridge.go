@@ -33,62 +33,60 @@ var ctx = context.Background()
 type method func(s *Server, target handle, args []byte) (any, error)
 
 var methods = map[string]method{
-	"check":   of(checkSettings),
-	"tensors": of(listTensors),
-	"fetch":   of(fetchTensors),
-	"shared":  of(readShared),
-	"openmp":  of(useOpenMP),
-	"join":    of(join),
-	"pool":    of(newPool),
-	"start":   of(start),
+	"check":   query((*Server).checkSettings),
+	"tensors": query((*Server).listTensors),
+	"fetch":   command((*Server).fetchTensors),
+	"shared":  query((*Server).readShared),
+	"openmp":  command((*Server).useOpenMP),
+	"join":    query((*Server).join),
+	"pool":    query((*Server).newPool),
+	"start":   query((*Server).start),
 	"free":    func(s *Server, target handle, _ []byte) (any, error) { return nil, s.free(target) },
 
-	"stats": on((*pool).stats),
+	"stats": query((*pool).stats),
 
-	"sum":    on((*group).sum),
-	"attend": on((*group).attend),
-	"finish": on((*group).finish),
+	"sum":    query((*group).sum),
+	"attend": command((*group).attend),
+	"finish": command((*group).finish),
 
-	"add":       on((*engine).add),
-	"end":       on((*engine).end),
-	"drop":      on((*engine).drop),
-	"grad_norm": on((*engine).gradNorm),
-	"step":      on((*engine).step),
-	"updates":   on((*engine).updates),
-	"scale":     on((*engine).scale),
-	"set_scale": on((*engine).setScale),
-	"acquire":   on((*engine).acquire),
-	"release":   on((*engine).release),
-	"read":      on((*engine).read),
-	"write":     on((*engine).write),
-	"save":      on((*engine).save),
-	"load":      on((*engine).load),
-	"close":     on((*engine).close),
+	"add":       command((*engine).add),
+	"end":       query((*engine).end),
+	"drop":      command((*engine).drop),
+	"grad_norm": query((*engine).gradNorm),
+	"step":      query((*engine).step),
+	"updates":   query((*engine).updates),
+	"scale":     query((*engine).scale),
+	"set_scale": command((*engine).setScale),
+	"acquire":   query((*engine).acquire),
+	"release":   command((*engine).release),
+	"read":      command((*engine).read),
+	"write":     command((*engine).write),
+	"save":      command((*engine).save),
+	"load":      command((*engine).load),
+	"close":     command((*engine).close),
 }
 
 // none is the arguments, or the result, of a method that has none.
 type none struct{}
 
-// of makes a method of a function.
-func of[A, R any](f func(*Server, A) (R, error)) method {
-	return func(s *Server, _ handle, text []byte) (any, error) {
+// query serves a method that has a result. Its receiver is the Server itself, or the object that a request names.
+func query[T, A, R any](f func(T, A) (R, error)) method {
+	return func(s *Server, target handle, text []byte) (any, error) {
+		receiver, err := find[T](s, target)
+		if err != nil {
+			return nil, err
+		}
 		var args A
 		if err := json.Unmarshal(text, &args); err != nil {
 			return nil, err
 		}
-		return f(s, args)
+		return f(receiver, args)
 	}
 }
 
-// on makes a method of one of an object's.
-func on[T, A, R any](f func(T, A) (R, error)) method {
-	return func(s *Server, target handle, text []byte) (any, error) {
-		object, err := find[T](s, target)
-		if err != nil {
-			return nil, err
-		}
-		return of(func(_ *Server, args A) (R, error) { return f(object, args) })(s, target, text)
-	}
+// command is query for a method that has no result.
+func command[T, A any](f func(T, A) error) method {
+	return query(func(receiver T, args A) (none, error) { return none{}, f(receiver, args) })
 }
 
 // A reply has a result or an error.
@@ -148,7 +146,11 @@ func (s *Server) keep(o object) handle {
 	return h
 }
 
+// find returns an object by its handle, or the Server itself if that is a T.
 func find[T any](s *Server, h handle) (T, error) {
+	if self, ok := any(s).(T); ok {
+		return self, nil
+	}
 	found, _ := s.objects.Load(h)
 	object, ok := found.(T)
 	if !ok {

@@ -24,7 +24,7 @@ type addArgs struct {
 	}
 }
 
-func (e *engine) add(args addArgs) (_ none, err error) {
+func (e *engine) add(args addArgs) (err error) {
 	if e.pass == nil {
 		e.pass, err = e.Begin(ctx)
 	}
@@ -33,7 +33,7 @@ func (e *engine) add(args addArgs) (_ none, err error) {
 		p := e.params[grad.Param]
 		err = e.pass.Add(p, grad.Address.buffer(grad.DType, p.Len()))
 	}
-	return none{}, err
+	return err
 }
 
 // end closes the pass, if one is open, and lists the parameters that any rank has given a gradient.
@@ -60,8 +60,8 @@ func (e *engine) endPass() error {
 	return pass.End(ctx)
 }
 
-// quiet comes before a call that changes weights.
-func (e *engine) quiet() error {
+// makeIdle comes before a call that changes weights.
+func (e *engine) makeIdle() error {
 	e.releaseAll()
 	return e.endPass()
 }
@@ -69,7 +69,7 @@ func (e *engine) quiet() error {
 type paramsArgs struct{ Params []int }
 
 // drop forgets some parameters' gradients or, if none is named, all.
-func (e *engine) drop(args paramsArgs) (_ none, err error) {
+func (e *engine) drop(args paramsArgs) (err error) {
 	if err = e.endPass(); len(args.Params) == 0 {
 		err = cmp.Or(err, e.group.meet("the clearing of gradients")) // One may still be reading them.
 		e.ZeroGrad()
@@ -77,7 +77,7 @@ func (e *engine) drop(args paramsArgs) (_ none, err error) {
 	for i := 0; i < len(args.Params) && err == nil; i++ {
 		err = e.params[args.Params[i]].ZeroGrad(ctx)
 	}
-	return none{}, err
+	return err
 }
 
 func (e *engine) gradNorm(none) (number, error) {
@@ -96,7 +96,7 @@ type stepped struct {
 }
 
 func (e *engine) step(s settings) (stepped, error) {
-	err := cmp.Or(e.quiet(), e.SetClip(s.clip()))
+	err := cmp.Or(e.makeIdle(), e.SetClip(s.clip()))
 	for group, rule := range s.groups() {
 		err = cmp.Or(err, e.SetRule(group, rule))
 	}
@@ -122,15 +122,15 @@ type scale struct {
 
 func (e *engine) scale(none) (scale, error) { return scale{e.ScaleState(), e.LossScale()}, nil }
 
-func (e *engine) setScale(state clip.ScaleState) (none, error) {
+func (e *engine) setScale(state clip.ScaleState) error {
 	if err := e.SetScaleState(state); err != nil {
-		return none{}, argumentError{err}
+		return argumentError{err}
 	}
-	return none{}, nil
+	return nil
 }
 
 // close is collective, unlike free.
-func (e *engine) close(none) (none, error) { return none{}, cmp.Or(e.quiet(), e.Close(ctx)) }
+func (e *engine) close(none) error { return cmp.Or(e.makeIdle(), e.Close(ctx)) }
 
 func (e *engine) free() {
 	e.releaseAll()

@@ -2,7 +2,6 @@ package bridge
 
 import (
 	"fmt"
-	"math"
 	"strconv"
 	"unsafe"
 
@@ -24,11 +23,6 @@ func (a address) buffer(t dtype, n int) device.Buffer {
 		return device.Buffer{}
 	}
 	return device.Bytes(a.bytes(n * device.DType(t).Size())).As(device.DType(t))
-}
-
-func (a address) floats(n int) []float32 {
-	values, _ := a.buffer(dtype(device.Float32), n).HostFloats()
-	return values
 }
 
 // A dtype is a floating type, by its name.
@@ -56,5 +50,3 @@ func (n *number) UnmarshalText(text []byte) error {
 	*n = number(value)
 	return err
 }
-
-func (n number) infinite() bool { return math.IsInf(float64(n), 1) }

@@ -14,7 +14,7 @@ type openMPArgs struct {
 }
 
 // useOpenMP has kernels run on the calling thread's team, as PyTorch's do.
-func useOpenMP(_ *Server, args openMPArgs) (none, error) {
+func (*Server) useOpenMP(args openMPArgs) error {
 	var loops sync.Map // C may not keep a pointer of Go's, so it is given a number.
 	var last atomic.Uintptr
 	member := purego.NewCallback(func(number uintptr) uintptr {
@@ -29,5 +29,5 @@ func useOpenMP(_ *Server, args openMPArgs) (none, error) {
 		defer loops.Delete(number)
 		purego.SyscallN(args.Parallel, member, number, defaultThreads, noFlags)
 	})
-	return none{}, nil
+	return nil
 }

@@ -2,6 +2,7 @@ package bridge
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 
 	"github.com/zeroshard/zeroshard/clip"
@@ -46,14 +47,14 @@ func (s settings) groups() map[string]optim.Rule {
 }
 
 func (s settings) clip() clip.Rule {
-	if s.MaxNorm.infinite() {
+	if math.IsInf(float64(s.MaxNorm), 1) {
 		return clip.Rule{}
 	}
 	return clip.ByNorm(float64(s.MaxNorm))
 }
 
 // checkSettings refuses bad settings, and otherwise names the kinds of state that each group keeps.
-func checkSettings(_ *Server, s settings) ([][]string, error) {
+func (*Server) checkSettings(s settings) ([][]string, error) {
 	states := make([][]string, len(s.Rules))
 	for i, r := range s.Rules {
 		compiled, err := update.Compile(r.optim())

@@ -8,6 +8,7 @@ import (
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+	"github.com/zeroshard/zeroshard/internal/host/system"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/zero"
@@ -50,7 +51,7 @@ func (p param) spec(file *safetensors.Folder) (spec zero.Spec, err error) {
 	return spec, err
 }
 
-func start(s *Server, args startArgs) (_ handle, err error) {
+func (s *Server) start(args startArgs) (_ handle, err error) {
 	g, noGroup := find[*group](s, args.Group)
 	p, noPool := find[*pool](s, args.Pool)
 	if err := cmp.Or(noGroup, noPool); err != nil {
@@ -93,3 +94,37 @@ func (args startArgs) config(p *pool) zero.Config {
 	config.LossScale.Initial = float64(args.LossScale)
 	return config
 }
+
+// A pool is an optimizer's memory, which outlasts each of its engines.
+type pool struct {
+	*offload.Pool
+	bytes int64 // 0 for no cap
+}
+
+type poolArgs struct {
+	Memory *string
+	Dir    string
+}
+
+type opened struct {
+	Handle handle
+	InRAM  bool // the folder is no disk
+}
+
+func (s *Server) newPool(args poolArgs) (_ opened, err error) {
+	p := new(pool)
+	if args.Memory != nil {
+		if p.bytes, err = sizing.ParseBytes(*args.Memory); err != nil {
+			return opened{}, argumentError{fmt.Errorf("memory: %w", err)}
+		}
+	}
+	if p.Pool, err = offload.NewPool(offload.Budget{Host: p.bytes, Dir: args.Dir}); err != nil {
+		return opened{}, argumentError{err}
+	}
+	inRAM, _ := system.InMemory(args.Dir) // It is only for a warning.
+	return opened{s.keep(p), inRAM && p.bytes > 0}, nil
+}
+
+func (p *pool) stats(none) (offload.Stats, error) { return p.Stats(), nil }
+
+func (p *pool) free() { _ = p.Close() }

@@ -33,9 +33,9 @@ func (e *engine) acquire(args valuesArgs) (address, error) {
 	return addressOf(lease.Buffer()), nil
 }
 
-func (e *engine) release(none) (none, error) {
+func (e *engine) release(none) error {
 	e.releaseAll()
-	return none{}, nil
+	return nil
 }
 
 func (e *engine) releaseAll() {
@@ -47,7 +47,8 @@ func (e *engine) releaseAll() {
 
 func (args valuesArgs) floats(p *zero.Param) (lists [][]float32) {
 	for _, a := range args.Addresses {
-		lists = append(lists, a.floats(p.Len()))
+		values, _ := a.buffer(dtype(device.Float32), p.Len()).HostFloats()
+		lists = append(lists, values)
 	}
 	return lists
 }
@@ -56,46 +57,41 @@ func (args valuesArgs) weights(p *zero.Param) device.Buffer {
 	return args.Addresses[0].buffer(dtype(p.DType()), p.Len())
 }
 
-func (e *engine) read(args valuesArgs) (_ none, err error) {
+func (e *engine) read(args valuesArgs) error {
 	if args.What == "grad" {
-		if err = e.endPass(); err != nil {
-			return none{}, err
+		if err := e.endPass(); err != nil {
+			return err
 		}
 	}
 	defer e.group.transport.readAlone()()
 	switch p := e.params[args.Param]; args.What {
 	case "grad":
-		err = p.ReadGradAlone(ctx, args.floats(p)[0])
+		return p.ReadGradAlone(ctx, args.floats(p)[0])
 	case "weights":
-		err = readWeights(p, args.weights(p))
+		return readWeights(p, args.weights(p))
 	case "master":
-		err = p.ReadMaster(ctx, args.floats(p)[0])
+		return p.ReadMaster(ctx, args.floats(p)[0])
 	case "state":
-		err = p.ReadState(ctx, args.floats(p)...)
-	default:
-		err = fmt.Errorf("there is no %q to read", args.What)
+		return p.ReadState(ctx, args.floats(p)...)
 	}
-	return none{}, err
+	return fmt.Errorf("there is no %q to read", args.What)
 }
 
-func (e *engine) write(args valuesArgs) (none, error) {
-	err := e.quiet()
-	if err != nil {
-		return none{}, err
+func (e *engine) write(args valuesArgs) error {
+	if err := e.makeIdle(); err != nil {
+		return err
 	}
 	switch p := e.params[args.Param]; args.What {
 	case "weights":
-		err = writeWeights(p, args.weights(p))
+		return writeWeights(p, args.weights(p))
 	case "master":
-		err = writeMasterAlone(p, args.floats(p)[0])
+		return writeMasterAlone(p, args.floats(p)[0])
 	case "state":
-		err = p.WriteState(ctx, *cmp.Or(args.Updates, new(p.Updates())), args.floats(p)...)
+		return p.WriteState(ctx, *cmp.Or(args.Updates, new(p.Updates())), args.floats(p)...)
 	case "grad":
-		err = p.WriteGrad(ctx, args.floats(p)[0])
-	default:
-		err = fmt.Errorf("there is no %q to write", args.What)
+		return p.WriteGrad(ctx, args.floats(p)[0])
 	}
-	return none{}, err
+	return fmt.Errorf("there is no %q to write", args.What)
 }
 
 func readWeights(p *zero.Param, dst device.Buffer) error {
