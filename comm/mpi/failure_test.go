@@ -63,7 +63,7 @@ func fallSilent(t *testing.T, how string) {
 			return nil
 		case rank != 1 && how == "stopped":
 			suite.Await(t, "stopping", 1)
-			return transporttest.Post(t, transporttest.TransportOf(group), device.CPU(), 0, suite.Large).Collect(ctx)
+			return transporttest.Start(t, transporttest.TransportOf(group), device.CPU(), 0, suite.Large).Wait(ctx)
 		case rank != 1 && how == "heard of through the context":
 			assert.Error(t, group.Sum(ctx, nil))
 			return []error{0: ctx.Err(), 2: context.Cause(ctx)}[rank]

@@ -63,12 +63,12 @@ func testLateStart(t *testing.T, suite transporttest.World) {
 		if transport.Rank() != 1 {
 			suite.Await(t, "closed", 1)
 		}
-		parcel := transporttest.Post(t, transport, device.CPU(), 0, suite.Large)
+		started := transporttest.Start(t, transport, device.CPU(), 0, suite.Large)
 		if transport.Rank() == 1 {
 			transport.Close(errors.New("gone"))
 			suite.Mark(t, "closed", 1)
 		}
-		assert.NoError(t, parcel.Collect(ctx))
+		assert.NoError(t, started.Wait(ctx))
 	})
 }
 
@@ -90,9 +90,9 @@ func testPreemption(t *testing.T, suite transporttest.World) {
 		defer stop.Store(true)
 		go spin(&stop)
 		for label := range 3 {
-			parcel := transporttest.Post(t, transport, device.CPU(), label, 5000)
+			started := transporttest.Start(t, transport, device.CPU(), label, 5000)
 			runtime.GC()
-			assert.NoError(t, parcel.Collect(ctx))
+			assert.NoError(t, started.Wait(ctx))
 		}
 	})
 }
@@ -106,12 +106,12 @@ func testBehindCompute(t *testing.T, suite transporttest.World) {
 				go spin(&stop)
 			}
 		}
-		parcel := transporttest.Post(t, transport, device.CPU(), 0, suite.Large)
+		started := transporttest.Start(t, transport, device.CPU(), 0, suite.Large)
 		if transport.Rank() != 1 {
 			suite.Await(t, "collected", 1)
 		}
 		stop.Store(true)
-		assert.NoError(t, parcel.Collect(ctx))
+		assert.NoError(t, started.Wait(ctx))
 		suite.Mark(t, "collected", transport.Rank())
 	})
 }

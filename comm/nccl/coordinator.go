@@ -180,11 +180,11 @@ func (t *transport) forward(x *exchange) {
 	}()
 }
 
-// handOver gives an exchange to the driver. Ranks that share a process each keep a truce from before any has launched
-// its kernel until their own is.
+// handOver gives an exchange to the driver. Ranks that share a process each hold back the calls that wait for the
+// whole GPU, from before any has launched its kernel until their own is launched.
 func (t *transport) handOver(x *exchange) error {
 	if t.shared {
-		x.endTruce = gpu.DeclareTruce()
+		x.resumeSyncs = gpu.DeclareTruce()
 		if err := t.untilAll(gpu.TruceHolds); err != nil {
 			x.end(t.abandon(err))
 			return err

@@ -54,7 +54,7 @@ func (t *transport) launch(link *gpu.Link, x *exchange) error {
 	}
 	timer := t.watchdog("finish an exchange")
 	err := t.settle(link, link.Exchange(x.ready, x.send, x.recv))
-	x.endTruce()
+	x.resumeSyncs()
 	var done gpu.Mark
 	if err == nil {
 		done, err = link.Mark()

@@ -74,7 +74,7 @@ func TestOnlyLargeExchangesThatEveryGPUReachesGoByNCCL(t *testing.T) {
 				group := comm.NewGroup(beneath)
 				staysBeneath := func(on device.Device, n int) bool {
 					beneath.largest.Store(0)
-					assert.NoError(t, transporttest.Post(t, transporttest.TransportOf(group), on, 0, n).Collect(ctx))
+					assert.NoError(t, transporttest.Start(t, transporttest.TransportOf(group), on, 0, n).Wait(ctx))
 					return beneath.largest.Load() == int64(4*n)
 				}
 				assert.NoError(t, nccl.Run(ctx, group, gpu, func(context.Context, comm.Group) error {

@@ -87,12 +87,12 @@ func withTrouble(t *testing.T, trouble string, test func(w transporttest.World))
 
 // exchange starts several, and returns what became of each.
 func exchange(ctx context.Context, t *testing.T, w transporttest.World, transport comm.Transport) (errs []error) {
-	var parcels []*transporttest.Parcel
+	var exchanges []*transporttest.Exchange
 	for label := range 3 {
-		parcels = append(parcels, transporttest.Post(t, transport, w.Own(transport.Rank()), label, large))
+		exchanges = append(exchanges, transporttest.Start(t, transport, w.Own(transport.Rank()), label, large))
 	}
-	for _, parcel := range parcels {
-		errs = append(errs, parcel.Collect(ctx))
+	for _, started := range exchanges {
+		errs = append(errs, started.Wait(ctx))
 	}
 	return errs
 }

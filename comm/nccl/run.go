@@ -91,7 +91,7 @@ func (r resources) describe(missing error) (w wire.Writer) {
 	return w
 }
 
-// inspect returns the same error on every rank, if one lacks its resources. It reports whether any ranks share a process.
+// inspect returns the same error on every rank, if any lacks something. It reports whether ranks share a process.
 func inspect(m *rendezvous.Member, posts []rendezvous.Post, missing error) (shared bool, err error) {
 	var gpus, processes []string
 	err = m.FirstFault(missing, func(rank int) error {

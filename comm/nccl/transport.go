@@ -141,21 +141,21 @@ const small = 4 << 10
 
 // An exchange is one AllToAll.
 type exchange struct {
-	transport  *transport
-	send, recv []device.Buffer
-	largest    int      // of the buffers, in bytes
-	reachable  bool     // the GPU can address them all
-	ready      gpu.Mark // the work that was queued on them, if so
-	endTruce   func()
-	completed  chan struct{} // closed when NCCL is done with the buffers, if it was given them
-	result     outcome.Future
+	transport   *transport
+	send, recv  []device.Buffer
+	largest     int      // of the buffers, in bytes
+	reachable   bool     // the GPU can address them all
+	ready       gpu.Mark // the work that was queued on them, if so
+	resumeSyncs func()
+	completed   chan struct{} // closed when NCCL is done with the buffers, if it was given them
+	result      outcome.Future
 }
 
 // newExchange returns one that must be ended, even if there is an error.
 func (t *transport) newExchange(send, recv []device.Buffer) (x *exchange, err error) {
 	x = &exchange{
 		transport: t, send: slices.Clone(send), recv: slices.Clone(recv),
-		reachable: true, endTruce: func() {}, completed: make(chan struct{}), result: outcome.NewFuture(),
+		reachable: true, resumeSyncs: func() {}, completed: make(chan struct{}), result: outcome.NewFuture(),
 	}
 	t.underWay.Add(1)
 	t.open.Add(1)
@@ -173,14 +173,14 @@ func (t *transport) newExchange(send, recv []device.Buffer) (x *exchange, err er
 
 // complete says that this rank's kernel is over, or will never run. Unless it ran well, abandon the transport first.
 func (x *exchange) complete() {
-	x.endTruce()
+	x.resumeSyncs()
 	close(x.completed)
 	x.transport.wake()
 }
 
 // end is called once, when nothing uses the buffers any more.
 func (x *exchange) end(err error) {
-	x.endTruce()
+	x.resumeSyncs()
 	x.ready.Free()
 	x.result.End(err)
 	x.transport.open.Add(-1)
