@@ -78,11 +78,11 @@ func measure(ctx context.Context, dir string, memory int64, rounds int) (r resul
 	}
 	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error {
 		for range rounds {
-			played, err := play(ctx, w.Engine, w.Pool, dir)
+			timed, err := timeRound(ctx, w.Engine, w.Pool, dir)
 			if err != nil {
 				return err
 			}
-			r.rounds = append(r.rounds, played)
+			r.rounds = append(r.rounds, timed)
 		}
 		return nil
 	})

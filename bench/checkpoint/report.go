@@ -36,10 +36,11 @@ func report(w io.Writer, results []result) error {
 }
 
 func (r result) printDisk(w io.Writer) {
-	write := r.median(func(x round) float64 { return x.disk.Write })
-	read := r.median(func(x round) float64 { return x.disk.Read })
-	both := r.median(func(x round) float64 { return x.disk.Copy })
-	bytes := float64(r.rounds[0].bytes)
+	var writes, reads, copies []float64
+	for _, x := range r.rounds {
+		writes, reads, copies = append(writes, x.disk.Write), append(reads, x.disk.Read), append(copies, x.disk.Copy)
+	}
+	bytes, write, read, both := float64(r.rounds[0].bytes), median(writes), median(reads), median(copies)
 	fmt.Fprintf(w, "%s\tplain write\t%.2f\t%s\t\t\t\n", r.name(), write, speed(bytes/write))
 	fmt.Fprintf(w, "\tplain read\t%.2f\t%s\t\t\t\n", read, speed(bytes/read))
 	fmt.Fprintf(w, "\tcopy\t%.2f\t%s\t\t%s\t\n", both, speed(bytes/both), speed(2*bytes/both))
@@ -47,29 +48,23 @@ func (r result) printDisk(w io.Writer) {
 
 // printTransfer takes a function that picks a round's transfer, and the seconds of the plain one like it.
 func (r result) printTransfer(w io.Writer, what string, pick func(round) (transfer, float64)) {
-	of := func(figure func(x round, t transfer, plain float64) float64) float64 {
-		return r.median(func(x round) float64 {
-			t, plain := pick(x)
-			return figure(x, t, plain)
-		})
+	var times, ofPlain, speeds, ofCopy []float64
+	for _, x := range r.rounds {
+		t, plain := pick(x)
+		moved := float64(x.bytes+t.swapped) / t.seconds
+		times, ofPlain = append(times, t.seconds), append(ofPlain, plain/t.seconds)
+		speeds, ofCopy = append(speeds, moved), append(ofCopy, moved*x.disk.Copy/float64(2*x.bytes))
 	}
-	seconds := of(func(_ round, t transfer, _ float64) float64 { return t.seconds })
-	ofPlain := of(func(_ round, t transfer, plain float64) float64 { return plain / t.seconds })
-	fmt.Fprintf(w, "\t%s\t%.2f\t%s\t%s\t", what, seconds, speed(float64(r.rounds[0].bytes)/seconds), share(ofPlain))
+	seconds := median(times)
+	fmt.Fprintf(w, "\t%s\t%.2f\t%s\t%s\t", what, seconds, speed(float64(r.rounds[0].bytes)/seconds), share(median(ofPlain)))
 	if r.budget == noBudget {
 		fmt.Fprintln(w, "\t")
 		return
 	}
-	moved := func(x round, t transfer, _ float64) float64 { return float64(x.bytes+t.swapped) / t.seconds }
-	ofCopy := of(func(x round, t transfer, _ float64) float64 { return moved(x, t, 0) * x.disk.Copy / float64(2*x.bytes) })
-	fmt.Fprintf(w, "%s\t%s\n", speed(of(moved)), share(ofCopy))
+	fmt.Fprintf(w, "%s\t%s\n", speed(median(speeds)), share(median(ofCopy)))
 }
 
-func (r result) median(figure func(round) float64) float64 {
-	var figures []float64
-	for _, x := range r.rounds {
-		figures = append(figures, figure(x))
-	}
+func median(figures []float64) float64 {
 	slices.Sort(figures)
 	return (figures[(len(figures)-1)/2] + figures[len(figures)/2]) / 2
 }

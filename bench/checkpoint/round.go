@@ -25,7 +25,7 @@ type transfer struct {
 	swapped int64 // read from and written to the swap file meanwhile
 }
 
-func play(ctx context.Context, engine *zero.Engine, pool *offload.Pool, dir string) (r round, err error) {
+func timeRound(ctx context.Context, engine *zero.Engine, pool *offload.Pool, dir string) (r round, err error) {
 	folder := checkpoint.Folder{Path: filepath.Join(dir, "checkpoint")}
 	timed := func(move func(context.Context, string) error) (transfer, error) {
 		before, start := pool.Stats().Disk, time.Now()

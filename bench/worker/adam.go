@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"time"
@@ -14,11 +13,8 @@ import (
 // An adamJob times AdamW's kernel on a GPU, and a copy there.
 type adamJob struct{ Elements, Rounds int }
 
-func (j *adamJob) run(context.Context) error {
-	gpu, err := cuda.Open(0)
-	if err != nil {
-		return err
-	}
+func (j *adamJob) run(context.Context) {
+	gpu := must(cuda.Open(0))
 	defer gpu.Close()
 	on := gpu.Device()
 
@@ -29,23 +25,21 @@ func (j *adamJob) run(context.Context) error {
 	}
 	var spare device.Buffer
 	for _, b := range []*device.Buffer{&adam.Master, &adam.Grad, &adam.Mean, &adam.Variance, &spare} {
-		if *b, err = filled(on, device.Float32, j.Elements, 1); err != nil {
-			return err
-		}
+		*b = filled(on, device.Float32, j.Elements, 1)
 	}
 	seconds := func(round func()) float64 {
 		start := time.Now()
 		for range j.Rounds {
 			round()
 		}
-		err = cmp.Or(err, on.Wait())
+		check(on.Wait())
 		return time.Since(start).Seconds() / float64(j.Rounds)
 	}
-	return serve(func() (figures, error) {
+	serve(func() figures {
 		updating := seconds(func() { compute.Launch(on, adam) })
-		copying := seconds(func() { err = cmp.Or(err, device.Copy(spare, adam.Master)) })
+		copying := seconds(func() { check(device.Copy(spare, adam.Master)) })
 		last := make([]float32, 1)
-		err = cmp.Or(err, spare.Slice(j.Elements-1, j.Elements).ReadFloats(last))
-		return figures{"update": updating, "copy": copying, "weight": float64(last[0])}, err
+		check(spare.Slice(j.Elements-1, j.Elements).ReadFloats(last))
+		return figures{"update": updating, "copy": copying, "weight": float64(last[0])}
 	})
 }

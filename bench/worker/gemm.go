@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"time"
 
@@ -14,12 +13,8 @@ type gemmJob struct {
 	Layers [][3]int // rows, inputs and outputs
 }
 
-func (j *gemmJob) run(context.Context) (err error) {
-	ones := func(n int) device.Buffer {
-		b, failure := filled(device.CPU(), device.Float32, n, 1)
-		err = cmp.Or(err, failure)
-		return b
-	}
+func (j *gemmJob) run(context.Context) {
+	ones := func(n int) device.Buffer { return filled(device.CPU(), device.Float32, n, 1) }
 	var products []compute.MatMul
 	for _, layer := range j.Layers {
 		rows, in, out := layer[0], layer[1], layer[2]
@@ -29,16 +24,13 @@ func (j *gemmJob) run(context.Context) (err error) {
 			compute.MatMul{C: ones(rows * in), A: dy, B: w, M: rows, N: in, K: out},
 			compute.MatMul{C: ones(out * in), A: dy, B: x, M: out, N: in, K: rows, TransA: true})
 	}
-	if err != nil {
-		return err
-	}
-	return serve(func() (figures, error) {
+	serve(func() figures {
 		start, corners := time.Now(), 0.0
 		for _, p := range products {
 			p.Run()
 			c, _ := p.C.HostFloats()
 			corners += float64(c[len(c)-1])
 		}
-		return figures{"seconds": time.Since(start).Seconds(), "corners": corners}, nil
+		return figures{"seconds": time.Since(start).Seconds(), "corners": corners}
 	})
 }

@@ -18,7 +18,7 @@ import (
 
 // A job prepares its work, and then calls serve. The process ends with it, so it need free nothing.
 type job interface {
-	run(ctx context.Context) error
+	run(ctx context.Context)
 }
 
 var jobs = map[string]job{
@@ -31,44 +31,43 @@ func main() {
 		log.Fatal("usage: worker KIND JOB")
 	}
 	j := jobs[os.Args[1]]
-	if err := json.Unmarshal([]byte(os.Args[2]), j); err != nil {
+	check(json.Unmarshal([]byte(os.Args[2]), j))
+	j.run(context.Background())
+}
+
+// check ends the process at the first error, since a benchmark has no use for the figures after one.
+func check(err error) {
+	if err != nil {
 		log.Fatal(err)
 	}
-	if err := j.run(context.Background()); err != nil {
-		log.Fatal(err)
-	}
+}
+
+// must is check for a call that also returns a value.
+func must[T any](value T, err error) T {
+	check(err)
+	return value
 }
 
 type figures map[string]float64
 
 // serve takes turns until its input ends. To each one's figures it adds the bytes that it took of the heap.
-func serve(turn func() (figures, error)) error {
+func serve(turn func() figures) {
 	if path := os.Getenv("ZEROSHARD_PROFILE"); path != "" {
-		file, err := os.Create(path)
-		if err != nil {
-			return err
-		}
+		file := must(os.Create(path))
 		defer file.Close()
-		if err := pprof.StartCPUProfile(file); err != nil {
-			return err
-		}
+		check(pprof.StartCPUProfile(file))
 		defer pprof.StopCPUProfile()
 	}
 	requests, answers := bufio.NewScanner(os.Stdin), json.NewEncoder(os.Stdout)
 	for requests.Scan() {
 		var before, after runtime.MemStats
 		runtime.ReadMemStats(&before)
-		f, err := turn()
-		if err != nil {
-			return err
-		}
+		f := turn()
 		runtime.ReadMemStats(&after)
 		f["heap"] = float64(after.TotalAlloc - before.TotalAlloc)
-		if err := answers.Encode(f); err != nil {
-			return err
-		}
+		check(answers.Encode(f))
 	}
-	return requests.Err()
+	check(requests.Err())
 }
 
 // A diskJob times direct I/O.
@@ -77,9 +76,9 @@ type diskJob struct {
 	Bytes int64
 }
 
-func (j *diskJob) run(context.Context) error {
-	return serve(func() (figures, error) {
-		t, err := disk.Time(j.Dir, j.Bytes)
-		return figures{"write": t.Write, "read": t.Read, "copy": t.Copy}, err
+func (j *diskJob) run(context.Context) {
+	serve(func() figures {
+		t := must(disk.Time(j.Dir, j.Bytes))
+		return figures{"write": t.Write, "read": t.Read, "copy": t.Copy}
 	})
 }

@@ -21,13 +21,10 @@ type normJob struct {
 
 var dtypes = map[string]device.DType{"float32": device.Float32, "bfloat16": device.BFloat16}
 
-func (j *normJob) run(ctx context.Context) error {
+func (j *normJob) run(ctx context.Context) {
 	on := device.CPU()
 	if j.Device == "cuda" {
-		gpu, err := cuda.Open(0)
-		if err != nil {
-			return err
-		}
+		gpu := must(cuda.Open(0))
 		defer gpu.Close()
 		on = gpu.Device()
 	}
@@ -38,15 +35,12 @@ func (j *normJob) run(ctx context.Context) error {
 	dtype, channels := dtypes[j.DType], j.Shape[1]
 	leaves := []*ops.Tensor{j.fill(tape, 10007).Watch(), tape.Full(dtype, 1, channels).Watch(), tape.Full(dtype, 0, channels).Watch()}
 	grad := j.fill(tape, 10009)
-	return serve(func() (figures, error) {
+	serve(func() figures {
 		start, norm := time.Now(), 0.0
 		for i := range j.Rounds {
-			var err error
-			if norm, err = j.round(leaves, grad, i == j.Rounds-1); err != nil {
-				return nil, err
-			}
+			norm = j.round(leaves, grad, i == j.Rounds-1)
 		}
-		return figures{"seconds": time.Since(start).Seconds() / float64(j.Rounds), "norm": norm}, nil
+		return figures{"seconds": time.Since(start).Seconds() / float64(j.Rounds), "norm": norm}
 	})
 }
 
@@ -70,7 +64,7 @@ func (j *normJob) fill(tape *ops.Tape, period int) *ops.Tensor {
 
 // round takes the gradients of the input, the weight and the bias. The last returns the norm of the weight's, and so
 // waits for a GPU.
-func (j *normJob) round(leaves []*ops.Tensor, grad *ops.Tensor, last bool) (norm float64, err error) {
+func (j *normJob) round(leaves []*ops.Tensor, grad *ops.Tensor, last bool) float64 {
 	var y *ops.Tensor
 	if x, weight, bias := leaves[0], leaves[1], leaves[2]; j.Groups > 0 {
 		y = x.GroupNorm(j.Groups, weight, bias, ops.GroupNormOptions{})
@@ -78,19 +72,15 @@ func (j *normJob) round(leaves []*ops.Tensor, grad *ops.Tensor, last bool) (norm
 		y, _ = x.BatchNorm(weight, bias, ops.BatchNormOptions{})
 	}
 	defer y.Free()
-	grads, err := y.Backward(ops.BackwardOptions{Inputs: leaves, Grad: grad})
-	if err != nil {
-		return 0, err
-	}
-	var dweight []float32
+	grads := must(y.Backward(ops.BackwardOptions{Inputs: leaves, Grad: grad}))
+	squares := 0.0
 	if last {
-		dweight, err = grads[1].Floats()
-	}
-	for _, v := range dweight {
-		norm += float64(v) * float64(v)
+		for _, v := range must(grads[1].Floats()) {
+			squares += float64(v) * float64(v)
+		}
 	}
 	for _, g := range grads {
 		g.Free()
 	}
-	return math.Sqrt(norm), err
+	return math.Sqrt(squares)
 }

@@ -18,70 +18,47 @@ type overheadJob struct{ Tensors, Ranks int }
 
 const smallTensor = 256
 
-func (j *overheadJob) run(ctx context.Context) error {
+func (j *overheadJob) run(ctx context.Context) {
 	specs := make([]zero.Spec, j.Tensors)
 	for i := range specs {
 		specs[i] = zero.Spec{Name: fmt.Sprint(i), Shape: []int{smallTensor}}
 	}
 	grad := device.Floats(slices.Repeat([]float32{0.01}, smallTensor))
 	turns := make(chan struct{})
-	return comm.Run(ctx, j.Ranks, func(ctx context.Context, group comm.Group) error {
-		engine, err := zero.New(ctx, group, specs, zero.Config{Rule: optim.NewAdamW(1e-4), Clip: clip.ByNorm(1)})
-		if err != nil {
-			return err
-		}
+	check(comm.Run(ctx, j.Ranks, func(ctx context.Context, group comm.Group) error {
+		engine := must(zero.New(ctx, group, specs, zero.Config{Rule: optim.NewAdamW(1e-4), Clip: clip.ByNorm(1)}))
 		defer engine.Abort()
 		params := engine.Params()
 		if group.Rank() != 0 {
 			for range turns {
-				if err := walk(ctx, engine, params, grad); err != nil {
-					return err
-				}
+				walk(ctx, engine, params, grad)
 			}
 			return nil
 		}
 		defer close(turns)
-		return serve(func() (figures, error) {
+		serve(func() figures {
 			start := time.Now()
 			for range j.Ranks - 1 {
 				turns <- struct{}{}
 			}
-			err := walk(ctx, engine, params, grad)
-			return figures{"seconds": time.Since(start).Seconds()}, err
+			walk(ctx, engine, params, grad)
+			return figures{"seconds": time.Since(start).Seconds()}
 		})
-	})
+		return nil
+	}))
 }
 
 // walk makes the calls of a step: it reads the weights forward, and again as it adds to them backward.
-func walk(ctx context.Context, engine *zero.Engine, params []*zero.Param, grad device.Buffer) error {
-	read := func(p *zero.Param) error {
-		weights, err := p.Acquire(ctx)
-		if err == nil {
-			weights.Release()
-		}
-		return err
-	}
+func walk(ctx context.Context, engine *zero.Engine, params []*zero.Param, grad device.Buffer) {
 	for _, p := range params {
-		if err := read(p); err != nil {
-			return err
-		}
+		must(p.Acquire(ctx)).Release()
 	}
-	err := engine.Backward(ctx, func(pass *zero.Pass) error {
-		for _, p := range slices.Backward(params) {
-			if err := read(p); err != nil {
-				return err
-			}
-			if err := pass.Add(p, grad); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	if err != nil {
-		return err
+	pass := must(engine.Begin(ctx))
+	for _, p := range slices.Backward(params) {
+		must(p.Acquire(ctx)).Release()
+		check(pass.Add(p, grad))
 	}
-	if _, err := engine.Step(ctx); err != nil {
-		return err
-	}
-	return engine.Group().Sum(ctx, nil) // The others' updates count too.
+	check(pass.End(ctx))
+	must(engine.Step(ctx))
+	check(engine.Group().Sum(ctx, nil)) // The others' updates count too.
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -32,43 +31,27 @@ type resNetJob struct {
 	perturbation attack.Perturbation
 }
 
-func (j *resNetJob) run(ctx context.Context) error {
-	found, err := vision.Find(ctx, vision.Request{Model: "resnet50", Classes: classes, Size: side})
-	if err != nil {
-		return err
-	}
+func (j *resNetJob) run(ctx context.Context) {
+	found := must(vision.Find(ctx, vision.Request{Model: "resnet50", Classes: classes, Size: side}))
 	defer found.Close()
-	pool, err := offload.NewPool(offload.Budget{})
-	if err != nil {
-		return err
-	}
+	pool := must(offload.NewPool(offload.Budget{}))
 	defer pool.Close()
-	engine, err := zero.New(ctx, comm.Single(), found.Specs, zero.Config{Rule: optim.NewAdamW(1e-4), Clip: clip.ByNorm(1), Memory: pool})
-	if err != nil {
-		return err
-	}
+	config := zero.Config{Rule: optim.NewAdamW(1e-4), Clip: clip.ByNorm(1), Memory: pool}
+	engine := must(zero.New(ctx, comm.Single(), found.Specs, config))
 	defer engine.Abort()
 	j.images, j.labels = make([]float32, j.Batch*3*side*side), make([]int32, j.Batch)
-	if j.model, err = nn.Bind(engine, found.Config.Layer(0)); err != nil {
-		return err
-	}
+	j.model = must(nn.Bind(engine, found.Config.Layer(0)))
 	// A first step shows how much room the activations need.
 	j.memory = nn.NewActivations(pool, nn.ActivationSize{})
-	_, _, err = j.step(ctx)
+	j.step(ctx)
 	j.memory.Close()
-	if err != nil {
-		return err
-	}
 	j.memory = nn.NewActivations(pool, j.memory.Peak())
 	defer j.memory.Close()
-	return serve(func() (figures, error) {
-		took, loss, err := j.step(ctx)
-		return figures{"seconds": took.Seconds(), "loss": loss}, err
-	})
+	serve(func() figures { return j.step(ctx) })
 }
 
 // step draws a batch, and then times all that follows, up to the end of the update.
-func (j *resNetJob) step(ctx context.Context) (took time.Duration, loss float64, err error) {
+func (j *resNetJob) step(ctx context.Context) figures {
 	for i := range j.images {
 		j.images[i] = rand.Float32()
 	}
@@ -84,23 +67,17 @@ func (j *resNetJob) step(ctx context.Context) (took time.Duration, loss float64,
 			x = x.Watch()
 			return j.model.InputGrad(j.loss(x), x).CopyTo(device.Floats(grad))
 		})
-		if err != nil {
-			return 0, 0, err
-		}
+		check(err)
 		images = j.perturbation.Images
 	}
 	tape, x := j.input(ctx, images)
 	defer tape.Close()
 	mean := j.loss(x)
-	if _, err := j.model.Backward(mean, nn.BackwardOptions{}); err != nil {
-		return 0, 0, err
-	}
-	if _, err := engine.Step(ctx); err != nil {
-		return 0, 0, err
-	}
-	loss, err = mean.Item()
-	err = errors.Join(err, engine.Wait(ctx))
-	return time.Since(start), loss, err
+	must(j.model.Backward(mean, nn.BackwardOptions{}))
+	must(engine.Step(ctx))
+	loss := must(mean.Item())
+	check(engine.Wait(ctx))
+	return figures{"seconds": time.Since(start).Seconds(), "loss": loss}
 }
 
 func (j *resNetJob) input(ctx context.Context, images []float32) (*ops.Tape, *ops.Tensor) {

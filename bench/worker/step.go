@@ -1,9 +1,7 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -27,7 +25,7 @@ type stepJob struct {
 	halves []device.Buffer
 }
 
-func (j *stepJob) run(ctx context.Context) (err error) {
+func (j *stepJob) run(ctx context.Context) {
 	config := zero.Config{Rule: optim.NewAdamW(1e-4), Clip: clip.ByNorm(1)}
 	handOver := j.commit
 	if j.Scale != 0 {
@@ -37,66 +35,50 @@ func (j *stepJob) run(ctx context.Context) (err error) {
 	for i, shape := range j.Shapes {
 		specs = append(specs, nn.Constant(fmt.Sprint(i), 0.02, shape...))
 	}
-	if j.engine, err = zero.New(ctx, comm.Single(), specs, config); err != nil {
-		return err
-	}
-	return serve(func() (figures, error) {
-		var start time.Time
-		err := j.engine.Backward(ctx, func(pass *zero.Pass) (err error) {
-			start, err = handOver(pass)
-			return err
-		})
-		if err != nil {
-			return nil, err
-		}
+	j.engine = must(zero.New(ctx, comm.Single(), specs, config))
+	serve(func() figures {
+		pass := must(j.engine.Begin(ctx))
+		start := handOver(pass)
+		check(pass.End(ctx))
 		update := time.Now()
-		result, err := j.engine.Step(ctx)
-		err = cmp.Or(err, j.engine.Wait(ctx))
-		return figures{"seconds": time.Since(start).Seconds(), "update": time.Since(update).Seconds(), "norm": result.GradNorm}, err
+		result := must(j.engine.Step(ctx))
+		check(j.engine.Wait(ctx))
+		return figures{"seconds": time.Since(start).Seconds(), "update": time.Since(update).Seconds(), "norm": result.GradNorm}
 	})
 }
 
 // commit writes every gradient in place before the start, as backward has in PyTorch.
-func (j *stepJob) commit(pass *zero.Pass) (start time.Time, err error) {
+func (j *stepJob) commit(pass *zero.Pass) (start time.Time) {
 	var loans []*zero.Loan
 	for _, p := range j.engine.Params() {
 		for _, slab := range p.Slabs() {
-			loan, err := pass.Borrow(slab)
-			if err != nil {
-				return start, err
-			}
+			loan := must(pass.Borrow(slab))
 			compute.Fill{Dst: loan.Buffer(), Value: j.Gradient}.Run()
 			loans = append(loans, loan)
 		}
 	}
 	start = time.Now()
 	for _, loan := range slices.Backward(loans) {
-		err = errors.Join(err, loan.Commit())
+		check(loan.Commit())
 	}
-	return start, err
+	return start
 }
 
 // add hands over gradients that lie in memory of the caller's.
-func (j *stepJob) add(pass *zero.Pass) (start time.Time, err error) {
+func (j *stepJob) add(pass *zero.Pass) (start time.Time) {
 	params := j.engine.Params()
 	for _, p := range params[len(j.halves):] {
-		grad, err := filled(device.CPU(), device.BFloat16, p.Len(), j.Gradient*j.Scale)
-		if err != nil {
-			return start, err
-		}
-		j.halves = append(j.halves, grad)
+		j.halves = append(j.halves, filled(device.CPU(), device.BFloat16, p.Len(), j.Gradient*j.Scale))
 	}
 	start = time.Now()
 	for i, p := range slices.Backward(params) {
-		err = errors.Join(err, pass.Add(p, j.halves[i]))
+		check(pass.Add(p, j.halves[i]))
 	}
-	return start, err
+	return start
 }
 
-func filled(on device.Device, t device.DType, n int, value float32) (device.Buffer, error) {
-	b, err := on.Alloc(t, n)
-	if err == nil {
-		compute.Launch(on, compute.Fill{Dst: b, Value: value})
-	}
-	return b, err
+func filled(on device.Device, t device.DType, n int, value float32) device.Buffer {
+	b := must(on.Alloc(t, n))
+	compute.Launch(on, compute.Fill{Dst: b, Value: value})
+	return b
 }
