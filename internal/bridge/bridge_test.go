@@ -48,7 +48,7 @@ const plainSGD = `"rules": [{"kind": "sgd", "lr": "1"}], "maxNorm": "inf"`
 // started returns a client whose engine has one parameter, at stage 3.
 func started(t *testing.T, weights ...float32) client {
 	c := client{T: t, server: new(Server)}
-	var memory opened
+	var memory poolInfo
 	require.NoError(t, json.Unmarshal([]byte(c.call("pool", `{}`)), &memory))
 	engine := c.call("start", `{%s, "group": %s, "pool": %d, "stage": 3, "params": [{"name": "w", "shape": [%d], "dtype": "float32", "group": 0}]}`,
 		plainSGD, c.call("join", `{"size": 1}`), memory.Handle, len(weights))

@@ -106,23 +106,23 @@ type poolArgs struct {
 	Dir    string
 }
 
-type opened struct {
+type poolInfo struct {
 	Handle handle
 	InRAM  bool // the folder is no disk
 }
 
-func (s *Server) newPool(args poolArgs) (_ opened, err error) {
+func (s *Server) newPool(args poolArgs) (_ poolInfo, err error) {
 	p := new(pool)
 	if args.Memory != nil {
 		if p.bytes, err = sizing.ParseBytes(*args.Memory); err != nil {
-			return opened{}, argumentError{fmt.Errorf("memory: %w", err)}
+			return poolInfo{}, argumentError{fmt.Errorf("memory: %w", err)}
 		}
 	}
 	if p.Pool, err = offload.NewPool(offload.Budget{Host: p.bytes, Dir: args.Dir}); err != nil {
-		return opened{}, argumentError{err}
+		return poolInfo{}, argumentError{err}
 	}
 	inRAM, _ := system.InMemory(args.Dir) // It is only for a warning.
-	return opened{s.keep(p), inRAM && p.bytes > 0}, nil
+	return poolInfo{s.keep(p), inRAM && p.bytes > 0}, nil
 }
 
 func (p *pool) stats(none) (offload.Stats, error) { return p.Stats(), nil }
