@@ -41,7 +41,7 @@ func useTeam(t *testing.T) *int {
 	return loops
 }
 
-func TestAHiredTeamDoesEachPieceOnce(t *testing.T) {
+func TestAnotherLibrarysTeamDoesEachPieceOnce(t *testing.T) {
 	loops := useTeam(t)
 	visits := make([]int, 100)
 	For(len(visits), 7, func(lo, hi int) {
