@@ -23,21 +23,21 @@ func (args checkpointArgs) tensors() (tensors []zero.Tensor) {
 	return tensors
 }
 
-func readShared(_ *Server, args checkpointArgs) ([]byte, error) {
+func (*Server) readShared(args checkpointArgs) ([]byte, error) {
 	extra, err := zero.ReadExtra(args.Dir, 0)
 	return extra.Shared, err
 }
 
-func (e *engine) save(args checkpointArgs) (none, error) {
+func (e *engine) save(args checkpointArgs) error {
 	if err := e.endPass(); err != nil {
-		return none{}, err
+		return err
 	}
-	return none{}, e.SaveWith(ctx, args.Dir, zero.Extra{Shared: args.Shared, Tensors: args.tensors()})
+	return e.SaveWith(ctx, args.Dir, zero.Extra{Shared: args.Shared, Tensors: args.tensors()})
 }
 
 // load has rank 0 check every byte first, since Load finds damage only once it has replaced some of the weights.
-func (e *engine) load(args checkpointArgs) (_ none, err error) {
-	_ = e.quiet() // Load drops the gradient, and mends an engine that has failed.
+func (e *engine) load(args checkpointArgs) (err error) {
+	_ = e.makeIdle() // Load drops the gradient, and mends an engine that has failed.
 	damaged := []float64{0}
 	if e.group.Rank() == 0 {
 		if err = verify(args.Dir); err != nil {
@@ -45,13 +45,13 @@ func (e *engine) load(args checkpointArgs) (_ none, err error) {
 		}
 	}
 	if err = cmp.Or(err, e.group.Sum(ctx, damaged)); err != nil {
-		return none{}, err
+		return err
 	}
 	if damaged[0] > 0 {
-		return none{}, fmt.Errorf("rank 0 found the checkpoint in %s damaged", args.Dir)
+		return fmt.Errorf("rank 0 found the checkpoint in %s damaged", args.Dir)
 	}
 	_, err = e.LoadWith(ctx, args.Dir, zero.LoadOptions{Partial: args.Partial, Tensors: args.tensors()})
-	return none{}, err
+	return err
 }
 
 func verify(dir string) error {

@@ -26,21 +26,21 @@ func (w weightsAt) open() (*safetensors.Folder, error) {
 	return safetensors.OpenFile(w.Path)
 }
 
-type stored struct {
+type tensorInfo struct {
 	DType string // as the format names it
 	Shape []int64
 }
 
-func listTensors(_ *Server, at weightsAt) (map[string]stored, error) {
+func (*Server) listTensors(at weightsAt) (map[string]tensorInfo, error) {
 	folder, err := at.open()
 	if err != nil {
 		return nil, err
 	}
 	defer folder.Close()
-	tensors := map[string]stored{}
+	tensors := map[string]tensorInfo{}
 	for _, name := range folder.Names() {
 		dtype, _ := folder.Raw(name)
-		tensors[name] = stored{dtype, folder.Shape(name)}
+		tensors[name] = tensorInfo{dtype, folder.Shape(name)}
 	}
 	return tensors, nil
 }
@@ -51,23 +51,23 @@ type fetchArgs struct {
 }
 
 // fetchTensors copies the bytes of some that are to be whole in memory.
-func fetchTensors(_ *Server, args fetchArgs) (none, error) {
+func (*Server) fetchTensors(args fetchArgs) error {
 	folder, err := args.open()
 	if err != nil {
-		return none{}, err
+		return err
 	}
 	defer folder.Close()
 	for name, into := range args.Tensors {
 		if folder.Shape(name) == nil {
-			return none{}, fmt.Errorf("%s: it has no tensor %q", folder.Path(name), name)
+			return fmt.Errorf("%s: it has no tensor %q", folder.Path(name), name)
 		}
 		_, data := folder.Raw(name)
 		if data.Size() != int64(into.Bytes) {
-			return none{}, fmt.Errorf("%s: tensor %q has %d bytes, not %d", folder.Path(name), name, data.Size(), into.Bytes)
+			return fmt.Errorf("%s: tensor %q has %d bytes, not %d", folder.Path(name), name, data.Size(), into.Bytes)
 		}
 		if _, err := io.ReadFull(data, into.Address.bytes(into.Bytes)); err != nil {
-			return none{}, fmt.Errorf("reading %s: %w", folder.Path(name), err)
+			return fmt.Errorf("reading %s: %w", folder.Path(name), err)
 		}
 	}
-	return none{}, nil
+	return nil
 }

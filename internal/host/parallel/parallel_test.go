@@ -26,10 +26,10 @@ func TestCutsDoNotDependOnThreads(t *testing.T) {
 	}
 }
 
-// hire has loops run on a team of three until the test ends, and returns a count of those loops.
-func hire(t *testing.T) *int {
+// useTeam has loops run on a team of three until the test ends, and returns a count of those loops.
+func useTeam(t *testing.T) *int {
 	loops := new(int)
-	Hire(func(work func()) {
+	UseTeam(func(work func()) {
 		*loops++
 		var others sync.WaitGroup
 		others.Go(work)
@@ -37,12 +37,12 @@ func hire(t *testing.T) *int {
 		work()
 		others.Wait()
 	})
-	t.Cleanup(func() { hired.Store(nil) })
+	t.Cleanup(func() { foreign.Store(nil) })
 	return loops
 }
 
-func TestAHiredTeamDoesEachPieceOnce(t *testing.T) {
-	loops := hire(t)
+func TestAnotherLibrarysTeamDoesEachPieceOnce(t *testing.T) {
+	loops := useTeam(t)
 	visits := make([]int, 100)
 	For(len(visits), 7, func(lo, hi int) {
 		for i := lo; i < hi; i++ {
@@ -66,6 +66,6 @@ func TestAPanicOnAnyThreadIsRaisedOnTheCallers(t *testing.T) {
 		})
 	}
 	assert.PanicsWithValue(t, "broken", panicOnTwoThreads, "with helpers")
-	hire(t)
+	useTeam(t)
 	assert.PanicsWithValue(t, "broken", panicOnTwoThreads, "with a team")
 }

@@ -7,8 +7,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Grow lengthens a file by n bytes at offset, its end, and sets their space aside if the file system can.
-func Grow(f *os.File, offset, n int64) error {
+const unbuffered, deleteOnClose = 0, 0
+
+// bypassCache comes after opening, where O_DIRECT would fail if the file system lacks it.
+func bypassCache(f *os.File) { _, _ = unix.FcntlInt(f.Fd(), unix.F_SETFL, unix.O_DIRECT) }
+
+func grow(f *os.File, offset, n int64) error {
 	for {
 		switch err := unix.Fallocate(int(f.Fd()), 0, offset, n); {
 		case errors.Is(err, unix.EINTR):
