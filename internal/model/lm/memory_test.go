@@ -76,8 +76,8 @@ func TestRecomputedBlocksSaveOnlyTheStream(t *testing.T) {
 	}
 }
 
-// rehearse returns the room that a pass takes, as a device with no memory shows it.
-func (v variant) rehearse(t *testing.T, batch lm.Batch, pass lm.Pass) nn.ActivationSize {
+// dryRun returns the room that a pass takes, as a device with no memory shows it.
+func (v variant) dryRun(t *testing.T, batch lm.Batch, pass lm.Pass) nn.ActivationSize {
 	t.Helper()
 	on, release := dryrun.New()
 	t.Cleanup(release)
@@ -91,10 +91,10 @@ func (v variant) rehearse(t *testing.T, batch lm.Batch, pass lm.Pass) nn.Activat
 	return memory.Peak()
 }
 
-func TestARehearsedBudgetKeepsTheBits(t *testing.T) {
+func TestADryRunsBudgetKeepsTheBits(t *testing.T) {
 	for _, name := range []string{"gpt2-tiles", "llama-gqa", "llama-lora"} {
 		v := fixture(t, name, lm.Options{Dropout: 0.1})
-		size := v.rehearse(t, v.Batches[0], recomputeAll)
+		size := v.dryRun(t, v.Batches[0], recomputeAll)
 		pool := newPool(t, offload.Budget{Host: size.Working + 160<<10, Dir: t.TempDir()})
 		memory := nn.NewActivations(pool, size)
 		got := v.train(t, settings{steps: 3, pass: recomputeAll, tape: memory.Options(), engine: zero.Config{Memory: pool, ChunkBytes: 4 << 10}})

@@ -110,8 +110,8 @@ func TestStartsAsTimmDoes(t *testing.T) {
 	assert.NotEqual(t, values["conv1.weight"], state(t, find(t, Request{Model: tinyBottleneck, Seed: 2}))["conv1.weight"])
 }
 
-// rehearse returns the room that a pass takes with its saved values spilled.
-func rehearse(t *testing.T, m *Model, batch, level int) nn.ActivationSize {
+// dryRun returns the room that a pass takes with its saved values spilled.
+func dryRun(t *testing.T, m *Model, batch, level int) nn.ActivationSize {
 	t.Helper()
 	on, release := dryrun.New()
 	defer release()
@@ -140,7 +140,7 @@ func TestEachRecomputeLevelSavesLessAndBatch106Fits(t *testing.T) {
 	t.Parallel()
 	m, before := find(t, Request{Model: "resnet50", Classes: 100}), int64(math.MaxInt64)
 	for level := range m.Config.RecomputeLevels() {
-		size := rehearse(t, m, 106, level)
+		size := dryRun(t, m, 106, level)
 		t.Logf("level %d: %d MiB working, %d MiB saved", level, size.Working>>20, size.Saved>>20)
 		assert.Less(t, size.Working, int64(2800<<20))
 		assert.Less(t, size.Saved, before)
