@@ -20,10 +20,16 @@ type AttentionOptions struct {
 	Dropout float32
 	// Seed decides, with a weight's sample, head, query and key, whether it is dropped.
 	Seed uint64
+	// Lengths, unless it is nil, says that a batch of one is sequences of these lengths, end to end. Each attends only to
+	// itself, so none needs padding.
+	Lengths []int
+	// Past is the number of keys and values that come before those of the first query, as in generating with a cache.
+	// It takes a tape made with NoGrad.
+	Past int
 }
 
 // Attention takes x as the queries [batch, seq, heads, dim], and returns softmax(scale·x·kᵀ)·v for each head,
-// in x's shape and type. The keys and values are [batch, seq, kvHeads, dim], and each of their heads serves
+// in x's shape and type. The keys and values are [batch, past+seq, kvHeads, dim], and each of their heads serves
 // heads/kvHeads consecutive heads of x.
 //
 // The weights never exist all at once. Backward needs only the inputs, the result and one number for each query.
@@ -34,7 +40,7 @@ func (x *Tensor) Attention(k, v *Tensor, options AttentionOptions) *Tensor {
 		return t.failed()
 	}
 	q := x.shape
-	if len(q) != 4 || len(k.shape) != 4 || !slices.Equal(k.shape, []int{q[0], q[1], k.shape[2], q[3]}) || !slices.Equal(k.shape, v.shape) {
+	if len(q) != 4 || len(k.shape) != 4 || !slices.Equal(k.shape, []int{q[0], options.Past + q[1], k.shape[2], q[3]}) || !slices.Equal(k.shape, v.shape) {
 		return t.failf(name, "queries %v, keys %v and values %v are not [batch seq heads dim] and twice [batch seq kvHeads dim]", q, k.shape, v.shape)
 	}
 	if kvHeads := k.shape[2]; kvHeads == 0 || q[2]%kvHeads != 0 {
@@ -51,8 +57,8 @@ func (x *Tensor) PackedAttention(options AttentionOptions) *Tensor {
 	const name = "packed attention"
 	t := x.tape
 	t.requireFloats(name, x)
-	if len(x.shape) != 5 || x.shape[2] != 3 {
-		return t.failf(name, "input %v is not [batch seq 3 heads dim]", x.shape)
+	if len(x.shape) != 5 || x.shape[2] != 3 || options.Past != 0 {
+		return t.failf(name, "input %v is not [batch seq 3 heads dim], with no Past", x.shape)
 	}
 	heads := x.shape[3]
 	shape := []int{x.shape[0], x.shape[1], heads, x.shape[4]}
@@ -68,11 +74,21 @@ func attend(name string, inputs []*Tensor, shape []int, kvHeads int, options Att
 ) *Tensor {
 	x := inputs[0]
 	plan := compute.AttentionPlan{
-		Batch: shape[0], Seq: shape[1], Heads: shape[2], KVHeads: kvHeads, Dim: shape[3],
+		Batch: shape[0], Seq: shape[1], Heads: shape[2], KVHeads: kvHeads, Dim: shape[3], Past: options.Past,
 		Causal: options.Causal, Scale: cmp.Or(options.Scale, float32(1/math.Sqrt(float64(shape[3])))),
 		Dropout: options.Dropout, Draws: random.New(options.Seed, "attention"),
 	}
+	lengths, positions := slices.Clone(options.Lengths), 0
+	for _, n := range lengths {
+		if positions += n; n < 1 || n > plan.Seq {
+			return x.tape.failf(name, "a sequence of %d positions cannot be part of input %v", n, x.shape)
+		}
+	}
 	switch {
+	case lengths != nil && (plan.Batch != 1 || positions != plan.Seq || plan.Past != 0):
+		return x.tape.failf(name, "input %v is not a batch of one, with the %d positions of its Lengths and no Past", x.shape, positions)
+	case plan.Past < 0 || plan.Past > 0 && !x.tape.options.NoGrad:
+		return x.tape.failf(name, "Past is %d, and must be 0, or positive on a tape made with NoGrad", plan.Past)
 	case plan.Heads == 0 || plan.Dim == 0:
 		return x.tape.failf(name, "input %v has no values at each position", x.shape)
 	case !(math.Abs(float64(plan.Scale)) <= math.MaxFloat32):
@@ -83,12 +99,12 @@ func attend(name string, inputs []*Tensor, shape []int, kvHeads int, options Att
 	return x.tape.Apply(Op{
 		Name: name, Inputs: inputs, Shape: shape, DType: x.dtype, StateLen: plan.Batch * plan.Heads * plan.Seq,
 		Forward: launch(func(c Call) compute.Attention {
-			k := compute.Attention{Y: compute.Heads{Buffer: c.Out}, LogSums: c.State, AttentionPlan: plan}
+			k := compute.Attention{Y: compute.Heads{Buffer: c.Out}, LogSums: c.State, AttentionPlan: plan, Lengths: lengths}
 			k.Q, k.K, k.V = split(c.In)
 			return k
 		}),
 		Rules: []Rule{{For: positionsOf(inputs), Reads: append(positionsOf(inputs), Out, State), Run: launch(func(c Call) compute.AttentionGrad {
-			k := compute.AttentionGrad{DY: compute.Heads{Buffer: c.DOut}, Y: compute.Heads{Buffer: c.Out}, LogSums: c.State, AttentionPlan: plan}
+			k := compute.AttentionGrad{DY: compute.Heads{Buffer: c.DOut}, Y: compute.Heads{Buffer: c.Out}, LogSums: c.State, AttentionPlan: plan, Lengths: lengths}
 			k.Q, k.K, k.V = split(c.In)
 			k.DQ, k.DK, k.DV = split(c.DIn)
 			return k
@@ -96,24 +112,45 @@ func attend(name string, inputs []*Tensor, shape []int, kvHeads int, options Att
 	})
 }
 
-// Rotary gives x [batch, seq, heads, dim] rotary positions, which count from 0. Values i and i + dim/2 of each
-// head are turned by the angle float32(position·frequencies[i]), as Hugging Face's models do it. The dim/2
-// frequencies are in radians per position, and are copied.
-func (x *Tensor) Rotary(frequencies []float32) *Tensor {
+// RotaryAngles returns what [Tensor.Rotary] takes for some positions: a row for each, with the cosines and then the sines
+// of the angles float32(position·frequencies[i]), as Hugging Face's models have them.
+func (t *Tape) RotaryAngles(frequencies []float32, positions []int32) *Tensor {
+	half, rows, rowOf := len(frequencies), make([]int32, len(positions)), map[int32]int32{}
+	var table []float32 // of the distinct positions
+	for i, position := range positions {
+		if _, known := rowOf[position]; !known {
+			rowOf[position], table = int32(len(rowOf)), append(table, make([]float32, 2*half)...)
+			for j, frequency := range frequencies {
+				sin, cos := math.Sincos(float64(float32(position) * frequency))
+				table[len(table)-2*half+j], table[len(table)-half+j] = float32(cos), float32(sin)
+			}
+		}
+		rows[i] = rowOf[position]
+	}
+	distinct := t.Tensor(device.Floats(table), len(rowOf), 2*half)
+	defer distinct.Free()
+	return distinct.TakeRows(rows)
+}
+
+// Rotary gives x [batch, seq, heads, dim] rotary positions: values i and i + dim/2 of each head are turned by one of
+// the position's angles. Those are [batch·seq, dim], from [Tape.RotaryAngles], and get no gradient.
+func (x *Tensor) Rotary(angles *Tensor) *Tensor {
 	const name = "rotary"
 	t := x.tape
-	t.requireFloats(name, x)
-	if len(x.shape) != 4 || x.shape[3] != 2*len(frequencies) {
-		return t.failf(name, "input %v and frequencies [%d] are not [batch seq heads dim] and [dim/2]", x.shape, len(frequencies))
+	if !t.requireFloats(name, x, angles) {
+		return t.failed()
 	}
-	batch, seq, heads, frequencies := x.shape[0], x.shape[1], x.shape[2], slices.Clone(frequencies)
+	shape := x.shape
+	if len(shape) != 4 || shape[3]%2 != 0 || angles.dtype != device.Float32 || !slices.Equal(angles.shape, []int{shape[0] * shape[1], shape[3]}) {
+		return t.failf(name, "input %v and angles %v are not [batch seq heads dim] and float32[batch·seq dim], with an even dim", shape, angles)
+	}
 	return t.Apply(Op{
-		Name: name, Inputs: []*Tensor{x}, Shape: x.shape, DType: x.dtype,
+		Name: name, Inputs: []*Tensor{x, angles}, Shape: shape, DType: x.dtype,
 		Forward: launch(func(c Call) compute.Rotary {
-			return compute.Rotary{Y: c.Out, X: c.In[0], Frequencies: frequencies, Batch: batch, Seq: seq, Heads: heads}
+			return compute.Rotary{Y: c.Out, X: c.In[0], Angles: c.In[1], Heads: shape[2], Dim: shape[3]}
 		}),
-		Rules: []Rule{{For: []int{0}, Run: launch(func(c Call) compute.Rotary {
-			return compute.Rotary{Y: c.DIn[0], X: c.DOut, Frequencies: frequencies, Batch: batch, Seq: seq, Heads: heads, Back: true}
+		Rules: []Rule{{For: []int{0}, Reads: []int{1}, Run: launch(func(c Call) compute.Rotary {
+			return compute.Rotary{Y: c.DIn[0], X: c.DOut, Angles: c.In[1], Heads: shape[2], Dim: shape[3], Back: true}
 		})}},
 	})
 }

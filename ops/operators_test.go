@@ -63,7 +63,7 @@ var operators = map[string]func(x tensors) *ops.Tensor{
 	"gelu":                      func(x tensors) *ops.Tensor { return x[0].GELU() },
 	"gelu-tanh":                 func(x tensors) *ops.Tensor { return x[0].GELUTanh() },
 	"swiglu":                    func(x tensors) *ops.Tensor { return x[0].SwiGLU(x[1]) },
-	"rotary":                    func(x tensors) *ops.Tensor { return x[0].Rotary([]float32{1, 0.3, 0.01}) },
+	"rotary":                    func(x tensors) *ops.Tensor { return rotary(x[0], 1, 0.3, 0.01) },
 	"attention":                 func(x tensors) *ops.Tensor { return x[0].Attention(x[1], x[2], ops.AttentionOptions{Scale: 0.4}) },
 	"attention grouped, causal": func(x tensors) *ops.Tensor { return x[0].Attention(x[1], x[2], causal) },
 	"packed attention":          func(x tensors) *ops.Tensor { return x[0].PackedAttention(causal) },

@@ -30,9 +30,7 @@ func transformer(tape *ops.Tape, k *keeper, dtype device.DType, batch, seq int, 
 		then(x.Reshape(batch, seq, 3, heads, dim))
 		then(x.PackedAttention(options))
 		then(x.GELUTanh())
-		frequencies := []float32{1, 0.1, 0.01, 0.001}
-		then(x.Rotary(frequencies))
-		clear(frequencies)
+		then(rotary(x, 1, 0.1, 0.01, 0.001))
 		then(x.Attention(x, x, options))
 		then(x.GELU())
 		then(x.SwiGLU(x))
@@ -151,7 +149,10 @@ func TestATransformersMistakesAreNamed(t *testing.T) {
 		"rms norm: input [2 3] and weight [2]":    func() { ones(2, 3).RMSNorm(ones(2), 0) },
 		"rms norm: eps is -1":                     func() { ones(3).RMSNorm(nil, -1) },
 		"swiglu: shapes [2] and [3] differ":       func() { ones(2).SwiGLU(ones(3)) },
-		"rotary: input [1 1 1 3] and frequencies": func() { ones(1, 1, 1, 3).Rotary([]float32{1}) },
+		"rotary: input [1 1 1 3] and angles":      func() { rotary(ones(1, 1, 1, 3), 1) },
+		"a sequence of 0 positions":               func() { attend(ones(1, 2, 1, 1), ones(1, 2, 1, 1), ops.AttentionOptions{Lengths: []int{2, 0}}) },
+		"with the 3 positions of its Lengths":     func() { attend(ones(1, 2, 1, 1), ones(1, 2, 1, 1), ops.AttentionOptions{Lengths: []int{2, 1}}) },
+		"Past is 1, and must be":                  func() { attend(ones(1, 1, 1, 1), ones(1, 2, 1, 1), ops.AttentionOptions{Past: 1}) },
 		"attention: a tensor is nil":              func() { attend(ones(1, 1, 1, 1), nil, causal) },
 		"queries [1 2 1 4], keys [1 3 1 4]":       func() { attend(ones(1, 2, 1, 4), ones(1, 3, 1, 4), causal) },
 		"keys [1 1 1 4] and values [1 1 1 2]":     func() { ones(1, 1, 1, 4).Attention(ones(1, 1, 1, 4), ones(1, 1, 1, 2), causal) },
@@ -169,4 +170,15 @@ func TestATransformersMistakesAreNamed(t *testing.T) {
 		mistake()
 		assert.ErrorContains(t, tape.Err(), want)
 	}
+}
+
+// rotary counts the positions of each sequence from 0.
+func rotary(x *ops.Tensor, frequencies ...float32) *ops.Tensor {
+	var positions []int32
+	for shape, i := x.Shape(), 0; len(shape) == 4 && i < shape[0]*shape[1]; i++ {
+		positions = append(positions, int32(i%shape[1]))
+	}
+	angles := x.Tape().RotaryAngles(frequencies, positions)
+	defer angles.Free()
+	return x.Rotary(angles)
 }

@@ -169,7 +169,7 @@ func (j Job) sized(ctx context.Context) (job sizing.Job, err error) {
 	if job.GPUs = min(j.GPUs, job.Local); job.GPUs > 0 {
 		job.Library += sizing.GPULibraryBytes(0, job.GPUs, job.Ranks > 1 && job.GPUs == job.Local)
 	}
-	job.Workload, err = lmsizing.Training(model, model.Specs(0), j.Batch, j.Seq)
+	job.Workload, err = lmsizing.Training(model, model.Specs(0), lmsizing.Windows(j.Batch, j.Seq), lmsizing.Passes{})
 	return job, err
 }
 

@@ -109,6 +109,6 @@ func gpt2() (job sizing.Job, err error) {
 		specs[i].Init = nn.Uniform(spec.Name, 0, 0.02).Init
 	}
 	job = sizing.Job{Config: zero.Config{Rule: optim.NewAdamW(1e-4)}, Passes: 1}
-	job.Workload, err = lmsizing.Training(&model, specs, 8, 256)
+	job.Workload, err = lmsizing.Training(&model, specs, lmsizing.Windows(8, 256), lmsizing.Passes{})
 	return job, err
 }

@@ -21,8 +21,9 @@ import (
 )
 
 type evaluateCommand struct {
-	Model path `placeholder:"NAME|DIR" required:"" help:"A classifier, a language model or an adapter: a finished run's folder, another folder, or a name on the Hugging Face hub."`
-	Data  path `placeholder:"FILE|DIR" help:"For a classifier, images as adversarial takes them, of which the test split is read if there is one. For a language model, data as finetune takes it. Default, without --prompt: a run's --eval-data or --data; for another classifier, a built-in slice of Fashion-MNIST."`
+	Model path   `placeholder:"NAME|DIR" required:"" help:"A classifier, a language model or an adapter: a finished run's folder, another folder, or a name on the Hugging Face hub."`
+	Data  path   `placeholder:"FILE|DIR" help:"For a classifier, images as adversarial takes them, of which the test split is read if there is one. For a language model, data as finetune takes it. Default, without --prompt: a run's --eval-data or --data; for another classifier, a built-in slice of Fashion-MNIST."`
+	Seed  uint64 `placeholder:"N" default:"0" help:"Fixes an attack's random starts, or the draws of --temperature."`
 
 	Weights     path       `group:"Classifiers" placeholder:"FILE" help:"A safetensors file of weights for --model, which may then be an architecture, such as resnet50."`
 	Eps         []fraction `group:"Classifiers" placeholder:"X" default:"0.1" help:"Bounds on the change to a pixel, each scored by itself, such as 0.05,0.1,8/255. For a run, its own takes the place of the default."`
@@ -30,14 +31,15 @@ type evaluateCommand struct {
 	Restarts    int        `group:"Classifiers" placeholder:"N" default:"1" help:"Random starts. An image is robust only if it is right when clean and after every one."`
 	Samples     *int       `group:"Classifiers" placeholder:"N" help:"Score only N images, spread evenly over the set. Default: all."`
 	Size        *int       `group:"Classifiers" placeholder:"N" help:"Side to which images are resized. Default: the model's."`
-	Seed        uint64     `group:"Classifiers" placeholder:"N" default:"0" help:"Fixes the random starts."`
 
-	Text      textFlags `embed:""`
-	Batch     int       `group:"Text" placeholder:"N" default:"8" help:"Samples for each rank at a time."`
-	Precision string    `group:"Text" placeholder:"TYPE" default:"float32" enum:"float32,bfloat16,float16" help:"What the model computes in: float32, bfloat16 or float16."`
-	Prompt    string    `group:"Text" placeholder:"TEXT" help:"Print the greedy completion of this."`
-	Chat      bool      `group:"Text" help:"Put --prompt to the model as a user's message, through its chat template."`
-	MaxTokens int       `group:"Text" placeholder:"N" default:"40" help:"The most tokens in the completion."`
+	Text        textFlags `embed:""`
+	Batch       int       `group:"Text" placeholder:"N" default:"8" help:"Samples for each rank at a time."`
+	Precision   string    `group:"Text" placeholder:"TYPE" default:"float32" enum:"float32,bfloat16,float16" help:"What the model computes in: float32, bfloat16 or float16."`
+	Prompt      string    `group:"Text" placeholder:"TEXT" help:"Print the completion of this, as it is made."`
+	Chat        bool      `group:"Text" help:"Put --prompt to the model as a user's message, through its chat template."`
+	System      string    `group:"Text" placeholder:"TEXT" help:"A system message to go before that. Default: the template's own, if it has one."`
+	MaxTokens   *int      `group:"Text" placeholder:"N" help:"The most tokens in the completion. Default: 40, or with --chat 512."`
+	Temperature float64   `group:"Text" placeholder:"X" default:"0" help:"Draw each token from the model's distribution, with its logits divided by X. At 0 the likeliest is taken."`
 
 	Ranks     *int          `group:"Engine" placeholder:"N" help:"Ranks to share the data among. Default: those of mpirun or srun; without them, 1 for a language model or on a GPU, otherwise one for each processor, as far as memory allows."`
 	Resources resourceFlags `embed:"" set:"offload=the system's temporary folder"`
@@ -52,7 +54,8 @@ func (c *evaluateCommand) Validate() error {
 	f.count("--size", valueOr(c.Size, 1), maxCount)
 	c.Text.check(&f)
 	f.count("--batch", c.Batch, maxCount)
-	f.count("--max-tokens", c.MaxTokens, maxCount)
+	f.count("--max-tokens", valueOr(c.MaxTokens, 1), maxCount)
+	f.NonNegative("--temperature", c.Temperature)
 	c.Resources.check(&f, valueOr(c.Ranks, 1))
 	return f.Err()
 }
@@ -78,20 +81,26 @@ func (c *evaluateCommand) Run(ctx context.Context, processes launch.Processes, p
 }
 
 func (c *evaluateCommand) languageModel(ctx context.Context, p *progress, resources train.Resources) error {
-	outcome, err := finetune.Evaluate(ctx, finetune.Evaluation{
+	opening, tokens, begun := c.Prompt, 40, false
+	if c.Chat {
+		opening, tokens = c.Prompt+"\n\n", 512
+	}
+	err := finetune.Evaluate(ctx, finetune.Evaluation{
 		Model: string(c.Model), Data: string(c.Data), Reading: c.Text.reading(), Batch: c.Batch, Ranks: valueOr(c.Ranks, 1),
-		Precision: train.Precisions[c.Precision], Resources: resources, Prompt: c.Prompt, Chat: c.Chat, MaxTokens: c.MaxTokens,
+		Precision: train.Precisions[c.Precision], Resources: resources,
+		Prompt: c.Prompt, Chat: c.Chat, System: c.System, MaxTokens: valueOr(c.MaxTokens, tokens), Temperature: c.Temperature, Seed: c.Seed,
+		Scored: func(loss float64, tokens int64) {
+			fmt.Fprintf(p.out, "eval_loss   %.4f over %d tokens\nperplexity  %.2f\n", loss, tokens, math.Exp(loss))
+		},
+		Say: func(text string) {
+			fmt.Fprint(p.out, opening, text)
+			opening, begun = "", true
+		},
 	}, p)
-	if err != nil {
-		return err
+	if begun {
+		fmt.Fprintln(p.out)
 	}
-	if c.Data != "" {
-		fmt.Fprintf(p.out, "eval_loss   %.4f over %d tokens\nperplexity  %.2f\n", outcome.Loss, outcome.Tokens, math.Exp(outcome.Loss))
-	}
-	if c.Prompt != "" {
-		fmt.Fprintf(p.out, "%s%s%s\n", c.Prompt, map[bool]string{true: "\n\n"}[c.Chat], outcome.Completion)
-	}
-	return nil
+	return err
 }
 
 func (c *evaluateCommand) classifier(ctx context.Context, p *progress, resources train.Resources) error {
@@ -153,7 +162,9 @@ func (c *evaluateCommand) checkKind(language bool, given []*kong.Flag) error {
 			f.That(false, "--model", c.Model, fmt.Sprintf("%s for --%s to apply", otherKind, flag.Name))
 		case flag.Name == "seq", flag.Name == "text-field", flag.Name == "batch":
 			f.That(c.Data != "", "--data", "absent", fmt.Sprintf("given for --%s to apply", flag.Name))
-		case flag.Name == "chat", flag.Name == "max-tokens":
+		case flag.Name == "system":
+			f.That(c.Chat, "--chat", "absent", "given for --system to apply")
+		case flag.Name == "chat", flag.Name == "max-tokens", flag.Name == "temperature":
 			f.That(c.Prompt != "", "--prompt", "absent", fmt.Sprintf("given for --%s to apply", flag.Name))
 		}
 	}

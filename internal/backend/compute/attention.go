@@ -19,10 +19,12 @@ type Heads struct {
 // heads of queries. Only Batch and Seq may be zero.
 type AttentionPlan struct {
 	Batch, Seq, Heads, KVHeads, Dim int
-	Causal                          bool
-	Scale                           float32 // of the scores
-	Dropout                         float32 // the chance that a weight is dropped
-	Draws                           random.Stream
+	// Past is the number of keys and values that come before those of the first query. The gradient takes none.
+	Past    int
+	Causal  bool
+	Scale   float32 // of the scores
+	Dropout float32 // the chance that a weight is dropped
+	Draws   random.Stream
 }
 
 // Scores exist for a block of queries and a block of keys at a time. Few queries waste little above the
@@ -38,7 +40,7 @@ func (p AttentionPlan) sections() cut { return cut{p.Seq, keyBlock * max(256/p.D
 // visible returns those of keys that the queries before end can see.
 func (p AttentionPlan) visible(keys span, end int) span {
 	if p.Causal {
-		keys.hi = max(keys.lo, min(keys.hi, end))
+		keys.hi = max(keys.lo, min(keys.hi, p.Past+end))
 	}
 	return keys
 }
@@ -46,7 +48,7 @@ func (p AttentionPlan) visible(keys span, end int) span {
 // watching returns those of queries that can see some of keys.
 func (p AttentionPlan) watching(queries, keys span) span {
 	if p.Causal {
-		queries.lo = min(max(queries.lo, keys.lo), queries.hi)
+		queries.lo = min(max(queries.lo, keys.lo-p.Past), queries.hi)
 	}
 	return queries
 }
@@ -60,6 +62,12 @@ func (p AttentionPlan) kvHead(h head) head { return head{h.sample, h.index / p.g
 // query numbers the queries in the order [Batch, Heads, Seq].
 func (p AttentionPlan) query(h head, position int) int {
 	return (h.sample*p.Heads+h.index)*p.Seq + position
+}
+
+// ofKeys returns the plan by which keys and values are located.
+func (p AttentionPlan) ofKeys() AttentionPlan {
+	p.Seq += p.Past
+	return p
 }
 
 // locate returns where some positions of a head lie in an operand.
@@ -115,14 +123,14 @@ type Attention struct {
 	Y, Q, K, V Heads
 	LogSums    device.Buffer
 	AttentionPlan
+	// Lengths, unless it is nil, cuts a Batch of one into sequences that each attend only to themselves.
+	Lengths []int
 }
 
 // Run implements driver.Kernel.
 func (k Attention) Run() {
 	checkLen(k.Batch*k.Heads*k.Seq, k.LogSums)
-	eachBlock(cut{k.Batch, 1}, cut{k.Heads, 1}, k.sections(), func(w *workspace, sample, heads, section span) {
-		k.section(w, head{sample.lo, heads.lo}, section)
-	})
+	eachSection(k.Batches(), k.Heads, Attention.section)
 }
 
 // section computes the results of some queries. It meets the keys a block at a time, so each query's weights
@@ -132,8 +140,8 @@ func (k Attention) section(w *workspace, h head, section span) {
 	shifts[0] = -math.MaxFloat32
 	replicate(shifts, 1)
 	mask := w.floats.take(keyBlock)
-	for keys := range w.blocks(k.visible(span{0, k.Seq}, section.hi), keyBlock) {
-		keysT, values := k.packKeys(w, k.load(w, k.K, k.kvHead(h), keys)), k.load(w, k.V, k.kvHead(h), keys)
+	for keys := range w.blocks(k.visible(span{0, k.Past + k.Seq}, section.hi), keyBlock) {
+		keysT, values := k.packKeys(w, k.ofKeys().load(w, k.K, k.kvHead(h), keys)), k.ofKeys().load(w, k.V, k.kvHead(h), keys)
 		for queries := range w.blocks(k.watching(section, keys), queryBlock) {
 			weights := w.times(k.load(w, k.Q, h, queries), keysT, k.visible(keys, queries.hi).len())
 			for position := queries.lo; position < queries.hi; position++ {
@@ -170,6 +178,7 @@ type AttentionGrad struct {
 	DQ, DK, DV, DY, Y, Q, K, V Heads
 	LogSums                    device.Buffer
 	AttentionPlan
+	Lengths []int
 }
 
 // Run implements driver.Kernel.
@@ -179,9 +188,7 @@ type AttentionGrad struct {
 // different sections are rebuilt twice: by the owner of the queries, and by the owner of the keys.
 func (k AttentionGrad) Run() {
 	checkLen(k.Batch*k.Heads*k.Seq, k.LogSums)
-	eachBlock(cut{k.Batch, 1}, cut{k.KVHeads, 1}, k.sections(), func(w *workspace, sample, kvHeads, section span) {
-		k.section(w, head{sample.lo, kvHeads.lo}, section)
-	})
+	eachSection(k.Batches(), k.KVHeads, AttentionGrad.section)
 }
 
 func (k AttentionGrad) section(w *workspace, kvHead head, section span) {

@@ -25,8 +25,8 @@ func (s source) attention(dtype func() device.DType, p AttentionPlan) attention 
 	q, k, v := given(p.Heads), given(p.KVHeads), given(p.KVHeads)
 	y, logSums := wanted(device.Float32, q), unwritten(device.Float32, p.Batch*p.Heads*p.Seq)
 	return attention{
-		Attention{y, q, k, v, logSums, p},
-		AttentionGrad{wanted(dtype(), q), wanted(dtype(), k), wanted(dtype(), v), given(p.Heads), y, q, k, v, logSums, p},
+		Attention{y, q, k, v, logSums, p, nil},
+		AttentionGrad{wanted(dtype(), q), wanted(dtype(), k), wanted(dtype(), v), given(p.Heads), y, q, k, v, logSums, p, nil},
 	}
 }
 

@@ -136,45 +136,29 @@ func (k Dropout) Run() {
 	})
 }
 
-// Rotary sets Y to X [Batch, Seq, Heads, 2*len(Frequencies)], with value i of each head's first half and
-// value i of its second turned by the angle float32(position * Frequencies[i]). With Back it turns them the
-// other way, which is its gradient.
+// Rotary sets Y to X [positions, Heads, Dim], with value i of each head's first half and value i of its second turned
+// by an angle. Angles, float32 [positions, Dim], has the cosines of a position's angles and then their sines.
+// With Back it turns them the other way, which is its gradient.
 type Rotary struct {
-	Y, X              device.Buffer
-	Frequencies       []float32
-	Batch, Seq, Heads int
-	Back              bool
+	Y, X, Angles device.Buffer
+	Heads, Dim   int
+	Back         bool
 }
 
 // Run implements driver.Kernel.
 func (k Rotary) Run() {
 	const positions = 16 // in a thread's piece
-	half := len(k.Frequencies)
-	width := k.Heads * 2 * half
-	checkLen(k.Batch*k.Seq*width, k.Y, k.X)
-	inParallel(k.Seq, positions, func(w *workspace, lo, hi int) {
-		cos, sin := k.angles(w, span{lo, hi})
-		for sample := range w.indices(0, k.Batch) {
-			from, to := (sample*k.Seq+lo)*width, (sample*k.Seq+hi)*width
-			y, x := w.output(k.Y.Slice(from, to)), w.input(k.X.Slice(from, to))
-			for i := range hi - lo {
-				angles := span{i * half, (i + 1) * half}
-				for at := i * width; at < (i+1)*width; at += 2 * half {
-					cpu.Rotate(y[at:][:2*half], x[at:][:2*half], angles.of(cos), angles.of(sin))
-				}
+	checkLen(k.Angles.Len()*k.Heads, k.Y, k.X)
+	half, width := k.Dim/2, k.Heads*k.Dim
+	inParallel(k.Angles.Len()/max(k.Dim, 1), positions, func(w *workspace, lo, hi int) {
+		y, x, sin := w.output(k.Y.Slice(lo*width, hi*width)), w.input(k.X.Slice(lo*width, hi*width)), w.floats.take(half)
+		for i := range hi - lo {
+			angles := floats(k.Angles)[(lo+i)*k.Dim:][:k.Dim]
+			cpu.Scale(sin, angles[half:], cpu.Choose(k.Back, -1, 1))
+			for at := i * width; at < (i+1)*width; at += k.Dim {
+				cpu.Rotate(y[at:][:k.Dim], x[at:][:k.Dim], angles[:half], sin)
 			}
-			commit(k.Y.Slice(from, to), y)
 		}
+		commit(k.Y.Slice(lo*width, hi*width), y)
 	})
-}
-
-// angles lends a row of cosines and a row of sines for each position.
-func (k Rotary) angles(w *workspace, positions span) (cos, sin []float32) {
-	half := len(k.Frequencies)
-	cos, sin = w.floats.take(positions.len()*half), w.floats.take(positions.len()*half)
-	for i := range cos {
-		s, c := math.Sincos(float64(float32(positions.lo+i/half) * k.Frequencies[i%half]))
-		cos[i], sin[i] = float32(c), cpu.Choose(k.Back, -float32(s), float32(s))
-	}
-	return cos, sin
 }

@@ -1,9 +1,6 @@
 package compute
 
-import (
-	"math"
-	"testing"
-)
+import "testing"
 
 func TestRotaryMatchesFloat64(t *testing.T) {
 	s := newSource()
@@ -11,11 +8,13 @@ func TestRotaryMatchesFloat64(t *testing.T) {
 		batch, seq, heads, half := shape[0], shape[1], shape[2], shape[3]
 		for turn, sign := range []float64{1, -1} {
 			n := batch * seq * heads * 2 * half
-			k := Rotary{unwritten(s.dtype(), n), s.normal(s.dtype(), n), float32s(s.normal(single(), half)), batch, seq, heads, turn == 1}
+			k := Rotary{unwritten(s.dtype(), n), s.normal(s.dtype(), n), s.normal(single(), batch*seq*2*half), heads, 2 * half, turn == 1}
+			angles := float64s(k.Angles)
 			k.Run()
 			want := make([]exact, n)
 			for i, v := range float64s(k.X) {
-				sin, cos := math.Sincos(sign * float64(float32(i/(heads*2*half)%seq)*k.Frequencies[i%half]))
+				at := i/(heads*2*half)*2*half + i%half
+				cos, sin := angles[at], sign*angles[at+half]
 				want[i].add(v * cos)
 				if i%(2*half) < half {
 					want[i+half].add(v * sin)

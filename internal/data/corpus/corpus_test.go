@@ -58,10 +58,14 @@ func TestOnlyCompletionsAreLearned(t *testing.T) {
 
 	batch, err := set.Batch([]int{2, 0})
 	require.NoError(t, err)
-	assert.Equal(t, "^1x$\x00^12x$", string(batch.Tokens))
+	assert.Equal(t, "^1x$^12x$", string(batch.Tokens))
+	assert.Equal(t, []int{4, 5}, batch.Lengths)
+	lengths, err := set.Lengths([]int{2, 0})
+	require.NoError(t, err)
+	assert.Equal(t, batch.Lengths, lengths)
 	batch, err = set.Batch(nil)
 	require.NoError(t, err)
-	assert.Zero(t, batch.Rows*batch.Len)
+	assert.Zero(t, batch)
 	_, err = set.Batch([]int{5})
 	assert.ErrorContains(t, err, "only 5")
 }

@@ -71,7 +71,7 @@ func build(t *testing.T, path string, o Options) *Set {
 	return set
 }
 
-// spell returns the rows of a batch of all samples, with "_" for padding and for no label.
+// spell returns the rows of a batch of all samples, with "_" for no label and to make them as long.
 func spell(t *testing.T, set *Set) (tokens, labels []string) {
 	all := make([]int, set.Len())
 	for i := range all {
@@ -81,10 +81,12 @@ func spell(t *testing.T, set *Set) (tokens, labels []string) {
 	require.NoError(t, err)
 	labelled := slices.DeleteFunc(slices.Clone(batch.Labels), func(label int32) bool { return label == NoLabel })
 	require.EqualValues(t, set.Stats().Predicted, len(labelled))
-	blanks := strings.NewReplacer("\x00", "_", "\uFFFD", "_")
-	for row := range batch.Rows {
-		tokens = append(tokens, blanks.Replace(string(batch.Tokens[row*batch.Len:][:batch.Len])))
-		labels = append(labels, blanks.Replace(string(batch.Labels[row*batch.Len:][:batch.Len])))
+	row := func(values []int32) string {
+		return strings.ReplaceAll(string(values), "\uFFFD", "_") + strings.Repeat("_", set.Stats().Longest-len(values))
+	}
+	for _, n := range batch.Lengths {
+		tokens, labels = append(tokens, row(batch.Tokens[:n])), append(labels, row(batch.Labels[:n]))
+		batch.Tokens, batch.Labels = batch.Tokens[n:], batch.Labels[n:]
 	}
 	return tokens, labels
 }

@@ -1,6 +1,7 @@
 package corpus
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -61,49 +62,58 @@ func (s *Set) Close() error { return errors.Join(s.tokens.Close(), s.ends.Close(
 // NoLabel is the label of a position that predicts nothing.
 const NoLabel = -1
 
-// A Batch holds samples in Rows rows of Len positions, padded on the right with token 0.
+// A Batch holds samples end to end.
 type Batch struct {
-	Rows, Len int
-	Tokens    []int32
-	Labels    []int32 // the token that each position predicts, which is the next, or NoLabel
+	Lengths []int
+	Tokens  []int32
+	Labels  []int32 // the token that each position predicts, which is the next of its sample, or NoLabel
 }
 
 // Batch reads samples. No indices give an empty batch.
-func (s *Set) Batch(indices []int) (Batch, error) {
-	b, samples := Batch{Rows: len(indices)}, make([][]int32, len(indices))
-	for row, index := range indices {
-		var err error
-		if samples[row], err = s.sample(index); err != nil {
+func (s *Set) Batch(indices []int) (b Batch, _ error) {
+	for _, index := range indices {
+		lo, hi, err := s.span(index)
+		sample := make([]int32, hi-lo)
+		if err := cmp.Or(err, readAt(s.tokens, 4*lo, sample)); err != nil {
 			return Batch{}, fmt.Errorf("reading sample %d: %w", index, err)
 		}
-		b.Len = max(b.Len, len(samples[row]))
-	}
-	b.Tokens, b.Labels = make([]int32, b.Rows*b.Len), slices.Repeat([]int32{NoLabel}, b.Rows*b.Len)
-	for row, sample := range samples {
+		b.Lengths = append(b.Lengths, len(sample))
 		for i, stored := range sample {
-			at := row*b.Len + i
-			b.Tokens[at] = max(stored, ^stored)
 			if i > 0 && stored >= 0 {
-				b.Labels[at-1] = stored
+				b.Labels[len(b.Labels)-1] = stored
 			}
+			b.Tokens, b.Labels = append(b.Tokens, max(stored, ^stored)), append(b.Labels, NoLabel)
 		}
 	}
 	return b, nil
 }
 
-func (s *Set) sample(index int) ([]int32, error) {
+// Lengths returns the number of tokens in each of some samples.
+func (s *Set) Lengths(indices []int) ([]int, error) {
+	lengths := make([]int, len(indices))
+	for i, index := range indices {
+		lo, hi, err := s.span(index)
+		if err != nil {
+			return nil, fmt.Errorf("reading sample %d: %w", index, err)
+		}
+		lengths[i] = int(hi - lo)
+	}
+	return lengths, nil
+}
+
+// span returns where a sample lies among the tokens.
+func (s *Set) span(index int) (lo, hi int64, _ error) {
 	if index < 0 || index >= s.samples {
-		return nil, fmt.Errorf("there are only %d", s.samples)
+		return 0, 0, fmt.Errorf("there are only %d", s.samples)
 	}
 	span := []int64{int64(index) * int64(s.seq), min(int64(index+1)*int64(s.seq), s.stats.Tokens)}
 	if s.stats.Kind != Documents {
 		// An example starts where the one before it ends, and the first at 0, as a window does.
 		if err := readAt(s.ends, 8*int64(max(0, index-1)), span[max(0, 1-index):]); err != nil {
-			return nil, err
+			return 0, 0, err
 		}
 	}
-	stored := make([]int32, span[1]-span[0])
-	return stored, readAt(s.tokens, 4*span[0], stored)
+	return span[0], span[1], nil
 }
 
 func readAt[T int32 | int64](f *os.File, offset int64, values []T) error {

@@ -122,7 +122,7 @@ func TestSavedConfigDoesNotGrowWithNesting(t *testing.T) {
 // A saved is a folder written after two steps, and the loss that the third then had.
 type saved struct {
 	Dir   string
-	Batch lm.Batch
+	Batch padded
 	loss  float64
 }
 
@@ -133,7 +133,7 @@ func saveAll(t *testing.T) []saved {
 		base, err := filepath.Abs(filepath.Join("testdata", strings.TrimSuffix(name, "-lora")))
 		require.NoError(t, err)
 		dir := v.save(t, v.train(t, settings{steps: 2}).weights, base)
-		all = append(all, saved{dir, v.Batches[0], v.train(t, settings{steps: 3}).losses[2]})
+		all = append(all, saved{dir, v.Padded[0], v.train(t, settings{steps: 3}).losses[2]})
 	}
 	for _, name := range variants(t) {
 		add(name, lm.Options{})
@@ -145,7 +145,7 @@ func saveAll(t *testing.T) []saved {
 
 func TestWhatIsSavedLoads(t *testing.T) {
 	for _, s := range saveAll(t) {
-		assert.Equal(t, s.loss, load(t, s.Dir, lm.Options{}).meanLoss(t, s.Batch, lm.Pass{}))
+		assert.Equal(t, s.loss, load(t, s.Dir, lm.Options{}).meanLoss(t, s.Batch.packed(), lm.Pass{}))
 	}
 }
 

@@ -43,11 +43,7 @@ func (g gpt2) build(b *builder) {
 	positional := b.table("transformer.wpe", g.MaxPositions)
 	drop := dropout("transformer.drop")
 	b.embed = func(r *run, tokens []int32) *ops.Tensor {
-		positions := make([]int32, len(tokens))
-		for i := range positions {
-			positions[i] = int32(i % r.len)
-		}
-		return drop(r, sum(r.lookUp(embedding, tokens), r.lookUp(positional, positions)))
+		return drop(r, sum(r.lookUp(embedding, tokens), r.lookUp(positional, r.positions)))
 	}
 	for i := range g.layers {
 		block := fmt.Sprintf("transformer.h.%d.", i)
@@ -74,8 +70,22 @@ func (g gpt2) attention(name string, index int) layer {
 		scale /= float64(index + 1)
 	}
 	return func(r *run, qkv *ops.Tensor) *ops.Tensor {
-		qkv = reshaped(qkv, r.rows, r.len, 3, g.heads, g.headDim)
+		if r.cache != nil {
+			qkv = reshaped(qkv, -1, g.width)
+			defer qkv.Free()
+			return r.attend(name, g.third(r, qkv, 0), g.third(r, qkv, 1), g.third(r, qkv, 2), scale)
+		}
+		qkv = reshaped(qkv, 1, -1, 3, g.heads, g.headDim)
 		defer qkv.Free()
 		return reshaped(qkv.PackedAttention(r.attentionOptions(name, scale)), -1, g.width)
 	}
+}
+
+// third copies the queries, the keys or the values out of qkv, in which each token has a row of each.
+func (g gpt2) third(r *run, qkv *ops.Tensor, which int) *ops.Tensor {
+	rows := make([]int32, len(r.positions))
+	for i := range rows {
+		rows[i] = int32(3*i + which)
+	}
+	return reshaped(qkv.TakeRows(rows), 1, -1, g.heads, g.headDim)
 }

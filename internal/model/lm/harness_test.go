@@ -27,15 +27,34 @@ import (
 type expected struct {
 	Prompt, Completion []int32
 	Rate               float64
-	Batches            []lm.Batch
+	Padded             []padded `json:"batches"`
 	Losses, Norms      []float64
+}
+
+// A padded is a batch as PyTorch takes it.
+type padded struct {
+	Rows, Len      int
+	Tokens, Labels []int32
+}
+
+// packed ends each row at its last label.
+func (p padded) packed() (b lm.Batch) {
+	for lo := 0; lo < len(p.Tokens); lo += p.Len {
+		n := p.Len
+		for n > 1 && p.Labels[lo+n-1] == lm.NoLabel {
+			n--
+		}
+		b = lm.Batch{Lengths: append(b.Lengths, n), Tokens: append(b.Tokens, p.Tokens[lo:lo+n]...), Labels: append(b.Labels, p.Labels[lo:lo+n]...)}
+	}
+	return b
 }
 
 // A variant is a model with its weights.
 type variant struct {
 	*lm.Net
 	expected
-	specs []zero.Spec
+	Batches []lm.Batch
+	specs   []zero.Spec
 }
 
 func variants(t *testing.T) (names []string) {
@@ -104,6 +123,9 @@ func fixture(t *testing.T, name string, options lm.Options) variant {
 	t.Helper()
 	v := load(t, filepath.Join("testdata", name), options)
 	require.NoError(t, json.Unmarshal(readFile(t, "testdata", name, "expected.json"), &v.expected))
+	for _, batch := range v.Padded {
+		v.Batches = append(v.Batches, batch.packed())
+	}
 	return v
 }
 
@@ -195,9 +217,12 @@ func (v variant) train(t *testing.T, s settings) outcome {
 }
 
 func share(batch lm.Batch, rank, ranks int) lm.Batch {
-	rows := batch.Rows / ranks
-	lo, hi := rank*rows*batch.Len, (rank+1)*rows*batch.Len
-	return lm.Batch{Rows: rows, Len: batch.Len, Tokens: batch.Tokens[lo:hi], Labels: batch.Labels[lo:hi]}
+	rows, starts := len(batch.Lengths)/ranks, []int{0}
+	for i, n := range batch.Lengths {
+		starts = append(starts, starts[i]+n)
+	}
+	lo, hi := starts[rank*rows], starts[(rank+1)*rows]
+	return lm.Batch{Lengths: batch.Lengths[rank*rows:][:rows], Tokens: batch.Tokens[lo:hi], Labels: batch.Labels[lo:hi]}
 }
 
 func (v variant) backward(ctx context.Context, engine *zero.Engine, batch lm.Batch, pass lm.Pass, options ops.Options) (float64, error) {

@@ -20,6 +20,7 @@ func (l *llama) build(b *builder) {
 	b.root = "model."
 	embedding := b.table("model.embed_tokens", l.Vocab)
 	b.embed = func(r *run, tokens []int32) *ops.Tensor {
+		r.angles = r.tape.RotaryAngles(l.frequencies, r.positions)
 		return withoutPadGradient(r.lookUp(embedding, tokens), tokens, l.pad)
 	}
 	for i := range l.layers {
@@ -37,26 +38,24 @@ func (l *llama) build(b *builder) {
 func (l *llama) attention(b *builder, name string) layer {
 	project := func(letter string, heads int) layer {
 		return chain(b.linear(name+"."+letter+"_proj", l.width, heads*l.headDim, l.qkvBias),
-			func(r *run, x *ops.Tensor) *ops.Tensor { return reshaped(x, r.rows, r.len, heads, l.headDim) })
+			func(_ *run, x *ops.Tensor) *ops.Tensor { return reshaped(x, 1, -1, heads, l.headDim) })
 	}
 	rotated := func(letter string, heads int) layer {
 		layers := []layer{project(letter, heads)}
 		if l.headNorm {
 			layers = append(layers, b.rmsNorm(name+"."+letter+"_norm", l.headDim))
 		}
-		return chain(append(layers, l.rotate)...)
+		return chain(append(layers, rotate)...)
 	}
 	query, key, value := rotated("q", l.heads), rotated("k", l.kvHeads), project("v", l.kvHeads)
 	return func(r *run, x *ops.Tensor) *ops.Tensor {
-		q, k, v := query(r, view(x)), key(r, view(x)), value(r, x)
-		defer free(q, k, v)
-		return reshaped(q.Attention(k, v, r.attentionOptions(name, 1/math.Sqrt(float64(l.headDim)))), -1, l.heads*l.headDim)
+		return r.attend(name, query(r, view(x)), key(r, view(x)), value(r, x), 1/math.Sqrt(float64(l.headDim)))
 	}
 }
 
-func (l *llama) rotate(_ *run, x *ops.Tensor) *ops.Tensor {
+func rotate(r *run, x *ops.Tensor) *ops.Tensor {
 	defer x.Free()
-	return x.Rotary(l.frequencies)
+	return x.Rotary(r.angles)
 }
 
 func (l *llama) gated(b *builder, name string) layer {

@@ -1,9 +1,7 @@
 package lm
 
 import (
-	"errors"
 	"fmt"
-	"math"
 
 	"github.com/zeroshard/zeroshard/internal/backend/random"
 	"github.com/zeroshard/zeroshard/ops"
@@ -21,24 +19,35 @@ type Pass struct {
 	RecomputeBlocks, RecomputeHead bool
 }
 
-// A run is one forward pass of a net. Its activations have a row for each token.
+// A run is one forward pass of a net, over sequences that lie end to end. Its activations have a row for each token.
 type run struct {
 	*Net
 	Pass
-	model     *nn.Model
-	tape      *ops.Tape
-	rows, len int
+	model   *nn.Model
+	tape    *ops.Tape
+	lengths []int
+	cache   *Cache // of the tokens that came before, if there is one sequence that is being continued
+
+	positions []int32     // of each token, in its sequence
+	angles    *ops.Tensor // of those, if the net has rotary positions
 }
 
 // stream returns the residual stream after the last block.
 func (r *run) stream(tokens []int32) *ops.Tensor {
-	switch {
-	case r.rows < 1 || r.len < 1 || len(tokens)/r.rows != r.len || len(tokens)%r.rows != 0:
-		return r.tape.Fail(fmt.Errorf("%d tokens are not %d rows of %d, or are none", len(tokens), r.rows, r.len))
-	case r.len > r.config.MaxPositions:
-		return r.tape.Fail(fmt.Errorf("a sequence has %d tokens, and the model has positions for %d", r.len, r.config.MaxPositions))
+	past := r.cache.Len()
+	for _, n := range r.lengths {
+		if past+n > r.config.MaxPositions {
+			return r.tape.Fail(fmt.Errorf("a sequence has %d tokens, and the model has positions for %d", past+n, r.config.MaxPositions))
+		}
+		for i := range n {
+			r.positions = append(r.positions, int32(past+i))
+		}
+	}
+	if len(tokens) == 0 || len(tokens) != len(r.positions) {
+		return r.tape.Fail(fmt.Errorf("%d tokens are not sequences of the lengths %d, or are none", len(tokens), r.lengths))
 	}
 	x := r.embed(r, tokens)
+	defer r.angles.Free()
 	for _, branch := range r.branches {
 		x = r.addBranch(x, branch)
 	}
@@ -68,18 +77,28 @@ func (r *run) draw(place string) (rate float32, seed uint64) {
 	return r.dropout, random.New(r.Seed, place).Bits(0)
 }
 
-// attentionOptions needs no mask for padding: it lies to the right, where no real token looks.
 func (r *run) attentionOptions(place string, scale float64) ops.AttentionOptions {
 	rate, seed := r.draw(place)
-	return ops.AttentionOptions{Causal: true, Scale: float32(scale), Dropout: rate, Seed: seed}
+	return ops.AttentionOptions{Causal: true, Scale: float32(scale), Dropout: rate, Seed: seed, Lengths: r.lengths}
 }
 
-// NoLabel is the label of a position that has no loss: padding, or a prompt.
+// attend consumes queries, keys and values [1, tokens, heads, dim], and returns the result with a row for each token.
+func (r *run) attend(place string, q, k, v *ops.Tensor, scale float64) *ops.Tensor {
+	options := r.attentionOptions(place, scale)
+	if r.cache != nil {
+		options.Lengths, options.Past = nil, r.cache.Len()
+		k, v = r.cache.extend(place+".k", k), r.cache.extend(place+".v", v)
+	}
+	defer free(q, k, v)
+	return reshaped(q.Attention(k, v, options), len(r.positions), -1)
+}
+
+// NoLabel is the label of a position that has no loss, such as a prompt's.
 const NoLabel = -1
 
-// A Batch is sequences of one length, row after row, padded on the right with any token.
+// A Batch is sequences end to end, with no padding. Each attends only to itself, and has positions of its own.
 type Batch struct {
-	Rows, Len int
+	Lengths []int
 	// Labels[i] is the token that position i of Tokens should predict, or NoLabel.
 	Tokens, Labels []int32
 }
@@ -96,38 +115,10 @@ func (n *Net) Loss(m *nn.Model, tape *ops.Tape, batch Batch, pass Pass) *ops.Ten
 			positions, labels = append(positions, int32(i)), append(labels, label)
 		}
 	}
-	r := &run{Net: n, Pass: pass, model: m, tape: tape, rows: batch.Rows, len: batch.Len}
+	r := &run{Net: n, Pass: pass, model: m, tape: tape, lengths: batch.Lengths}
 	x := heldForBackward(r.headInput(batch.Tokens, positions)) // or it would be unpacked once for every tile
 	losses := x.LinearCrossEntropy(m.Tiles(tape, n.head), labels, ops.HeadOptions{Recompute: pass.RecomputeHead})
 	return then(losses, (*ops.Tensor).Sum)
-}
-
-// Next returns the likeliest token to follow a sequence, and of equals the first. It keeps no keys or values, so each
-// call computes the whole sequence.
-func (n *Net) Next(m *nn.Model, tape *ops.Tape, tokens []int32) (int32, error) {
-	r := &run{Net: n, model: m, tape: tape, rows: 1, len: len(tokens)}
-	x := r.headInput(tokens, []int32{int32(len(tokens) - 1)})
-	defer x.Free()
-	var token, best int32
-	greatest := float32(math.Inf(-1))
-	for _, tile := range m.Tiles(tape, n.head) {
-		y := x.Linear(tile, nil)
-		logits, err := y.Floats()
-		y.Free()
-		if err != nil {
-			return 0, err
-		}
-		for _, logit := range logits {
-			if math.IsNaN(float64(logit)) {
-				return 0, errors.New("the model's logits are not numbers: its values overflow")
-			}
-			if logit > greatest {
-				best, greatest = token, logit
-			}
-			token++
-		}
-	}
-	return best, tape.Err()
 }
 
 // headInput returns what the head sees at some positions.

@@ -34,13 +34,46 @@ func TestCompletionMatchesTransformers(t *testing.T) {
 	eachVariant(t, func(t *testing.T, name string) {
 		v := fixture(t, name, lm.Options{})
 		model, _ := v.bind(t, zero.Config{})
-		tokens := slices.Clone(v.Prompt)
-		for range v.Completion {
-			next, err := v.Next(model, newTape(t, ops.Options{NoGrad: true}), tokens)
+		cache := lm.NewCache(len(v.Prompt)+len(v.Completion), ops.Options{})
+		defer cache.Close()
+		next := func(tokens ...int32) int32 {
+			logits, err := v.Next(model, newTape(t, ops.Options{NoGrad: true}), cache, tokens)
 			require.NoError(t, err)
-			tokens = append(tokens, next)
+			return int32(slices.Index(logits, slices.Max(logits)))
 		}
-		assert.Equal(t, v.Completion, tokens[len(v.Prompt):])
+		next(v.Prompt[:2]...)
+		completion := []int32{next(v.Prompt[2:]...)}
+		for range v.Completion[1:] {
+			completion = append(completion, next(completion[len(completion)-1]))
+		}
+		assert.Equal(t, v.Completion, completion)
+	})
+}
+
+func TestSequencesEndToEndLearnAsTheyDoOneByOne(t *testing.T) {
+	eachVariant(t, func(t *testing.T, name string) {
+		v := fixture(t, name, lm.Options{})
+		batch := v.Batches[0]
+		require.NotEqual(t, slices.Min(batch.Lengths), slices.Max(batch.Lengths))
+		learn := func(passes int) (loss float64, grads []float32) {
+			_, engine := v.bind(t, zero.Config{})
+			for pass := range passes {
+				sum, err := v.backward(t.Context(), engine, share(batch, pass, passes), lm.Pass{}, ops.Options{})
+				require.NoError(t, err)
+				loss += sum
+			}
+			for _, param := range engine.Params() {
+				if grad := make([]float32, param.Len()); !param.Frozen() {
+					require.NoError(t, param.ReadGrad(t.Context(), grad))
+					grads = append(grads, grad...)
+				}
+			}
+			return loss, grads
+		}
+		wantLoss, want := learn(len(batch.Lengths))
+		loss, got := learn(1)
+		assert.InEpsilon(t, wantLoss, loss, 1e-6)
+		assert.InDeltaSlice(t, want, got, 1e-6*float64(slices.Max(want)))
 	})
 }
 
@@ -144,19 +177,19 @@ func TestBadBatchesAreErrors(t *testing.T) {
 		v := fixture(t, name, lm.Options{})
 		model, _ := v.bind(t, zero.Config{})
 		for want, batch := range map[string]lm.Batch{
-			"0 tokens are not 0 rows of 0":                  {},
-			"2 tokens and 1 labels":                         {Rows: 1, Len: 2, Tokens: []int32{1, 2}, Labels: []int32{1}},
-			"2 tokens are not 2 rows of 2":                  {Rows: 2, Len: 2, Tokens: []int32{1, 2}, Labels: []int32{1, 2}},
-			"65 tokens, and the model has positions for 64": {Rows: 1, Len: 65, Tokens: long, Labels: long},
-			"301": {Rows: 1, Len: 1, Tokens: []int32{301}, Labels: []int32{1}},
-			"302": {Rows: 1, Len: 1, Tokens: []int32{1}, Labels: []int32{302}},
-			"-2":  {Rows: 1, Len: 1, Tokens: []int32{1}, Labels: []int32{-2}},
+			"0 tokens are not sequences":                    {},
+			"2 tokens and 1 labels":                         {Lengths: []int{2}, Tokens: []int32{1, 2}, Labels: []int32{1}},
+			"not sequences of the lengths [2 2]":            {Lengths: []int{2, 2}, Tokens: []int32{1, 2}, Labels: []int32{1, 2}},
+			"65 tokens, and the model has positions for 64": {Lengths: []int{65}, Tokens: long, Labels: long},
+			"301": {Lengths: []int{1}, Tokens: []int32{301}, Labels: []int32{1}},
+			"302": {Lengths: []int{1}, Tokens: []int32{1}, Labels: []int32{302}},
+			"-2":  {Lengths: []int{1}, Tokens: []int32{1}, Labels: []int32{-2}},
 		} {
 			_, err := v.Loss(model, newTape(t, ops.Options{}), batch, recomputeAll).Item()
 			assert.ErrorContains(t, err, want)
 		}
 		for _, tokens := range [][]int32{nil, long, {300}} {
-			_, err := v.Next(model, newTape(t, ops.Options{}), tokens)
+			_, err := v.Next(model, newTape(t, ops.Options{}), lm.NewCache(99, ops.Options{}), tokens)
 			assert.Error(t, err)
 		}
 	}

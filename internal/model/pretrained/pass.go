@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/ops"
@@ -37,14 +38,6 @@ func (m *Model) Seq(asked int) (int, error) {
 	return cmp.Or(asked, min(Window, m.Config.MaxPositions)), nil
 }
 
-// PassRows returns how many of a batch's rows to take in a pass, so that it has no more tokens than a batch of windows, or
-// else one row. No budget enters, since the cut changes the order of sums.
-func PassRows(batch, length int) int {
-	most := max(batch*Window/length, 1)
-	passes := (batch + most - 1) / most
-	return (batch + passes - 1) / passes
-}
-
 // Learn makes one pass of the engine, and returns the sum of the batch's losses. A batch with nothing to predict makes
 // an empty pass. The level is below [RecomputeLevels], and the seed decides what dropout drops.
 func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Options, level int, batch lm.Batch, seed uint64) (float64, error) {
@@ -74,20 +67,28 @@ func (m *Model) Score(ctx context.Context, engine *zero.Engine, memory ops.Optio
 	})
 }
 
-// Continue returns the likeliest token to follow some.
-func (m *Model) Continue(ctx context.Context, engine *zero.Engine, memory ops.Options, tokens []int32) (int32, error) {
+// PromptPiece is the most tokens that [Model.Next] reads in one pass, so that a long prompt takes little memory.
+const PromptPiece = 256
+
+// Next adds one or more tokens to the sequence in a cache, and returns the logits of the token to follow.
+func (m *Model) Next(ctx context.Context, engine *zero.Engine, memory ops.Options, cache *lm.Cache, tokens []int32) (logits []float32, err error) {
 	memory.NoGrad = true
-	return onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) (int32, error) {
-		return m.Next(model, tape, tokens)
-	})
+	for piece := range slices.Chunk(tokens, PromptPiece) {
+		if logits, err = onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) ([]float32, error) {
+			return m.Net.Next(model, tape, cache, piece)
+		}); err != nil {
+			break
+		}
+	}
+	return logits, err
 }
 
-func onTape[T int32 | float64](ctx context.Context, m *Model, engine *zero.Engine, memory ops.Options,
-	body func(*nn.Model, *ops.Tape) (T, error)) (T, error) {
+func onTape[T any](ctx context.Context, m *Model, engine *zero.Engine, memory ops.Options,
+	body func(*nn.Model, *ops.Tape) (T, error)) (none T, _ error) {
 	// The engine was made from the net's specs. Given them, Bind would list and check them all again for every token.
 	model, err := nn.Bind(engine, nn.Layer{Forward: m.Layer().Forward})
 	if err != nil {
-		return 0, err
+		return none, err
 	}
 	tape := ops.NewTape(ctx, memory)
 	defer tape.Close()

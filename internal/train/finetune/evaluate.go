@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/zeroshard/zeroshard/device"
@@ -28,74 +27,79 @@ type Evaluation struct {
 	Precision    device.DType
 	train.Resources
 
-	Prompt    string
-	Chat      bool // the prompt is a user's message, to go through the chat template
-	MaxTokens int
+	Prompt      string
+	Chat        bool   // the prompt is a user's message, to go through the chat template
+	System      string // and goes before it as the system's
+	MaxTokens   int
+	Temperature float64 // 0 for the likeliest token
+	Seed        uint64
+
+	// Scored is told the mean loss on Data, over so many tokens. Then Say is given the completion, piece by piece as it is
+	// made. Both are called only in the leading process.
+	Scored func(loss float64, tokens int64)
+	Say    func(text string)
 }
 
-// An Outcome is what an Evaluation found.
-type Outcome struct {
-	Loss       float64 // a mean over Tokens
-	Tokens     int64
-	Completion string
-}
-
-// Evaluate scores a model or an adapter on data, and completes a prompt greedily. Only the leading process gets an outcome.
-func Evaluate(ctx context.Context, t Evaluation, progress train.Progress) (outcome Outcome, err error) {
+// Evaluate scores a model or an adapter on data, and completes a prompt.
+func Evaluate(ctx context.Context, t Evaluation, progress train.Progress) error {
 	if err := checkData(t.Data); err != nil {
-		return outcome, err
+		return err
 	}
 	model, err := openModel(ctx, t.Model, lm.Options{}, t.Resources, progress)
 	if err != nil {
-		return outcome, err
+		return err
 	}
 	defer model.Close()
 	e := evaluator{Evaluation: t, model: model}
 	clocks, err := launch.Gather(ctx, t.Processes, "the date", time.Now())
 	if err != nil {
-		return outcome, err
+		return err
 	}
 	if e.reader, err = newReader(model, corpus.LatestRules, clocks[0]); err != nil {
-		return outcome, err
+		return err
 	}
+	e.stops = append([]int32{e.reader.end}, model.Config.EndTokens...)
 	if e.prompt, err = e.encodePrompt(); err != nil {
-		return outcome, err
+		return err
 	}
 	if t.Data != "" {
 		if err := e.settle(model); err != nil {
-			return outcome, err
+			return err
 		}
 		if e.set, err = e.reader.read(ctx, "--data", t.Data, e.Reading, t.Resources, progress); err != nil {
-			return outcome, err
+			return err
 		}
 		defer e.set.Close()
-		e.Batch = e.passRows(t.Batch, e.set.Stats().Longest)
+		e.passes = lmsizing.PassesFor(e.set.Stats(), e.set.Len(), t.Batch)
 	}
 	specs := model.Specs(0)
 	if err := loadWeights(ctx, model, specs, t.Resources, progress); err != nil {
-		return outcome, err
+		return err
 	}
 	job, err := e.job(specs)
 	if err != nil {
-		return outcome, err
+		return err
 	}
 	machine, err := train.NewMachine(ctx, job, t.Resources, progress.Note)
 	if err != nil {
-		return outcome, err
-	}
-	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) (err error) {
-		var found Outcome
-		if e.set != nil {
-			found.Tokens = e.set.Stats().Predicted
-			found.Loss, err = score(ctx, model, w, e.set, e.Batch)
-		}
-		if err == nil && w.Group.Rank() == 0 {
-			found.Completion, err = e.complete(ctx, w)
-			outcome = found
-		}
 		return err
+	}
+	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error {
+		if e.set != nil {
+			loss, err := score(ctx, model, w, e.set, e.passes)
+			if err != nil {
+				return err
+			}
+			if w.Group.Rank() == 0 {
+				t.Scored(loss, e.set.Stats().Predicted)
+			}
+		}
+		if e.prompt == nil || w.Group.Rank() > 0 {
+			return nil
+		}
+		return e.complete(ctx, w)
 	})
-	return outcome, cmp.Or(err, machine.Close())
+	return cmp.Or(err, machine.Close())
 }
 
 type evaluator struct {
@@ -103,7 +107,9 @@ type evaluator struct {
 	model  *pretrained.Model
 	reader *reader
 	set    *corpus.Set // nil if there is no data
+	passes lmsizing.Passes
 	prompt []int32
+	stops  []int32 // the tokens that end a completion
 }
 
 func (e *evaluator) encodePrompt() (ids []int32, err error) {
@@ -115,7 +121,11 @@ func (e *evaluator) encodePrompt() (ids []int32, err error) {
 		if err != nil {
 			return nil, err
 		}
-		if ids, err = template.Prompt([]map[string]any{{"role": "user", "content": e.Prompt}}); err != nil {
+		messages := []map[string]any{{"role": "user", "content": e.Prompt}}
+		if e.System != "" {
+			messages = slices.Insert(messages, 0, map[string]any{"role": "system", "content": e.System})
+		}
+		if ids, err = template.Prompt(messages); err != nil {
 			return nil, err
 		}
 	default:
@@ -145,27 +155,7 @@ func (e *evaluator) job(specs []zero.Spec) (sizing.Job, error) {
 	for i := range specs {
 		specs[i].Frozen = true
 	}
-	rows, length := 0, 0
-	if e.set != nil {
-		rows, length = min(e.Batch, e.set.Len()), e.set.Stats().Longest
-	}
-	work, err := lmsizing.Scoring(e.model, specs, rows, length, e.longest())
+	work, err := lmsizing.Scoring(e.model, specs, e.passes, len(e.prompt), e.longest())
 	work.Heap += e.model.TokenizerBytes() // The tokenizer stays, to decode the completion.
 	return e.Spread(sizing.Job{Workload: work, Config: zero.Config{Precision: e.Precision}, Passes: 1}, e.Ranks), lowerSeq(err)
-}
-
-func (e *evaluator) complete(ctx context.Context, w train.Worker) (string, error) {
-	tokens := slices.Clone(e.prompt)
-	for len(tokens) > 0 && len(tokens) <= e.longest() {
-		next, err := e.model.Continue(ctx, w.Engine, w.Tape, tokens)
-		if err != nil {
-			return "", err
-		}
-		if next == e.reader.end || slices.Contains(e.model.Config.EndTokens, next) {
-			break
-		}
-		tokens = append(tokens, next)
-	}
-	// A token may decode differently at the start of a text.
-	return strings.TrimPrefix(e.reader.Decode(tokens), e.reader.Decode(e.prompt)), nil
 }

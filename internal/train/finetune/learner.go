@@ -2,7 +2,6 @@ package finetune
 
 import (
 	"context"
-	"iter"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/backend/random"
@@ -10,6 +9,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
 )
 
 // A learner is the task on one rank.
@@ -22,21 +22,36 @@ func (j *job) bind(w train.Worker) (train.Learner, error) {
 	l := learner{j, w}
 	bound := train.Learner{Learn: l.learn, Loss: l.loss}
 	if j.held != nil {
-		bound.Evaluate = func(ctx context.Context) (float64, error) { return score(ctx, j.model, w, j.held, j.rows) }
+		bound.Evaluate = func(ctx context.Context) (float64, error) { return score(ctx, j.model, w, j.held, j.heldPasses()) }
 	}
 	return bound, nil
 }
 
+func (j *job) heldPasses() lmsizing.Passes {
+	return lmsizing.PassesFor(j.held.Stats(), j.held.Len(), j.settings.Batch)
+}
+
 func (l learner) learn(ctx context.Context, step train.Step) (tally train.Tally, err error) {
+	passes, err := cut(l.data, l.passes, step.Passes...)
+	if err != nil {
+		return tally, err
+	}
+	// Every rank must make as many passes, even if some are empty.
+	counts := make([]float64, l.Group.Size())
+	counts[l.Group.Rank()] = float64(len(passes))
+	if err := l.Group.Sum(ctx, counts); err != nil {
+		return tally, err
+	}
+	passes = append(passes, make([][]int, int(slices.Max(counts))-len(passes))...)
+
 	draws := random.New(l.settings.Seed, "dropout").Split(uint64(step.Number)).Split(uint64(l.Group.Rank()))
-	for pass := range len(step.Passes) * l.parts { // Every rank must make as many, even if some are empty.
-		samples, first := step.Passes[pass/l.parts], pass%l.parts*l.rows
-		read, err := l.data.Batch(samples[min(first, len(samples)):min(first+l.rows, len(samples))])
+	for pass, samples := range passes {
+		read, err := l.data.Batch(samples)
 		if err != nil {
 			return tally, err
 		}
 		batch := lm.Batch(read)
-		loss, err := l.model.Learn(ctx, l.Engine, l.Tape, l.Recompute, batch, draws.Bits(uint64(pass)))
+		loss, err := l.model.Learn(ctx, l.Engine, l.Tape, l.passes.Recompute(l.Recompute, len(batch.Tokens)), batch, draws.Bits(uint64(pass)))
 		if err != nil {
 			return tally, err
 		}
@@ -47,23 +62,39 @@ func (l learner) learn(ctx context.Context, step train.Step) (tally train.Tally,
 }
 
 func (l learner) loss(ctx context.Context, samples []int) (loss, count float64, err error) {
-	return sumLosses(ctx, l.model, l.Worker, l.data, slices.Chunk(samples, l.rows))
+	return sumLosses(ctx, l.model, l.Worker, l.data, l.passes, samples)
+}
+
+// cut returns the samples of each pass that some batches take.
+func cut(set *corpus.Set, how lmsizing.Passes, batches ...[]int) (passes [][]int, _ error) {
+	for _, samples := range batches {
+		lengths, err := set.Lengths(samples)
+		if err != nil {
+			return nil, err
+		}
+		passes = append(passes, how.Cut(samples, lengths)...)
+	}
+	return passes, nil
 }
 
 // score returns the mean loss of a set's predicted tokens, taking its batches on each rank in turn. It is collective.
-func score(ctx context.Context, model *pretrained.Model, w train.Worker, set *corpus.Set, rows int) (float64, error) {
-	loss, _, err := sumLosses(ctx, model, w, set, train.Batches(w.Group, set.Len(), rows))
-	if err != nil {
-		return 0, err
+func score(ctx context.Context, model *pretrained.Model, w train.Worker, set *corpus.Set, how lmsizing.Passes) (float64, error) {
+	sums := []float64{0}
+	for samples := range train.Batches(w.Group, set.Len(), how.Batch) {
+		loss, _, err := sumLosses(ctx, model, w, set, how, samples)
+		if err != nil {
+			return 0, err
+		}
+		sums[0] += loss
 	}
-	sums := []float64{loss}
-	err = w.Group.Sum(ctx, sums)
+	err := w.Group.Sum(ctx, sums)
 	return sums[0] / float64(set.Stats().Predicted), err
 }
 
-// sumLosses returns the sum of the losses in some of a set's batches, and the number of tokens that were predicted.
-func sumLosses(ctx context.Context, model *pretrained.Model, w train.Worker, set *corpus.Set, batches iter.Seq[[]int]) (loss, count float64, _ error) {
-	for samples := range batches {
+// sumLosses returns the sum of the losses in a batch, and the number of tokens that were predicted.
+func sumLosses(ctx context.Context, model *pretrained.Model, w train.Worker, set *corpus.Set, how lmsizing.Passes, samples []int) (loss, count float64, _ error) {
+	passes, err := cut(set, how, samples)
+	for _, samples := range passes {
 		read, err := set.Batch(samples)
 		if err != nil {
 			return 0, 0, err
@@ -75,5 +106,5 @@ func sumLosses(ctx context.Context, model *pretrained.Model, w train.Worker, set
 		}
 		loss, count = loss+sum, count+float64(pretrained.Predicted(batch))
 	}
-	return loss, count, nil
+	return loss, count, err
 }

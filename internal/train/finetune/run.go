@@ -50,7 +50,7 @@ type job struct {
 	model      *pretrained.Model
 	data, held *corpus.Set // the second is nil if there is no evaluation
 
-	rows, parts int // each batch is learnt in so many parts of so many rows
+	passes lmsizing.Passes
 
 	state   state
 	summary Summary
@@ -86,13 +86,10 @@ func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err er
 		return task, err
 	}
 
-	// Batches are cut into parts by the training data alone, so that held-out data changes no result.
-	samples, longest := j.data.Len(), j.data.Stats().Longest
-	j.rows = s.passRows(s.Batch, longest)
-	j.parts = (min(s.Batch, samples) + j.rows - 1) / j.rows
+	j.passes = lmsizing.PassesFor(j.data.Stats(), j.data.Len(), s.Batch)
 	file, _ := j.model.Files()
 	task = train.Task{
-		Samples: samples, Parts: j.parts, MayKnowData: true, Bind: j.bind,
+		Samples: j.data.Len(), Parts: j.passes.PerBatch, MayKnowData: true, Bind: j.bind,
 		Load: func(ctx context.Context) (train.Identity, error) {
 			if err := loadWeights(ctx, j.model, specs, s.Resources, j.progress); err != nil {
 				return train.Identity{}, err
@@ -103,10 +100,11 @@ func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err er
 		Layout: func(*zero.Engine) weights.Layout { return j.model.Layout() },
 		State:  &j.state, Evaluations: &j.state.Evaluations, EvalEvery: s.EvalEvery,
 	}
+	var held lmsizing.Passes
 	if j.held != nil {
-		samples, longest = max(samples, j.held.Len()), max(longest, j.held.Stats().Longest)
+		held = j.heldPasses()
 	}
-	task.Workload, err = lmsizing.Training(j.model, specs, min(j.rows, samples), longest)
+	task.Workload, err = lmsizing.Training(j.model, specs, j.passes, held)
 	return task, lowerSeq(err)
 }
 
@@ -156,7 +154,7 @@ func (j *job) chooseRules() error {
 // checkBudgetForAnyData refuses a budget that is too small even for the shortest sample. It names one for full batches.
 func (j *job) checkBudgetForAnyData(ctx context.Context, specs []zero.Spec) error {
 	check := func(rows, length int) error {
-		workload, err := lmsizing.Training(j.model, specs, rows, length)
+		workload, err := lmsizing.Training(j.model, specs, lmsizing.Windows(rows, length), lmsizing.Passes{})
 		if err != nil {
 			return lowerSeq(err)
 		}

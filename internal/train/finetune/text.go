@@ -36,14 +36,6 @@ func (r *Reading) settle(model *pretrained.Model) (err error) {
 	return lowerSeq(err)
 }
 
-// passRows returns how many rows of a batch to take in a pass, if the longest has so many tokens.
-func (r Reading) passRows(batch, longest int) int {
-	if r.whole {
-		return pretrained.PassRows(batch, longest)
-	}
-	return batch
-}
-
 // A reader turns text into a model's tokens.
 type reader struct {
 	*tokenizer.Tokenizer
@@ -162,13 +154,13 @@ func (r *reader) show(set *corpus.Set, progress train.Progress) error {
 	return nil
 }
 
-// marked returns the text of a batch's one row, with each long part shortened.
+// marked returns the text of a batch's one sample, with each long part shortened.
 func (r *reader) marked(b corpus.Batch) string {
 	const kept = 120 // characters at each end of a part
 	learnt := func(i int) bool { return i > 0 && b.Labels[i-1] != corpus.NoLabel }
 	var text strings.Builder
-	for lo, hi := 0, 1; hi <= b.Len; hi++ {
-		if hi < b.Len && learnt(hi) == learnt(lo) {
+	for lo, hi := 0, 1; hi <= len(b.Tokens); hi++ {
+		if hi < len(b.Tokens) && learnt(hi) == learnt(lo) {
 			continue
 		}
 		part := []rune(r.Decode(b.Tokens[lo:hi]))

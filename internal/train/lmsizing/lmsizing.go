@@ -1,4 +1,5 @@
-// Package lmsizing describes a language model's passes to package sizing, for the trainer and for plans alike.
+// Package lmsizing cuts a language model's batches into passes, and describes those to package sizing, for the trainer
+// and for plans alike.
 package lmsizing
 
 import (
@@ -12,50 +13,59 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// Training returns the workload of a language model that learns from batches of at most so many rows and tokens in a row.
-func Training(m *pretrained.Model, specs []zero.Spec, rows, length int) (sizing.Workload, error) {
-	w, err := workload(m, specs, rows, length)
-	w.RecomputeLevels = pretrained.RecomputeLevels
+// Training returns the workload of a language model that learns in some passes, and is scored in others.
+func Training(m *pretrained.Model, specs []zero.Spec, learnt, scored Passes) (sizing.Workload, error) {
+	w, err := workload(m, specs, max(learnt.Tokens, learnt.Longest, scored.Tokens, scored.Longest))
+	w.RecomputeLevels = len(learnt.levels())
 	w.DryRun = func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
-		_, err := m.Learn(ctx, engine, memory, level, fullBatch(rows, length), 0)
-		return err
+		for _, batch := range learnt.largest() {
+			if _, err := m.Learn(ctx, engine, memory, learnt.Recompute(level, len(batch.Tokens)), batch, 0); err != nil {
+				return err
+			}
+		}
+		return score(ctx, m, engine, memory, scored)
 	}
 	return w, err
 }
 
-// Scoring returns the workload of scoring such batches, and of continuing a text of at most so many tokens.
-func Scoring(m *pretrained.Model, specs []zero.Spec, rows, length, text int) (sizing.Workload, error) {
-	w, err := workload(m, specs, rows, length)
+// Scoring returns the workload of scoring some passes, and of continuing a prompt until the text has so many tokens.
+func Scoring(m *pretrained.Model, specs []zero.Spec, scored Passes, prompt, text int) (sizing.Workload, error) {
+	prompt = min(prompt, pretrained.PromptPiece)
+	w, err := workload(m, specs, max(scored.Tokens, scored.Longest, prompt))
 	w.RecomputeLevels = 1
-	w.DryRun = func(ctx context.Context, engine *zero.Engine, memory ops.Options, _ int) (err error) {
-		if rows > 0 {
-			_, err = m.Score(ctx, engine, memory, fullBatch(rows, length))
+	w.DryRun = func(ctx context.Context, engine *zero.Engine, memory ops.Options, _ int) error {
+		if err := score(ctx, m, engine, memory, scored); err != nil {
+			return err
 		}
-		if text > 0 && err == nil {
-			_, err = m.Continue(ctx, engine, memory, make([]int32, text))
+		cache := lm.NewCache(text, memory)
+		defer cache.Close()
+		_, err := m.Next(ctx, engine, memory, cache, make([]int32, prompt))
+		if err == nil { // The next piece finds all of the cache in place.
+			_, err = m.Next(ctx, engine, memory, cache, make([]int32, min(prompt, text-prompt)))
 		}
 		return err
 	}
 	return w, err
 }
 
-func workload(m *pretrained.Model, specs []zero.Spec, rows, length int) (sizing.Workload, error) {
-	if most := pretrained.MaxBatchTokens; rows*length > most {
-		return sizing.Workload{}, fmt.Errorf("%d rows of %d tokens are more than the %d tokens that one pass may have", rows, length, most)
+func score(ctx context.Context, m *pretrained.Model, engine *zero.Engine, memory ops.Options, passes Passes) error {
+	for _, batch := range passes.largest() {
+		if _, err := m.Score(ctx, engine, memory, batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// workload takes the most tokens in a pass.
+func workload(m *pretrained.Model, specs []zero.Spec, tokens int) (sizing.Workload, error) {
+	if most := pretrained.MaxBatchTokens; tokens > most {
+		return sizing.Workload{}, fmt.Errorf("%d tokens are more than the %d tokens that one pass may have", tokens, most)
 	}
 	const perToken = 128 // bytes for a batch's ids and labels, and the operators' lists of them
 	return sizing.Workload{
 		Specs: specs, Lease: m.LargestLease(), Tied: m.Tied(),
-		Slack: 4 * int64(rows*length) * int64(specs[0].Shape[1]), // the rows with labels are a copy of any size up to that
-		Heap:  int64(rows*length) * perToken, Prelude: 4*m.TokenizerBytes() + pretrained.ReadingBytes,
+		Slack: 4 * int64(tokens) * int64(specs[0].Shape[1]), // the rows with labels are a copy of any size up to that
+		Heap:  int64(tokens) * perToken, Prelude: 4*m.TokenizerBytes() + pretrained.ReadingBytes,
 	}, nil
-}
-
-// fullBatch returns a batch in which every token but a row's last has a label.
-func fullBatch(rows, length int) lm.Batch {
-	batch := lm.Batch{Rows: rows, Len: length, Tokens: make([]int32, rows*length), Labels: make([]int32, rows*length)}
-	for row := range rows {
-		batch.Labels[(row+1)*length-1] = lm.NoLabel
-	}
-	return batch
 }

@@ -17,7 +17,7 @@ struct Row {
     real = index < t.Bundle.Len * t.Queries.Len;
     if (!real) index = 0;
     query = queryOf(t, index);
-    seen = t.Causal ? min(query % t.Seq + 1 - t.Keys.First, t.Keys.Len) : t.Keys.Len;
+    seen = t.Causal ? min(t.Past + query % t.Seq + 1 - t.Keys.First, t.Keys.Len) : t.Keys.Len;
     draws = splitKey(t.Draws.key, query);
   }
 

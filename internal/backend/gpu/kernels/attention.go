@@ -51,7 +51,7 @@ var (
 	scoreGradsKernel = gpu.Define[scoreGrads](attentionSource, "throughSoftmax")
 )
 
-// eachSection calls body with each tile on the diagonal, and with all the sections of a sequence.
+// eachSection calls body with each tile on the diagonal, and with all the sections of the keys.
 func eachSection[K any](w *gpu.Work, k K, p compute.AttentionPlan, body func(*gpu.Work, K, tile, iter.Seq[stretch])) {
 	const longestSection, largestBundle = 2048, 1<<16 - 1
 	if p.Seq == 0 {
@@ -59,13 +59,13 @@ func eachSection[K any](w *gpu.Work, k K, p compute.AttentionPlan, body func(*gp
 	}
 	// The gradient needs most: two matrices of scores, and eight of heads.
 	headBytes := func(n int) int { return (2*n*n + 8*n*p.Dim) * device.Float32.Size() }
-	n := p.Seq
+	n := p.Past + p.Seq
 	for n > longestSection || n > 1 && headBytes(n) > pieceBytes {
 		n = halve(n)
 	}
-	sections := stretches(p.Seq, n)
+	sections := stretches(p.Past+p.Seq, n)
 	for bundle := range stretches(p.Batch*p.KVHeads, min(max(pieceBytes/headBytes(n), 1), largestBundle)) {
-		for section := range sections {
+		for section := range stretches(p.Seq, n) {
 			w.Scoped(func() { body(w, k, tile{AttentionPlan: p, Bundle: bundle, Queries: section, Keys: section}, sections) })
 		}
 	}
@@ -142,7 +142,7 @@ func (t tile) addGrads(w *gpu.Work, k compute.AttentionGrad, dq, dk, dv gpu.Dens
 	})
 }
 
-func (t tile) hidden() bool { return t.Causal && t.Keys.First > t.Queries.First }
+func (t tile) hidden() bool { return t.Causal && t.Keys.First >= t.Past+t.Queries.First+t.Queries.Len }
 func (t tile) rows() int    { return t.Bundle.Len * t.Queries.Len }
 
 // lanes is how many threads share a row of scores: a power of 2, and a warp if the row is long.
@@ -155,7 +155,10 @@ func (t tile) byQuery(h compute.Heads) matrix {
 	return t.view(h.Buffer, h.First+t.Member, t.Heads/t.KVHeads, t.Queries)
 }
 
-func (t tile) byKey(h compute.Heads) matrix { return t.view(h.Buffer, h.First, 1, t.Keys) }
+func (t tile) byKey(h compute.Heads) matrix {
+	t.Seq += t.Past
+	return t.view(h.Buffer, h.First, 1, t.Keys)
+}
 
 func (t tile) view(b device.Buffer, firstHead, headsApart int, positions stretch) matrix {
 	pitch := b.Len() / (t.Batch * t.Seq)

@@ -11,7 +11,7 @@ import (
 )
 
 // attend runs attention on queries, keys and values that lie side by side, and each gradient alone and with the others.
-func (r *rig) attend(p compute.AttentionPlan, t device.DType) {
+func (r *rig) attend(p compute.AttentionPlan, t device.DType, lengths ...int) {
 	split := func(b device.Buffer) (q, k, v compute.Heads) {
 		return compute.Heads{Buffer: b}, compute.Heads{Buffer: b, First: p.Heads}, compute.Heads{Buffer: b, First: p.Heads + p.KVHeads}
 	}
@@ -20,10 +20,10 @@ func (r *rig) attend(p compute.AttentionPlan, t device.DType) {
 	q, k, v := split(r.normal(t, (p.Heads+2*p.KVHeads)*head))
 	// The gradients get a result in float32, lest the two devices round it apart.
 	y, logSums := blank(device.Float32, p.Heads), r.blank(device.Float32, p.Batch*p.Heads*p.Seq)
-	r.launch(compute.Attention{Y: blank(t, p.Heads), Q: q, K: k, V: v, LogSums: logSums, AttentionPlan: p})
-	r.launch(compute.Attention{Y: y, Q: q, K: k, V: v, LogSums: logSums, AttentionPlan: p})
+	r.launch(compute.Attention{Y: blank(t, p.Heads), Q: q, K: k, V: v, LogSums: logSums, AttentionPlan: p, Lengths: lengths})
+	r.launch(compute.Attention{Y: y, Q: q, K: k, V: v, LogSums: logSums, AttentionPlan: p, Lengths: lengths})
 
-	none := compute.AttentionGrad{DY: compute.Heads{Buffer: r.normal(t, p.Heads*head)}, Y: y, Q: q, K: k, V: v, LogSums: logSums, AttentionPlan: p}
+	none := compute.AttentionGrad{DY: compute.Heads{Buffer: r.normal(t, p.Heads*head)}, Y: y, Q: q, K: k, V: v, LogSums: logSums, AttentionPlan: p, Lengths: lengths}
 	grads := [...]compute.AttentionGrad{none, none, none, none}
 	grads[0].DQ, grads[1].DK, grads[2].DV = blank(t, p.Heads), blank(t, p.KVHeads), blank(t, p.KVHeads)
 	grads[3].DQ, grads[3].DK, grads[3].DV = split(blank(t, p.Heads+2*p.KVHeads).Buffer)
@@ -71,6 +71,28 @@ func TestAttentionToScoresThatWouldOverflow(t *testing.T) {
 				Y: heads(r.blank(device.Float32, seq)), Q: heads(r.values(device.Float32, q...)), K: heads(r.values(device.Float32, k...)),
 				V: heads(r.normal(device.Float32, seq)), LogSums: r.blank(device.Float32, seq), AttentionPlan: p,
 			})
+		})
+	})
+}
+
+func TestAttentionOfSequencesEndToEnd(t *testing.T) {
+	wholeAndCut(t, 6000, func(t *testing.T) {
+		compare(t, 1e-5, func(r *rig) {
+			r.attend(compute.AttentionPlan{Batch: 1, Seq: 60, Heads: 4, KVHeads: 2, Dim: 8, Causal: true, Scale: 0.4, Dropout: 0.2}, device.Float32, 41, 9, 9, 1)
+		})
+	})
+}
+
+func TestAttentionToPastKeys(t *testing.T) {
+	wholeAndCut(t, 6000, func(t *testing.T) {
+		compare(t, 1e-5, func(r *rig) {
+			for _, seq := range []int{1, 30} {
+				p := compute.AttentionPlan{Batch: 2, Seq: seq, Past: 45, Heads: 4, KVHeads: 2, Dim: 8, Causal: true, Scale: 0.4}
+				given := func(n int) compute.Heads { return compute.Heads{Buffer: r.normal(device.Float32, p.Batch*n*p.Dim)} }
+				y, logSums := r.blank(device.Float32, p.Batch*seq*p.Heads*p.Dim), r.blank(device.Float32, p.Batch*seq*p.Heads)
+				keys := (p.Past + seq) * p.KVHeads
+				r.launch(compute.Attention{Y: compute.Heads{Buffer: y}, Q: given(seq * p.Heads), K: given(keys), V: given(keys), LogSums: logSums, AttentionPlan: p})
+			}
 		})
 	})
 }

@@ -92,11 +92,10 @@ KERNEL(dropout, Dropout) {
 
 // A thread turns a pair of values.
 KERNEL(rotary, Rotary) {
-  i64 half = k.Frequencies.len;
+  i64 half = k.Dim / 2;
   for (i64 pair : each(k.Y.len / 2)) {
-    i64 head = pair / half, i = pair + head * half;
-    float sine, cosine;
-    sincosf(float(head / k.Heads % k.Seq) * k.Frequencies[pair % half], &sine, &cosine);
+    i64 head = pair / half, i = pair + head * half, angle = head / k.Heads * k.Dim + pair % half;
+    float cosine = k.Angles[angle], sine = k.Angles[angle + half];
     if (k.Back) sine = -sine;
     float first = k.X[i], second = k.X[i + half];
     k.Y.set(i, first * cosine - second * sine);

@@ -1,7 +1,6 @@
 package kernels_test
 
 import (
-	"math"
 	"testing"
 
 	"github.com/zeroshard/zeroshard/device"
@@ -46,11 +45,8 @@ func TestDropoutHasTheCPUsDraws(t *testing.T) {
 func TestRotaryIsTheCPUs(t *testing.T) {
 	compare(t, 2e-6, func(r *rig) {
 		for _, shape := range [][4]int{{0, 2, 2, 2}, {2, 5, 3, 1}, {3, 7, 2, 17}, {1, 3000, 1, 2}} {
-			k := compute.Rotary{Batch: shape[0], Seq: shape[1], Heads: shape[2]}
-			for i := range shape[3] {
-				k.Frequencies = append(k.Frequencies, float32(math.Pow(1e4, -float64(i)/float64(shape[3]))))
-			}
-			n := k.Batch * k.Seq * k.Heads * 2 * len(k.Frequencies)
+			k := compute.Rotary{Angles: r.normal(device.Float32, shape[0]*shape[1]*2*shape[3]), Heads: shape[2], Dim: 2 * shape[3]}
+			n := k.Angles.Len() * k.Heads
 			for i, dtype := range floatTypes {
 				k.Y, k.X, k.Back = r.blank(dtype, n), r.normal(dtype, n), i == 1
 				r.launch(k)

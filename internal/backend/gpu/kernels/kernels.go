@@ -51,8 +51,16 @@ func init() {
 	each(elementwiseSource, "rotary", func(k compute.Rotary) int { return k.Y.Len() / 2 })
 
 	implement(matMul)
-	implement(func(w *gpu.Work, k compute.Attention) { eachSection(w, k, k.AttentionPlan, attend) })
-	implement(func(w *gpu.Work, k compute.AttentionGrad) { eachSection(w, k, k.AttentionPlan, attendBackward) })
+	implement(func(w *gpu.Work, k compute.Attention) {
+		for _, k := range k.Batches() {
+			eachSection(w, k, k.AttentionPlan, attend)
+		}
+	})
+	implement(func(w *gpu.Work, k compute.AttentionGrad) {
+		for _, k := range k.Batches() {
+			eachSection(w, k, k.AttentionPlan, attendBackward)
+		}
+	})
 	implement(conv)
 	implement(convInputGrad)
 	implement(convWeightGrad)
