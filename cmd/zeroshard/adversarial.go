@@ -40,7 +40,7 @@ type adversarialCommand struct {
 
 func (c *adversarialCommand) Validate() error {
 	var f faults
-	c.Train.check(&f, adversarial.ScratchLR)
+	c.Train.check(&f, "cyclic", adversarial.ScratchLR)
 	f.That(within(valueOr(c.Classes, 2), 2, maxCount), "--classes", valueOr(c.Classes, 2), fmt.Sprint("from 2 to ", maxCount))
 	f.count("--size", valueOr(c.Size, 1), maxCount)
 	f.That(valueOr(c.EvalSamples, 0) >= 0, "--eval-samples", valueOr(c.EvalSamples, 0), "0 or more")
@@ -59,7 +59,7 @@ func (c *adversarialCommand) Validate() error {
 
 func (c *adversarialCommand) settings(processes launch.Processes, parsed *kong.Context) adversarial.Settings {
 	s := adversarial.Settings{
-		Settings: c.Train.settings(processes, parsed, c.Model, c.Data, 0),
+		Settings: c.Train.settings(processes, parsed, c.Model, c.Data, 10, "cyclic"),
 		Weights:  string(c.Weights), Classes: valueOr(c.Classes, 0), Size: valueOr(c.Size, 0),
 		Augment:  slices.DeleteFunc(c.Augment, func(name string) bool { return name == "none" }),
 		EvalData: string(c.EvalData), EvalSamples: c.EvalSamples,

@@ -17,16 +17,15 @@ type finetuneCommand struct {
 	Data  path `placeholder:"FILE|DIR" required:"" help:"Plain text, JSON Lines, CSV or Parquet, or a folder of such files."`
 
 	Text      textFlags `embed:""`
-	EvalData  path      `group:"Text" placeholder:"FILE|DIR" help:"Held-out data, whose eval_loss is measured before the first step and after the last."`
-	EvalEvery *int      `group:"Text" placeholder:"N" help:"Measure eval_loss every N steps too."`
+	EvalData  path      `group:"Text" placeholder:"FILE|DIR" help:"Held-out data, whose eval_loss is measured before, during and after the run."`
+	EvalEvery *int      `group:"Text" placeholder:"N" help:"Measure eval_loss every N steps. Default: after each epoch and at least four times, or less often if --eval-data is large."`
+	KeepBest  bool      `group:"Text" help:"Make the results the weights with the lowest eval_loss, instead of the last. It keeps a second copy of the trained weights."`
 
 	Tuning    tuningFlags `embed:""`
 	LoRAAlpha *float64    `group:"What is trained" name:"lora-alpha" placeholder:"X" help:"Adapters' outputs are scaled by alpha/rank. Default: the rank."`
 
-	Train trainFlags `embed:"" set:"epochs=1" set:"batch=8" set:"lr=1e-4" set:"schedule=constant" set:"ranks=1" set:"offload=--out"` //nolint:staticcheck // Kong takes a tag for each variable.
+	Train trainFlags `embed:"" set:"epochs=1, or for an adapter on few examples enough for 30 steps, up to 10" set:"batch=8" set:"lr=1e-4, or for an adapter one that suits its alpha and the width of the model" set:"schedule=constant, or linear for an adapter" set:"ranks=1" set:"offload=--out"` //nolint:staticcheck // Kong takes a tag for each variable.
 }
-
-const finetuneLR = 1e-4
 
 // textFlags say how text becomes samples.
 type textFlags struct {
@@ -69,11 +68,16 @@ func (t tuningFlags) check(f *faults) {
 
 func (c *finetuneCommand) Validate() error {
 	var f faults
-	c.Train.check(&f, finetuneLR)
+	if c.Tuning.LoRARank != nil {
+		c.Train.check(&f, "linear", finetune.MaxAdapterLR)
+	} else {
+		c.Train.check(&f, "constant", finetune.FullLR)
+	}
 	c.Text.check(&f)
 	c.Tuning.check(&f)
 	f.count("--eval-every", valueOr(c.EvalEvery, 1), maxCount)
 	f.That(c.EvalEvery == nil || c.EvalData != "", "--eval-data", "absent", "given for --eval-every to apply")
+	f.That(!c.KeepBest || c.EvalData != "", "--eval-data", "absent", "given for --keep-best to apply")
 	f.number("--lora-alpha", valueOr(c.LoRAAlpha, 1), 1e-6, 1e6)
 	f.That(c.LoRAAlpha == nil || c.Tuning.LoRARank != nil, "--lora-rank", "absent", "given for --lora-alpha to apply")
 	return f.Err()
@@ -82,8 +86,8 @@ func (c *finetuneCommand) Validate() error {
 func (c *finetuneCommand) Run(ctx context.Context, processes launch.Processes, p *progress, parsed *kong.Context) error {
 	rank := valueOr(c.Tuning.LoRARank, 0)
 	settings := finetune.Settings{
-		Settings: c.Train.settings(processes, parsed, c.Model, c.Data, finetuneLR), Reading: c.Text.reading(),
-		EvalData: string(c.EvalData), EvalEvery: valueOr(c.EvalEvery, 0),
+		Settings: c.Train.settings(processes, parsed, c.Model, c.Data, 0, ""), Reading: c.Text.reading(),
+		EvalData: string(c.EvalData), EvalEvery: valueOr(c.EvalEvery, 0), KeepBest: c.KeepBest,
 		LoRARank: rank, LoRAAlpha: valueOr(c.LoRAAlpha, float64(rank)), LoRATargets: c.Tuning.LoRATargets,
 		Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout,
 	}

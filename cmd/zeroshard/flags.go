@@ -22,7 +22,7 @@ type trainFlags struct {
 	SaveEvery *int `placeholder:"N" help:"Save a checkpoint in --out every N steps, and after the last. Default: every few minutes, until the run has finished. Ctrl-C, SIGTERM, SIGHUP and SIGUSR1 save one in any case."`
 	Resume    bool `help:"Continue from the checkpoint in --out, with its flags for those that are left out, or start afresh if there is none. The last step is saved."`
 
-	Epochs     int    `group:"Steps" placeholder:"N" default:"${epochs}" help:"Times through the training set."`
+	Epochs     *int   `group:"Steps" placeholder:"N" help:"Times through the training set. Default: ${epochs}."`
 	Steps      *int   `group:"Steps" placeholder:"N" help:"Stop after this many steps. The schedule still spans all the epochs."`
 	Batch      int    `group:"Steps" placeholder:"N" default:"${batch}" help:"Samples for each rank in each pass."`
 	Accumulate int    `group:"Steps" placeholder:"N" default:"1" help:"Passes in each step."`
@@ -32,7 +32,7 @@ type trainFlags struct {
 	Optimizer   string     `group:"Optimizer" placeholder:"NAME" default:"adamw" enum:"adamw,adam,sgd" help:"adamw, adam or sgd."`
 	LR          *float64   `group:"Optimizer" placeholder:"X" help:"Peak learning rate. Default: ${lr}."`
 	LRMin       float64    `group:"Optimizer" placeholder:"X" default:"0" help:"Rate below which the schedule does not decay."`
-	Schedule    string     `group:"Optimizer" placeholder:"NAME" default:"${schedule}" enum:"constant,cosine,linear,cyclic,multistep" help:"constant, cosine, linear, cyclic (one rise and fall) or multistep (a tenth at 1/2 and again at 3/4)."`
+	Schedule    *string    `group:"Optimizer" placeholder:"NAME" enum:"constant,cosine,linear,cyclic,multistep" help:"constant, cosine, linear, cyclic (one rise and fall) or multistep (a tenth at 1/2 and again at 3/4). Default: ${schedule}."`
 	Warmup      *float64   `group:"Optimizer" placeholder:"X" help:"Steps in which the rate rises; below 1, a share of all steps. Default: 0.4 for cyclic, otherwise 0."`
 	WeightDecay *float64   `group:"Optimizer" placeholder:"X" help:"Default: 0.01 for adamw, otherwise 0."`
 	Momentum    float64    `group:"Optimizer" placeholder:"X" default:"0.9" help:"SGD's momentum, or Adam's beta1."`
@@ -100,19 +100,19 @@ func (f *faults) momentum(x float64) {
 	f.That(x >= 0 && x < 1, "--momentum", x, "at least 0 and below 1")
 }
 
-// check takes the highest rate that --lr may default to.
-func (t *trainFlags) check(f *faults, defaultLR float64) {
+// check takes what --schedule defaults to, and the highest rate that --lr may.
+func (t *trainFlags) check(f *faults, defaultSchedule string, defaultLR float64) {
 	f.count("--save-every", valueOr(t.SaveEvery, 1), math.MaxInt32)
 	f.That(!t.Resume || t.Out != "", "--out", "absent", "given for --resume to apply")
-	f.count("--epochs", t.Epochs, maxCount)
+	f.count("--epochs", valueOr(t.Epochs, 1), maxCount)
 	f.count("--steps", valueOr(t.Steps, 1), math.MaxInt32)
 	f.count("--batch", t.Batch, maxCount)
 	f.count("--accumulate", t.Accumulate, maxCount)
 
-	lr := valueOr(t.LR, defaultLR)
+	lr, schedule := valueOr(t.LR, defaultLR), valueOr(t.Schedule, defaultSchedule)
 	f.number("--lr", lr, 1e-30, 1e3)
 	f.That(t.LRMin == 0 || within(t.LRMin, 0, lr), "--lr-min", t.LRMin, "from 0 to --lr")
-	f.That(t.LRMin == 0 || t.Schedule != "constant", "--schedule", t.Schedule, "one that decays for --lr-min to apply")
+	f.That(t.LRMin == 0 || schedule != "constant", "--schedule", schedule, "one that decays for --lr-min to apply")
 	warmup := valueOr(t.Warmup, 0)
 	f.That(within(warmup, 0, math.MaxInt32) && (warmup < 1 || warmup == math.Trunc(warmup)),
 		"--warmup", warmup, "a whole number of steps, or a share of them below 1")
@@ -124,10 +124,11 @@ func (t *trainFlags) check(f *faults, defaultLR float64) {
 	t.Resources.check(f, t.Ranks)
 }
 
-// settings fills in the defaults that depend on other flags.
-func (t *trainFlags) settings(processes launch.Processes, parsed *kong.Context, model, data path, defaultLR float64) train.Settings {
+// settings fills in the defaults that depend on other flags. It leaves the rate to the trainer, and so the epochs and the
+// schedule if their defaults are zero.
+func (t *trainFlags) settings(processes launch.Processes, parsed *kong.Context, model, data path, epochs int, schedule string) train.Settings {
 	warmup, weightDecay, scale := 0.0, 0.0, lossScale{initial: 1}
-	if t.Schedule == "cyclic" {
+	if schedule = valueOr(t.Schedule, schedule); schedule == "cyclic" {
 		warmup = 0.4
 	}
 	if t.Optimizer == "adamw" {
@@ -142,8 +143,8 @@ func (t *trainFlags) settings(processes launch.Processes, parsed *kong.Context, 
 		Command: parsed.Command(), Flags: flagsToRemember(parsed),
 		Model: string(model), Data: string(data), Out: string(t.Out), Overwrite: t.Overwrite,
 		Resume: t.Resume, SaveEvery: valueOr(t.SaveEvery, 0),
-		Epochs: t.Epochs, Steps: valueOr(t.Steps, 0), Batch: t.Batch, Accumulate: t.Accumulate, InOrder: t.InOrder, Seed: t.Seed,
-		Optimizer: t.Optimizer, LR: valueOr(t.LR, defaultLR), LRMin: t.LRMin, Schedule: t.Schedule, Warmup: valueOr(t.Warmup, warmup),
+		Epochs: valueOr(t.Epochs, epochs), Steps: valueOr(t.Steps, 0), Batch: t.Batch, Accumulate: t.Accumulate, InOrder: t.InOrder, Seed: t.Seed,
+		Optimizer: t.Optimizer, LR: valueOr(t.LR, 0), LRMin: t.LRMin, Schedule: schedule, Warmup: valueOr(t.Warmup, warmup),
 		WeightDecay: valueOr(t.WeightDecay, weightDecay), Momentum: t.Momentum, Clip: t.Clip,
 		Precision: t.Precision, LossScale: scale.initial, Dynamic: scale.dynamic,
 		Ranks: ranks, Stage: t.Stage, Resources: t.Resources.resources(processes, ""),

@@ -23,7 +23,7 @@ func TestResumingAnotherTuningIsRefusedByName(t *testing.T) {
 	model, text, out := tinyModel(t, "gpt2"), completions(1, 8), t.TempDir()
 	c := tuningOn(model, saved(t, "a.jsonl", text), "--lora-rank 2 --resume", "2")
 	c.unfinished(t, out, "")
-	for flag := range strings.SplitSeq("--seed 1,--in-order,--optimizer adam,--seq 30,--lora-rank 3,--lora-alpha 9,--lora-targets c_fc,--freeze h.0", ",") {
+	for flag := range strings.SplitSeq("--seed 1,--in-order,--optimizer adam,--seq 30,--lora-rank 3,--lora-alpha 9,--lora-targets c_fc,--freeze h.0,--keep-best", ",") {
 		assertRefused(t, out, ": "+strings.Fields(flag)[0]+" was ", c.in(out, "--overwrite "+flag))
 	}
 	retrained := copyOf(t, model)

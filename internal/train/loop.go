@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
@@ -16,14 +17,15 @@ type rank struct {
 	Worker
 	learner Learner
 
-	latest    Step // that was taken
-	samples   int  // that the steps so far have taken
-	watch     Watch
-	firstLoss *float64
-	baseline  float64 // see measureBaseline
-	checked   bool    // checkDivergence has passed the weights as they are
-	saveDue   bool    // but is put off until a step is not skipped
-	autosave  autosave
+	latest      Step // that was taken
+	evaluations Evaluations
+	samples     int // that the steps so far have taken
+	watch       Watch
+	firstLoss   *float64
+	baseline    float64 // see measureBaseline
+	checked     bool    // checkDivergence has passed the weights as they are
+	saveDue     bool    // but is put off until a step is not skipped
+	autosave    autosave
 }
 
 // leads reports whether this is the rank that writes and reports.
@@ -63,16 +65,14 @@ func (r *rank) train(ctx context.Context) error {
 		return err
 	}
 	r.holdStop(false)
-
-	if r.learner.Evaluate == nil {
-		return nil
-	}
-	_, err := r.evaluate(ctx)
-	return err
+	return r.evaluateLast(ctx)
 }
 
 // start gives the rank its weights and its learner. It touches the run's folder only if every rank has its weights.
 func (r *rank) start(ctx context.Context) (err error) {
+	if r.task.Evaluations != nil {
+		r.evaluations = slices.Clone(*r.task.Evaluations)
+	}
 	if r.resumed != nil {
 		if err := r.Engine.Load(ctx, r.checkpoints().Path); err != nil {
 			return err
@@ -176,6 +176,8 @@ func (r *rank) keepWeights(ctx context.Context) error {
 	keep := r.saveWeights
 	if r.learner.Probe != nil {
 		keep = r.judgeCut
+	} else if r.task.KeepBest {
+		keep = r.saveKept
 	}
 	if err := keep(ctx); err != nil || !r.leads() {
 		return err

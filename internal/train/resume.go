@@ -127,21 +127,33 @@ func (f Flags) Args() (args []string) {
 	return args
 }
 
+// chosenFlags are those whose defaults a trainer may choose from its inputs, or choose otherwise in another release.
+var chosenFlags = []string{"--epochs", "--lr", "--schedule"}
+
 // SavedFlags returns the flags that a run's checkpoint remembers. Unless trainer is empty, the run must be that one's.
+// They include the values that were chosen for it, and those come even with the error of one that has no other flags.
 //
 // A --steps that has been reached is left out, so that resuming goes beyond it. But a run that has yet to write its
 // summary keeps it if it is to go on as it was.
 func SavedFlags(out, trainer string, asItWas bool) (Flags, error) {
 	_, s, err := readState(out, trainer)
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case s.Flags == nil:
-		return nil, errors.New("the checkpoint has no record of its flags")
-	case s.AtSteps && (!asItWas || rundir.Has(out, rundir.Summary)):
-		delete(s.Flags, "--steps")
 	}
-	return s.Flags, nil
+	flags := Flags{}
+	for _, name := range chosenFlags {
+		if value, ok := s.Free[name]; ok {
+			flags[name] = []string{value}
+		}
+	}
+	maps.Copy(flags, s.Flags)
+	switch {
+	case s.Flags == nil:
+		err = errors.New("the checkpoint has no record of its flags")
+	case s.AtSteps && (!asItWas || rundir.Has(out, rundir.Summary)):
+		delete(flags, "--steps")
+	}
+	return flags, err
 }
 
 // resume takes the run's state from its checkpoint.
@@ -173,14 +185,21 @@ func (r *Run) SavedState(own any) (resumes bool, err error) {
 // has changed.
 func (r *Run) admit() error {
 	saved := &r.state
-	if changed := changes(r.identity.Fixed, saved.Fixed); changed != nil {
+	fixed := map[string]string{"--keep-best": "false"} // for a checkpoint that does not say
+	maps.Copy(fixed, saved.Fixed)
+	if changed := changes(r.identity.Fixed, fixed); changed != nil {
 		return errors.New(changed[0] + ", which would make it another run")
 	}
 	if saved.ScheduleEpoch > r.Plan.Samples || json.Unmarshal(saved.Own, r.task.State) != nil {
 		return errDamaged
 	}
-	if made := r.task.Evaluations; made != nil && !made.sound(saved.Step) {
-		return errDamaged
+	if made := r.task.Evaluations; made != nil {
+		if !made.sound(saved.Step) {
+			return errDamaged
+		}
+		if byFlag(r.identity.Free)[HeldOutFlag] != saved.Free[HeldOutFlag] { // Losses on two sets cannot be compared.
+			r.outdated, *made = *made, nil
+		}
 	}
 	if r.task.Watch != nil {
 		if err := r.checkWatch(r.task.Watch); err != nil {

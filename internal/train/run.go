@@ -31,6 +31,7 @@ type Run struct {
 	// file would keep its room on the disk after a save has removed it.
 	resumed    *checkpoint.Checkpoint
 	inheriting sync.Mutex
+	outdated   Evaluations // the checkpoint's, if they were made on other held-out data
 
 	// Once the ranks run, rank 0 alone writes these.
 	state          state
@@ -120,12 +121,16 @@ func (r *Run) prepare(ctx context.Context) (err error) {
 	if r.Warmup > float64(span) {
 		return fmt.Errorf("--warmup %.0f is longer than the %d steps of all the epochs; lower it, or raise --epochs", r.Warmup, span)
 	}
+	if r.LRMin > r.LR {
+		return fmt.Errorf("--lr-min %g is above this model's default --lr of %g; lower it, or give --lr", r.LRMin, r.LR)
+	}
 	job := r.job(r.task, r.Plan.follow(r.schedule(span), r.state.ScheduleEpoch))
 	job.Heap += r.placesHeap(job.Local)
 	if r.machine, err = NewMachine(ctx, job, r.Resources, r.progress.Note); err != nil {
 		return err
 	}
 	own, err := r.task.Load(ctx)
+	r.machine.job.Specs = r.task.engineSpecs() // Only now have they their values.
 	if r.identity = r.Settings.identity(own); err != nil || r.resumed == nil {
 		return err
 	}
@@ -135,7 +140,10 @@ func (r *Run) prepare(ctx context.Context) (err error) {
 
 func (r *Run) job(task Task, schedule optim.Schedule) sizing.Job {
 	job := sizing.Job{Workload: task.Workload, Config: r.engineConfig(schedule), Passes: r.Accumulate * max(task.Parts, 1)}
-	return r.Spread(job, r.Ranks)
+	job.Specs = task.engineSpecs()
+	job = r.Spread(job, r.Ranks)
+	job.Heap += int64(job.Local) * 2 * 4 * int64(task.pieceLen()) // for swapKept
+	return job
 }
 
 // runRanks makes an engine on each of the process's ranks, and runs the loop on each.
@@ -171,9 +179,9 @@ func (r *Run) Started() time.Time { return r.state.Started }
 // PlanFor returns the plan that the loop will follow, for so many samples.
 func (r *Run) PlanFor(samples int) Plan { return r.Settings.Plan(samples, r.state.Position) }
 
-// CheckBudget refuses a workload that the run would refuse for lack of memory, with a [BudgetError].
-func (r *Run) CheckBudget(ctx context.Context, workload sizing.Workload) error {
-	_, err := r.fitAlone(ctx, r.job(Task{Workload: workload}, nil))
+// CheckBudget refuses a task that the run would refuse for lack of memory, with a [BudgetError]. It needs no functions.
+func (r *Run) CheckBudget(ctx context.Context, task Task) error {
+	_, err := r.fitAlone(ctx, r.job(task, nil))
 	return err
 }
 

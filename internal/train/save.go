@@ -22,9 +22,13 @@ func (r *rank) saveWeights(ctx context.Context) error {
 	if err := r.checkDivergence(ctx); err != nil {
 		return err
 	}
+	return r.writeWeights(ctx)
+}
+
+func (r *rank) writeWeights(ctx context.Context) error {
 	if r.leads() {
-		write := func(w io.Writer) error { return r.task.WriteWeights(ctx, w, r.Engine) }
-		if err := r.dir.Write(r.task.WeightsFile, write); err != nil {
+		layout := r.layout()
+		if err := r.dir.Write(layout.File, func(w io.Writer) error { return layout.WriteMasters(ctx, w, r.Engine) }); err != nil {
 			return err
 		}
 	}
@@ -66,7 +70,7 @@ func (r *rank) save(ctx context.Context) (err error) {
 
 func (r *rank) encodeState() (_ []byte, err error) {
 	s := r.state
-	s.Batch, s.Accumulate, s.Weights = r.Batch, r.Accumulate, r.task.Layout(r.Engine)
+	s.Batch, s.Accumulate, s.Weights = r.Batch, r.Accumulate, r.layout()
 	s.Flags, s.Fixed, s.Free = r.Flags, byFlag(r.identity.Fixed), byFlag(r.identity.Free)
 	s.AtSteps = r.Steps > 0 && s.Step >= r.Steps
 	if s.Own, err = json.Marshal(r.task.State); err != nil {

@@ -4,72 +4,10 @@ import (
 	"context"
 	"fmt"
 	"iter"
-	"slices"
-
-	"github.com/dustin/go-humanize/english"
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
-
-// An Evaluation is the loss on held-out data after a number of steps.
-type Evaluation struct {
-	Step int          `json:"step"`
-	Loss rundir.Float `json:"eval_loss"`
-}
-
-// Evaluations are all of a run's, in order of step.
-type Evaluations []Evaluation
-
-// sound reports whether a run that has taken so many steps could have made them.
-func (all Evaluations) sound(steps int) bool {
-	previous := -1
-	for _, e := range all {
-		if e.Step <= previous || e.Step > steps {
-			return false
-		}
-		previous = e.Step
-	}
-	return true
-}
-
-// evaluationDue reports whether one follows the latest step. That of the last waits until the weights are saved.
-func (r *rank) evaluationDue() bool {
-	step, every := r.latest.Number, r.task.EvalEvery
-	return r.learner.Evaluate != nil && every > 0 && step%every == 0 && step < r.Plan.Steps
-}
-
-// evaluate scores the weights as they are. The result replaces an earlier one of the same step.
-func (r *rank) evaluate(ctx context.Context) (*rundir.Float, error) {
-	defer r.untimed()()
-	loss, err := r.learner.Evaluate(ctx)
-	if err != nil || !r.leads() {
-		return nil, err
-	}
-	e := Evaluation{r.latest.Number, rundir.Float(loss)}
-	earlier := slices.DeleteFunc(*r.task.Evaluations, func(old Evaluation) bool { return old.Step == e.Step })
-	*r.task.Evaluations = append(earlier, e)
-	r.notef("eval_loss %.4f after %d %s", loss, e.Step, english.PluralWord(e.Step, "step", ""))
-	return &e.Loss, nil
-}
-
-// evaluateFirst makes the evaluation that goes before the steps: the run's first, or one that was due after a step that
-// has ceased to be the last.
-func (r *rank) evaluateFirst(ctx context.Context) error {
-	step := r.latest.Number
-	if r.learner.Evaluate == nil || step == r.Plan.Steps {
-		return nil
-	}
-	if made := *r.task.Evaluations; len(made) > 0 && (!r.evaluationDue() || made[len(made)-1].Step == step) {
-		return nil
-	}
-	loss, err := r.evaluate(ctx)
-	if err != nil || step == 0 || !r.leads() {
-		return err
-	}
-	defer r.untimed()()
-	return r.dir.Amend(step, *loss)
-}
 
 // collapseBy is a fall of 20 points, however the two accuracies were rounded.
 const collapseBy = 0.2 - 1e-9

@@ -9,7 +9,8 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// Settings are the flags of the same names, checked and with their defaults filled in. Train fills in Out and OffloadDir.
+// Settings are the flags of the same names, checked and with their defaults filled in. Train fills in Out and OffloadDir,
+// and a trainer Epochs, LR and Schedule if they are zero.
 type Settings struct {
 	Command   string `json:"-"` // names the trainer, and a new folder if Out is empty
 	Flags     Flags  `json:"-"` // for checkpoints to remember

@@ -4,7 +4,6 @@ package train
 
 import (
 	"context"
-	"io"
 
 	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/internal/train/report"
@@ -42,10 +41,8 @@ type Task struct {
 
 	// Describe writes what goes with the weights to the run's folder, before the first step.
 	Describe func(*rundir.Dir) error
-	// WriteWeights produces the WeightsFile of that folder. Layout tells checkpoints the same.
-	WeightsFile  string
-	WriteWeights func(context.Context, io.Writer, *zero.Engine) error
-	Layout       func(*zero.Engine) weights.Layout
+	// Layout says what the folder's file of weights holds. The result is the caller's to change.
+	Layout func(*zero.Engine) weights.Layout
 	// ResultBytes is about how much the folder will hold.
 	ResultBytes int64
 
@@ -54,8 +51,10 @@ type Task struct {
 	State       any
 	Evaluations *Evaluations
 	Watch       *Watch
-	// EvalEvery is the number of steps between evaluations, or 0 for only before the first and after the last.
+	// EvalEvery is the number of steps between evaluations, if the learners make any. The start and the end get one too.
 	EvalEvery int
+	// KeepBest makes the run's weights those of the best evaluation, instead of the last step's.
+	KeepBest bool
 	// PlaceBytes is the size of what each place of a step carries over to the next: see [Learner].
 	PlaceBytes int
 }

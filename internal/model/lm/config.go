@@ -38,6 +38,9 @@ type Config struct {
 	original map[string]json.RawMessage
 }
 
+// Width returns the size of a token's hidden state.
+func (c *Config) Width() int { return c.width }
+
 // An architecture is one model_type.
 type architecture struct {
 	class string // of transformers' causal language model

@@ -2,7 +2,6 @@ package lm
 
 import (
 	"cmp"
-	"context"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -77,8 +76,8 @@ func (n *Net) checkTie(folder *safetensors.Folder, embedding string) error {
 	return nil
 }
 
-// Files returns the names that transformers, or peft for a net with LoRA, expects for what [Net.WriteWeights] and
-// [Net.WriteConfig] write.
+// Files returns the names that transformers, or peft for a net with LoRA, expects for the file of [Net.Layout] and
+// for what [Net.WriteConfig] writes.
 func (n *Net) Files() (weights, config string) {
 	if n.lora != nil {
 		return "adapter_model.safetensors", "adapter_config.json"
@@ -100,12 +99,7 @@ func (n *Net) Layout() weights.Layout {
 	return naming.Layout(file, params)
 }
 
-// WriteWeights is [weights.Layout.WriteMasters] of the net's layout.
-func (n *Net) WriteWeights(ctx context.Context, w io.Writer, engine *zero.Engine) error {
-	return n.Layout().WriteMasters(ctx, w, engine)
-}
-
-// WriteConfig writes the config that goes with [Net.WriteWeights]. That of an adapter holds base, the name or the
+// WriteConfig writes the config that goes with the weights. That of an adapter holds base, the name or the
 // path of the model that it adapts, and that model's revision on the hub unless it is empty.
 func (n *Net) WriteConfig(w io.Writer, base, revision string) error {
 	config := n.config.saved()

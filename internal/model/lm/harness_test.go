@@ -179,7 +179,7 @@ func (v variant) train(t *testing.T, s settings) outcome {
 		}
 		if group.Rank() == 0 {
 			var file bytes.Buffer
-			if err := v.WriteWeights(ctx, &file, engine); err != nil {
+			if err := v.Layout().WriteMasters(ctx, &file, engine); err != nil {
 				return err
 			}
 			own.weights = file.Bytes()

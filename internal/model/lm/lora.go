@@ -96,6 +96,9 @@ func (l *LoRA) scale() float32 {
 	return float32(l.Alpha / float64(l.Rank))
 }
 
+// PlainAlpha returns the Alpha that would scale the output alike in an adapter that is not rank-stabilised.
+func (l *LoRA) PlainAlpha() float64 { return cmp.Or(float64(l.scale()), 1) * float64(l.Rank) }
+
 func isAdapter(param string) bool { return strings.Contains(param, ".lora_") }
 
 // adapt adds an adapter to a linear layer. Their sum has the layer's type, as in peft.

@@ -111,7 +111,7 @@ func export(ctx context.Context, dir string, config Config, engine *zero.Engine)
 		return err
 	}
 	defer file.Close()
-	return Write(ctx, file, engine)
+	return Layout(engine).WriteMasters(ctx, file, engine)
 }
 
 // saved returns a folder with a model as it starts.

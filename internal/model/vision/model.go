@@ -2,9 +2,7 @@ package vision
 
 import (
 	"cmp"
-	"context"
 	"fmt"
-	"io"
 	"os"
 	"regexp"
 	"slices"
@@ -82,11 +80,6 @@ func Layout(engine *zero.Engine) weights.Layout {
 		params = append(params, param.Name())
 	}
 	return weights.Naming{Counter: countsBatches}.Layout(weightsName, params)
-}
-
-// Write is [weights.Layout.WriteMasters] of the classifier's layout.
-func Write(ctx context.Context, w io.Writer, engine *zero.Engine) error {
-	return Layout(engine).WriteMasters(ctx, w, engine)
 }
 
 // build fits a model to the request. locate finds the folder of its own weights, and is nil if it has none.

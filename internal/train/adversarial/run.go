@@ -70,8 +70,8 @@ func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err er
 	j.warn()
 	task = train.Task{
 		Workload: j.workload(), Samples: j.train.Len(), Load: j.identity, Bind: j.bind,
-		Describe:    func(dir *rundir.Dir) error { return dir.WriteJSON(rundir.Config, j.model.Config) },
-		WeightsFile: rundir.Weights, WriteWeights: vision.Write, Layout: vision.Layout, ResultBytes: 4 * sizing.Elements(j.model.Specs...),
+		Describe: func(dir *rundir.Dir) error { return dir.WriteJSON(rundir.Config, j.model.Config) },
+		Layout:   vision.Layout, ResultBytes: 4 * sizing.Elements(j.model.Specs...),
 		State: &j.watch, Watch: &j.watch,
 	}
 	if s.DeltaInit == "previous" { // Each place of a step passes its delta on to the next step.

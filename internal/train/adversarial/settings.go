@@ -71,9 +71,6 @@ func (s *Settings) resolve(in *inputs) error {
 	s.LR, s.Classes = cmp.Or(s.LR, lr), config.Classes
 	s.EvalSamples = new(min(*cmp.Or(s.EvalSamples, &samples), in.held.Len()))
 
-	if s.LRMin > s.LR {
-		return fmt.Errorf("--lr-min %g is above this model's default --lr of %g; lower it, or give --lr", s.LRMin, s.LR)
-	}
 	if n, most := s.Plan(in.train.Len(), train.Position{}).StepSamples(), maxStepValues/config.Len(); n > most {
 		return fmt.Errorf("a step of %d images of %v is over the limit of %d; lower --batch, --accumulate or --ranks", n, config.Shape, most)
 	}

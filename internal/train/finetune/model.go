@@ -54,7 +54,7 @@ func loadWeights(ctx context.Context, model *pretrained.Model, specs []zero.Spec
 // identity takes the model's specs, and whether the trained ones are new instead of from its files.
 func (j *job) identity(specs []zero.Spec, newAdapter bool) (train.Identity, error) {
 	pretrained := slices.DeleteFunc(slices.Clone(specs), func(spec zero.Spec) bool { return newAdapter && !spec.Frozen })
-	s, held := &j.settings, train.Fact{Flag: "--eval-data", Value: "none"}
+	s, held := &j.settings, train.Fact{Flag: train.HeldOutFlag, Value: "none"}
 	if j.held != nil {
 		held = train.DataFact(held.Flag, j.held)
 	}
@@ -68,6 +68,7 @@ func (j *job) identity(specs []zero.Spec, newAdapter bool) (train.Identity, erro
 		Fixed: []train.Fact{
 			{Flag: "--lora-rank", Value: s.LoRARank}, {Flag: "--lora-alpha", Value: s.LoRAAlpha}, {Flag: "--lora-targets", Value: sorted(s.LoRATargets)},
 			{Flag: "--freeze", Value: sorted(s.Freeze)}, model, {Flag: "--seq", Value: s.Seq}, train.DataFact("--data", j.data),
+			{Flag: "--keep-best", Value: s.KeepBest},
 		},
 		Free: []train.Fact{{Flag: "--dropout", Value: s.Dropout}, held, {Flag: "--eval-every", Value: s.EvalEvery}},
 	}, err

@@ -18,12 +18,13 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// Settings are the flags of the same names, checked and with their defaults filled in.
+// Settings are the flags of the same names, checked. Run fills in the defaults that depend on the model or the data.
 type Settings struct {
 	train.Settings
 	Reading
 	EvalData  string `json:"eval_data"`
-	EvalEvery int    `json:"eval_every"` // 0 for only before and after
+	EvalEvery int    `json:"eval_every"` // 0 for the default
+	KeepBest  bool   `json:"keep_best"`
 
 	LoRARank    int      `json:"lora_rank"` // 0 for no adapter
 	LoRAAlpha   float64  `json:"lora_alpha"`
@@ -34,7 +35,9 @@ type Settings struct {
 
 // A Summary is the content of summary.json.
 type Summary struct {
-	EvalLoss    *rundir.Float     `json:"eval_loss,omitzero"` // at the end
+	EvalLoss    *rundir.Float     `json:"eval_loss,omitzero"` // of the weights in the folder
+	KeptStep    *int              `json:"kept_step,omitzero"` // whose weights those are
+	BestStep    *int              `json:"best_step,omitzero"`
 	Evaluations train.Evaluations `json:"evaluations,omitzero"`
 	Data        corpus.Stats      `json:"data"`
 	EvalData    corpus.Stats      `json:"eval_data,omitzero"`
@@ -85,6 +88,7 @@ func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err er
 	if err := j.readData(ctx); err != nil {
 		return task, err
 	}
+	j.chooseDefaults()
 
 	// Batches are cut into parts by the training data alone, so that held-out data changes no result.
 	samples, longest := j.data.Len(), j.data.Stats().Longest
@@ -99,9 +103,9 @@ func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err er
 			}
 			return j.identity(specs, newAdapter)
 		},
-		Describe: j.describeModel, WeightsFile: file, WriteWeights: j.model.WriteWeights, ResultBytes: resultBytes(file, specs),
+		Describe: j.describeModel, ResultBytes: resultBytes(file, specs),
 		Layout: func(*zero.Engine) weights.Layout { return j.model.Layout() },
-		State:  &j.state, Evaluations: &j.state.Evaluations, EvalEvery: s.EvalEvery,
+		State:  &j.state, Evaluations: &j.state.Evaluations, EvalEvery: j.evalEvery(), KeepBest: s.KeepBest,
 	}
 	if j.held != nil {
 		samples, longest = max(samples, j.held.Len()), max(longest, j.held.Stats().Longest)
@@ -160,7 +164,7 @@ func (j *job) checkBudgetForAnyData(ctx context.Context, specs []zero.Spec) erro
 		if err != nil {
 			return lowerSeq(err)
 		}
-		return j.run.CheckBudget(ctx, workload)
+		return j.run.CheckBudget(ctx, train.Task{Workload: workload, KeepBest: j.settings.KeepBest})
 	}
 	err := check(1, 2)
 	if _, small := errors.AsType[train.BudgetError](err); !small {
@@ -198,7 +202,11 @@ func (j *job) Conclude(context.Context) (train.Results, error) {
 	made := j.state.Evaluations
 	j.summary = Summary{Evaluations: made, Data: j.data.Stats(), Settings: j.settings}
 	if j.held != nil && len(made) > 0 { // Only the leading process records them.
-		j.summary.EvalLoss, j.summary.EvalData = &made[len(made)-1].Loss, j.held.Stats()
+		kept, best := made.Last(), made.Best()
+		if j.settings.KeepBest {
+			kept = best
+		}
+		j.summary.EvalLoss, j.summary.KeptStep, j.summary.BestStep, j.summary.EvalData = &kept.Loss, &kept.Step, &best.Step, j.held.Stats()
 	}
 	return &j.summary, nil
 }
@@ -207,8 +215,8 @@ func (j *job) Annotate(page *report.Report) {
 	s, plan := j.settings, j.run.Plan
 	page.Title = fmt.Sprintf("%s on %s", s.Model, filepath.Base(s.Data))
 	page.Subtitle = fmt.Sprintf("%d steps of %d × %d tokens, %s, %s", plan.Steps, plan.StepSamples(), j.data.Stats().Longest, s.Optimizer, s.Precision)
-	if last := j.summary.EvalLoss; last != nil {
-		page.Subtitle += fmt.Sprintf("; eval_loss from %.4f to %.4f", j.summary.Evaluations[0].Loss, *last)
+	if kept := j.summary.EvalLoss; kept != nil {
+		page.Subtitle += fmt.Sprintf("; eval_loss from %.4f to %.4f at step %d", j.summary.Evaluations[0].Loss, *kept, *j.summary.KeptStep)
 	}
 }
 

@@ -1,0 +1,128 @@
+package train
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/model/weights"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
+	"github.com/zeroshard/zeroshard/zero"
+)
+
+// Under KeepBest each trained parameter has a frozen copy in the engine, which holds its weights as of the best of the
+// evaluations. So the copies are sharded and offloaded like any weights, and a checkpoint has them together with the
+// evaluations that name their step.
+
+// keptPrefix makes a parameter's name that of its copy. It is part of the checkpoints' format.
+const keptPrefix = "kept."
+
+// keptPiece is about how many weights are copied at a time.
+const keptPiece = 1 << 18
+
+// keptSpecs returns those of the parameters that have a copy. Each has rows.
+func (t Task) keptSpecs() []zero.Spec {
+	if !t.KeepBest {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(t.Specs), func(spec zero.Spec) bool { return spec.Frozen })
+}
+
+// engineSpecs returns the task's specs as they are now, and those of the copies.
+func (t Task) engineSpecs() []zero.Spec {
+	specs := slices.Clone(t.Specs)
+	for _, spec := range t.keptSpecs() {
+		specs = append(specs, zero.Spec{Name: keptPrefix + spec.Name, Shape: spec.Shape, Frozen: true, Precision: device.Float32})
+	}
+	return specs
+}
+
+func rowLen(spec zero.Spec) int { return int(sizing.Elements(spec)) / spec.Shape[0] }
+
+// pieceLen returns the most weights that a rank reads at a time, of a parameter or of its copy.
+func (t Task) pieceLen() (most int) {
+	for _, spec := range t.keptSpecs() {
+		most = max(most, keptPiece, rowLen(spec))
+	}
+	return most
+}
+
+// layout says what the run's file of weights holds, which is the copy of any parameter that has one.
+func (r *rank) layout() weights.Layout {
+	layout := r.task.Layout(r.Engine)
+	for i, t := range layout.Tensors {
+		if r.task.KeepBest && !r.Engine.Param(t.Param).Frozen() {
+			layout.Tensors[i].Param = keptPrefix + t.Param
+		}
+	}
+	return layout
+}
+
+// eachPiece calls move on the same rows of each parameter and of its copy, until that fails.
+func (r *rank) eachPiece(move func(live, kept *zero.Param) error) error {
+	for _, spec := range r.task.keptSpecs() {
+		live, kept, rows := r.Engine.Param(spec.Name), r.Engine.Param(keptPrefix+spec.Name), max(keptPiece/rowLen(spec), 1)
+		for lo := 0; lo < spec.Shape[0]; lo += rows {
+			hi := min(lo+rows, spec.Shape[0])
+			if err := move(live.Rows(lo, hi), kept.Rows(lo, hi)); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// keep gives the copies the weights as they are.
+func (r *rank) keep(ctx context.Context) error {
+	buffer := make([]float32, r.task.pieceLen())
+	return r.eachPiece(func(live, kept *zero.Param) error {
+		values := buffer[:live.Len()]
+		if err := live.ReadMaster(ctx, values); err != nil {
+			return err
+		}
+		return kept.WriteMaster(ctx, values)
+	})
+}
+
+// swapKept exchanges the weights with their copies.
+func (r *rank) swapKept(ctx context.Context) error {
+	first, second := make([]float32, r.task.pieceLen()), make([]float32, r.task.pieceLen())
+	return r.eachPiece(func(live, kept *zero.Param) error {
+		a, b := first[:live.Len()], second[:live.Len()]
+		if err := cmp.Or(live.ReadMaster(ctx, a), kept.ReadMaster(ctx, b)); err != nil {
+			return err
+		}
+		return cmp.Or(live.WriteMaster(ctx, b), kept.WriteMaster(ctx, a))
+	})
+}
+
+// rescoreKept lets the weights that were kept on other held-out data compete on this.
+func (r *rank) rescoreKept(ctx context.Context) error {
+	if !r.task.KeepBest || len(r.outdated) == 0 || r.outdated.Best().Step == r.latest.Number {
+		return nil
+	}
+	defer r.untimed()()
+	if err := r.swapKept(ctx); err != nil {
+		return err
+	}
+	if _, err := r.scoreAs(ctx, r.outdated.Best().Step); err != nil {
+		return err
+	}
+	return r.swapKept(ctx)
+}
+
+// saveKept is saveWeights for the copies. A run that has diverged since they were made still fails, but writes them first,
+// unless they are only what it started from.
+func (r *rank) saveKept(ctx context.Context) error {
+	failure, step := r.checkDivergence(ctx), r.evaluations.Best().Step
+	if failure != nil && (!errors.Is(failure, zero.ErrDiverged) || step == 0) {
+		return failure
+	}
+	if err := r.writeWeights(ctx); err != nil || failure == nil {
+		return err
+	}
+	return fmt.Errorf("%w, though %s has the best weights, of step %d", failure, r.Out, step)
+}
