@@ -21,7 +21,7 @@ func assertRefused(t *testing.T, out, want string, args []string) {
 func TestResumingAnotherTuningIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	model, text, out := tinyModel(t, "gpt2"), completions(1, 8), t.TempDir()
-	c := tuningOn(model, saved(t, "a.jsonl", text), "--lora-rank 2 --resume", "2")
+	c := tuningOn(model, saved(t, "a.jsonl", text), "--lora-rank 2 --epochs 1 --resume", "2")
 	c.unfinished(t, out, "")
 	for flag := range strings.SplitSeq("--seed 1,--in-order,--optimizer adam,--seq 30,--lora-rank 3,--lora-alpha 9,--lora-targets c_fc,--freeze h.0,--keep-best", ",") {
 		assertRefused(t, out, ": "+strings.Fields(flag)[0]+" was ", c.in(out, "--overwrite "+flag))
@@ -34,7 +34,7 @@ func TestResumingAnotherTuningIsRefusedByName(t *testing.T) {
 	assertRefused(t, out, `it was saved by "finetune", and this command is "adversarial"`, with("adversarial --resume --out", out))
 	assertRefused(t, out, "pass --resume to continue", tuning(model, saved(t, "a.jsonl", text), out, ""))
 
-	moved := tuningOn(copyOf(t, model), saved(t, "b.jsonl", strings.ReplaceAll(text, "\n", "\r\n")), "--lora-rank 2 --resume", "2")
+	moved := tuningOn(copyOf(t, model), saved(t, "b.jsonl", strings.ReplaceAll(text, "\n", "\r\n")), "--lora-rank 2 --epochs 1 --resume", "2")
 	assert.NotContains(t, moved.unfinished(t, out, "").printed, "is now", "paths do not matter")
 }
 

@@ -197,7 +197,7 @@ func TestRunsOfTheFirstFormatResume(t *testing.T) {
 	t.Parallel()
 	const fixtures = "testdata/resume"
 	for name, c := range map[string]course{
-		"finetune":    tuningOn(tinyModel(t, "gpt2"), fixtures+"/rows.jsonl", "--epochs 2 --ranks 2 --batch 1 --lora-rank 2 --dropout 0.1 --eval-every 2", "6"),
+		"finetune":    tuningOn(tinyModel(t, "gpt2"), fixtures+"/rows.jsonl", "--epochs 2 --schedule constant --ranks 2 --batch 1 --lora-rank 2 --dropout 0.1 --eval-every 2", "6"),
 		"adversarial": attacking(fixtures+"/images", "--batch 2 --optimizer sgd --lr 0.05 --delta-init previous --alpha 0.03 --early-stop"),
 	} {
 		resumed, unbroken := c.unfinished(t, copyOf(t, filepath.Join(fixtures, name)), "--resume"), c.unfinished(t, t.TempDir(), "")
