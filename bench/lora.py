@@ -1,4 +1,4 @@
-"""LoRA of rank 16 on every linear layer of SmolLM2-135M-Instruct, on chats of mixed lengths."""
+"""LoRA on every linear layer of SmolLM2-135M-Instruct, on chats of mixed lengths."""
 
 import json
 import math
@@ -23,9 +23,7 @@ LENGTHS = [
     320,
 ]  # in tokens, of the chats of each step
 TEMPLATE_TOKENS = 31  # that the model's template adds to a question and its reply
-WORDS = (
-    "the a of to and in is it you that was for on are with as they be at one".split()
-)
+WORDS = ["the", "a", "of", "to", "and", "in", "is", "it", "you", "that", "was", "for"]
 TURNS, WARM_UP, TARGET = 5, 1, 1.5
 STEPS = WARM_UP + TURNS + 1
 
@@ -44,7 +42,7 @@ def write_chats(path: Path) -> Path:
 
 
 def chats(setting: Setting) -> Iterator[Result]:
-    """Time ours beside peft's two ways of batching on each BLAS, and judge by the best."""
+    """Time ours beside peft's two ways of batching, on each BLAS. The best counts."""
     data, out = write_chats(setting.path().with_suffix(".jsonl")), setting.path()
 
     def with_peft(batching: str, env: Mapping[str, str], steps: int = STEPS) -> Trainer:
@@ -77,6 +75,6 @@ def chats(setting: Setting) -> Iterator[Result]:
     losses = ours.logged("loss")[0], lean.logged("loss")[0]
     yield Note(
         f"LoRA peaks at {ours.peak >> 20} MiB, and peft with one chat at a time at"
-        f" {lean.peak >> 20}; their first losses are {losses[0]:.5f} and {losses[1]:.5f}",
+        f" {lean.peak >> 20}; the first losses are {losses[0]:.5f}, {losses[1]:.5f}",
         ours.peak <= lean.peak and math.isclose(*losses, rel_tol=1e-4),
     )

@@ -1,5 +1,5 @@
-// Package plan says what fine-tuning a language model would take, without loading a weight: memory, disk and traffic,
-// for any size of model and cluster. It is `zeroshard plan` as a call, and `zeroshard finetune` sizes itself by the same
+// Package plan says what fine-tuning a language model would take, without loading a weight: memory, disk, traffic and
+// time, for any size of model and cluster. It is `zeroshard plan` as a call, and `zeroshard finetune` sizes itself by the same
 // code. For an engine with parameters of your own, see [zero.Measure].
 package plan
 
@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"path/filepath"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/fault"
@@ -22,11 +23,17 @@ import (
 
 // A Job describes a run. But for Model, each zero value means finetune's default.
 type Job struct {
-	// Model is a config.json, a folder with one, or a name on the Hugging Face hub, from which only that file is fetched.
+	// Model is a config.json, a folder with one, or a name on the Hugging Face hub, from which only that file is fetched,
+	// and with Data the tokenizer.
 	Model string
-	// Batch is the sequences in each of a rank's passes (8), Seq the tokens in each (256, or fewer if the model takes
-	// fewer), and Accumulate the passes in a step (1).
+	// Data, unless it is empty, is a file or a folder as finetune takes it, with the fields of its rows if they have
+	// unusual names. Without it, every sample is taken to have Seq tokens.
+	Data, TextField, PromptField, CompletionField string
+	// Batch is the samples in each of a rank's batches (8), Seq the most tokens in each (256, or fewer if the model takes
+	// fewer; but examples in Data are whole), and Accumulate the batches in a step (1).
 	Batch, Seq, Accumulate int
+	// Epochs and Steps end a run on Data, whichever comes first.
+	Epochs, Steps int
 	// Ranks (1) are spread evenly over Processes (1). If there are several, each has room for MPI.
 	Ranks, Processes int
 	// Stage, Precision and Rule (AdamW) are as in [zero.Config].
@@ -46,6 +53,10 @@ type Job struct {
 	GPUs int
 	// DeviceMemory is a process's budget on each GPU in bytes, or [LeastDeviceMemory] (no cap). No GPU need be at hand.
 	DeviceMemory int64
+	// Out is the folder of the run (the working directory), and OffloadDir that of its swap file (Out).
+	Out, OffloadDir string
+	// Probe times this machine for a few seconds, to estimate a step. It does so only for one process on the CPU.
+	Probe bool
 }
 
 // LeastDeviceMemory is the DeviceMemory that asks for the least that would do.
@@ -80,6 +91,18 @@ type Plan struct {
 	// needs besides Disk, since the old checkpoint stays until the new one is whole.
 	Checkpoint     int64 `json:"checkpoint"`
 	CheckpointDisk int64 `json:"checkpoint_disk"`
+	// Download is about the size of the weights, if the hub's cache lacks them, and Results that of the run's other files.
+	Download int64 `json:"download"`
+	Results  int64 `json:"results"`
+	// Volumes sets all that needs disk space beside what is free, on each of this machine's file systems that has a part in it.
+	Volumes []Volume `json:"volumes"`
+
+	// Samples and Steps are those of a run on Data.
+	Samples int `json:"samples,omitzero"`
+	Steps   int `json:"steps,omitzero"`
+	// StepSeconds and RunSeconds are the estimates of a Probe, which leave out loading, evaluating and saving.
+	StepSeconds float64 `json:"step_seconds,omitzero"`
+	RunSeconds  float64 `json:"run_seconds,omitzero"`
 
 	// Each rank holds Weights, Gradients, Optimizer (state and master weights) and SavedActivations, in whichever tier has
 	// room. Its WorkingActivations stay where it computes.
@@ -105,7 +128,15 @@ func (p Plan) Fits() bool {
 
 // For plans a job. A budget that is too small is not an error: see [Plan.Fits].
 func For(ctx context.Context, job Job) (Plan, error) {
-	sized, err := job.sized(ctx)
+	model, err := job.open(ctx)
+	if err != nil {
+		return Plan{}, err
+	}
+	data, err := job.survey(ctx, model)
+	if err != nil {
+		return Plan{}, err
+	}
+	sized, err := job.sized(model, data.passes)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -136,7 +167,14 @@ func For(ctx context.Context, job Job) (Plan, error) {
 			p.Trained += sizing.Elements(spec)
 		}
 	}
-	return p, nil
+	if err := p.findRoom(job, model, sized.Specs); err != nil {
+		return Plan{}, err
+	}
+	if p.Samples, p.Steps = data.samples, data.steps; job.Probe && job.GPUs == 0 && job.Processes == 1 {
+		p.StepSeconds, err = sized.StepSeconds(ctx, s, lmsizing.Learning(model, data.passes, data.typical), data.batches, job.OffloadDir)
+		p.RunSeconds = p.StepSeconds * data.fullSteps
+	}
+	return p, err
 }
 
 func (j Job) budget() (budget sizing.Budget, err error) {
@@ -147,29 +185,31 @@ func (j Job) budget() (budget sizing.Budget, err error) {
 	return budget, err
 }
 
-func (j Job) sized(ctx context.Context) (job sizing.Job, err error) {
+// open fills in the job's defaults, and opens its model.
+func (j *Job) open(ctx context.Context) (*pretrained.Model, error) {
 	if err := j.settle(); err != nil {
-		return job, fmt.Errorf("invalid job: %w", err)
+		return nil, fmt.Errorf("invalid job: %w", err)
 	}
 	options := lm.Options{Freeze: j.Freeze, Dropout: float32(j.Dropout)}
 	if j.LoRARank > 0 {
 		options.LoRA = &lm.LoRA{Rank: j.LoRARank, Targets: j.LoRATargets}
 	}
-	model, err := pretrained.Open(ctx, pretrained.Request{Name: j.Model, Want: hub.ConfigOnly, Options: options})
-	if err != nil {
-		return job, err
+	request := pretrained.Request{Name: j.Model, Want: hub.ConfigOnly, Options: options}
+	if j.Data != "" {
+		request.Want = hub.AllButWeights
 	}
-	if j.Seq, err = model.Seq(j.Seq); err != nil {
-		return job, err
-	}
+	return pretrained.Open(ctx, request)
+}
+
+func (j Job) sized(model *pretrained.Model, passes lmsizing.Passes) (job sizing.Job, err error) {
 	job = sizing.Job{
 		Config: zero.Config{Rule: j.Rule, Stage: j.Stage, Precision: j.Precision},
-		Ranks:  j.Ranks, Local: j.Ranks / j.Processes, Passes: j.Accumulate, Library: j.library(),
+		Ranks:  j.Ranks, Local: j.Ranks / j.Processes, Passes: j.Accumulate * passes.PerBatch, Library: j.library(),
 	}
 	if job.GPUs = min(j.GPUs, job.Local); job.GPUs > 0 {
 		job.Library += sizing.GPULibraryBytes(0, job.GPUs, job.Ranks > 1 && job.GPUs == job.Local)
 	}
-	job.Workload, err = lmsizing.Training(model, model.Specs(0), lmsizing.Windows(j.Batch, j.Seq), lmsizing.Passes{})
+	job.Workload, err = lmsizing.Training(model, model.Specs(0), passes, lmsizing.Passes{})
 	return job, err
 }
 
@@ -185,6 +225,8 @@ func (j Job) library() int64 {
 func (j *Job) settle() error {
 	j.Batch, j.Accumulate, j.Ranks, j.Processes = cmp.Or(j.Batch, 8), cmp.Or(j.Accumulate, 1), cmp.Or(j.Ranks, 1), cmp.Or(j.Processes, 1)
 	j.Stage, j.Precision = cmp.Or(j.Stage, zero.Stage3), cmp.Or(j.Precision, device.Float32)
+	j.Out, _ = filepath.Abs(j.Out) // If there is no working directory, its disk cannot be found either.
+	j.OffloadDir = cmp.Or(j.OffloadDir, j.Out)
 	if j.Rule == nil {
 		j.Rule = optim.NewAdamW(0)
 	}
@@ -198,6 +240,8 @@ func (j *Job) settle() error {
 	faults.That(j.Processes > 0 && j.Ranks%j.Processes == 0, "Processes", j.Processes, "a divisor of Ranks")
 	faults.That(j.LoRARank >= 0, "LoRARank", j.LoRARank, "0 or more")
 	faults.That(len(j.LoRATargets) == 0 || j.LoRARank != 0, "LoRARank", 0, "set for LoRATargets to apply")
+	faults.That(j.Epochs >= 0 && j.Epochs <= most, "Epochs", j.Epochs, "from 0 to 2^20")
+	faults.That(j.Steps >= 0, "Steps", j.Steps, "0 or more")
 	faults.That(j.Memory >= 0, "Memory", j.Memory, "0 or more")
 	faults.That(j.GPUs >= 0, "GPUs", j.GPUs, "0 or more")
 	faults.That(j.DeviceMemory >= LeastDeviceMemory, "DeviceMemory", j.DeviceMemory, "LeastDeviceMemory, or 0 or more")

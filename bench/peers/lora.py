@@ -1,6 +1,7 @@
-"""Train LoRA adapters with transformers and peft on chats in order, and log each step."""
+"""Train LoRA adapters with transformers and peft on chats, and log each step."""
 
 import json
+from collections.abc import Callable
 from itertools import batched
 from typing import Any
 
@@ -18,14 +19,13 @@ Example = tuple[Tensor, int]
 """A chat's tokens, and how many come before its reply."""
 
 
-def example(tokenizer: Any, messages: list[dict[str, str]]) -> Example:
+def example(encode: Callable[..., Any], messages: list[dict[str, str]]) -> Example:
     """Encode a chat, up to the token that ends its reply."""
-    encode = tokenizer.apply_chat_template
     prompt = encode(messages[:-1], add_generation_prompt=True)["input_ids"]
     return torch.tensor(encode(messages)["input_ids"][:-1]), len(prompt)
 
 
-def alone(model: Any, examples: list[Example]) -> float:
+def alone(model: torch.nn.Module, examples: list[Example]) -> float:
     """Take the chats one at a time, with logits only where there is a loss."""
     count, total = sum(len(ids) - prompt for ids, prompt in examples), 0.0
     for ids, prompt in examples:
@@ -37,7 +37,7 @@ def alone(model: Any, examples: list[Example]) -> float:
     return total
 
 
-def padded(model: Any, examples: list[Example]) -> float:
+def padded(model: torch.nn.Module, examples: list[Example]) -> float:
     """Take the chats together. Padding on the right needs no mask."""
     tokens = pad_sequence([ids for ids, _ in examples], batch_first=True)
     labels = torch.full_like(tokens, IGNORED)
@@ -53,14 +53,14 @@ def main(job: Job) -> None:
     auto: Any = transformers
     auto.logging.set_verbosity_error()
     auto.logging.disable_progress_bar()
-    tokenizer = auto.AutoTokenizer.from_pretrained(job["model"])
+    encode = auto.AutoTokenizer.from_pretrained(job["model"]).apply_chat_template
     base = auto.AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32)
     config = peft.LoraConfig(r=job["rank"], target_modules="all-linear")
     model = peft.get_peft_model(base, config).train()
     trained = [param for param in model.parameters() if param.requires_grad]
     optimizer = torch.optim.AdamW(trained, lr=1e-4, fused=True)
     with open(job["data"]) as rows:
-        examples = [example(tokenizer, json.loads(row)["messages"]) for row in rows]
+        examples = [example(encode, json.loads(row)["messages"]) for row in rows]
     backward = {"alone": alone, "padded": padded}[job["batching"]]
     with open(job["log"], "w") as log:
         for batch in batched(examples[: job["steps"] * job["batch"]], job["batch"]):
@@ -71,4 +71,5 @@ def main(job: Job) -> None:
             print(json.dumps({"loss": loss}), file=log, flush=True)
 
 
-main(job())
+if __name__ == "__main__":
+    main(job())

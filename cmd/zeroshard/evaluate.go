@@ -21,9 +21,9 @@ import (
 )
 
 type evaluateCommand struct {
-	Model path   `placeholder:"NAME|DIR" required:"" help:"A classifier, a language model or an adapter: a finished run's folder, another folder, or a name on the Hugging Face hub."`
-	Data  path   `placeholder:"FILE|DIR" help:"For a classifier, images as adversarial takes them, of which the test split is read if there is one. For a language model, data as finetune takes it. Default, without --prompt: a run's --eval-data or --data; for another classifier, a built-in slice of Fashion-MNIST."`
-	Seed  uint64 `placeholder:"N" default:"0" help:"Fixes an attack's random starts, or the draws of --temperature."`
+	Model path    `placeholder:"NAME|DIR" required:"" help:"A classifier, a language model or an adapter: a finished run's folder, another folder, or a name on the Hugging Face hub."`
+	Data  path    `placeholder:"FILE|DIR" help:"For a classifier, images as adversarial takes them, of which the test split is read if there is one. For a language model, data as finetune takes it. Default, without --prompt: a run's --eval-data or --data; for another classifier, a built-in slice of Fashion-MNIST."`
+	Seed  *uint64 `placeholder:"N" help:"Fixes an attack's random starts, or the draws of --temperature. Default: 0."`
 
 	Weights     path       `group:"Classifiers" placeholder:"FILE" help:"A safetensors file of weights for --model, which may then be an architecture, such as resnet50."`
 	Eps         []fraction `group:"Classifiers" placeholder:"X" default:"0.1" help:"Bounds on the change to a pixel, each scored by itself, such as 0.05,0.1,8/255. For a run, its own takes the place of the default."`
@@ -88,7 +88,7 @@ func (c *evaluateCommand) languageModel(ctx context.Context, p *progress, resour
 	err := finetune.Evaluate(ctx, finetune.Evaluation{
 		Model: string(c.Model), Data: string(c.Data), Reading: c.Text.reading(), Batch: c.Batch, Ranks: valueOr(c.Ranks, 1),
 		Precision: train.Precisions[c.Precision], Resources: resources,
-		Prompt: c.Prompt, Chat: c.Chat, System: c.System, MaxTokens: valueOr(c.MaxTokens, tokens), Temperature: c.Temperature, Seed: c.Seed,
+		Prompt: c.Prompt, Chat: c.Chat, System: c.System, MaxTokens: valueOr(c.MaxTokens, tokens), Temperature: c.Temperature, Seed: valueOr(c.Seed, 0),
 		Scored: func(loss float64, tokens int64) {
 			fmt.Fprintf(p.out, "eval_loss   %.4f over %d tokens\nperplexity  %.2f\n", loss, tokens, math.Exp(loss))
 		},
@@ -109,7 +109,7 @@ func (c *evaluateCommand) classifier(ctx context.Context, p *progress, resources
 		Ranks: valueOr(c.Ranks, 0), Resources: resources,
 	}
 	for _, eps := range c.Eps {
-		e.Trials = append(e.Trials, adversarial.Trial{Eps: float64(eps), Steps: c.AttackSteps, Restarts: c.Restarts, Seed: c.Seed})
+		e.Trials = append(e.Trials, adversarial.Trial{Eps: float64(eps), Steps: c.AttackSteps, Restarts: c.Restarts, Seed: valueOr(c.Seed, 0)})
 	}
 	first := true
 	return adversarial.Evaluate(ctx, e, p, func(trial adversarial.Trial, score adversarial.Score) {
@@ -155,6 +155,7 @@ func (c *evaluateCommand) checkKind(language bool, given []*kong.Flag) error {
 	if language {
 		otherGroup, otherKind = "Classifiers", "an image classifier"
 		f.That(c.Data != "" || c.Prompt != "", "--data", "absent", "given for a language model, or else --prompt")
+		f.That(c.Seed == nil || c.Temperature > 0, "--temperature", c.Temperature, "above 0 for --seed to apply")
 	}
 	for _, flag := range given {
 		switch {

@@ -23,9 +23,9 @@ func TestBadLanguageFlagsAreNamed(t *testing.T) {
 		flags   string
 	}{
 		{finetune, shared + "--data= --eval-data= --eval-every=0 --eval-every=2 --keep-best --lora-alpha=0 --lora-alpha=NaN --lora-alpha=8 --trace= --prompt=a --processes=2"},
-		{plan, shared + "--processes=0 --processes=2 --lr=0.1"},
-		{score, "--seq=1 --batch=0 --precision=int8 --chat --max-tokens=5 --eps=0.1 --restarts=2 --samples=3 --seed=1 --lora-rank=2"},
-		{complete, "--max-tokens=0 --seq=8 --batch=2 --text-field=body"},
+		{plan, shared + "--processes=0 --processes=2 --lr=0.1 --epochs=2 --steps=2 --text-field=body"},
+		{score, "--seq=1 --batch=0 --precision=int8 --chat --max-tokens=5 --eps=0.1 --restarts=2 --samples=3 --seed=1 --temperature=1 --system=a --lora-rank=2"},
+		{complete, "--max-tokens=0 --temperature=-1 --temperature=NaN --seed=1 --system=a --seq=8 --batch=2 --text-field=body"},
 	} {
 		for flag := range strings.FieldsSeq(c.flags) {
 			name, _, _ := strings.Cut(flag, "=")

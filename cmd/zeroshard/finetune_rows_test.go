@@ -8,6 +8,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/zeroshard/zeroshard/internal/data/corpus/rows"
 )
 
 func TestNamedColumnsAreLearntShownAndRemembered(t *testing.T) {
@@ -80,15 +82,15 @@ func TestExamplesAreWholeByDefault(t *testing.T) {
 		succeed(t, with("finetune --in-order --epochs 2 "+flags, append(args, "--model", model, "--data", data, "--out", out)...))
 		return readRun(t, out)
 	}
-	onePass, cut := tuned("--batch 6 --seq 1024"), tuned("--batch 6")
+	oneByOne, cut := tuned("--batch 1 --accumulate 6"), tuned("--batch 6")
 	assert.Subset(t, cut.summary["data"], map[string]any{"longest": 1024.0, "truncated": 1.0, "predicted": 701.0 + 4 + 41 + 301 + 10 + 1023 + 6})
 	for _, r := range []results{cut, tuned("--batch 3 --ranks 2")} {
-		assert.Equal(t, onePass.column("tokens"), r.column("tokens"))
-		assert.InEpsilonSlice(t, onePass.column("loss"), r.column("loss"), 1e-5)
-		assert.InEpsilonSlice(t, onePass.column("grad_norm"), r.column("grad_norm"), 1e-4)
+		assert.Equal(t, oneByOne.column("tokens"), r.column("tokens"))
+		assert.InEpsilonSlice(t, oneByOne.column("loss"), r.column("loss"), 1e-5)
+		assert.InEpsilonSlice(t, oneByOne.column("grad_norm"), r.column("grad_norm"), 1e-4)
 	}
 	peak := func(r results) float64 { return r.summary["peak_bytes"].(map[string]any)["host"].(float64) }
-	assert.Less(t, peak(cut), peak(onePass)/2)
+	assert.Equal(t, peak(oneByOne), peak(cut), "the longest example has a pass to itself")
 
 	scored := tuned("--batch 6", "--eval-data", saved(t, "b.txt", spelt(slices.Repeat([]int{5}, 599)...)))
 	assert.True(t, cut.sameBits(scored))

@@ -15,8 +15,11 @@ import (
 //
 // Addresses are not reused, so all allocations together, freed or not, must fit in the process's address space:
 // 128 TiB on most systems.
-func New() (on device.Device, release func()) {
-	d := &dryRun{}
+func New() (on device.Device, release func()) { return Observed(func(driver.Kernel) {}) }
+
+// Observed is [New] for a device that shows observe each kernel that it does not run.
+func Observed(observe func(driver.Kernel)) (on device.Device, release func()) {
+	d := &dryRun{observe: observe}
 	return device.Device(driver.NewHandle(d, nil)), d.release
 }
 
@@ -24,6 +27,7 @@ func New() (on device.Device, release func()) {
 const regionSize = 16 << 30
 
 type dryRun struct {
+	observe func(driver.Kernel)
 	mu      sync.Mutex
 	regions [][]byte
 	unused  []byte // the rest of the last region
@@ -47,7 +51,7 @@ func (d *dryRun) Allocate(size int) []byte {
 }
 
 func (*dryRun) Free([]byte)              {}
-func (*dryRun) Launch(driver.Kernel)     {}
+func (d *dryRun) Launch(k driver.Kernel) { d.observe(k) }
 func (*dryRun) Upload(_, _ []byte) error { return nil }
 func (*dryRun) Copy(_, _ []byte) error   { return nil }
 func (*dryRun) Wait() error              { return nil }

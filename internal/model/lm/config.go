@@ -85,6 +85,15 @@ func ParseConfig(data []byte) (*Config, error) {
 	return c, nil
 }
 
+// StoredBytes returns the size of an element of the model's files, by what the config says of their type.
+func (c *Config) StoredBytes() int64 {
+	f := fields{values: c.original}
+	if strings.HasSuffix(f.text(f.either("dtype", "torch_dtype")), `float16"`) {
+		return 2
+	}
+	return 4
+}
+
 // readEndTokens leaves out ids beyond the vocabulary, which no model can give: transformers writes its default
 // even for a model with fewer tokens.
 func (c *Config) readEndTokens(f fields, fallback ...int32) {

@@ -108,6 +108,16 @@ func (n *Net) LargestLease() (largest int) {
 	return largest
 }
 
+// BaseElements counts those of the parameters that are not adapters.
+func (n *Net) BaseElements() (elements int64) {
+	for _, p := range n.params {
+		if !isAdapter(p.name) {
+			elements += int64(safetensors.Elements(p.shape))
+		}
+	}
+	return elements
+}
+
 // Tied returns the name of the weight that is both the embedding and the head, or "" if they are two.
 func (n *Net) Tied() string {
 	if n.embedding != n.head {

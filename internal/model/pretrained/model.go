@@ -137,6 +137,16 @@ func (m *Model) Fetch(ctx context.Context, progress func(file string, done, tota
 	return nil
 }
 
+// Download returns about how many bytes [Model.Fetch] would download, and to which folder.
+func (m *Model) Download() (bytes int64, dir string) {
+	if folder, err := safetensors.OpenFolder(m.dir, hub.Stem); err == nil {
+		_ = folder.Close() // It was only read.
+	} else if !exists(m.base) {
+		bytes = m.BaseElements() * m.Config.StoredBytes()
+	}
+	return bytes, m.dir
+}
+
 // Base names the model itself as an adapter's config should: by its name and revision on the hub, or its whole path.
 func (m *Model) Base() (name, revision string) {
 	if filepath.IsAbs(m.base) {

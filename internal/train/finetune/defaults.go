@@ -24,8 +24,8 @@ func adapterLR(width int, alpha float64) float64 {
 	return lr
 }
 
-// adapterEpochs gives a small set of examples enough steps to learn from. Documents are soon learnt by heart instead.
-func adapterEpochs(kind corpus.Kind, stepsPerEpoch int) int {
+// AdapterEpochs gives a small set of examples enough steps to learn from. Documents are soon learnt by heart instead.
+func AdapterEpochs(kind corpus.Kind, stepsPerEpoch int) int {
 	const leastSteps, mostEpochs = 30, 10
 	if kind == corpus.Documents {
 		return 1
@@ -43,7 +43,7 @@ func (j *job) chooseDefaults() {
 	var chosen []string
 	choose(&chosen, "--lr", &s.LR, adapterLR(j.model.Config.Width(), lora.PlainAlpha()))
 	choose(&chosen, "--schedule", &s.Schedule, "linear")
-	choose(&chosen, "--epochs", &s.Epochs, adapterEpochs(j.data.Stats().Kind, s.Plan(j.data.Len(), train.Position{}).StepsPerEpoch))
+	choose(&chosen, "--epochs", &s.Epochs, AdapterEpochs(j.data.Stats().Kind, s.Plan(j.data.Len(), train.Position{}).StepsPerEpoch))
 	if chosen != nil {
 		j.progress.Note("Chosen for this adapter and data: " + strings.Join(chosen, " "))
 	}

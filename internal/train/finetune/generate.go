@@ -24,7 +24,7 @@ func (e *evaluator) complete(ctx context.Context, w train.Worker) error {
 		if err != nil {
 			return err
 		}
-		next, err := choose(logits, e.Temperature, draws.Bits(uint64(len(tokens))))
+		next, err := sample(logits, e.Temperature, draws.Bits(uint64(len(tokens))))
 		if err != nil {
 			return err
 		}
@@ -41,9 +41,9 @@ func (e *evaluator) complete(ctx context.Context, w train.Worker) error {
 	return nil
 }
 
-// choose draws a token from softmax(logits/temperature), by some random bits. At a temperature of 0 it returns the
+// sample draws a token from softmax(logits/temperature), by some random bits. At a temperature of 0 it returns the
 // likeliest, and of equals the first.
-func choose(logits []float32, temperature float64, bits uint64) (int32, error) {
+func sample(logits []float32, temperature float64, bits uint64) (int32, error) {
 	greatest := slices.Max(logits)
 	if math.IsNaN(float64(greatest)) || math.IsInf(float64(greatest), 0) {
 		return 0, errors.New("the model's logits are not numbers: its values overflow")

@@ -115,8 +115,8 @@ func (j *job) describeModel(dir *rundir.Dir) error {
 	return nil
 }
 
-// resultBytes returns about how much the folder of a run with such a file of weights will hold.
-func resultBytes(file string, specs []zero.Spec) int64 {
+// ResultBytes returns about how much the folder of a run with such a file of weights will hold.
+func ResultBytes(file string, specs []zero.Spec) int64 {
 	const others = 32 << 20 // the largest tokenizers, and more
 	written := slices.DeleteFunc(slices.Clone(specs), func(spec zero.Spec) bool { return spec.Frozen && file != rundir.Weights })
 	return others + 4*sizing.Elements(written...)

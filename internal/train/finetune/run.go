@@ -100,7 +100,7 @@ func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err er
 			}
 			return j.identity(specs, newAdapter)
 		},
-		Describe: j.describeModel, ResultBytes: resultBytes(file, specs),
+		Describe: j.describeModel, ResultBytes: ResultBytes(file, specs),
 		Layout: func(*zero.Engine) weights.Layout { return j.model.Layout() },
 		State:  &j.state, Evaluations: &j.state.Evaluations, EvalEvery: j.evalEvery(), KeepBest: s.KeepBest,
 	}

@@ -1,6 +1,7 @@
 package finetune
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,6 +99,18 @@ func checkData(paths ...string) error {
 		}
 	}
 	return nil
+}
+
+// ReadData tokenises a file or a folder as a new run of a model would. The caller must Close the set.
+func ReadData(ctx context.Context, model *pretrained.Model, path string, how Reading, resources train.Resources, progress train.Progress) (*corpus.Set, error) {
+	if err := cmp.Or(checkData(path), how.settle(model)); err != nil {
+		return nil, err
+	}
+	r, err := newReader(model, corpus.LatestRules, time.Now())
+	if err != nil {
+		return nil, err
+	}
+	return r.read(ctx, "--data", path, how, resources, progress)
 }
 
 // read tokenises a flag's data into scratch files. It is collective among the processes. The caller must Close it.

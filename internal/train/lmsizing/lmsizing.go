@@ -18,14 +18,24 @@ func Training(m *pretrained.Model, specs []zero.Spec, learnt, scored Passes) (si
 	w, err := workload(m, specs, max(learnt.Tokens, learnt.Longest, scored.Tokens, scored.Longest))
 	w.RecomputeLevels = len(learnt.levels())
 	w.DryRun = func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
-		for _, batch := range learnt.largest() {
-			if _, err := m.Learn(ctx, engine, memory, learnt.Recompute(level, len(batch.Tokens)), batch, 0); err != nil {
-				return err
-			}
+		if err := Learning(m, learnt, learnt.Largest())(ctx, engine, memory, level); err != nil {
+			return err
 		}
 		return score(ctx, m, engine, memory, scored)
 	}
 	return w, err
+}
+
+// Learning returns the dry run of a pass on each of some batches.
+func Learning(m *pretrained.Model, passes Passes, batches []lm.Batch) sizing.Passes {
+	return func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
+		for _, batch := range batches {
+			if _, err := m.Learn(ctx, engine, memory, passes.Recompute(level, len(batch.Tokens)), batch, 0); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
 }
 
 // Scoring returns the workload of scoring some passes, and of continuing a prompt until the text has so many tokens.
@@ -49,7 +59,7 @@ func Scoring(m *pretrained.Model, specs []zero.Spec, scored Passes, prompt, text
 }
 
 func score(ctx context.Context, m *pretrained.Model, engine *zero.Engine, memory ops.Options, passes Passes) error {
-	for _, batch := range passes.largest() {
+	for _, batch := range passes.Largest() {
 		if _, err := m.Score(ctx, engine, memory, batch); err != nil {
 			return err
 		}

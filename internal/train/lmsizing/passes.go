@@ -87,9 +87,9 @@ func (p Passes) Recompute(chosen, tokens int) int {
 	return p.levels()[chosen][0]
 }
 
-// largest returns the passes that take most memory: a full one, and one of the longest sample if that is more.
+// Largest returns the passes that take most memory: a full one, and one of the longest sample if that is more.
 // Every token but a sample's last has a label.
-func (p Passes) largest() (batches []lm.Batch) {
+func (p Passes) Largest() (batches []lm.Batch) {
 	for _, tokens := range slices.Compact([]int{p.Tokens, max(p.Tokens, p.Longest)}) {
 		batch := lm.Batch{Tokens: make([]int32, tokens), Labels: make([]int32, tokens)}
 		for lo := 0; lo < tokens; lo += p.Longest {

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
 	"github.com/zeroshard/zeroshard/internal/backend/dryrun"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops/nn"
@@ -18,7 +19,7 @@ func (j Job) dryRun(ctx context.Context) ([]nn.ActivationSize, error) {
 	sizes := make([]nn.ActivationSize, j.RecomputeLevels)
 	for level := range sizes {
 		var err error
-		if sizes[level], err = j.dryRunAt(ctx, level); err != nil {
+		if sizes[level], err = j.dryRunAt(ctx, level, j.DryRun, func(driver.Kernel) {}); err != nil {
 			return nil, fmt.Errorf("sizing a pass: %w", err)
 		}
 		sizes[level].Working += j.Slack
@@ -26,8 +27,14 @@ func (j Job) dryRun(ctx context.Context) ([]nn.ActivationSize, error) {
 	return sizes, nil
 }
 
-func (j Job) dryRunAt(ctx context.Context, level int) (nn.ActivationSize, error) {
-	on, release := dryrun.New()
+// dryRunAt shows observe the kernels that passes launch.
+func (j Job) dryRunAt(ctx context.Context, level int, passes Passes, observe func(driver.Kernel)) (nn.ActivationSize, error) {
+	begun := false
+	on, release := dryrun.Observed(func(k driver.Kernel) {
+		if begun {
+			observe(k)
+		}
+	})
 	defer release()
 	pool, err := offload.NewPool(offload.Budget{On: on})
 	if err != nil {
@@ -50,7 +57,8 @@ func (j Job) dryRunAt(ctx context.Context, level int) (nn.ActivationSize, error)
 	}
 	activations := nn.NewActivations(pool, size)
 	defer activations.Close()
-	err = j.DryRun(ctx, engine, activations.Options(), level)
+	begun = true
+	err = passes(ctx, engine, activations.Options(), level)
 	return activations.Peak(), err
 }
 

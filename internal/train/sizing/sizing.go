@@ -31,8 +31,11 @@ type Workload struct {
 	// RecomputeLevels is the number of recompute levels, at least 1. Each recomputes more than the one before, and keeps
 	// less. DryRun makes the pass at one of them, on a device where every value reads as zero.
 	RecomputeLevels int
-	DryRun          func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error
+	DryRun          Passes
 }
+
+// Passes is a function that makes some, at a recompute level.
+type Passes func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error
 
 // A Job is a workload and how it is run.
 type Job struct {
