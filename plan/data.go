@@ -77,11 +77,11 @@ func typicalBatch(set *corpus.Set, passes lmsizing.Passes) (typical []lm.Batch, 
 		pickedLengths[i] = lengthOf(picked[i])
 	}
 	for _, pass := range passes.Cut(picked, pickedLengths) {
-		batch, err := set.Batch(pass)
+		batch, err := passes.Read(set, pass)
 		if err != nil {
 			return nil, err
 		}
-		typical = append(typical, lm.Batch(batch))
+		typical = append(typical, batch)
 	}
 	return typical, nil
 }

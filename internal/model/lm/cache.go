@@ -3,6 +3,7 @@ package lm
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
@@ -73,8 +74,9 @@ func (n *Net) Next(m *nn.Model, tape *ops.Tape, cache *Cache, tokens []int32) ([
 	if cache.len+len(tokens) > cache.capacity {
 		return nil, fmt.Errorf("a cache for %d tokens cannot take %d", cache.capacity, cache.len+len(tokens))
 	}
-	r := &run{Net: n, model: m, tape: tape, lengths: []int{len(tokens)}, cache: cache}
-	x := r.headInput(tokens, []int32{int32(len(tokens) - 1)})
+	r := &run{Net: n, model: m, tape: tape, cache: cache}
+	lastOnly := append(slices.Repeat([]int32{NoLabel}, max(len(tokens)-1, 0)), 0)
+	x := r.headInput(Batch{Lengths: []int{len(tokens)}, Tokens: tokens, Labels: lastOnly})
 	defer x.Free()
 	logits := make([]float32, 0, n.config.Vocab)
 	for _, tile := range m.Tiles(tape, n.head) {

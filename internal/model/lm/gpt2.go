@@ -75,9 +75,9 @@ func (g gpt2) attention(name string, index int) layer {
 			defer qkv.Free()
 			return r.attend(name, g.third(r, qkv, 0), g.third(r, qkv, 1), g.third(r, qkv, 2), scale)
 		}
-		qkv = reshaped(qkv, 1, -1, 3, g.heads, g.headDim)
+		qkv = r.spread(reshaped(qkv, 1, -1, 3, g.heads, g.headDim))
 		defer qkv.Free()
-		return reshaped(qkv.PackedAttention(r.attentionOptions(name, scale)), -1, g.width)
+		return r.collect(qkv.PackedAttention(r.attentionOptions(name, scale)))
 	}
 }
 

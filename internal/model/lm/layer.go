@@ -33,6 +33,11 @@ func reshaped(x *ops.Tensor, shape ...int) *ops.Tensor {
 	return x.Reshape(shape...)
 }
 
+func takeRows(x *ops.Tensor, rows []int32) *ops.Tensor {
+	defer x.Free()
+	return x.TakeRows(rows)
+}
+
 func sum(x, y *ops.Tensor) *ops.Tensor {
 	defer free(x, y)
 	return x.Add(y)

@@ -134,7 +134,8 @@ func (n *Net) Layer() nn.Layer {
 		if err != nil || len(shape) != 2 {
 			return x.Tape().Fail(fmt.Errorf("the tokens %v are not int32[rows len]", x))
 		}
-		r := &run{Net: n, model: m, tape: x.Tape(), lengths: slices.Repeat(shape[1:], shape[0])}
-		return reshaped(n.norm(r, r.stream(tokens)), shape[0], shape[1], n.config.width)
+		r := &run{Net: n, model: m, tape: x.Tape()}
+		batch := Batch{Lengths: slices.Repeat(shape[1:], shape[0]), Tokens: tokens, Labels: tokens}
+		return reshaped(n.norm(r, r.stream(batch)), shape[0], shape[1], n.config.width)
 	}}
 }

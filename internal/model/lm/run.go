@@ -1,8 +1,6 @@
 package lm
 
 import (
-	"fmt"
-
 	"github.com/zeroshard/zeroshard/internal/backend/random"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
@@ -19,34 +17,24 @@ type Pass struct {
 	RecomputeBlocks, RecomputeHead bool
 }
 
-// A run is one forward pass of a net, over sequences that lie end to end. Its activations have a row for each token.
+// A run is one forward pass of a net. Its activations have a row for each of the tokens in its rows.
 type run struct {
 	*Net
 	Pass
-	model   *nn.Model
-	tape    *ops.Tape
-	lengths []int
-	cache   *Cache // of the tokens that came before, if there is one sequence that is being continued
-
-	positions []int32     // of each token, in its sequence
-	angles    *ops.Tensor // of those, if the net has rotary positions
+	rows
+	model  *nn.Model
+	tape   *ops.Tape
+	cache  *Cache      // of the tokens that came before, if there is one sequence that is being continued
+	angles *ops.Tensor // of the rows' positions, if the net has rotary ones
 }
 
 // stream returns the residual stream after the last block.
-func (r *run) stream(tokens []int32) *ops.Tensor {
-	past := r.cache.Len()
-	for _, n := range r.lengths {
-		if past+n > r.config.MaxPositions {
-			return r.tape.Fail(fmt.Errorf("a sequence has %d tokens, and the model has positions for %d", past+n, r.config.MaxPositions))
-		}
-		for i := range n {
-			r.positions = append(r.positions, int32(past+i))
-		}
+func (r *run) stream(batch Batch) *ops.Tensor {
+	if err := batch.check(r.config.MaxPositions, r.cache.Len()); err != nil {
+		return r.tape.Fail(err)
 	}
-	if len(tokens) == 0 || len(tokens) != len(r.positions) {
-		return r.tape.Fail(fmt.Errorf("%d tokens are not sequences of the lengths %d, or are none", len(tokens), r.lengths))
-	}
-	x := r.embed(r, tokens)
+	r.rows = batch.rows(r.cache.Len(), !r.Training || r.dropout == 0)
+	x := r.embed(r, r.tokens)
 	defer r.angles.Free()
 	for _, branch := range r.branches {
 		x = r.addBranch(x, branch)
@@ -82,46 +70,28 @@ func (r *run) attentionOptions(place string, scale float64) ops.AttentionOptions
 	return ops.AttentionOptions{Causal: true, Scale: float32(scale), Dropout: rate, Seed: seed, Lengths: r.lengths}
 }
 
-// attend consumes queries, keys and values [1, tokens, heads, dim], and returns the result with a row for each token.
+// attend consumes queries, keys and values [1, rows, heads, dim], and returns the result [rows, heads·dim].
 func (r *run) attend(place string, q, k, v *ops.Tensor, scale float64) *ops.Tensor {
 	options := r.attentionOptions(place, scale)
-	if r.cache != nil {
+	if q, k, v = r.spread(q), r.spread(k), r.spread(v); r.cache != nil {
 		options.Lengths, options.Past = nil, r.cache.Len()
 		k, v = r.cache.extend(place+".k", k), r.cache.extend(place+".v", v)
 	}
 	defer free(q, k, v)
-	return reshaped(q.Attention(k, v, options), len(r.positions), -1)
-}
-
-// NoLabel is the label of a position that has no loss, such as a prompt's.
-const NoLabel = -1
-
-// A Batch is sequences end to end, with no padding. Each attends only to itself, and has positions of its own.
-type Batch struct {
-	Lengths []int
-	// Labels[i] is the token that position i of Tokens should predict, or NoLabel.
-	Tokens, Labels []int32
+	return r.collect(q.Attention(k, v, options))
 }
 
 // Loss returns the sum of the cross-entropy losses of a batch's labelled positions, as a float32 scalar. It leaves
 // any error on the tape, and reads no tensor on the host.
 func (n *Net) Loss(m *nn.Model, tape *ops.Tape, batch Batch, pass Pass) *ops.Tensor {
-	if len(batch.Labels) != len(batch.Tokens) {
-		return tape.Fail(fmt.Errorf("a batch has %d tokens and %d labels", len(batch.Tokens), len(batch.Labels)))
-	}
-	var positions, labels []int32
-	for i, label := range batch.Labels {
-		if label != NoLabel {
-			positions, labels = append(positions, int32(i)), append(labels, label)
-		}
-	}
-	r := &run{Net: n, Pass: pass, model: m, tape: tape, lengths: batch.Lengths}
-	x := heldForBackward(r.headInput(batch.Tokens, positions)) // or it would be unpacked once for every tile
-	losses := x.LinearCrossEntropy(m.Tiles(tape, n.head), labels, ops.HeadOptions{Recompute: pass.RecomputeHead})
+	r := &run{Net: n, Pass: pass, model: m, tape: tape}
+	x := heldForBackward(r.headInput(batch)) // or it would be unpacked once for every tile
+	losses := x.LinearCrossEntropy(m.Tiles(tape, n.head), r.labels, ops.HeadOptions{Recompute: pass.RecomputeHead})
 	return then(losses, (*ops.Tensor).Sum)
 }
 
-// headInput returns what the head sees at some positions.
-func (r *run) headInput(tokens, positions []int32) *ops.Tensor {
-	return r.norm(r, then(r.stream(tokens), func(x *ops.Tensor) *ops.Tensor { return x.TakeRows(positions) }))
+// headInput returns what the head sees at the positions that have a label.
+func (r *run) headInput(batch Batch) *ops.Tensor {
+	stream := r.stream(batch)
+	return r.norm(r, takeRows(stream, r.labelled))
 }

@@ -55,10 +55,21 @@ func TestSequencesEndToEndLearnAsTheyDoOneByOne(t *testing.T) {
 		v := fixture(t, name, lm.Options{})
 		batch := v.Batches[0]
 		require.NotEqual(t, slices.Min(batch.Lengths), slices.Max(batch.Lengths))
-		learn := func(passes int) (loss float64, grads []float32) {
+		// The second sequence begins as the first does, labels and all, and the third only with the same tokens.
+		first, second := batch.Lengths[0], batch.Lengths[0]+batch.Lengths[1]
+		for i := range batch.Tokens {
+			batch.Tokens[i] = int32(i)
+		}
+		copy(batch.Tokens[first:], batch.Tokens[:3])
+		copy(batch.Labels[first:], batch.Labels[:3])
+		copy(batch.Tokens[second:], batch.Tokens[:2])
+		batch.Labels[first-1] = lm.NoLabel
+		learn := func(passes int, compact bool, memory ops.Options) (loss float64, grads []float32) {
 			_, engine := v.bind(t, zero.Config{})
 			for pass := range passes {
-				sum, err := v.backward(t.Context(), engine, share(batch, pass, passes), lm.Pass{}, ops.Options{})
+				part := share(batch, pass, passes)
+				part.Compact = compact
+				sum, err := v.backward(t.Context(), engine, part, lm.Pass{}, memory)
 				require.NoError(t, err)
 				loss += sum
 			}
@@ -70,10 +81,14 @@ func TestSequencesEndToEndLearnAsTheyDoOneByOne(t *testing.T) {
 			}
 			return loss, grads
 		}
-		wantLoss, want := learn(len(batch.Lengths))
-		loss, got := learn(1)
-		assert.InEpsilon(t, wantLoss, loss, 1e-6)
-		assert.InDeltaSlice(t, want, got, 1e-6*float64(slices.Max(want)))
+		wantLoss, want := learn(len(batch.Lengths), false, ops.Options{})
+		for compact, rows := range map[bool]int{false: len(batch.Tokens), true: len(batch.Tokens) - 1 - 3 - 2} {
+			var m meter
+			loss, got := learn(1, compact, m.options())
+			assert.Contains(t, m.packed, rows*v.specs[0].Shape[1], "the stream has so many rows")
+			assert.InEpsilon(t, wantLoss, loss, 1e-6)
+			assert.InDeltaSlice(t, want, got, 1e-6*float64(slices.Max(want)))
+		}
 	})
 }
 

@@ -6,7 +6,6 @@ import (
 
 	"github.com/zeroshard/zeroshard/internal/backend/random"
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
-	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
@@ -46,11 +45,10 @@ func (l learner) learn(ctx context.Context, step train.Step) (tally train.Tally,
 
 	draws := random.New(l.settings.Seed, "dropout").Split(uint64(step.Number)).Split(uint64(l.Group.Rank()))
 	for pass, samples := range passes {
-		read, err := l.data.Batch(samples)
+		batch, err := l.passes.Read(l.data, samples)
 		if err != nil {
 			return tally, err
 		}
-		batch := lm.Batch(read)
 		loss, err := l.model.Learn(ctx, l.Engine, l.Tape, l.passes.Recompute(l.Recompute, len(batch.Tokens)), batch, draws.Bits(uint64(pass)))
 		if err != nil {
 			return tally, err
@@ -95,11 +93,10 @@ func score(ctx context.Context, model *pretrained.Model, w train.Worker, set *co
 func sumLosses(ctx context.Context, model *pretrained.Model, w train.Worker, set *corpus.Set, how lmsizing.Passes, samples []int) (loss, count float64, _ error) {
 	passes, err := cut(set, how, samples)
 	for _, samples := range passes {
-		read, err := set.Batch(samples)
+		batch, err := how.Read(set, samples)
 		if err != nil {
 			return 0, 0, err
 		}
-		batch := lm.Batch(read)
 		sum, err := model.Score(ctx, w.Engine, w.Tape, batch)
 		if err != nil {
 			return 0, 0, err

@@ -72,7 +72,7 @@ func workload(m *pretrained.Model, specs []zero.Spec, tokens int) (sizing.Worklo
 	if most := pretrained.MaxBatchTokens; tokens > most {
 		return sizing.Workload{}, fmt.Errorf("%d tokens are more than the %d tokens that one pass may have", tokens, most)
 	}
-	const perToken = 128 // bytes for a batch's ids and labels, and the operators' lists of them
+	const perToken = 256 // bytes for a batch's ids, labels and rows, and the operators' lists of them
 	return sizing.Workload{
 		Specs: specs, Lease: m.LargestLease(), Tied: m.Tied(),
 		Slack: 4 * int64(tokens) * int64(specs[0].Shape[1]), // the rows with labels are a copy of any size up to that

@@ -15,14 +15,15 @@ const tokensPerSample = 128
 // Passes says how batches of a set are cut into passes. No budget enters, since the cut changes the order of sums.
 // The zero Passes is that of no set.
 type Passes struct {
-	Batch    int // the most samples in a batch
-	Tokens   int // the most in a pass of several samples
-	Longest  int // a sample with more than Tokens has a pass to itself
-	PerBatch int // about how many passes a batch takes; 1 only if none takes more
+	Batch    int  // the most samples in a batch
+	Tokens   int  // the most in a pass of several samples
+	Longest  int  // a sample with more than Tokens has a pass to itself
+	PerBatch int  // about how many passes a batch takes; 1 only if none takes more
+	Examples bool // the samples are not windows on documents, and so may have beginnings in common
 }
 
 // Windows returns the passes of batches whose samples have one length. Each batch is one pass.
-func Windows(batch, length int) Passes { return Passes{batch, batch * length, length, 1} }
+func Windows(batch, length int) Passes { return Passes{batch, batch * length, length, 1, false} }
 
 // PassesFor returns the passes for batches of a set of so many samples.
 func PassesFor(set corpus.Stats, samples, batch int) Passes {
@@ -30,6 +31,7 @@ func PassesFor(set corpus.Stats, samples, batch int) Passes {
 	if set.Kind == corpus.Documents {
 		return p
 	}
+	p.Examples = true
 	most := int(min(int64(p.Tokens), set.Tokens))
 	if p.Tokens = min(most, batch*tokensPerSample); most > p.Tokens && p.Batch > 1 {
 		mean := int(set.Tokens * int64(p.Batch) / int64(samples))
@@ -87,18 +89,30 @@ func (p Passes) Recompute(chosen, tokens int) int {
 	return p.levels()[chosen][0]
 }
 
+// Read returns the batch of one pass.
+func (p Passes) Read(set *corpus.Set, samples []int) (lm.Batch, error) {
+	b, err := set.Batch(samples)
+	return lm.Batch{Lengths: b.Lengths, Tokens: b.Tokens, Labels: b.Labels, Compact: p.Examples}, err
+}
+
 // Largest returns the passes that take most memory: a full one, and one of the longest sample if that is more.
-// Every token but a sample's last has a label.
 func (p Passes) Largest() (batches []lm.Batch) {
-	for _, tokens := range slices.Compact([]int{p.Tokens, max(p.Tokens, p.Longest)}) {
-		batch := lm.Batch{Tokens: make([]int32, tokens), Labels: make([]int32, tokens)}
-		for lo := 0; lo < tokens; lo += p.Longest {
-			hi := min(lo+p.Longest, tokens)
-			batch.Lengths, batch.Labels[hi-1] = append(batch.Lengths, hi-lo), lm.NoLabel
-		}
-		if tokens > 0 {
-			batches = append(batches, batch)
-		}
+	if p.Tokens > 0 {
+		batches = append(batches, p.full(p.Tokens))
+		batches[0].Copies = p.Examples && p.Batch > 1
+	}
+	if p.Longest > p.Tokens {
+		batches = append(batches, p.full(p.Longest))
 	}
 	return batches
+}
+
+// full returns a batch of the longest samples that fill so many tokens, with a label for every token but a sample's last.
+func (p Passes) full(tokens int) lm.Batch {
+	batch := lm.Batch{Tokens: make([]int32, tokens), Labels: make([]int32, tokens)}
+	for lo := 0; lo < tokens; lo += p.Longest {
+		hi := min(lo+p.Longest, tokens)
+		batch.Lengths, batch.Labels[hi-1] = append(batch.Lengths, hi-lo), lm.NoLabel
+	}
+	return batch
 }
