@@ -125,7 +125,7 @@ func (c *Chunk) RunUpdate(ctx context.Context) error {
 // otherwise be read from disk for nothing.
 func (c *Chunk) Discard() {
 	c.queued = nil
-	discard(c.Updated())
+	discard(slices.Concat(c.Updated(), c.gradientPlanes()))
 }
 
 // Cast rounds a range of the master into the weights, unless they are the same memory.

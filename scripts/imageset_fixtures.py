@@ -16,7 +16,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
 
-TESTDATA = Path(__file__).resolve().parent.parent / "internal/data/imageset" / "testdata"
+TESTDATA = (
+    Path(__file__).resolve().parent.parent / "internal/data/imageset" / "testdata"
+)
 ROWS = 7
 NAMES = ["zebra", "ant", "bee"]
 LABELS = [i % 3 for i in range(ROWS)]

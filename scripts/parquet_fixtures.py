@@ -1,4 +1,4 @@
-"""Write small Parquet files, and their rows as JSON Lines, to test internal/data/corpus.
+"""Write small Parquet files, and their rows as JSON Lines, to test package rows.
 
 Usage: python scripts/parquet_fixtures.py
 """

@@ -1,4 +1,4 @@
-"""Write small pictures, and what PIL and timm make of them, to test internal/format/picture.
+"""Write small pictures, and what PIL and timm make of them, to test package picture.
 
 Usage: python scripts/picture_fixtures.py
 """
@@ -21,7 +21,9 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from timm.data.transforms_factory import create_transform
 
-TESTDATA = Path(__file__).resolve().parent.parent / "internal/format/picture" / "testdata"
+TESTDATA = (
+    Path(__file__).resolve().parent.parent / "internal/format/picture" / "testdata"
+)
 RNG = np.random.default_rng(0)
 
 Files = Iterator[tuple[str, bytes]]

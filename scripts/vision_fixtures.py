@@ -1,4 +1,4 @@
-"""Write internal/model/vision/testdata: PyTorch's answers for two narrow, shallow ResNets.
+"""Write package vision's testdata: PyTorch's answers for two narrow, shallow ResNets.
 
 Usage: python scripts/vision_fixtures.py
 """

@@ -3,6 +3,7 @@ package zero
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/chunk"
@@ -159,7 +160,11 @@ func (e *Engine) meetToLoad(ctx context.Context, terms string) error {
 	}
 	e.peers.Revive(e.peers.Service)
 	e.reducer.Reset()
-	return e.meet(ctx, "Load", terms, e.unleased())
+	refusal := e.unleased()
+	if e.loans > 0 { // Their memory would be the mended engine's gradient.
+		refusal = errors.New("a backward pass is still open, with gradients on loan: End it first")
+	}
+	return e.meet(ctx, "Load", terms, refusal)
 }
 
 // ReadExtra returns the caller's state that a rank saved in a checkpoint, and needs no engine. It has no Own if there

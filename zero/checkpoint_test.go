@@ -2,6 +2,7 @@ package zero_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
@@ -267,6 +268,22 @@ func TestLoadMendsAFailedEngine(t *testing.T) {
 			r.step()
 			r.expect(0, 2)
 		}
+	})
+}
+
+func TestLoadWaitsForTheLoansOfAPassThatTheFailureEnded(t *testing.T) {
+	withFolder(t, func(r *rank, dir string) {
+		r.start(zero.Config{})
+		r.save(dir)
+		pass, err := r.Begin(r.ctx)
+		require.NoError(r.t, err)
+		_, err = pass.Borrow(r.w())
+		require.NoError(r.t, err)
+		must(r.group.Sum(r.ctx, nil))
+		r.Break(errors.New("boom"))
+		require.ErrorContains(r.t, r.Load(r.ctx, dir), "gradients on loan")
+		require.ErrorContains(r.t, pass.End(r.ctx), "boom")
+		r.load(dir)
 	})
 }
 

@@ -25,6 +25,7 @@ type Engine struct {
 	byName map[string]*Param
 	files  checkpoint.FS // nil, but in tests
 	leases atomic.Int64
+	loans  int // that have not ended
 
 	// These and the stepper are its parts, which the peers' lock guards. Package internal/engine says what each owns.
 	peers    *engine.Peers

@@ -9,6 +9,9 @@ import (
 // KeepCheckpointsIn makes the engine save to and load from another file system than the real one.
 func (e *Engine) KeepCheckpointsIn(files checkpoint.FS) { e.files = files }
 
+// Break makes the engine fail, as an error of its disk would.
+func (e *Engine) Break(cause error) { _ = locked(e, func() error { return e.peers.FailIf(cause) }) }
+
 // InFlight reports which exchanges are going on behind the caller.
 func (e *Engine) InFlight() (gather, reduction bool) {
 	e.peers.Lock()

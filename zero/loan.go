@@ -35,7 +35,7 @@ func (p *Pass) Borrow(param *Param) (*Loan, error) {
 		if l.pins.Err != nil {
 			return fmt.Errorf("borrowing the gradient of %q: %w", param.Name(), e.peers.CallerError(l.pins.Err))
 		}
-		l.tensor = param.sel.Tensor
+		l.tensor, e.loans = param.sel.Tensor, e.loans+1
 		p.record.Given.Add(l.tensor.Index)
 		p.loans[l.tensor] = append(p.loans[l.tensor], l)
 		return nil
@@ -73,6 +73,7 @@ func (l *Loan) end() {
 		l.loan.Release()
 	}
 	l.loan = engine.Loan{}
+	l.pass.engine.loans--
 }
 
 // dropLoans takes back the loans that were never committed, and fails the pass if there are any.

@@ -27,6 +27,7 @@ type Trainer interface {
 }
 
 // A Task is what a trainer brings to the loop: a model, the shape of its data, and a [Learner] for each rank.
+// Parts, MayKnowData and the fields after State may be left out.
 type Task struct {
 	sizing.Workload
 	Samples int
