@@ -111,10 +111,18 @@ func (p *planner) coming(t tier) iter.Seq2[*Page, tier] {
 			streak   = 8   // pins that a forecast must have got right before pages move on its word
 			furthest = 512 // pins: it bounds the work where most are of the same few pages
 		)
-		for u := range forecast.Upcoming(p.histories, streak, furthest, p.now) {
+		for u := range forecast.Upcoming(p.eachHistory, streak, furthest, p.now) {
 			if !yield(u.page, u.home) {
 				return
 			}
+		}
+	}
+}
+
+func (p *planner) eachHistory(yield func(*forecast.History[use]) bool) {
+	for _, h := range p.histories {
+		if !yield(&h.History) {
+			return
 		}
 	}
 }

@@ -127,8 +127,8 @@ func (e *Engine) LoadWith(ctx context.Context, dir string, options LoadOptions) 
 	outside, refusal := e.outside(options.Tensors)
 	wanted := persist.Options{Partial: options.Partial, WeightsOnly: options.WeightsOnly, Outside: outside}
 	from, err := e.checkpointer().Open(ctx, checkpoint.Folder{Path: dir, FS: e.files}, wanted, refusal)
-	defer from.Close()
 	if err == nil {
+		defer from.Close()
 		e.peers.Life.Mend()
 		e.reducer.Reset()
 		err = e.checkpointer().Load(ctx, from)

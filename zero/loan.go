@@ -29,11 +29,11 @@ func (p *Pass) Borrow(param *Param) (*Loan, error) {
 		if err := p.accepts(param); err != nil {
 			return err
 		}
-		if l.loan, err = param.access.LendGrad(p.ctx, param.sel, &l.pins); err != nil {
-			return err
-		}
-		if l.pins.Err != nil {
+		if l.loan, err = param.access.LendGrad(p.ctx, param.sel, &l.pins); l.pins.Err != nil {
 			return fmt.Errorf("borrowing the gradient of %q: %w", param.Name(), e.peers.CallerError(l.pins.Err))
+		}
+		if err != nil {
+			return err
 		}
 		l.tensor, e.loans = param.sel.Tensor, e.loans+1
 		p.record.Given.Add(l.tensor.Index)

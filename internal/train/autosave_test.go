@@ -37,7 +37,8 @@ func (n *notes) Note(text string) { n.lines = append(n.lines, text) }
 func TestNoRoomToAutosaveIsOneNoteAnInterval(t *testing.T) {
 	var printed notes
 	rank := rank{Run: &Run{Settings: &Settings{Out: t.TempDir()}, progress: &printed}, autosave: autosave{now: new(time.Time).UTC, size: 1 << 60}}
-	assert.False(t, rank.wantsAutosave() || rank.wantsAutosave())
+	assert.False(t, rank.wantsAutosave())
+	assert.False(t, rank.wantsAutosave())
 	require.Len(t, printed.lines, 1)
 	assert.Contains(t, printed.lines[0], "free space")
 

@@ -47,8 +47,7 @@ func (r *rank) evaluate(ctx context.Context) (*rundir.Float, error) {
 		return nil, err
 	}
 	e := Evaluation{r.latest.Number, rundir.Float(loss)}
-	earlier := slices.DeleteFunc(*r.task.Evaluations, func(old Evaluation) bool { return old.Step == e.Step })
-	*r.task.Evaluations = append(earlier, e)
+	*r.task.Evaluations = append(slices.DeleteFunc(*r.task.Evaluations, func(old Evaluation) bool { return old.Step == e.Step }), e)
 	r.notef("eval_loss %.4f after %d %s", loss, e.Step, english.PluralWord(e.Step, "step", ""))
 	return &e.Loss, nil
 }

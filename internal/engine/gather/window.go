@@ -80,7 +80,7 @@ func (g *Gatherer) prefetchNext(ctx context.Context) error {
 	}
 	const streak, furthest = 2, 16
 	leaving := len(g.window) - g.shards.Window() // the index of the chunk that would make room, if it is 0
-	for c := range forecast.Upcoming([]*forecast.History[*chunk.Chunk]{&g.order.history}, streak, furthest, 0) {
+	for c := range forecast.Upcoming(slices.Values([]*forecast.History[*chunk.Chunk]{&g.order.history}), streak, furthest, 0) {
 		if c == nil { // A step may come after the pass, and make the weights stale.
 			break
 		}

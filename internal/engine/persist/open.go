@@ -36,7 +36,7 @@ type Source struct {
 }
 
 // Open does all of a load that can be done without changing the engine, unless some rank gives a reason to refuse it.
-// The caller must close the source, even if that fails.
+// The caller must Close the source.
 func (p Checkpointer) Open(ctx context.Context, folder checkpoint.Folder, options Options, refusal error) (*Source, error) {
 	from := &Source{Options: options}
 	var digest string
@@ -47,7 +47,11 @@ func (p Checkpointer) Open(ctx context.Context, folder checkpoint.Folder, option
 	if odd := slices.IndexFunc(digests, func(d string) bool { return d != digests[0] }); odd >= 0 {
 		err = fmt.Errorf("rank 0 and rank %d see different checkpoints", odd)
 	}
-	return from, err
+	if err != nil {
+		from.Close()
+		return nil, err
+	}
+	return from, nil
 }
 
 // open returns a digest of the manifest, for ranks to compare.

@@ -144,7 +144,7 @@ func (r *Reducer) lendBuffer(ctx context.Context, part engine.Part, held *chunk.
 	}
 	values, b := held.Write(part.Chunk.ReduceBuffer), &r.buffers[part.Chunk.ID]
 	if held.Err != nil {
-		return engine.Loan{}, nil
+		return engine.Loan{}, held.Err
 	}
 	b.loans++
 	return engine.Loan{Buffer: values.At(part.Span), Commit: func() error { return r.written(ctx, part) }, Release: func() {
@@ -160,7 +160,7 @@ func (r *Reducer) lendSums(ctx context.Context, part engine.Part, held *chunk.Pi
 	}
 	values := held.Write(part.Chunk.Local.Plane)
 	if held.Err != nil {
-		return engine.Loan{}, nil
+		return engine.Loan{}, held.Err
 	}
 	return engine.Loan{Buffer: values.At(part.Span), Commit: func() error {
 		part.Chunk.Local.Replace(values, part.Fragment)

@@ -129,7 +129,7 @@ func (d *Decoder) contents(open json.Delim, most int, entry func(key string) err
 		if n == most {
 			return fmt.Errorf("a JSON %s has more than %d entries, which is the limit", kinds[open], most)
 		}
-		var key json.Token = ""
+		key := json.Token("")
 		if open == '{' {
 			if key, err = d.token(open); err != nil {
 				return err

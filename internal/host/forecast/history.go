@@ -47,7 +47,6 @@ type occurrences[T any] struct {
 // Len returns the number of accesses that are remembered.
 func (h *History[T]) Len() int { return len(h.accesses) }
 
-func (h *History[T]) history() *History[T]       { return h }
 func (h *History[T]) end() int                   { return h.first + len(h.accesses) }
 func (h *History[T]) at(position int) *access[T] { return &h.accesses[position-h.first] }
 
@@ -150,8 +149,8 @@ func (item *Item[T]) Forget() {
 }
 
 // Upcoming yields up to n accesses, soonest first, from the forecasts of those histories that have been right
-// at least streak times in a row. An H is a *History, or points to a struct that embeds one.
-func Upcoming[T any, H interface{ history() *History[T] }](histories []H, streak, n int, now Tick) iter.Seq[T] {
+// at least streak times in a row.
+func Upcoming[T any](histories iter.Seq[*History[T]], streak, n int, now Tick) iter.Seq[T] {
 	type cursor struct {
 		in       *History[T]
 		position int
@@ -166,8 +165,8 @@ func Upcoming[T any, H interface{ history() *History[T] }](histories []H, streak
 				queue = slices.Insert(queue, i, c)
 			}
 		}
-		for _, h := range histories {
-			enqueue(h.history(), h.history().next)
+		for h := range histories {
+			enqueue(h, h.next)
 		}
 		for i := 0; i < n && len(queue) > 0; i++ {
 			c := queue[len(queue)-1]

@@ -58,7 +58,9 @@ func TestAnyStepIsLearnt(t *testing.T) {
 
 func TestOnlyAForecastThatHasBeenRightIsGiven(t *testing.T) {
 	w := &walker{pages: map[rune]*Item[rune]{}}
-	upcoming := func(streak int) string { return string(slices.Collect(Upcoming([]*walker{w}, streak, 3, w.now))) }
+	upcoming := func(streak int) string {
+		return string(slices.Collect(Upcoming(slices.Values([]*History[rune]{&w.History}), streak, 3, w.now)))
+	}
 	w.walk("abcdefab")
 	assert.Equal(t, "cde", upcoming(2))
 	assert.Empty(t, upcoming(3))

@@ -12,9 +12,11 @@ import (
 
 // The names that transformers, peft and timm give to a model's files.
 const (
-	Config, AdapterConfig = "config.json", "adapter_config.json"
-	Stem, AdapterStem     = "model", "adapter_model" // of the weights: see [safetensors.OpenFolder]
-	Tokenizer             = "tokenizer.json"
+	Config        = "config.json"
+	AdapterConfig = "adapter_config.json"
+	Stem          = "model" // of the weights: see [safetensors.OpenFolder]
+	AdapterStem   = "adapter_model"
+	Tokenizer     = "tokenizer.json"
 )
 
 var (
