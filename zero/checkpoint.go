@@ -3,6 +3,7 @@ package zero
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/zeroshard/zeroshard/chunk"
@@ -126,8 +127,8 @@ func (e *Engine) LoadWith(ctx context.Context, dir string, options LoadOptions) 
 	outside, refusal := e.outside(options.Tensors)
 	wanted := persist.Options{Partial: options.Partial, WeightsOnly: options.WeightsOnly, Outside: outside}
 	from, err := e.checkpointer().Open(ctx, checkpoint.Folder{Path: dir, FS: e.files}, wanted, refusal)
-	defer from.Close()
 	if err == nil {
+		defer from.Close()
 		e.peers.Life.Mend()
 		e.reducer.Reset()
 		err = e.checkpointer().Load(ctx, from)
@@ -159,7 +160,11 @@ func (e *Engine) meetToLoad(ctx context.Context, terms string) error {
 	}
 	e.peers.Revive(e.peers.Service)
 	e.reducer.Reset()
-	return e.meet(ctx, "Load", terms, e.unleased())
+	refusal := e.unleased()
+	if e.loans > 0 { // Their memory would be the mended engine's gradient.
+		refusal = errors.New("a backward pass is still open, with gradients on loan: End it first")
+	}
+	return e.meet(ctx, "Load", terms, refusal)
 }
 
 // ReadExtra returns the caller's state that a rank saved in a checkpoint, and needs no engine. It has no Own if there

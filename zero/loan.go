@@ -29,13 +29,13 @@ func (p *Pass) Borrow(param *Param) (*Loan, error) {
 		if err := p.accepts(param); err != nil {
 			return err
 		}
-		if l.loan, err = param.access.LendGrad(p.ctx, param.sel, &l.pins); err != nil {
-			return err
-		}
-		if l.pins.Err != nil {
+		if l.loan, err = param.access.LendGrad(p.ctx, param.sel, &l.pins); l.pins.Err != nil {
 			return fmt.Errorf("borrowing the gradient of %q: %w", param.Name(), e.peers.CallerError(l.pins.Err))
 		}
-		l.tensor = param.sel.Tensor
+		if err != nil {
+			return err
+		}
+		l.tensor, e.loans = param.sel.Tensor, e.loans+1
 		p.record.Given.Add(l.tensor.Index)
 		p.loans[l.tensor] = append(p.loans[l.tensor], l)
 		return nil
@@ -73,6 +73,7 @@ func (l *Loan) end() {
 		l.loan.Release()
 	}
 	l.loan = engine.Loan{}
+	l.pass.engine.loans--
 }
 
 // dropLoans takes back the loans that were never committed, and fails the pass if there are any.
