@@ -9,7 +9,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/zeroshard/zeroshard/internal/data/corpus/rows"
 )
 
 func TestNamedColumnsAreLearntShownAndRemembered(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -66,4 +67,37 @@ func TestPlanAgreesWithTheRun(t *testing.T) {
 		assert.GreaterOrEqual(t, peak["disk"], 0.7*float64(p.Disk))
 		assert.Equal(t, c.spills, p.Disk > 0)
 	}
+}
+
+func TestPlanOfDataAgreesWithTheRun(t *testing.T) {
+	t.Parallel()
+	model, data, out := numbered(t, generated(t, longLlama), 0), replies(t, 700, 3, 40, 300, 9, 200, 5), filepath.Join(t.TempDir(), "new", "run")
+	for _, flags := range []string{"--batch 4 --lora-rank 2", "--batch 2 --ranks 2 --epochs 3 --steps 5"} {
+		flags += " --memory 1GiB"
+		var p plan.Plan
+		planning := with("plan "+flags, "--model", model, "--data", data, "--out", out)
+		require.NoError(t, json.Unmarshal([]byte(succeed(t, append(planning, "--json"))), &p))
+		assert.NoDirExists(t, filepath.Dir(out))
+
+		r := t.TempDir()
+		succeed(t, with("finetune "+flags, "--model", model, "--data", data, "--out", r))
+		assert.Subset(t, readRun(t, r).summary, map[string]any{"steps": float64(p.Steps), "planned_resident_bytes": float64(p.Host)})
+		assert.Equal(t, 7, p.Samples)
+		assert.Positive(t, p.StepSeconds)
+		assert.InDelta(t, 0.9*float64(p.Steps), p.RunSeconds/p.StepSeconds, 0.05*float64(p.Steps), "the last step of an epoch is short")
+		require.Len(t, p.Volumes, 1)
+		assert.Equal(t, []string{out}, p.Volumes[0].Folders)
+		assert.Equal(t, p.Results+2*p.Checkpoint, p.Volumes[0].Needs)
+		assert.Regexp(t, `(?s)needed .* free for .*run\n.*a step .* s\n  the run .* for \d+ steps on 7 samples`, succeed(t, planning))
+	}
+	assert.Contains(t, fail(t, statusFailed, with("plan --data absent.jsonl --model", model)), "there is no file or folder absent.jsonl")
+}
+
+func TestPlanSaysWhenTheDiskIsTooSmall(t *testing.T) {
+	t.Parallel()
+	huge := strings.Replace(llama70B, `"num_hidden_layers": 80`, `"num_hidden_layers": 1000`, 1)
+	require.NotEqual(t, llama70B, huge)
+	printed := succeed(t, with("plan --processes 2 --ranks 2 --batch 1 --seq 2 --memory 8GiB --model", saved(t, "config.json", huge)))
+	assert.Contains(t, printed, "NOT ENOUGH")
+	assert.NotContains(t, printed, "Time on this machine", "which says nothing of a cluster")
 }

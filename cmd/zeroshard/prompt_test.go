@@ -3,10 +3,13 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"io"
 	"math"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -113,4 +116,54 @@ func TestEvaluateAtTheLeastBudget(t *testing.T) {
 	assert.Equal(t, want, succeed(t, append(args, "--memory", fmt.Sprint(least, "KiB"), "--trace", trace)))
 	assert.Contains(t, readFile(t, trace), `"transfer"`)
 	assert.Empty(t, snapshot(t, scratch))
+}
+
+// pieces records each write.
+type pieces []string
+
+func (p *pieces) Write(text []byte) (int, error) {
+	*p = append(*p, string(text))
+	return len(text), nil
+}
+
+func TestACompletionIsPrintedAsItIsMade(t *testing.T) {
+	t.Parallel()
+	dir := numbered(t, tinyModel(t, "qwen3"), 0)
+	g := greedyOf(t, dir)
+	var printed pieces
+	require.Zero(t, runUnder(t.Context(), nil, with("evaluate --max-tokens 3 --model", dir, "--prompt", spelt(g.Prompt...)), &printed, io.Discard))
+	assert.Equal(t, pieces{spelt(g.Prompt...), spelt(g.Completion[0]), spelt(g.Completion[1]), spelt(g.Completion[2]), "", "\n"}, printed)
+}
+
+func TestSamplingFollowsTheSeed(t *testing.T) {
+	t.Parallel()
+	dir := tinyModel(t, "llama")
+	complete := func(flags string) string {
+		return succeed(t, with("evaluate --max-tokens 20 --prompt a "+flags, "--model", dir))
+	}
+	drawn := complete("--temperature 1")
+	assert.True(t, utf8.ValidString(drawn), "no character is cut between tokens")
+	assert.Equal(t, drawn, complete("--temperature 1 --seed 0 --ranks 2"))
+	assert.NotEqual(t, drawn, complete("--temperature 1 --seed 1"))
+	assert.NotEqual(t, drawn, complete(""))
+	assert.Equal(t, complete(""), complete("--temperature 1e-9"))
+}
+
+func TestAPromptLongerThanOnePassGivesTheSameCompletion(t *testing.T) {
+	t.Parallel()
+	dir, prompt := numbered(t, generated(t, longLlama), 0), slices.Repeat([]int{3, 4, 5, 6, 7}, 51)
+	complete := func(text string, n int) string {
+		return strings.TrimSpace(succeed(t, with(fmt.Sprint("evaluate --max-tokens ", n), "--model", dir, "--prompt", text)))
+	}
+	whole := complete(spelt(prompt...), 8)
+	assert.Equal(t, whole, complete(complete(spelt(prompt...), 4), 4))
+	assert.Equal(t, len(prompt)+8, strings.Count(whole, "<"))
+}
+
+func TestASystemMessageGoesBeforeThePrompt(t *testing.T) {
+	t.Parallel()
+	const row = `{"messages": [{"role": "system", "content": %q}, {"role": "user", "content": "Sky?"}, {"role": "assistant", "content": %q}]}` + "\n"
+	r := tuneAndStop(t, tinyModel(t, "llama"), saved(t, "a.jsonl", fmt.Sprintf(row+row, "Wet", "rain", "Dry", "sun")), "--seq 48 --epochs 150 --lr 1e-2")
+	assert.Equal(t, "Sky?\n\nrain\n", succeed(t, with("evaluate --chat --system Wet --prompt Sky? --model", r.dir)))
+	assert.Equal(t, "Sky?\n\nsun\n", succeed(t, with("evaluate --chat --system Dry --prompt Sky? --model", r.dir)))
 }
