@@ -21,7 +21,7 @@ func TestFinetuneLearnsAndWritesItsResults(t *testing.T) {
 	r := tune(t, model, data, "--epochs 4 --steps 12 --eval-every 4 --eval-data", held)
 
 	assert.Equal(t, []string{
-		"config.json", "metrics.jsonl", "model.safetensors", "report.png", "summary.json", "tokenizer.json", "tokenizer_config.json",
+		"README.md", "config.json", "metrics.jsonl", "model.safetensors", "report.png", "summary.json", "tokenizer.json", "tokenizer_config.json",
 	}, slices.Sorted(maps.Keys(snapshot(t, r.dir))))
 	assert.JSONEq(t, readFile(t, model, "config.json"), readFile(t, r.dir, "config.json"))
 	assert.Equal(t, readFile(t, model, "tokenizer.json"), readFile(t, r.dir, "tokenizer.json"))

@@ -27,7 +27,7 @@ type commands struct {
 	Evaluate    evaluateCommand    `cmd:"" help:"Score a classifier, clean and under attack; or score a language model, and complete a prompt."`
 	Plan        planCommand        `cmd:"" help:"Say what memory, disk and network fine-tuning would take, without loading a weight."`
 	Inspect     inspectCommand     `cmd:"" help:"Describe a checkpoint, and verify every byte of it."`
-	Export      exportCommand      `cmd:"" help:"Write a run's or a checkpoint's weights as a safetensors file."`
+	Export      exportCommand      `cmd:"" help:"Write a run's weights as safetensors, or its whole model for transformers, llama.cpp or Ollama."`
 }
 
 const (

@@ -117,6 +117,11 @@ func (r *Run) finish(ctx context.Context, results Results, annotate func(*report
 		if err := r.dir.Write(rundir.Report, page.WritePNG); err != nil {
 			return err
 		}
+		if r.task.Card != nil {
+			if err := r.dir.WriteCard(r.task.Card()); err != nil {
+				return err
+			}
+		}
 		if s.ResidentBytes, err = system.PeakResident(); err != nil { // only now, for the memory that drawing took
 			return err
 		}

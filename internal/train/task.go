@@ -46,6 +46,8 @@ type Task struct {
 	WeightsFile  string
 	WriteWeights func(context.Context, io.Writer, *zero.Engine) error
 	Layout       func(*zero.Engine) weights.Layout
+	// Card returns the model card, once the summary is whole but for its peaks of memory. It may be nil.
+	Card func() rundir.Card
 	// ResultBytes is about how much the folder will hold.
 	ResultBytes int64
 

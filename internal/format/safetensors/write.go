@@ -6,11 +6,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"math"
-	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/backend/cpu"
+	"github.com/zeroshard/zeroshard/internal/format/narrow"
 )
 
 // pieceLen is how many elements Write holds at once, unless one row is longer.
@@ -49,9 +47,9 @@ func Write(w io.Writer, tensors []Tensor, counts ...Count) error {
 	for _, t := range tensors {
 		longest = max(longest, t.rowLen())
 	}
-	buf, narrow := make([]float32, longest), new(narrower)
+	buf, rounder := make([]float32, longest), new(narrow.Rounder)
 	for _, t := range tensors {
-		if err := t.writeData(w, buf, narrow); err != nil {
+		if err := t.writeData(w, buf, rounder); err != nil {
 			return err
 		}
 	}
@@ -90,7 +88,7 @@ func writeHeader(w io.Writer, tensors []Tensor, counts []Count) error {
 	return err
 }
 
-func (t Tensor) writeData(w io.Writer, buf []float32, narrow *narrower) error {
+func (t Tensor) writeData(w io.Writer, buf []float32, rounder *narrow.Rounder) error {
 	rowLen := t.rowLen()
 	rows, stride := Elements(t.Shape)/rowLen, max(1, pieceLen/rowLen)
 	for lo := 0; lo < rows; lo += stride {
@@ -99,16 +97,19 @@ func (t Tensor) writeData(w io.Writer, buf []float32, narrow *narrower) error {
 		if err := t.ReadRows(piece, lo, hi); err != nil {
 			return err
 		}
-		stored, err := narrow.to(t.dtype(), piece)
+		stored, err := rounder.Bytes(t.dtype(), piece)
 		if err != nil {
 			return fmt.Errorf("tensor %q %w", t.Name, err)
 		}
-		if _, err := w.Write(bytesOf(stored)); err != nil {
+		if _, err := w.Write(stored); err != nil {
 			return err
 		}
 	}
 	return nil
 }
+
+// Bytes returns the size of the tensor's values in a file.
+func (t Tensor) Bytes() int64 { return int64(Elements(t.Shape)) * int64(t.dtype().Size()) }
 
 func (t Tensor) dtype() device.DType { return cmp.Or(t.DType, device.Float32) }
 
@@ -137,35 +138,3 @@ func Elements(shape []int) int {
 }
 
 var typeNames = map[device.DType]string{device.Float32: "F32", device.BFloat16: "BF16", device.Float16: "F16"}
-
-// An OverflowError refuses a finite value that its stored type would round to infinity.
-type OverflowError struct {
-	Value float32
-	DType device.DType
-}
-
-func (e *OverflowError) Error() string {
-	return fmt.Sprintf("holds %v, which is too large for %v", e.Value, e.DType)
-}
-
-// A narrower rounds pieces of tensors to their stored type, in memory that it uses again.
-type narrower struct{ bits []uint16 }
-
-// to rounds to nearest with ties to even, as PyTorch does. The result lasts until the next call.
-func (n *narrower) to(dtype device.DType, values []float32) (device.Buffer, error) {
-	if dtype == device.Float32 {
-		return device.Floats(values), nil
-	}
-	round, infinity := cpu.ToBFloat16, uint16(0x7f80)
-	if dtype == device.Float16 {
-		round, infinity = cpu.ToFloat16, 0x7c00
-	}
-	n.bits = slices.Grow(n.bits[:0], max(pieceLen, len(values)))[:len(values)]
-	round(n.bits, values)
-	for i, bits := range n.bits {
-		if bits<<1 == infinity<<1 && !math.IsInf(float64(values[i]), 0) { // of either sign
-			return device.Buffer{}, &OverflowError{values[i], dtype}
-		}
-	}
-	return device.Halves(dtype, n.bits), nil
-}

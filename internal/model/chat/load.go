@@ -15,9 +15,21 @@ import (
 // ErrNoTemplate is in the error of loading a model that has none.
 var ErrNoTemplate = errors.New("no chat template")
 
-// Load reads a model folder's chat_template.jinja, or else the chat_template in its tokenizer_config.json.
+// Load compiles a model folder's [Source].
 func Load(dir string, tok *tokenizer.Tokenizer) (*Template, error) {
-	t := &Template{tok: tok.WithClassRules()}
+	source, path, err := Source(dir)
+	if err != nil {
+		return nil, err
+	}
+	program, err := jinja.Compile(source)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return &Template{tok: tok.WithClassRules(), program: program}, nil
+}
+
+// Source reads a model folder's chat_template.jinja, or else the chat_template in its tokenizer_config.json, and says which.
+func Source(dir string) (source, path string, err error) {
 	for _, file := range []struct {
 		name   string
 		source func([]byte) (string, error)
@@ -25,26 +37,19 @@ func Load(dir string, tok *tokenizer.Tokenizer) (*Template, error) {
 		{"chat_template.jinja", func(text []byte) (string, error) { return string(text), nil }},
 		{"tokenizer_config.json", sourceInConfig},
 	} {
-		err := tokenizer.ReadFile(filepath.Join(dir, file.name), tokenizer.MaxConfigBytes, func(r io.Reader) error {
+		path = filepath.Join(dir, file.name)
+		err = tokenizer.ReadFile(path, tokenizer.MaxConfigBytes, func(r io.Reader) error {
 			text, err := io.ReadAll(r)
-			if err != nil {
-				return err
+			if err == nil {
+				source, err = file.source(text)
 			}
-			source, err := file.source(text)
-			if err != nil || source == "" {
-				return err
-			}
-			t.program, err = jinja.Compile(source)
 			return err
 		})
-		if t.program != nil {
-			return t, nil
-		}
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
+		if source != "" || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return source, path, err
 		}
 	}
-	return nil, fmt.Errorf("the model in %s has %w; use an instruction-tuned one, or add a chat_template.jinja", dir, ErrNoTemplate)
+	return "", "", fmt.Errorf("the model in %s has %w; use an instruction-tuned one, or add a chat_template.jinja", dir, ErrNoTemplate)
 }
 
 func sourceInConfig(text []byte) (source string, err error) {

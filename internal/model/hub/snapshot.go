@@ -15,11 +15,12 @@ const (
 	Config, AdapterConfig = "config.json", "adapter_config.json"
 	Stem, AdapterStem     = "model", "adapter_model" // of the weights: see [safetensors.OpenFolder]
 	Tokenizer             = "tokenizer.json"
+	GenerationConfig      = "generation_config.json"
 )
 
 var (
 	configs  = []string{Config, AdapterConfig}
-	optional = []string{"generation_config.json", Tokenizer, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
+	optional = []string{GenerationConfig, Tokenizer, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
 )
 
 // A snapshot is the cache's folder for one commit.

@@ -32,7 +32,8 @@ type Config struct {
 	width, inner, layers    int
 	heads, kvHeads, headDim int
 	eps                     float32
-	tied                    bool // the head is the embedding
+	tied                    bool   // the head is the embedding
+	traits                  Traits // but for those above
 
 	build    func(*builder) // adds the model's layers
 	original map[string]json.RawMessage

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/zero"
@@ -108,10 +109,13 @@ func (n *Net) WriteWeights(ctx context.Context, w io.Writer, engine *zero.Engine
 // WriteConfig writes the config that goes with [Net.WriteWeights]. That of an adapter holds base, the name or the
 // path of the model that it adapts, and that model's revision on the hub unless it is empty.
 func (n *Net) WriteConfig(w io.Writer, base, revision string) error {
-	config := n.config.saved()
 	if n.lora != nil {
-		config = n.adapterConfig(base, revision)
+		return writeConfig(w, n.adapterConfig(base, revision))
 	}
+	return writeConfig(w, n.config.saved(device.Float32))
+}
+
+func writeConfig(w io.Writer, config map[string]any) error {
 	// Each key gets one line. To indent all of a deeply nested value would square its length.
 	var lines []string
 	for _, key := range slices.Sorted(maps.Keys(config)) {
@@ -126,16 +130,16 @@ func (n *Net) WriteConfig(w io.Writer, base, revision string) error {
 }
 
 // saved returns the original's keys, with those that describe the weights' file brought up to date.
-func (c *Config) saved() map[string]any {
+func (c *Config) saved(dtype device.DType) map[string]any {
 	config := map[string]any{}
 	for key, value := range c.original {
 		config[key] = value
 	}
 	delete(config, "transformers_weights") // the name of a file other than model.safetensors
 	config["architectures"] = []string{architectures[c.ModelType].class}
-	config["dtype"] = "float32"
+	config["dtype"] = dtype.String()
 	if c.original["torch_dtype"] != nil { // its name in transformers 4
-		config["torch_dtype"] = "float32"
+		config["torch_dtype"] = dtype.String()
 	}
 	return config
 }

@@ -28,7 +28,9 @@ func parseGPT2(c *Config, f fields) {
 	c.readEndTokens(f, 50256)
 
 	g := gpt2{c, (*ops.Tensor).GELUTanh, f.flag("scale_attn_weights", true), f.flag("scale_attn_by_inverse_layer_idx", false)}
-	switch f.choice("activation_function", "gelu_new", "gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu", "relu") {
+	c.traits.ScaleByDim, c.traits.ScaleByLayer = g.scaleByDim, g.scaleByLayer
+	c.traits.Activation = f.choice("activation_function", "gelu_new", "gelu_new", "gelu_pytorch_tanh", "gelu_fast", "gelu", "relu")
+	switch c.traits.Activation {
 	case "gelu":
 		g.activation = (*ops.Tensor).GELU
 	case "relu":

@@ -28,6 +28,7 @@ func parseQwen3(c *Config, f fields) {
 	l := readLlama(c, f, llamaDefaults{vocab: 151936, inner: 22016, positions: 32768, kvHeads: 32, headDim: 128})
 	l.qkvBias = f.flag("attention_bias", false)
 	l.outBias, l.headNorm = l.qkvBias, true
+	c.traits.AttentionBias = l.qkvBias
 	c.refuseQwenWindow(f)
 }
 
@@ -102,10 +103,11 @@ func (c *Config) readFrequencies(f fields) []float32 {
 	theta := f.positive("rope_theta", 10000)
 	theta = rope.positive("rope_theta", theta)
 	f.faults.That(theta >= 1, "rope_theta", theta, "1 or more")
+	c.traits.Theta = theta
 
 	stretch := func(frequency float64) float64 { return frequency }
 	if rope.choice(rope.either("rope_type", "type"), "default", "default", "llama3") == "llama3" {
-		stretch = c.readLlama3(f, rope)
+		stretch, c.traits.Slowdown = c.readLlama3(f, rope), make([]float32, c.headDim/2)
 	}
 	frequencies := make([]float32, c.headDim/2)
 	for i := range frequencies {
@@ -113,6 +115,9 @@ func (c *Config) readFrequencies(f fields) []float32 {
 		exponent := float32(2*i) / float32(c.headDim)
 		frequency := 1 / float32(math.Pow(theta, float64(exponent)))
 		frequencies[i] = float32(stretch(float64(frequency)))
+		if c.traits.Slowdown != nil {
+			c.traits.Slowdown[i] = frequency / frequencies[i]
+		}
 	}
 	return frequencies
 }

@@ -14,6 +14,7 @@ type addedToken struct {
 	SingleWord     bool `json:"single_word"` // not inside a word
 	LStrip, RStrip bool // it swallows the white space on that side
 	Normalized     bool
+	Special        bool // it is markup, and not for a reader
 	id             int32
 }
 

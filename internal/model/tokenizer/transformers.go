@@ -94,7 +94,11 @@ func (c config) special(main, legacy settings) (tokens []addedToken) {
 	if len(extra) == 0 {
 		extra = legacy.Additional.all()
 	}
-	return append(tokens, extra...)
+	tokens = append(tokens, extra...)
+	for i := range tokens {
+		tokens[i].Special = true
+	}
+	return tokens
 }
 
 // settings are those of tokenizer_config.json and special_tokens_map.json that tokenizers itself never sees.

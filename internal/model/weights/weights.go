@@ -68,7 +68,7 @@ func initFloats(folder *safetensors.Folder, name string, spec *zero.Spec) error 
 	}
 	spec.Init = func(dst []float32, offset int) error {
 		err := read(dst, offset)
-		if err == nil && !finite(dst) {
+		if err == nil && !Finite(dst) {
 			err = fmt.Errorf("%s: tensor %q holds a value that is not finite; use weights from a run that did not diverge", folder.Path(name), name)
 		}
 		return err
@@ -84,7 +84,8 @@ func initCounter(folder *safetensors.Folder, name string, spec *zero.Spec) error
 	return err
 }
 
-func finite(values []float32) bool {
+// Finite reports whether no value is infinite or NaN.
+func Finite(values []float32) bool {
 	const exponent = 0x7f800000
 	for _, v := range values {
 		if math.Float32bits(v)&exponent == exponent {

@@ -76,9 +76,9 @@ func TestCountersAreIntegersAndMayBeAbsent(t *testing.T) {
 }
 
 func TestFinite(t *testing.T) {
-	assert.True(t, finite([]float32{0, -math.MaxFloat32, math.SmallestNonzeroFloat32}))
+	assert.True(t, Finite([]float32{0, -math.MaxFloat32, math.SmallestNonzeroFloat32}))
 	for _, v := range []float64{math.NaN(), math.Inf(1), math.Inf(-1)} {
-		assert.False(t, finite([]float32{1, float32(v)}))
+		assert.False(t, Finite([]float32{1, float32(v)}))
 	}
 }
 

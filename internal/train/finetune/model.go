@@ -90,9 +90,6 @@ func canonical(path string) ([]byte, error) {
 	return json.Marshal(config)
 }
 
-// companions are the files that go with a model's weights, and that training does not change.
-var companions = []string{rundir.Tokenizer, rundir.TokenizerConfig, rundir.SpecialTokens, rundir.AddedTokens, rundir.ChatTemplate, rundir.GenerationConfig}
-
 // describeModel writes the model's config and companions to the run's folder.
 func (j *job) describeModel(dir *rundir.Dir) error {
 	_, config := j.model.Files()
@@ -100,7 +97,7 @@ func (j *job) describeModel(dir *rundir.Dir) error {
 	if err := dir.Write(config, func(w io.Writer) error { return j.model.WriteConfig(w, base, revision) }); err != nil {
 		return err
 	}
-	for _, name := range companions {
+	for _, name := range rundir.Companions {
 		file, err := os.Open(filepath.Join(j.model.TextDir(), name))
 		if err == nil {
 			err = cmp.Or(dir.Copy(name, file), file.Close())

@@ -99,7 +99,7 @@ func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err er
 			}
 			return j.identity(specs, newAdapter)
 		},
-		Describe: j.describeModel, WeightsFile: file, WriteWeights: j.model.WriteWeights, ResultBytes: resultBytes(file, specs),
+		Describe: j.describeModel, Card: j.card, WeightsFile: file, WriteWeights: j.model.WriteWeights, ResultBytes: resultBytes(file, specs),
 		Layout: func(*zero.Engine) weights.Layout { return j.model.Layout() },
 		State:  &j.state, Evaluations: &j.state.Evaluations, EvalEvery: s.EvalEvery,
 	}

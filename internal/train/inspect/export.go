@@ -17,7 +17,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
 
-// An Export is weights as a safetensors file. The caller must Close it.
+// An Export is weights as one file. The caller must Close it.
 type Export struct {
 	Name  string // under which loaders look for the file
 	Count Count  // of what it holds
@@ -64,7 +64,7 @@ func (e *Export) WriteFile(ctx context.Context, path string, overwrite bool) (si
 		return 0, err
 	}
 	// Unlike os.CreateTemp, this leaves the mode to the umask.
-	draft := filepath.Join(filepath.Dir(path), "zeroshard-"+rand.Text()+".partial")
+	draft := draftIn(filepath.Dir(path))
 	file, err := os.OpenFile(draft, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
 		return 0, unwritable(path, err)
@@ -104,6 +104,9 @@ func (e *Export) mayWrite(path string, overwrite bool) error {
 	}
 	return fmt.Errorf("%s is there already; choose another --out, or pass --overwrite", path)
 }
+
+// draftIn returns a new path for what is not whole yet.
+func draftIn(dir string) string { return filepath.Join(dir, "zeroshard-"+rand.Text()+".partial") }
 
 func sameFile(a, b string) bool {
 	first, _ := os.Stat(a) // One that cannot be looked at is the same as nothing.

@@ -1,4 +1,5 @@
-// Package inspect describes checkpoints and exports their weights or a finished run's, with no engine and no model.
+// Package inspect describes checkpoints, and exports their weights or a finished run's: as they are, or as a whole
+// language model in a folder or a GGUF file. It makes no engine.
 package inspect
 
 import (

@@ -54,7 +54,7 @@ func setAside(dir string) error {
 // settle leaves a folder with the results of one run: the new one if it wrote weights, or else the one set aside. If the
 // new one has only a checkpoint, both stay as they are.
 func settle(dir string) error {
-	for _, name := range results {
+	for _, name := range append(slices.Clone(results), Readme) {
 		_ = os.Remove(filepath.Join(dir, name+partial)) // One that stays is never read.
 	}
 	whole := filepath.Join(dir, aside)
@@ -80,6 +80,9 @@ func settle(dir string) error {
 		}
 	}
 	names := resultsIn(whole + partial)
+	if Has(dir, Readme) { // The user has written one since.
+		names = slices.DeleteFunc(names, func(name string) bool { return name == Readme })
+	}
 	slices.Reverse(names)
 	names = append(names, among([]string{aside}, whole+partial)...)
 	if err := move(names, whole+partial, dir); err != nil {

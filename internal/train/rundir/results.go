@@ -36,10 +36,14 @@ const (
 	AddedTokens      = "added_tokens.json"
 	ChatTemplate     = "chat_template.jinja"
 	GenerationConfig = "generation_config.json"
+	Readme           = "README.md" // a [Card], or the user's own
 	SpecialTokens    = "special_tokens_map.json"
 	Tokenizer        = "tokenizer.json"
 	TokenizerConfig  = "tokenizer_config.json"
 )
+
+// Companions are the files that go with a language model's weights, and that training does not change.
+var Companions = []string{Tokenizer, TokenizerConfig, SpecialTokens, AddedTokens, ChatTemplate, GenerationConfig}
 
 // results is in the order of leaving a folder, so that a summary never marks one that lacks the rest. No run writes
 // an index, but one that stayed would lead a loader to an earlier model's files.
@@ -69,7 +73,14 @@ func Has(dir string, names ...string) bool { return len(among(names, dir)) > 0 }
 
 func hasWeights(dir string) bool { return Has(dir, Weights, AdapterWeights) }
 
-func resultsIn(dir string) []string { return among(results, dir) }
+// resultsIn takes a README.md for a result only if it is a card as it was written.
+func resultsIn(dir string) []string {
+	found := among(results, dir)
+	if len(found) > 0 && IsCard(filepath.Join(dir, Readme)) {
+		return append(found, Readme)
+	}
+	return found
+}
 
 // among returns those of some names that a folder has.
 func among(names []string, dir string) []string {

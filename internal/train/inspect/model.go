@@ -1,0 +1,177 @@
+package inspect
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/format/gguf"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+	"github.com/zeroshard/zeroshard/internal/host/disk"
+	"github.com/zeroshard/zeroshard/internal/host/system"
+	"github.com/zeroshard/zeroshard/internal/model/hub"
+	"github.com/zeroshard/zeroshard/internal/model/llamacpp"
+	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/model/vision"
+	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/rundir"
+)
+
+// A Model is a language model to be exported whole, with its adapter merged in if it has one. The caller must Close it.
+type Model struct {
+	model    *pretrained.Model
+	progress train.Progress
+
+	saved    *Checkpoint // whose weights stand in for the folder's, if any
+	unpacked *os.File    // those weights as safetensors
+}
+
+// OpenModel takes a run's folder, its checkpoint's, that of any model or adapter, or a name on the hub. A finished run
+// gives its results, and a stopped one its checkpoint. No weights are downloaded yet.
+func OpenModel(ctx context.Context, name string, progress train.Progress) (_ *Model, err error) {
+	m, folder := &Model{progress: progress}, name
+	bare := rundir.Has(name, checkpoint.ManifestName) && !pretrained.Recognises(name)
+	if bare {
+		folder = filepath.Join(name, "..")
+	}
+	if vision.Recognises(folder) || bare && !pretrained.Recognises(folder) {
+		return nil, fmt.Errorf("%s is not a language model, nor a checkpoint within the folder of one; without --merge or GGUF, export writes any run's weights", name)
+	}
+	if m.model, err = pretrained.Open(ctx, pretrained.Request{Name: folder, Want: hub.AllButWeights, Progress: progress.Reading}); err != nil {
+		return nil, err
+	}
+	if bare || rundir.HasCheckpoint(name) && !rundir.Has(name, rundir.Summary) {
+		m.saved, err = Open(name)
+	}
+	return m, err
+}
+
+// Close closes the model's files.
+func (m *Model) Close() {
+	m.model.Close()
+	if m.saved != nil {
+		m.saved.Close()
+	}
+	if m.unpacked != nil {
+		_ = m.unpacked.Close() // It is scratch.
+	}
+}
+
+// WriteGGUF writes the model as [Export.WriteFile] does, at out or in that folder, and notes its caveats.
+func (m *Model) WriteGGUF(ctx context.Context, out string, precision gguf.Type, overwrite bool) (Written, error) {
+	described, err := llamacpp.Describe(m.model)
+	if err != nil {
+		return Written{}, err
+	}
+	export := &Export{Name: "model" + GGUFSuffix, protect: func(path string) error {
+		if filepath.Ext(path) != GGUFSuffix && m.readsFrom(filepath.Dir(path)) {
+			return fmt.Errorf("%s may be part of the model; choose another --out", path)
+		}
+		return nil
+	}}
+	path := export.Path(out)
+	if err := export.mayWrite(path, overwrite); err != nil {
+		return Written{}, err
+	}
+	tensors, err := m.tensors(ctx, filepath.Dir(path))
+	if err != nil {
+		return Written{}, err
+	}
+	file := described.File(tensors, precision)
+	if err := checkRoom(path, file.Size()); err != nil {
+		return Written{}, err
+	}
+	for _, caveat := range described.Caveats {
+		m.progress.Note("Warning: " + caveat)
+	}
+	export.Count, export.Write = countOf(tensors), func(_ context.Context, w io.Writer) error { return file.Write(w) }
+	size, err := export.WriteFile(ctx, path, overwrite)
+	return Written{path, export.Count, size}, err
+}
+
+// GGUFSuffix ends the name of such a file.
+const GGUFSuffix = ".gguf"
+
+// Written says what an export has made.
+type Written struct {
+	Path  string
+	Count Count
+	Bytes int64
+}
+
+// readsFrom reports whether any of the model's files are in a folder.
+func (m *Model) readsFrom(dir string) bool {
+	return rundir.Has(dir, checkpoint.ManifestName) && !pretrained.Recognises(dir) ||
+		slices.ContainsFunc(m.model.Folders(), func(folder string) bool { return sameFile(folder, dir) })
+}
+
+// tensors returns the merged ones, which show their progress and fail once the context has ended.
+func (m *Model) tensors(ctx context.Context, scratch string) ([]safetensors.Tensor, error) {
+	if err := m.model.Fetch(ctx, m.progress.Reading); err != nil {
+		return nil, err
+	}
+	trained, err := m.unpack(ctx, scratch)
+	if err != nil {
+		return nil, err
+	}
+	tensors, err := m.model.Merge(trained)
+	var before int64
+	total := 4 * countOf(tensors).Values
+	for i, t := range tensors {
+		done := before
+		before += t.Bytes()
+		tensors[i].ReadRows = func(dst []float32, lo, hi int) error {
+			m.progress.Reading("the weights", done, total)
+			return cmp.Or(context.Cause(ctx), t.ReadRows(dst, lo, hi))
+		}
+	}
+	return tensors, err
+}
+
+// unpack copies the checkpoint's trained weights, if there is one, to a temporary file. A checkpoint is read in one
+// order, and a merge needs any.
+func (m *Model) unpack(ctx context.Context, scratch string) (*safetensors.Folder, error) {
+	if m.saved == nil {
+		return nil, nil
+	}
+	export, err := m.saved.Export(device.Float32)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkRoom(scratch, 4*export.Count.Values); err != nil {
+		return nil, err
+	}
+	if m.unpacked, err = disk.CreateTemp(scratch, safetensors.Suffix, 0); err != nil {
+		return nil, unwritable(scratch, err)
+	}
+	if err := export.Write(ctx, system.NewWriter(m.unpacked)); err != nil {
+		return nil, err
+	}
+	size, err := m.unpacked.Seek(0, io.SeekCurrent)
+	if err != nil {
+		return nil, err
+	}
+	return safetensors.NewFolder(m.saved.Dir, m.unpacked, size)
+}
+
+func countOf(tensors []safetensors.Tensor) Count {
+	count := Count{Tensors: int64(len(tensors))}
+	for _, t := range tensors {
+		count.Values += int64(safetensors.Elements(t.Shape))
+	}
+	return count
+}
+
+// checkRoom refuses to start on what would fill the disk. One that does not say what is free gets the benefit of the doubt.
+func checkRoom(path string, size int64) error {
+	if free, err := system.FreeDisk(path); err == nil && free < size {
+		return fmt.Errorf("%s needs %s, and its disk has %s free; choose another --out, or a smaller --precision", path, train.Bytes(size), train.Bytes(free))
+	}
+	return nil
+}
