@@ -21,8 +21,9 @@ type exportCommand struct {
 	Format    *string `placeholder:"NAME" enum:"safetensors,gguf" help:"safetensors, or gguf for llama.cpp and Ollama: the merged model with its tokenizer and chat template. Default: gguf if --out ends in .gguf."`
 	Merge     bool    `help:"Write a folder that transformers loads by itself: the model with its adapter added in, its tokenizer and its chat template."`
 	Precision *string `placeholder:"TYPE" enum:"float32,bfloat16,float16,q8_0" help:"What the weights are stored in: float32, bfloat16, float16, or for GGUF q8_0. Running statistics stay float32. Default: float16 for GGUF, otherwise float32."`
+	Modelfile path    `placeholder:"FILE" help:"With GGUF, also write a Modelfile, with which ollama create takes the model and its chat template."`
 	ShardSize size    `placeholder:"SIZE" help:"With --merge, the most weights in a file. Default: 5GB."`
-	Overwrite bool    `help:"Replace the file, or the folder's model, if it is there."`
+	Overwrite bool    `help:"Replace the files, or the folder's model, if they are there."`
 }
 
 const defaultShardSize = 5e9
@@ -42,6 +43,7 @@ func (c *exportCommand) Validate() error {
 	var f faults
 	toFolder := c.Merge && !c.toGGUF()
 	f.That(valueOr(c.Precision, "") != "q8_0" || c.toGGUF(), "--format", "safetensors", "gguf for --precision q8_0 to apply")
+	f.That(c.Modelfile == "" || c.toGGUF(), "--format", "safetensors", "gguf for --modelfile to apply")
 	f.That(c.ShardSize == 0 || toFolder, "--shard-size", "given", "absent, except with --merge to safetensors")
 	f.That(!toFolder || !c.outIs(safetensors.Suffix), "--out", c.Out, "a folder for --merge to apply")
 	return f.Err()
@@ -81,7 +83,7 @@ func (c *exportCommand) model(ctx context.Context, p *progress) (inspect.Written
 	}
 	defer model.Close()
 	if c.toGGUF() { // Of the types of 16 bits, float16 keeps three more of an adapter's small change to a weight.
-		return model.WriteGGUF(ctx, string(cmp.Or(c.Out, ".")), gguf.Types[valueOr(c.Precision, "float16")], c.Overwrite)
+		return model.WriteGGUF(ctx, string(cmp.Or(c.Out, ".")), string(c.Modelfile), gguf.Types[valueOr(c.Precision, "float16")], c.Overwrite)
 	}
 	precision := train.Precisions[valueOr(c.Precision, "float32")]
 	return model.WriteFolder(ctx, string(cmp.Or(c.Out, "merged")), precision, int64(cmp.Or(c.ShardSize, defaultShardSize)), c.Overwrite)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/internal/format/gguf"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+	"github.com/zeroshard/zeroshard/internal/model/chat"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
@@ -22,6 +23,9 @@ type Model struct {
 	architecture string
 	// metadata has no general.name, since llama.cpp changes its tokenizer if that has some words in it.
 	metadata map[string]any
+
+	template *chat.Template // nil if there is none that can be read
+	start    string         // the token that llama.cpp puts before a text, if any
 }
 
 // Describe reads all of a model's files but its weights.

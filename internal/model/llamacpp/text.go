@@ -45,8 +45,10 @@ func (m *Model) describeText(dir, generationConfig string) error {
 			m.set(key, uint32(id))
 		}
 	}
-	return m.describeStart(tok.Prefix(), prompt)
+	return m.describeStart(d.Tokens, tok.Prefix(), prompt)
 }
+
+const templateKey = "tokenizer.chat_template"
 
 // describeChat returns the template's [chat.Template.Frame], or nothing if there is none to be had.
 func (m *Model) describeChat(dir string, tok *tokenizer.Tokenizer) (prompt, closing []int32, err error) {
@@ -57,10 +59,9 @@ func (m *Model) describeChat(dir string, tok *tokenizer.Tokenizer) (prompt, clos
 	if err != nil {
 		return nil, nil, err
 	}
-	m.metadata["tokenizer.chat_template"] = source
-	template, err := chat.Load(dir, tok)
-	if err == nil {
-		prompt, closing, err = template.Frame()
+	m.metadata[templateKey] = source
+	if m.template, err = chat.Load(dir, tok); err == nil {
+		prompt, closing, err = m.template.Frame()
 	}
 	if err != nil { // Llama.cpp may know more of Jinja.
 		m.caveat("The chat template is in the file, but the token that ends its turns is not known (%v).", err)
@@ -70,12 +71,13 @@ func (m *Model) describeChat(dir string, tok *tokenizer.Tokenizer) (prompt, clos
 
 // describeStart has llama.cpp start a text as training did. It does the same for chats as for other texts, so where a
 // template leaves the first token out, the template decides.
-func (m *Model) describeStart(prefix, prompt []int32) error {
+func (m *Model) describeStart(tokens []tokenizer.Token, prefix, prompt []int32) error {
 	if len(prefix) > 1 {
 		return lacks("tokenizer that puts %d tokens before a text", len(prefix))
 	}
 	starts := len(prefix) == 1 && (len(prompt) == 0 || prompt[0] == prefix[0])
 	if starts {
+		m.start = tokens[prefix[0]].Text
 		m.set("bos_token_id", uint32(prefix[0]))
 	} else if len(prefix) == 1 {
 		m.caveat("The chat template leaves out the token that starts other texts, so llama.cpp will put it before none.")

@@ -39,7 +39,7 @@ func (m *Model) describeVocabulary(d tokenizer.Description, chats bool) error {
 	m.set("tokens", texts)
 	m.set("token_type", types)
 	if conditional != nil {
-		m.caveat("llama.cpp has no lstrip, rstrip or single_word, so text beside %.40q may get other ids.", conditional[:min(len(conditional), 5)])
+		m.caveat("llama.cpp ignores the spaces and words around added tokens, so text beside %.40q may get other ids.", conditional[:min(len(conditional), 5)])
 	}
 	if d.NFC {
 		m.caveat("llama.cpp does not compose accents, so text that is not in Unicode's form NFC gets other ids.")

@@ -52,7 +52,7 @@ const (
 type Token struct {
 	Text string
 	Kind Kind
-	// Conditional says that an added token swallows the white space beside it, or is not found within a word.
+	// Conditional says that an added token swallows the white space beside it, or is found only at the edge of a word.
 	Conditional bool
 }
 
@@ -112,7 +112,11 @@ func (t *Tokenizer) tokens() []Token {
 			case special[a.Content]:
 				kind = Special
 			}
-			tokens[a.id] = Token{a.Content, kind, a.LStrip || a.RStrip || a.SingleWord}
+			text := a.Content
+			if a.Normalized && t.compose {
+				text = piece{text: text}.composed().text
+			}
+			tokens[a.id] = Token{text, kind, a.LStrip || a.RStrip || a.SingleWord || a.Normalized && t.prepend}
 		}
 	}
 	return tokens

@@ -11,12 +11,10 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
-	"github.com/zeroshard/zeroshard/internal/format/gguf"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/host/disk"
 	"github.com/zeroshard/zeroshard/internal/host/system"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
-	"github.com/zeroshard/zeroshard/internal/model/llamacpp"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/model/vision"
 	"github.com/zeroshard/zeroshard/internal/train"
@@ -62,41 +60,6 @@ func (m *Model) Close() {
 		_ = m.unpacked.Close() // It is scratch.
 	}
 }
-
-// WriteGGUF writes the model as [Export.WriteFile] does, at out or in that folder, and notes its caveats.
-func (m *Model) WriteGGUF(ctx context.Context, out string, precision gguf.Type, overwrite bool) (Written, error) {
-	described, err := llamacpp.Describe(m.model)
-	if err != nil {
-		return Written{}, err
-	}
-	export := &Export{Name: "model" + GGUFSuffix, protect: func(path string) error {
-		if filepath.Ext(path) != GGUFSuffix && m.readsFrom(filepath.Dir(path)) {
-			return fmt.Errorf("%s may be part of the model; choose another --out", path)
-		}
-		return nil
-	}}
-	path := export.Path(out)
-	if err := export.mayWrite(path, overwrite); err != nil {
-		return Written{}, err
-	}
-	tensors, err := m.tensors(ctx, filepath.Dir(path))
-	if err != nil {
-		return Written{}, err
-	}
-	file := described.File(tensors, precision)
-	if err := checkRoom(path, file.Size()); err != nil {
-		return Written{}, err
-	}
-	for _, caveat := range described.Caveats {
-		m.progress.Note("Warning: " + caveat)
-	}
-	export.Count, export.Write = countOf(tensors), func(_ context.Context, w io.Writer) error { return file.Write(w) }
-	size, err := export.WriteFile(ctx, path, overwrite)
-	return Written{path, export.Count, size}, err
-}
-
-// GGUFSuffix ends the name of such a file.
-const GGUFSuffix = ".gguf"
 
 // Written says what an export has made.
 type Written struct {
