@@ -3,4 +3,4 @@
 channels:
   - conda-forge
 dependencies:
-  - llama.cpp=*=cpu*
+  - llama.cpp=9222=cpu*

@@ -20,7 +20,7 @@ type exportCommand struct {
 	Out       path    `placeholder:"FILE|DIR" help:"The file to write, or a folder for it; with --merge, the folder. Default: model.safetensors, adapter_model.safetensors, model.gguf or merged/, in the current folder."`
 	Format    *string `placeholder:"NAME" enum:"safetensors,gguf" help:"safetensors, or gguf for llama.cpp and Ollama: the merged model with its tokenizer and chat template. Default: gguf if --out ends in .gguf."`
 	Merge     bool    `help:"Write a folder that transformers loads by itself: the model with its adapter added in, its tokenizer and its chat template."`
-	Precision *string `placeholder:"TYPE" enum:"float32,bfloat16,float16,q8_0" help:"What the weights are stored in: float32, bfloat16, float16, or for GGUF q8_0. Running statistics stay float32. Default: float16 for GGUF, otherwise float32."`
+	Precision string  `placeholder:"TYPE" default:"float32" enum:"float32,bfloat16,float16,q8_0" help:"What the weights are stored in: float32, bfloat16, float16, or for GGUF q8_0. Rounding can erase a small adapter. Running statistics stay float32."`
 	Modelfile path    `placeholder:"FILE" help:"With GGUF, also write a Modelfile, with which ollama create takes the model and its chat template."`
 	ShardSize size    `placeholder:"SIZE" help:"With --merge, the most weights in a file. Default: 5GB."`
 	Overwrite bool    `help:"Replace the files, or the folder's model, if they are there."`
@@ -42,7 +42,7 @@ func (c *exportCommand) toGGUF() bool {
 func (c *exportCommand) Validate() error {
 	var f faults
 	toFolder := c.Merge && !c.toGGUF()
-	f.That(valueOr(c.Precision, "") != "q8_0" || c.toGGUF(), "--format", "safetensors", "gguf for --precision q8_0 to apply")
+	f.That(c.Precision != "q8_0" || c.toGGUF(), "--format", "safetensors", "gguf for --precision q8_0 to apply")
 	f.That(c.Modelfile == "" || c.toGGUF(), "--format", "safetensors", "gguf for --modelfile to apply")
 	f.That(c.ShardSize == 0 || toFolder, "--shard-size", "given", "absent, except with --merge to safetensors")
 	f.That(!toFolder || !c.outIs(safetensors.Suffix), "--out", c.Out, "a folder for --merge to apply")
@@ -66,7 +66,7 @@ func (c *exportCommand) Run(ctx context.Context, p *progress) error {
 
 // weights writes what a run trained, and no more.
 func (c *exportCommand) weights(ctx context.Context, _ *progress) (inspect.Written, error) {
-	export, err := inspect.OpenExport(string(c.Dir), train.Precisions[valueOr(c.Precision, "float32")])
+	export, err := inspect.OpenExport(string(c.Dir), train.Precisions[c.Precision])
 	if err != nil {
 		return inspect.Written{}, err
 	}
@@ -82,9 +82,9 @@ func (c *exportCommand) model(ctx context.Context, p *progress) (inspect.Written
 		return inspect.Written{}, err
 	}
 	defer model.Close()
-	if c.toGGUF() { // Of the types of 16 bits, float16 keeps three more of an adapter's small change to a weight.
-		return model.WriteGGUF(ctx, string(cmp.Or(c.Out, ".")), string(c.Modelfile), gguf.Types[valueOr(c.Precision, "float16")], c.Overwrite)
+	if c.toGGUF() {
+		return model.WriteGGUF(ctx, string(cmp.Or(c.Out, ".")), string(c.Modelfile), gguf.Types[c.Precision], c.Overwrite)
 	}
-	precision := train.Precisions[valueOr(c.Precision, "float32")]
-	return model.WriteFolder(ctx, string(cmp.Or(c.Out, "merged")), precision, int64(cmp.Or(c.ShardSize, defaultShardSize)), c.Overwrite)
+	shardBytes := int64(cmp.Or(c.ShardSize, defaultShardSize))
+	return model.WriteFolder(ctx, string(cmp.Or(c.Out, "merged")), train.Precisions[c.Precision], shardBytes, c.Overwrite)
 }

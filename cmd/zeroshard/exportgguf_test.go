@@ -48,7 +48,7 @@ func TestGGUFIsChosenByFlagOrByName(t *testing.T) {
 	assert.Contains(t, succeed(t, with("export --format gguf", adapter, "--out", out)), "Wrote "+filepath.Join(out, "model.gguf"))
 	want := readFile(t, out, "model.gguf")
 	require.True(t, strings.HasPrefix(want, "GGUF\x03"))
-	for _, flags := range []string{"", "--merge", "--precision float16"} {
+	for _, flags := range []string{"", "--merge", "--precision float32"} {
 		assert.True(t, want == readFile(t, exportGGUF(t, adapter, flags)), flags)
 	}
 	assert.Contains(t, readFile(t, exportGGUF(t, adapter, "--format safetensors"))[:40], `{"__metadata__"`)

@@ -94,7 +94,7 @@ func TestAMergeThatFailsLeavesNothing(t *testing.T) {
 	t.Parallel()
 	adapter, _ := tinyAdapter(t, "llama")
 	huge := damagedCopy(t, adapter, replace("adapter_config.json", `"r": 4`, `"r": 4, "lora_alpha": 1e9`))
-	for _, flags := range []string{"--merge --precision float16", "--format gguf"} {
+	for _, flags := range []string{"--merge --precision float16", "--format gguf --precision float16"} {
 		out := t.TempDir()
 		assertRefused(t, out, "choose a --precision with more range", with("export "+flags, huge, "--out", filepath.Join(out, "new")))
 	}

@@ -97,7 +97,7 @@ func TestEveryArchitectureContinuesInLlamaCppAsInTransformers(t *testing.T) {
 			if strings.HasPrefix(name, "gpt2") { // Llama.cpp looks GELU up in a table of float16.
 				within = 5e-3
 			}
-			job.check(t, serve(t, exportGGUF(t, job.Model, "--precision float32")), within)
+			job.check(t, serve(t, exportGGUF(t, job.Model, "")), within)
 		})
 	}
 }
@@ -116,7 +116,7 @@ func TestARealAdapterAnswersInLlamaCppAsInPeft(t *testing.T) {
 	job := &continuation{Model: run, Prompt: promptOf(t, run, question), Tokens: 6}
 	continueInPython(t, job)
 
-	exact := serve(t, exportGGUF(t, run, "--precision float32"))
+	exact := serve(t, exportGGUF(t, run, ""))
 	job.check(t, exact, 1e-3)
 	assert.Equal(t, job.Prompt, exact.prompt(question))
 	sameIDs(t, exact, run, awkwardTexts(t))
@@ -127,13 +127,13 @@ func TestARealAdapterAnswersInLlamaCppAsInPeft(t *testing.T) {
 			Reason  string `json:"finish_reason"`
 		}
 	}
-	serve(t, exportGGUF(t, run, "")).post("/v1/chat/completions", map[string]any{"messages": question, "temperature": 0, "max_tokens": 20}, &answer)
+	serve(t, exportGGUF(t, run, "--precision q8_0")).post("/v1/chat/completions", map[string]any{"messages": question, "temperature": 0, "max_tokens": 20}, &answer)
 	assert.Equal(t, "TICKET windows", answer.Choices[0].Message.Content)
 	assert.Equal(t, "stop", answer.Choices[0].Reason)
 
 	gpt2, err := hub.Resolve(t.Context(), "distilbert/distilgpt2", hub.Whole, nil)
 	require.NoError(t, err)
-	sameIDs(t, serve(t, exportGGUF(t, "distilbert/distilgpt2", "")), gpt2, awkwardTexts(t))
+	sameIDs(t, serve(t, exportGGUF(t, "distilbert/distilgpt2", "--precision float16")), gpt2, awkwardTexts(t))
 }
 
 func promptOf(t *testing.T, dir string, messages []map[string]any) []int32 {
@@ -231,13 +231,13 @@ func TestLlamaCppStopsAtEveryStopToken(t *testing.T) {
 func TestSmallerPrecisionsAreLlamaCppsOwn(t *testing.T) {
 	t.Parallel()
 	quantize := llamaProgram(t, "llama-quantize")
-	// The rows of the second's MLP are no whole number of blocks.
+	// The rows of the second's MLP are no whole number of blocks, which llama-quantize treats in its own way.
 	for _, config := range []string{
 		`{"model_type": "llama", "vocab_size": 300, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 1, "num_attention_heads": 2}`,
 		`{"model_type": "gpt2", "vocab_size": 300, "n_embd": 64, "n_inner": 40, "n_head": 2, "n_layer": 1, "eos_token_id": 0}`,
 	} {
 		dir := generated(t, config)
-		exact, prompt := exportGGUF(t, dir, "--precision float32"), []int32{5, 80, 290}
+		exact, prompt := exportGGUF(t, dir, ""), []int32{5, 80, 290}
 		_, want := serve(t, exact).next(prompt)
 		for precision, name := range map[string]string{"float16": "F16", "bfloat16": "BF16", "q8_0": "Q8_0"} {
 			ours := exportGGUF(t, dir, "--precision "+precision)

@@ -77,7 +77,7 @@ func modelfileAt(path, model string, described *llamacpp.Model) (string, error) 
 // protect refuses to have a file replaced that may be one of the model's own.
 func (m *Model) protect(path string) error {
 	if filepath.Ext(path) != GGUFSuffix && filepath.Base(path) != "Modelfile" && m.readsFrom(filepath.Dir(path)) {
-		return fmt.Errorf("%s may be part of the model; choose another --out", path)
+		return fmt.Errorf("%s may be part of the model; choose another path", path)
 	}
 	return nil
 }
