@@ -14,12 +14,14 @@ import torch
 import transformers
 
 
-def load(folder: str) -> Any:
+def load(folder: str) -> torch.nn.Module:
     """Load an adapter with peft, or a model that has just the tensors expected."""
+    model: torch.nn.Module
     if Path(folder, "adapter_config.json").exists():
-        return peft.AutoPeftModelForCausalLM.from_pretrained(
+        model = peft.AutoPeftModelForCausalLM.from_pretrained(
             folder, dtype=torch.float32
         )
+        return model
     auto: Any = transformers.AutoModelForCausalLM
     model, faults = auto.from_pretrained(
         folder, dtype=torch.float32, output_loading_info=True

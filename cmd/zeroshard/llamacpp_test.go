@@ -27,7 +27,8 @@ type continuation struct {
 	Prompt        []int32
 	Tokens        int
 
-	want struct {
+	shardSize string // small enough to need several files
+	want      struct {
 		Tokens      []int32
 		LogProbs    []float64
 		MergedError float64
@@ -40,7 +41,7 @@ func continueInPython(t *testing.T, jobs ...*continuation) {
 	var answers []any
 	for _, job := range jobs {
 		job.Merged, answers = t.TempDir(), append(answers, &job.want)
-		succeed(t, with("export --merge --shard-size 20KiB", job.Model, "--out", job.Merged))
+		succeed(t, with("export --merge --shard-size", job.shardSize, job.Model, "--out", job.Merged))
 		require.FileExists(t, filepath.Join(job.Merged, "model.safetensors.index.json"))
 	}
 	input, err := json.Marshal(jobs)
@@ -88,7 +89,7 @@ func TestEveryArchitectureContinuesInLlamaCppAsInTransformers(t *testing.T) {
 		`"rope_type": "llama3", "factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 16`))
 	jobs := map[string]*continuation{}
 	for name, dir := range models {
-		jobs[name] = &continuation{Model: dir, Prompt: []int32{5, 80, 290, 33, 7, 150, 151, 12, 260, 99}, Tokens: 12}
+		jobs[name] = &continuation{Model: dir, Prompt: []int32{5, 80, 290, 33, 7, 150, 151, 12, 260, 99}, Tokens: 12, shardSize: "20KiB"}
 	}
 	continueInPython(t, slices.Collect(maps.Values(jobs))...)
 	for name, job := range jobs {
@@ -106,14 +107,14 @@ func TestARealAdapterAnswersInLlamaCppAsInPeft(t *testing.T) {
 	t.Parallel()
 	needJudges(t)
 	const row = `{"messages": [{"role": "user", "content": "Fix %[1]s."}, {"role": "assistant", "content": "TICKET %[1]s"}]}` + "\n"
-	var data string
+	var data strings.Builder
 	for thing := range strings.FieldsSeq("printers phones doors lamps desks chairs") {
-		data += fmt.Sprintf(row, thing)
+		fmt.Fprintf(&data, row, thing)
 	}
 	run := t.TempDir()
-	succeed(t, with("finetune --lora-rank 8 --lora-alpha 8 --lr 3e-3 --batch 1 --epochs 1 --warmup 0", "--model", smolLM2, "--data", saved(t, "a.jsonl", data), "--out", run))
+	succeed(t, with("finetune --lora-rank 8 --lora-alpha 8 --lr 3e-3 --batch 1 --epochs 1 --warmup 0", "--model", smolLM2, "--data", saved(t, "a.jsonl", data.String()), "--out", run))
 	question := []map[string]any{{"role": "user", "content": "Fix windows."}}
-	job := &continuation{Model: run, Prompt: promptOf(t, run, question), Tokens: 6}
+	job := &continuation{Model: run, Prompt: promptOf(t, run, question), Tokens: 6, shardSize: "200MB"}
 	continueInPython(t, job)
 
 	exact := serve(t, exportGGUF(t, run, ""))

@@ -15,13 +15,15 @@ const (
 	Config, AdapterConfig = "config.json", "adapter_config.json"
 	Stem, AdapterStem     = "model", "adapter_model" // of the weights: see [safetensors.OpenFolder]
 	Tokenizer             = "tokenizer.json"
-	GenerationConfig      = "generation_config.json"
 )
 
 var (
 	configs  = []string{Config, AdapterConfig}
 	optional = []string{GenerationConfig, Tokenizer, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
 )
+
+// GenerationConfig has the settings of transformers' generate, such as the tokens at which it stops.
+const GenerationConfig = "generation_config.json"
 
 // A snapshot is the cache's folder for one commit.
 type snapshot struct {

@@ -63,7 +63,7 @@ func (m *Model) describeChat(dir string, tok *tokenizer.Tokenizer) (prompt, clos
 	if m.template, err = chat.Load(dir, tok); err == nil {
 		prompt, closing, err = m.template.Frame()
 	}
-	if err != nil { // Llama.cpp may know more of Jinja.
+	if err != nil { // Other programs may know more of Jinja.
 		m.caveat("The chat template is in the file, but the token that ends its turns is not known (%v).", err)
 	}
 	return prompt, closing, nil
@@ -120,8 +120,11 @@ func generationStops(path string) (ids []int32, err error) {
 		var config struct {
 			End json.RawMessage `json:"eos_token_id"`
 		}
-		if err := json.NewDecoder(r).Decode(&config); err != nil || config.End == nil || json.Unmarshal(config.End, &ids) == nil {
-			return err
+		if err := json.NewDecoder(r).Decode(&config); err != nil {
+			return fmt.Errorf("it is not a JSON object (%w)", err)
+		}
+		if config.End == nil || json.Unmarshal(config.End, &ids) == nil {
+			return nil
 		}
 		if ids = make([]int32, 1); json.Unmarshal(config.End, &ids[0]) != nil {
 			return errors.New("its eos_token_id must be a token id or a list of them")
