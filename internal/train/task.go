@@ -44,6 +44,8 @@ type Task struct {
 	Describe func(*rundir.Dir) error
 	// Layout says what the folder's file of weights holds. The result is the caller's to change.
 	Layout func(*zero.Engine) weights.Layout
+	// Card returns the model card, once the summary is whole but for its peaks of memory. It may be nil.
+	Card func() rundir.Card
 	// ResultBytes is about how much the folder will hold.
 	ResultBytes int64
 

@@ -21,8 +21,11 @@ const (
 
 var (
 	configs  = []string{Config, AdapterConfig}
-	optional = []string{"generation_config.json", Tokenizer, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
+	optional = []string{GenerationConfig, Tokenizer, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
 )
+
+// GenerationConfig has the settings of transformers' generate, such as the tokens at which it stops.
+const GenerationConfig = "generation_config.json"
 
 // A snapshot is the cache's folder for one commit.
 type snapshot struct {

@@ -88,6 +88,12 @@ func (t *Tokenizer) Prefix() []int32 { return slices.Clone(t.prefix) }
 // End returns the id of the eos_token, if the tokenizer's files name one.
 func (t *Tokenizer) End() (int32, bool) { return t.end, t.end != none }
 
+// IsAdded reports whether a token is one of those that are matched whole, as special tokens are.
+func (t *Tokenizer) IsAdded(id int32) bool {
+	_, added := t.added[id]
+	return added
+}
+
 // Named returns the text of the tokens that have a role, under names like bos_token.
 func (t *Tokenizer) Named() map[string]string { return maps.Clone(t.config.named) }
 

@@ -3,9 +3,6 @@ package finetune
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
-	"slices"
 	"time"
 
 	"github.com/zeroshard/zeroshard/device"
@@ -58,8 +55,7 @@ func Evaluate(ctx context.Context, t Evaluation, progress train.Progress) error 
 	if e.reader, err = newReader(model, corpus.LatestRules, clocks[0]); err != nil {
 		return err
 	}
-	e.stops = append([]int32{e.reader.end}, model.Config.EndTokens...)
-	if e.prompt, err = e.encodePrompt(); err != nil {
+	if err := e.readPrompt(); err != nil {
 		return err
 	}
 	if t.Data != "" {
@@ -110,37 +106,6 @@ type evaluator struct {
 	passes lmsizing.Passes
 	prompt []int32
 	stops  []int32 // the tokens that end a completion
-}
-
-func (e *evaluator) encodePrompt() (ids []int32, err error) {
-	switch {
-	case e.Prompt == "":
-		return nil, nil
-	case e.Chat:
-		template, err := e.reader.template()
-		if err != nil {
-			return nil, err
-		}
-		messages := []map[string]any{{"role": "user", "content": e.Prompt}}
-		if e.System != "" {
-			messages = slices.Insert(messages, 0, map[string]any{"role": "system", "content": e.System})
-		}
-		if ids, err = template.Prompt(messages); err != nil {
-			return nil, err
-		}
-	default:
-		if ids, err = e.reader.Encode(e.Prompt); err != nil {
-			return nil, fmt.Errorf("--prompt: %w", err)
-		}
-		ids = slices.Concat(e.reader.Prefix(), ids)
-	}
-	if most := e.model.Config.MaxPositions; len(ids) > most {
-		return nil, fmt.Errorf("--prompt has %d tokens, and the model takes %d; shorten it", len(ids), most)
-	}
-	if len(ids) == 0 {
-		return nil, errors.New("--prompt has no tokens")
-	}
-	return ids, nil
 }
 
 // longest returns the most tokens that the model reads to complete the prompt.

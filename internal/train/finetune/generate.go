@@ -3,6 +3,7 @@ package finetune
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
 	"slices"
 	"strings"
@@ -11,6 +12,44 @@ import (
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/train"
 )
+
+// readPrompt encodes the prompt, if there is one, and finds the tokens that end its completion.
+func (e *evaluator) readPrompt() (err error) {
+	var closing []int32
+	switch {
+	case e.Prompt == "":
+		return nil
+	case e.Chat:
+		template, err := e.reader.template()
+		if err != nil {
+			return err
+		}
+		messages := []map[string]any{{"role": "user", "content": e.Prompt}}
+		if e.System != "" {
+			messages = slices.Insert(messages, 0, map[string]any{"role": "system", "content": e.System})
+		}
+		if e.prompt, err = template.Prompt(messages); err != nil {
+			return err
+		}
+		if err := template.Dropped(messages); e.System != "" && err != nil {
+			return fmt.Errorf("--system: %w", err)
+		}
+		_, closing, _ = template.Frame() // The other tokens serve a template that can only prompt.
+	default:
+		if e.prompt, err = e.reader.Encode(e.Prompt); err != nil {
+			return fmt.Errorf("--prompt: %w", err)
+		}
+		e.prompt = slices.Concat(e.reader.Prefix(), e.prompt)
+	}
+	if most := e.model.Config.MaxPositions; len(e.prompt) > most {
+		return fmt.Errorf("--prompt has %d tokens, and the model takes %d; shorten it", len(e.prompt), most)
+	}
+	if len(e.prompt) == 0 {
+		return errors.New("--prompt has no tokens")
+	}
+	e.stops, err = e.model.StopTokens(e.reader.Tokenizer, closing)
+	return err
+}
 
 // complete continues the prompt until the model ends its text or its turn, or there is no room for more.
 func (e *evaluator) complete(ctx context.Context, w train.Worker) error {

@@ -57,7 +57,7 @@ func newReader(model *pretrained.Model, rules corpus.Rules, now time.Time) (*rea
 	end, named := t.End()
 	if !named {
 		if len(model.Config.EndTokens) == 0 {
-			return nil, errors.New("the model has no end token; set eos_token in its tokenizer_config.json, or eos_token_id in its config.json")
+			return nil, pretrained.ErrNoEnd
 		}
 		end = model.Config.EndTokens[0]
 	}
