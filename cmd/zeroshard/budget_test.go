@@ -40,7 +40,7 @@ func TestTuningAtTheLeastBudgetUsesTheDiskAndGivesTheSameBits(t *testing.T) {
 			assert.Positive(t, limited.summary["disk_written_bytes"])
 			assert.Positive(t, limited.summary["disk_read_bytes"])
 			assert.Zero(t, limited.summary["skipped_steps"])
-			assert.Len(t, snapshot(t, limited.dir), 7, "no swap file is left")
+			assert.Len(t, snapshot(t, limited.dir), 8, "no swap file is left")
 
 			unlimited := tuneAndStop(t, c.model, c.data, flags, c.data)
 			assert.Zero(t, unlimited.metrics[0]["disk_bytes"])

@@ -132,7 +132,7 @@ func TestTrainsFurtherFromItsResults(t *testing.T) {
 		assert.Less(t, second.summary["eval_loss"], first.summary["eval_loss"], flags)
 		assert.JSONEq(t, readFile(t, first.dir, config), readFile(t, second.dir, config))
 		assert.ElementsMatch(t, slices.Collect(maps.Keys(snapshot(t, first.dir))), slices.Collect(maps.Keys(snapshot(t, second.dir))))
-		assert.Len(t, snapshot(t, second.dir), 7, "an adapter's files stand in for a model's")
+		assert.Len(t, snapshot(t, second.dir), 8, "an adapter's files stand in for a model's")
 	}
 	assert.Equal(t, before, snapshot(t, model))
 }

@@ -94,10 +94,10 @@ func TestWhereACompletionStops(t *testing.T) {
 	assert.Contains(t, fail(t, statusFailed, complete(make([]int, 65))), "--prompt has 65 tokens, and the model takes 64")
 	numbered(t, dir, g.Completion[4])
 	assert.Equal(t, upTo(4), succeed(t, complete(g.Prompt)), "at the tokenizer's end token")
-	require.NoError(t, os.WriteFile(filepath.Join(dir, "generation_config.json"), fmt.Appendf(nil, `{"eos_token_id": %d}`, g.Completion[2]), 0o600))
-	assert.Equal(t, upTo(2), succeed(t, complete(g.Prompt)), "at generation_config.json's")
-	replace("config.json", `"eos_token_id": 2`, fmt.Sprintf(`"eos_token_id": [2, %d]`, g.Completion[1]))(t, dir)
-	assert.Equal(t, upTo(1), succeed(t, complete(g.Prompt)), "at any of the config's")
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "generation_config.json"), fmt.Appendf(nil, `{"eos_token_id": %d}`, g.Completion[1]), 0o600))
+	assert.Equal(t, upTo(1), succeed(t, complete(g.Prompt)), "at generation_config.json's")
+	replace("config.json", `"eos_token_id": 2`, fmt.Sprintf(`"eos_token_id": [2, %d]`, g.Completion[0]))(t, dir)
+	assert.Equal(t, upTo(0), succeed(t, complete(g.Prompt)), "at any of the config's")
 }
 
 func TestLearnsToChat(t *testing.T) {

@@ -25,7 +25,7 @@ func TestResumedRunsHaveTheBitsOfUnbrokenOnes(t *testing.T) {
 		"dropout on each rank": tuningOn(tinyModel(t, "gpt2"), text, "--epochs 3 --ranks 2 --batch 1 --accumulate 2 --dropout 0.2 --schedule cosine --warmup 2 --eval-every 4", "9"),
 		"LoRA":                 tuningOn(tinyModel(t, "llama"), text, "--epochs 3 --lora-rank 2 --dropout 0.1 --precision bfloat16 --eval-every 2", "9"),
 		"previous delta":       attacking(images, "--epochs 3 --ranks 3 --batch 2 --accumulate 2 --delta-init previous --alpha 0.03 --augment crop,flip --early-stop"),
-		"dynamic loss scale":   tuningOn(amplified(t, tinyModel(t, "gpt2"), 5), text, "--epochs 3 --schedule linear --stage 1 --precision float16", "9"),
+		"dynamic loss scale":   tuningOn(amplified(t, tinyModel(t, "gpt2"), 4), text, "--epochs 3 --schedule linear --stage 1 --precision float16", "9"),
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -33,6 +33,7 @@ func TestResumedRunsHaveTheBitsOfUnbrokenOnes(t *testing.T) {
 			if name == "dynamic loss scale" {
 				require.Contains(t, unbroken.column("skipped")[:4], true)
 				require.Contains(t, unbroken.column("skipped")[7:], false)
+				require.Equal(t, false, unbroken.column("skipped")[6], "a save waits for a step that is taken: %v", unbroken.column("skipped"))
 			}
 			assert.Contains(t, interrupt(t, "epoch 1/3", c.in(out, "")), "after step 4 of 9, which is saved; to carry on, repeat the command with --resume --out "+out)
 			abort(t, "epoch 3/3", c.in(out, "--resume --save-every 7"))

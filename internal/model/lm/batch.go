@@ -54,9 +54,8 @@ type rows struct {
 	rowOf, firstOf []int32
 }
 
-// rows takes the number of tokens that came before the batch's, and whether a token's values follow from the text up to it.
-func (b Batch) rows(past int, deterministic bool) (r rows) {
-	share := b.Compact && deterministic
+// rows takes the number of tokens that came before the batch's, and whether sequences may share rows.
+func (b Batch) rows(past int, share bool) (r rows) {
 	known := map[[2]int32]int32{} // the row of a token, by the row before it and itself
 	tokens, labels := b.Tokens, b.Labels
 	for _, length := range b.Lengths {

@@ -33,7 +33,8 @@ func (r *run) stream(batch Batch) *ops.Tensor {
 	if err := batch.check(r.config.MaxPositions, r.cache.Len()); err != nil {
 		return r.tape.Fail(err)
 	}
-	r.rows = batch.rows(r.cache.Len(), !r.Training || r.dropout == 0)
+	batch.Compact = batch.Compact && (!r.Training || r.dropout == 0) // Dropout draws anew for each token of each sequence.
+	r.rows = batch.rows(r.cache.Len(), batch.Compact)
 	x := r.embed(r, r.tokens)
 	defer r.angles.Free()
 	for _, branch := range r.branches {
