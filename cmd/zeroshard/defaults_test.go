@@ -35,6 +35,10 @@ func TestAnAdapterHasDefaultsOfItsOwn(t *testing.T) {
 	} {
 		assert.Subset(t, c.finished(t, t.TempDir(), "--steps 1 "+flags).summary["settings"], want, flags)
 	}
+	for data, epochs := range map[string]float64{saved(t, "b.jsonl", completions(1, 2)): 10, saved(t, "c.txt", prose(1, 10)): 3} {
+		r := untuned(tinyModel(t, "llama"), data).finished(t, t.TempDir(), "--steps 1 --lora-rank 2")
+		assert.Subset(t, r.summary["settings"], settings(3e-3, "linear", epochs))
+	}
 	assert.Contains(t, fail(t, statusFailed, c.in(t.TempDir(), "--lora-rank 16 --lr-min 2e-3")), "above this model's default --lr of 0.0016")
 }
 

@@ -24,7 +24,7 @@ type finetuneCommand struct {
 	Tuning    tuningFlags `embed:""`
 	LoRAAlpha *float64    `group:"What is trained" name:"lora-alpha" placeholder:"X" help:"Adapters' outputs are scaled by alpha/rank. Default: the rank."`
 
-	Train trainFlags `embed:"" set:"epochs=1, or for an adapter on few examples enough for 30 steps, up to 10" set:"batch=8" set:"lr=1e-4, or for an adapter one that suits its alpha and the width of the model" set:"schedule=constant, or linear for an adapter" set:"ranks=1" set:"offload=--out"` //nolint:staticcheck // Kong takes a tag for each variable.
+	Train trainFlags `embed:"" set:"epochs=1, or for an adapter enough for 30 steps, up to 10 on examples and 3 on documents" set:"batch=8" set:"lr=1e-4, or for an adapter one that suits its alpha and the width of the model" set:"schedule=constant, or linear for an adapter" set:"ranks=1" set:"offload=--out"` //nolint:staticcheck // Kong takes a tag for each variable.
 }
 
 // textFlags say how text becomes samples.

@@ -24,11 +24,12 @@ func adapterLR(width int, alpha float64) float64 {
 	return lr
 }
 
-// adapterEpochs gives a small set of examples enough steps to learn from. Documents are soon learnt by heart instead.
+// adapterEpochs gives a small set enough steps to learn from, but stops before it is learnt by heart, as documents soon are.
 func adapterEpochs(kind corpus.Kind, stepsPerEpoch int) int {
-	const leastSteps, mostEpochs = 30, 10
+	const leastSteps = 30
+	mostEpochs := 10
 	if kind == corpus.Documents {
-		return 1
+		mostEpochs = 3
 	}
 	return min((leastSteps+stepsPerEpoch-1)/stepsPerEpoch, mostEpochs)
 }
