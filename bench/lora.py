@@ -24,7 +24,7 @@ LENGTHS = [
 ]  # in tokens, of the chats of each step
 TEMPLATE_TOKENS = 31  # that the model's template adds to a question and its reply
 WORDS = ["the", "a", "of", "to", "and", "in", "is", "it", "you", "that", "was", "for"]
-TURNS, WARM_UP, TARGET = 5, 1, 1.5
+TURNS, WARM_UP, TARGET = 7, 1, 1.5
 STEPS = WARM_UP + TURNS + 1
 
 
@@ -42,34 +42,44 @@ def write_chats(path: Path) -> Path:
 
 
 def chats(setting: Setting) -> Iterator[Result]:
-    """Time ours beside peft's two ways of batching, on each BLAS. The best counts."""
-    data, out = write_chats(setting.path().with_suffix(".jsonl")), setting.path()
+    """Time ours beside peft on each BLAS, and on the faster with padded batches."""
+    data = write_chats(setting.path().with_suffix(".jsonl"))
 
-    def with_peft(batching: str, env: Mapping[str, str], steps: int = STEPS) -> Trainer:
-        log = setting.path()
+    def finetune(turns: int) -> Trainer:
+        out = setting.path()
+        command: list[object] = [
+            setting.program("cmd/zeroshard"),
+            "finetune",
+            "--model",
+            MODEL,
+        ]
+        command += ["--lora-rank", RANK, "--data", data, "--in-order", "--out", out]
+        return Trainer(
+            [*command, "--steps", WARM_UP + turns + 1], out / "metrics.jsonl"
+        )
+
+    def with_peft(batching: str, env: Mapping[str, str], turns: int) -> Trainer:
+        log, steps = setting.path(), WARM_UP + turns + 1
         job = {"model": MODEL, "rank": RANK, "data": data, "batch": len(LENGTHS)}
         command = peer("lora", **job, batching=batching, steps=steps, log=log)
         return Trainer(command, log, env=env)
 
-    flags = ["--model", MODEL, "--lora-rank", RANK, "--data", data, "--out", out]
-    flags += ["--in-order", "--epochs", 1]
-    program = setting.program("cmd/zeroshard")
-    ours = Trainer([program, "finetune", *flags], out / "metrics.jsonl")
-    ways = {"alone": "one chat at a time", "padded": "padded"}
-    peers = {
-        f"peft, {words}, {blas}": with_peft(batching, env)
-        for batching, words in ways.items()
-        for blas, env in (("OpenBLAS", with_openblas()), ("MKL", KEEP_MEMORY))
-    }
-    take_turns([ours, *peers.values()], TURNS, WARM_UP)
-    best = min(peers.values(), key=lambda side: median(side["seconds"]))
-    for name, side in peers.items():
-        target = TARGET if side is best else 0
-        yield Row(
-            "LoRA step on 8 chats", ours["seconds"], name, side["seconds"], target
-        )
+    ours, work = finetune(TURNS), "LoRA step on 8 chats"
+    blases = {"OpenBLAS": with_openblas(), "MKL": KEEP_MEMORY}
+    peers = {blas: with_peft("alone", env, TURNS) for blas, env in blases.items()}
+    take_turns([peers["OpenBLAS"], ours, peers["MKL"]], TURNS, WARM_UP)
+    best = min(peers, key=lambda blas: median(peers[blas]["seconds"]))
+    for blas, side in peers.items():
+        name, target = f"peft with {blas}, a chat at a time", TARGET * (blas == best)
+        yield Row(work, ours["seconds"], name, side["seconds"], target)
 
-    lean = with_peft("alone", {}, 2)  # with malloc as it comes
+    # There is no room for this one's activations beside the others'.
+    again, padded = finetune(2), with_peft("padded", blases[best], 2)
+    take_turns([again, padded], 2, WARM_UP)
+    name = f"peft with {best}, padded"
+    yield Row(work, again["seconds"], name, padded["seconds"], TARGET)
+
+    lean = with_peft("alone", {}, 0)  # with malloc as it comes
     lean.start()
     lean.finish()
     losses = ours.logged("loss")[0], lean.logged("loss")[0]

@@ -20,9 +20,9 @@ Example = tuple[Tensor, int]
 
 
 def example(encode: Callable[..., Any], messages: list[dict[str, str]]) -> Example:
-    """Encode a chat, up to the token that ends its reply."""
+    """Encode a chat of one question and its reply."""
     prompt = encode(messages[:-1], add_generation_prompt=True)["input_ids"]
-    return torch.tensor(encode(messages)["input_ids"][:-1]), len(prompt)
+    return torch.tensor(encode(messages)["input_ids"]), len(prompt)
 
 
 def alone(model: torch.nn.Module, examples: list[Example]) -> float:

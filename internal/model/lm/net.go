@@ -136,6 +136,6 @@ func (n *Net) Layer() nn.Layer {
 		}
 		r := &run{Net: n, model: m, tape: x.Tape()}
 		batch := Batch{Lengths: slices.Repeat(shape[1:], shape[0]), Tokens: tokens, Labels: tokens}
-		return reshaped(n.norm(r, r.stream(batch)), shape[0], shape[1], n.config.width)
+		return reshaped(n.norm(r, r.stream(batch, len(n.branches))), shape[0], shape[1], n.config.width)
 	}}
 }

@@ -28,8 +28,8 @@ type run struct {
 	angles *ops.Tensor // of the rows' positions, if the net has rotary ones
 }
 
-// stream returns the residual stream after the last block.
-func (r *run) stream(batch Batch) *ops.Tensor {
+// stream returns the residual stream after so many half-blocks.
+func (r *run) stream(batch Batch, branches int) *ops.Tensor {
 	if err := batch.check(r.config.MaxPositions, r.cache.Len()); err != nil {
 		return r.tape.Fail(err)
 	}
@@ -37,7 +37,7 @@ func (r *run) stream(batch Batch) *ops.Tensor {
 	r.rows = batch.rows(r.cache.Len(), batch.Compact)
 	x := r.embed(r, r.tokens)
 	defer r.angles.Free()
-	for _, branch := range r.branches {
+	for _, branch := range r.branches[:branches] {
 		x = r.addBranch(x, branch)
 	}
 	return x
@@ -93,6 +93,14 @@ func (n *Net) Loss(m *nn.Model, tape *ops.Tape, batch Batch, pass Pass) *ops.Ten
 
 // headInput returns what the head sees at the positions that have a label.
 func (r *run) headInput(batch Batch) *ops.Tensor {
-	stream := r.stream(batch)
-	return r.norm(r, takeRows(stream, r.labelled))
+	everywhere := len(r.branches)
+	if batch.Compact { // The last half-block has no attention, so nothing reads its other rows.
+		everywhere--
+	}
+	x := r.stream(batch, everywhere)
+	x = takeRows(x, r.labelled)
+	for _, branch := range r.branches[everywhere:] {
+		x = r.addBranch(x, branch)
+	}
+	return r.norm(r, x)
 }
