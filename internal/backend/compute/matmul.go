@@ -18,7 +18,7 @@ type MatMul struct {
 // A thread's block of C is larger than a convolution's, since nothing of A is staged beside it. It is computed
 // a strip at a time, while the next strip of A is on its way from memory.
 const (
-	matMulRows = 8 * stripRows
+	matMulRows = 12 * stripRows
 	matMulCols = 384
 	stripRows  = 16 * cpu.TileRows
 )
@@ -29,7 +29,7 @@ func (k MatMul) Run() {
 	m := matMul{newOperand(k.A, k.M, k.K, k.TransA), newOperand(k.B, k.K, k.N, k.TransB), newOperand(k.C, k.M, k.N, false), k.Bias, k.K}
 	// Each block packs its part of B anew, so blocks are only as many as keep the threads evenly busy.
 	cols := cutCols(k.N, matMulCols)
-	pieces := ceilDiv(2*runtime.GOMAXPROCS(0), max(cols.count(), 1))
+	pieces := ceilDiv(runtime.GOMAXPROCS(0), max(cols.count(), 1))
 	rows := evenCut(k.M, min(max(ceilDiv(k.M, pieces), 2*stripRows), matMulRows), cpu.TileRows)
 	rows = rows.balanced(cols.count(), leastRows, cpu.TileRows)
 	eachBlock(uncut(1), rows, cols, func(w *workspace, _, rows, cols span) { m.block(w, rows, cols) })
