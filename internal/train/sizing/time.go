@@ -48,8 +48,8 @@ func (j Job) StepSeconds(ctx context.Context, s Sizes, passes Passes, times floa
 	if read, written := j.DiskTraffic(s); read > 0 && err == nil {
 		swapping, err = swapSeconds(dir, read, written)
 	}
-	// The disk works behind the processors, but not evenly through the step.
-	return math.Hypot(computing, swapping), err
+	// The disk works behind the processors, but unevenly, and its checksums and system calls take their time.
+	return computing + swapping, err
 }
 
 // A probe is a small piece of work that stands for all of its kind.
