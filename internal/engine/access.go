@@ -92,6 +92,9 @@ type Part struct {
 
 // Parts returns those of a dense selection, in order.
 func (s Selection) Parts() (parts []Part) {
+	if s.Tensor.parts != nil && s.Span.Len() == s.Tensor.Len {
+		return s.Tensor.parts
+	}
 	fragments := s.Tensor.Fragments
 	first, _ := slices.BinarySearchFunc(fragments, s.Span.Lo, func(f *chunk.Fragment, lo int) int { return f.Offset(f.Hi-1) - lo })
 	for _, f := range fragments[first:] {

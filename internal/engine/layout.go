@@ -57,6 +57,9 @@ func NewLayout(tensors []*Tensor, sharding chunk.Sharding, chunkBytes int64) (*L
 		}
 		l.Chunks = append(l.Chunks, c)
 	}
+	for _, t := range tensors {
+		t.parts = Selection{Tensor: t, Span: chunk.Range{Hi: t.Len}}.Parts()
+	}
 	return l, nil
 }
 

@@ -20,6 +20,7 @@ type Tensor struct {
 	Storage   device.Buffer
 	Table                       // of a sparse tensor
 	Fragments []*chunk.Fragment // of a sparse tensor, this rank's alone
+	parts     []Part            // of all of a dense tensor, which is what nearly every call selects
 
 	Updates  int  // so far; a step in which it had no gradient is not one
 	HasState bool // its optimizer state has values

@@ -114,26 +114,29 @@ func (s *Stepper) Queue(ctx context.Context, peers *engine.Peers, shards *engine
 	if err := peers.FailIfAny(ctx, err); err != nil {
 		return nil, err
 	}
-	updates := make([]chunk.Update, len(shards.Tensors))
+	for _, c := range changed {
+		c.QueueUpdate(func(f *chunk.Fragment) chunk.Update {
+			if !present.Has(f.Tensor) {
+				return chunk.Update{}
+			}
+			return s.next(shards.Tensors[f.Tensor], factor, schedule)
+		})
+	}
 	for i, t := range shards.Tensors {
 		if present.Has(i) {
-			updates[i] = s.decide(t, factor, schedule)
+			t.Updates, t.HasState = t.Updates+1, true
+			t.Edited = t.Edited && t.Kind == chunk.Sparse // whose other rows the update does not reach
+			t.Version.Add(1)
 		}
-	}
-	for _, c := range changed {
-		c.QueueUpdate(func(f *chunk.Fragment) chunk.Update { return updates[f.Tensor] })
 	}
 	return changed, nil
 }
 
-// decide counts an update of a tensor, and returns it with the settings of this step, however late it runs.
-func (s *Stepper) decide(t *engine.Tensor, factor, schedule float64) chunk.Update {
-	t.Updates, t.HasState = t.Updates+1, true
-	t.Version.Add(1)
-	rule, lr, limit, step, follow := s.Rules[t.Group].Apply, s.Rate(t.Group)*schedule, float32(s.Clip.Limit()), t.Updates, t.MasterMayLag()
-	t.Edited = t.Edited && t.Kind == chunk.Sparse // whose other rows the update does not reach
-	return chunk.Update{Follow: follow, Apply: func(o chunk.Operands) error {
-		return rule(Args{Operands: o, Scale: float32(factor), Limit: limit, LR: lr, Step: step, Param: t.Name})
+// next returns a tensor's next update, which has the settings of this step however late it runs.
+func (s *Stepper) next(t *engine.Tensor, factor, schedule float64) chunk.Update {
+	rule, lr, scale, limit, step := s.Rules[t.Group].Apply, s.Rate(t.Group)*schedule, float32(factor), float32(s.Clip.Limit()), t.Updates+1
+	return chunk.Update{Follow: t.MasterMayLag(), Apply: func(o chunk.Operands) error {
+		return rule(Args{Operands: o, Scale: scale, Limit: limit, LR: lr, Step: step, Param: t.Name})
 	}}
 }
 
