@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"context"
-	"os"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
@@ -23,9 +22,10 @@ type survey struct {
 
 	samples, steps int
 	fullSteps      float64 // an epoch's last step counts for its share
+	bytes          int64   // of the tokens, which a run keeps beside its swap file
 }
 
-func (j Job) survey(ctx context.Context, model *pretrained.Model) (s survey, _ error) {
+func (j Job) survey(ctx context.Context, model *pretrained.Model, scratch string) (s survey, _ error) {
 	if j.Data == "" {
 		seq, err := model.Seq(j.Seq)
 		if s.passes, s.batches = lmsizing.Windows(j.Batch, seq), float64(j.Accumulate); err == nil && s.passes.Tokens <= pretrained.MaxBatchTokens {
@@ -34,7 +34,7 @@ func (j Job) survey(ctx context.Context, model *pretrained.Model) (s survey, _ e
 		return s, err
 	}
 	how := finetune.Reading{Seq: j.Seq, TextField: j.TextField, PromptField: j.PromptField, CompletionField: j.CompletionField}
-	set, err := finetune.ReadData(ctx, model, j.Data, how, train.Resources{Memory: j.Memory, OffloadDir: os.TempDir()}, silent{})
+	set, err := finetune.ReadData(ctx, model, j.Data, how, train.Resources{Memory: j.Memory, OffloadDir: scratch}, silent{})
 	if err != nil {
 		return s, err
 	}
@@ -48,6 +48,8 @@ func (j Job) survey(ctx context.Context, model *pretrained.Model) (s survey, _ e
 	s.passes, s.samples, s.steps = lmsizing.PassesFor(set.Stats(), set.Len(), j.Batch), set.Len(), steps.Steps
 	epoch := float64(set.Len()) / float64(steps.StepSamples())
 	s.fullSteps = float64(s.steps/steps.StepsPerEpoch)*epoch + float64(s.steps%steps.StepsPerEpoch)
+
+	s.bytes = 4 * set.Stats().Tokens
 
 	tokens := 0
 	s.typical, err = typicalBatch(set, s.passes)

@@ -18,7 +18,7 @@ type Volume struct {
 }
 
 // findRoom fills in the plan's download, results and volumes. It counts the swap file of one process.
-func (p *Plan) findRoom(job Job, model *pretrained.Model, specs []zero.Spec) error {
+func (p *Plan) findRoom(job Job, model *pretrained.Model, specs []zero.Spec, tokenBytes int64) error {
 	file, _ := model.Files()
 	download, cache := model.Download()
 	p.Download, p.Results = download, finetune.ResultBytes(file, specs)
@@ -26,7 +26,7 @@ func (p *Plan) findRoom(job Job, model *pretrained.Model, specs []zero.Spec) err
 	for _, need := range []struct {
 		folder string
 		bytes  int64
-	}{{job.Out, p.Results + p.CheckpointDisk}, {job.OffloadDir, p.Disk}, {cache, p.Download}} {
+	}{{job.Out, p.Results + p.CheckpointDisk}, {job.OffloadDir, p.Disk + tokenBytes}, {cache, p.Download}} {
 		if need.bytes == 0 {
 			continue
 		}

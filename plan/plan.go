@@ -8,10 +8,12 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"os"
 	"path/filepath"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/fault"
+	"github.com/zeroshard/zeroshard/internal/host/system"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
 	"github.com/zeroshard/zeroshard/internal/model/pretrained"
@@ -55,7 +57,8 @@ type Job struct {
 	DeviceMemory int64
 	// Out is the folder of the run (the working directory), and OffloadDir that of its swap file (Out).
 	Out, OffloadDir string
-	// Probe times this machine for a few seconds, to estimate a step. It does so only for one process on the CPU.
+	// Probe times this machine for a few seconds, to estimate a step. It does so only for one process on the CPU, and
+	// for a job that swaps only if OffloadDir can be written.
 	Probe bool
 }
 
@@ -128,11 +131,12 @@ func (p Plan) Fits() bool {
 
 // For plans a job. A budget that is too small is not an error: see [Plan.Fits].
 func For(ctx context.Context, job Job) (Plan, error) {
+	scratch := system.Nearest(cmp.Or(job.OffloadDir, os.TempDir()))
 	model, err := job.open(ctx)
 	if err != nil {
 		return Plan{}, err
 	}
-	data, err := job.survey(ctx, model)
+	data, err := job.survey(ctx, model, scratch)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -167,7 +171,7 @@ func For(ctx context.Context, job Job) (Plan, error) {
 			p.Trained += sizing.Elements(spec)
 		}
 	}
-	if err := p.findRoom(job, model, sized.Specs); err != nil {
+	if err := p.findRoom(job, model, sized.Specs, data.bytes); err != nil {
 		return Plan{}, err
 	}
 	if p.Samples, p.Steps = data.samples, data.steps; job.Probe && job.GPUs == 0 && job.Processes == 1 {

@@ -65,12 +65,15 @@ func (c *exportCommand) Run(ctx context.Context, p *progress) error {
 }
 
 // weights writes what a run trained, and no more.
-func (c *exportCommand) weights(ctx context.Context, _ *progress) (inspect.Written, error) {
+func (c *exportCommand) weights(ctx context.Context, p *progress) (inspect.Written, error) {
 	export, err := inspect.OpenExport(string(c.Dir), train.Precisions[c.Precision])
 	if err != nil {
 		return inspect.Written{}, err
 	}
 	defer export.Close()
+	if export.Note != "" {
+		p.Note(export.Note)
+	}
 	out := export.Path(string(cmp.Or(c.Out, ".")))
 	size, err := export.WriteFile(ctx, out, c.Overwrite)
 	return inspect.Written{Path: out, Count: export.Count, Bytes: size}, err

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -44,7 +45,7 @@ func TestARunWithNoCheckpointExportsWhatOneWould(t *testing.T) {
 		dir, want, got := c.unfinished(t, t.TempDir(), "--resume").dir, t.TempDir(), t.TempDir()
 		counts := strings.ReplaceAll(succeed(t, with("export --precision bfloat16", dir, "--out", want)), want, got)
 		require.NoError(t, os.RemoveAll(filepath.Join(dir, "checkpoint")))
-		assert.Equal(t, counts, succeed(t, with("export --precision bfloat16", dir, "--out", got)))
+		assert.Regexp(t, "^The weights are those of .*checkpoint, saved after .*\n"+regexp.QuoteMeta(succeed(t, with("export --precision bfloat16", dir, "--out", got)))+"$", counts)
 		assert.True(t, maps.Equal(rawTensors(t, filepath.Join(want, file)), rawTensors(t, filepath.Join(got, file))), file)
 		assertRefused(t, dir, "the only copy", with("export --precision bfloat16 --overwrite", dir, "--out", dir))
 	}

@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-
 )
 
 func TestNamedColumnsAreLearntShownAndRemembered(t *testing.T) {

@@ -124,11 +124,16 @@ func TestTheBestMayBeTheStart(t *testing.T) {
 func TestADivergedRunStillWritesItsBest(t *testing.T) {
 	t.Parallel()
 	c, _ := overfitting(t, "--keep-best --resume")
-	good := c.finished(t, t.TempDir(), "--steps 2")
-	out := t.TempDir()
-	require.Contains(t, interrupt(t, "after 2 steps", c.in(out, "--eval-every 2")), "after step 3")
-	assert.Regexp(t, "diverged.*has the best weights, of step 2", fail(t, statusFailed, c.in(out, "--lr 300 --steps 5")))
-	assert.True(t, good.sameBits(readUnfinished(t, out)))
+	for flags, how := range map[string]struct{ error, best string }{
+		"--lr 300 --steps 5": {"the loss began at", "2"},
+		"--precision float16 --loss-scale 1e9 --steps 9 --ranks 2 --batch 2": {"was not finite", "3"},
+	} {
+		out := t.TempDir()
+		require.Contains(t, interrupt(t, "after 2 steps", c.in(out, "--eval-every 2")), "after step 3")
+		assert.Regexp(t, "diverged.*"+how.error+".*model.safetensors has the best weights", fail(t, statusFailed, c.in(out, flags)))
+		assert.True(t, c.finished(t, t.TempDir(), "--steps "+how.best).sameBits(readUnfinished(t, out)))
+		assert.Contains(t, succeed(t, with("export", out, "--out", t.TempDir())), "saved after 3 steps")
+	}
 }
 
 func TestKeptWeightsFitTheBudgetAndChangeNoBit(t *testing.T) {

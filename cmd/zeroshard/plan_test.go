@@ -87,7 +87,7 @@ func TestPlanOfDataAgreesWithTheRun(t *testing.T) {
 		assert.InDelta(t, 0.9*float64(p.Steps), p.RunSeconds/p.StepSeconds, 0.05*float64(p.Steps), "the last step of an epoch is short")
 		require.Len(t, p.Volumes, 1)
 		assert.Equal(t, []string{out}, p.Volumes[0].Folders)
-		assert.Equal(t, p.Results+2*p.Checkpoint, p.Volumes[0].Needs)
+		assert.Equal(t, p.Results+2*p.Checkpoint+4*1271, p.Volumes[0].Needs, "with the data's tokens")
 		assert.Regexp(t, `(?s)needed .* free for .*run\n.*a step .* s\n  the run .* for \d+ steps on 7 samples`, succeed(t, planning))
 	}
 	assert.Contains(t, fail(t, statusFailed, with("plan --data absent.jsonl --model", model)), "there is no file or folder absent.jsonl")

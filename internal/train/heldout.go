@@ -62,9 +62,9 @@ func (all Evaluations) sound(steps int) bool {
 	return true
 }
 
-// EvalEvery returns a number of steps between evaluations that is few enough to show a turn, in a run of so many epochs
-// whose held-out data is some share of the size of its training data.
-func (p Plan) EvalEvery(epochs int, share float64) int {
+// EvalEvery returns a number of steps between evaluations that is few enough to show a turn, in a run whose held-out
+// data is some share of the size of its training data. There is one by halfway through so many steps, whatever it costs.
+func (p Plan) EvalEvery(steps int, share float64) int {
 	epoch := p.StepsPerEpoch
 	often := epoch / ceilDiv(4*epoch, p.Steps) // at each epoch's end, and four times in a run
 	// Scoring a token takes under half the time of learning it, so this leaves evaluation under a fifth of the run.
@@ -72,7 +72,7 @@ func (p Plan) EvalEvery(epochs int, share float64) int {
 	if affordable > epoch {
 		affordable = ceilDiv(affordable, epoch) * epoch
 	}
-	return max(often, min(affordable, ceilDiv(epochs*epoch, 2)))
+	return max(often, min(affordable, ceilDiv(steps, 2)))
 }
 
 // evaluationDue reports whether one follows the latest step. That of the last waits until the weights are saved, unless

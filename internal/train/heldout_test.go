@@ -49,6 +49,6 @@ func TestEvaluationsAreFrequentButCheap(t *testing.T) {
 		"halfway at any cost":      {10, 0, 50, 500},
 	} {
 		plan := Settings{Epochs: c.epochs, Steps: c.steps, Ranks: 1, Batch: 1, Accumulate: 1}.Plan(100, Position{})
-		assert.Equal(t, c.want, plan.EvalEvery(c.epochs, c.share), name)
+		assert.Equal(t, c.want, plan.EvalEvery(100*c.epochs, c.share), name)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
@@ -114,15 +115,17 @@ func (r *rank) rescoreKept(ctx context.Context) error {
 	return r.swapKept(ctx)
 }
 
-// saveKept is saveWeights for the copies. A run that has diverged since they were made still fails, but writes them first,
-// unless they are only what it started from.
-func (r *rank) saveKept(ctx context.Context) error {
-	failure, step := r.checkDivergence(ctx), r.evaluations.Best().Step
-	if failure != nil && (!errors.Is(failure, zero.ErrDiverged) || step == 0) {
+// rescueKept writes the copies if a run's failure is that it has diverged since they were made, unless they are only what
+// it started from. It returns the failure.
+func (r *rank) rescueKept(ctx context.Context, failure error) error {
+	if !errors.Is(failure, zero.ErrDiverged) {
 		return failure
 	}
-	if err := r.writeWeights(ctx); err != nil || failure == nil {
+	if !r.task.KeepBest || r.evaluations.Best().Step == 0 {
+		return cmp.Or(r.Group.Sum(ctx, nil), failure) // No rank fails before the leader has recorded the step.
+	}
+	if err := r.writeWeights(ctx); err != nil {
 		return err
 	}
-	return fmt.Errorf("%w, though %s has the best weights, of step %d", failure, r.Out, step)
+	return fmt.Errorf("%w, though %s has the best weights, of step %d", failure, filepath.Join(r.Out, r.layout().File), r.evaluations.Best().Step)
 }

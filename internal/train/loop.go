@@ -20,6 +20,7 @@ type rank struct {
 	latest      Step // that was taken
 	evaluations Evaluations
 	samples     int // that the steps so far have taken
+	skips       int // the latest steps, that were all skipped
 	watch       Watch
 	firstLoss   *float64
 	baseline    float64 // see measureBaseline
@@ -50,6 +51,15 @@ func (r *rank) train(ctx context.Context) error {
 	}
 
 	r.holdStop(true)
+	if err := r.steps(ctx); err != nil {
+		return r.rescueKept(ctx, err)
+	}
+	r.holdStop(false)
+	return r.evaluateLast(ctx)
+}
+
+// steps takes all that are left, and writes the weights.
+func (r *rank) steps(ctx context.Context) error {
 	for step := range r.Plan.For(r.Group.Rank()) {
 		if r.watch.Collapsed() {
 			break
@@ -61,11 +71,7 @@ func (r *rank) train(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := r.keepWeights(ctx); err != nil {
-		return err
-	}
-	r.holdStop(false)
-	return r.evaluateLast(ctx)
+	return r.keepWeights(ctx)
 }
 
 // start gives the rank its weights and its learner. It touches the run's folder only if every rank has its weights.
@@ -77,6 +83,7 @@ func (r *rank) start(ctx context.Context) (err error) {
 		if err := r.Engine.Load(ctx, r.checkpoints().Path); err != nil {
 			return err
 		}
+		r.skips = r.resumed.Skips
 	}
 	unshared := []float64{vote(!r.leads() && r.firstInProcess() && !rundir.Claimed(r.Out))}
 	if err := r.Group.Sum(ctx, unshared); err != nil {
@@ -167,6 +174,12 @@ func (r *rank) update(ctx context.Context, tally Tally, pauses bool) (skipped bo
 		r.state.FirstLoss = r.firstLoss
 		err = cmp.Or(err, r.record(r.latest, line, count, r.Group.Sent()))
 	}
+	if r.skips++; !result.Skipped {
+		r.skips = 0
+	}
+	if err == nil && r.latest.Number == r.Plan.Steps {
+		err = checkEnd(r.Plan.Steps, r.skips, r.Plan.StepsPerEpoch)
+	}
 	return result.Skipped, err
 }
 
@@ -176,8 +189,6 @@ func (r *rank) keepWeights(ctx context.Context) error {
 	keep := r.saveWeights
 	if r.learner.Probe != nil {
 		keep = r.judgeCut
-	} else if r.task.KeepBest {
-		keep = r.saveKept
 	}
 	if err := keep(ctx); err != nil || !r.leads() {
 		return err

@@ -50,9 +50,6 @@ func (r *Run) record(step Step, line rundir.Step, count float64, sent int64) err
 	s.TrainSeconds += line.Seconds
 	if line.Skipped {
 		r.skipped++
-		r.skips++
-	} else {
-		r.skips = 0
 	}
 	r.progress.Step(line)
 	if s.Epoch.add(line, count); step.EndsEpoch || step.Number == r.Plan.Steps {
@@ -61,10 +58,7 @@ func (r *Run) record(step Step, line rundir.Step, count float64, sent int64) err
 	if step.EndsEpoch {
 		s.Epoch = Epoch{}
 	}
-	if err := r.dir.Log(line); err != nil || step.Number < r.Plan.Steps {
-		return err
-	}
-	return checkEnd(step.Number, r.skips, r.Plan.StepsPerEpoch)
+	return r.dir.Log(line)
 }
 
 // A Summary is the part of summary.json that every trainer has. A trainer's own embeds it.

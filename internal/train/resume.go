@@ -161,7 +161,7 @@ func (r *Run) resume() (err error) {
 	if r.resumed, r.state, err = readState(r.Out, r.Command); err != nil {
 		return r.unresumable(err)
 	}
-	r.skipped, r.skips = r.state.Step-r.resumed.Steps, r.resumed.Skips
+	r.skipped = r.state.Step - r.resumed.Steps
 	return nil
 }
 

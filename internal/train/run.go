@@ -34,11 +34,11 @@ type Run struct {
 	outdated   Evaluations // the checkpoint's, if they were made on other held-out data
 
 	// Once the ranks run, rank 0 alone writes these.
-	state          state
-	skipped, skips int // in all, and in a row
-	unlogged       int // steps whose lines were gone when the run resumed
-	stepped        time.Time
-	sent           int64 // by then
+	state    state
+	skipped  int // steps, in all
+	unlogged int // steps whose lines were gone when the run resumed
+	stepped  time.Time
+	sent     int64 // by then
 }
 
 // Train makes a run, or continues one, and leaves its results in a folder. It is collective among the processes.

@@ -36,19 +36,19 @@ type volume struct {
 }
 
 func volumeFor(dir string) (volume, error) {
-	v, err := volumeOf(nearest(dir))
+	v, err := volumeOf(Nearest(dir))
 	if err != nil {
 		return volume{}, fmt.Errorf("examining the disk of %s: %w", dir, err)
 	}
 	return v, nil
 }
 
-// nearest returns dir, or the closest of its ancestors that exists.
-func nearest(dir string) string {
+// Nearest returns dir, or the closest of its ancestors that exists.
+func Nearest(dir string) string {
 	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || filepath.Dir(dir) == dir {
 		return dir
 	}
-	return nearest(filepath.Dir(dir))
+	return Nearest(filepath.Dir(dir))
 }
 
 // LacksLocks reports whether an error of package flock means that the file system cannot lock a file that it has opened.

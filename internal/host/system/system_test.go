@@ -32,9 +32,9 @@ func TestMemoryFiguresAreInBytes(t *testing.T) {
 
 func TestAFolderNeedNotExist(t *testing.T) {
 	dir := t.TempDir()
-	assert.Equal(t, dir, nearest(filepath.Join(dir, "a", "b")))
+	assert.Equal(t, dir, Nearest(filepath.Join(dir, "a", "b")))
 	t.Chdir(dir)
-	assert.Equal(t, ".", nearest(filepath.Join("a", "b")))
+	assert.Equal(t, ".", Nearest(filepath.Join("a", "b")))
 	free, err := FreeDisk(filepath.Join("a", "b"))
 	require.NoError(t, err)
 	assert.Greater(t, free, int64(1<<20))

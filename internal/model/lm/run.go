@@ -33,7 +33,6 @@ func (r *run) stream(batch Batch, branches int) *ops.Tensor {
 	if err := batch.check(r.config.MaxPositions, r.cache.Len()); err != nil {
 		return r.tape.Fail(err)
 	}
-	batch.Compact = batch.Compact && (!r.Training || r.dropout == 0) // Dropout draws anew for each token of each sequence.
 	r.rows = batch.rows(r.cache.Len(), batch.Compact)
 	x := r.embed(r, r.tokens)
 	defer r.angles.Free()
@@ -94,7 +93,8 @@ func (n *Net) Loss(m *nn.Model, tape *ops.Tape, batch Batch, pass Pass) *ops.Ten
 // headInput returns what the head sees at the positions that have a label.
 func (r *run) headInput(batch Batch) *ops.Tensor {
 	everywhere := len(r.branches)
-	if batch.Compact { // The last half-block has no attention, so nothing reads its other rows.
+	batch.Compact = batch.Compact && (!r.Training || r.dropout == 0) // Dropout draws anew for each token of each sequence.
+	if batch.Compact {                                               // The last half-block has no attention, so nothing reads its other rows.
 		everywhere--
 	}
 	x := r.stream(batch, everywhere)

@@ -63,5 +63,9 @@ func (j *job) evalEvery() int {
 		return j.settings.EvalEvery
 	}
 	share := float64(j.held.Stats().Tokens) / float64(j.data.Stats().Tokens)
-	return j.run.PlanFor(j.data.Len()).EvalEvery(j.settings.Epochs, share)
+	plan := j.run.PlanFor(j.data.Len())
+	if j.settings.KeepBest { // which needs something to choose from, even in a trial that --steps cuts short
+		return plan.EvalEvery(plan.Steps, share)
+	}
+	return plan.EvalEvery(j.settings.Epochs*plan.StepsPerEpoch, share)
 }

@@ -21,6 +21,7 @@ import (
 type Export struct {
 	Name  string // under which loaders look for the file
 	Count Count  // of what it holds
+	Note  string // on where the weights are from, unless they are a finished run's
 	// Write streams the file, a piece of a tensor at a time.
 	Write func(context.Context, io.Writer) error
 	Close func()
@@ -45,8 +46,12 @@ func OpenExport(dir string, precision device.DType) (*Export, error) {
 	e, err := c.Export(precision)
 	if err != nil {
 		c.Close()
+		return nil, err
 	}
-	return e, err
+	if !rundir.Has(dir, rundir.Summary) {
+		e.Note = c.provenance()
+	}
+	return e, nil
 }
 
 // Path returns where the file goes if out is asked for: there, or under its Name if that is a folder.

@@ -13,6 +13,8 @@ import (
 	"os"
 	"slices"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/model/weights"
@@ -24,6 +26,11 @@ import (
 type Checkpoint struct {
 	*checkpoint.Checkpoint
 	Dir string
+}
+
+// provenance tells the user of an export that it is not of a finished run's results.
+func (c *Checkpoint) provenance() string {
+	return fmt.Sprintf("The weights are those of %s, saved after %s.", c.Dir, english.Plural(c.Steps, "step", ""))
 }
 
 // Open opens the checkpoint in a folder, or that of the run whose folder it is.

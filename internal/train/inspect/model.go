@@ -45,7 +45,9 @@ func OpenModel(ctx context.Context, name string, progress train.Progress) (_ *Mo
 		return nil, err
 	}
 	if bare || rundir.HasCheckpoint(name) && !rundir.Has(name, rundir.Summary) {
-		m.saved, err = Open(name)
+		if m.saved, err = Open(name); err == nil {
+			progress.Note(m.saved.provenance())
+		}
 	}
 	return m, err
 }

@@ -15,7 +15,7 @@ import (
 
 // Training returns the workload of a language model that learns in some passes, and is scored in others.
 func Training(m *pretrained.Model, specs []zero.Spec, learnt, scored Passes) (sizing.Workload, error) {
-	w, err := workload(m, specs, max(learnt.Tokens, learnt.Longest, scored.Tokens, scored.Longest))
+	w, err := workload(m, specs, max(learnt.Tokens, learnt.Longest, scored.Tokens, scored.Longest), max(learnt.Longest, scored.Longest))
 	w.RecomputeLevels = len(learnt.levels())
 	w.DryRun = func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
 		if err := Learning(m, learnt, learnt.Largest())(ctx, engine, memory, level); err != nil {
@@ -41,7 +41,7 @@ func Learning(m *pretrained.Model, passes Passes, batches []lm.Batch) sizing.Pas
 // Scoring returns the workload of scoring some passes, and of continuing a prompt until the text has so many tokens.
 func Scoring(m *pretrained.Model, specs []zero.Spec, scored Passes, prompt, text int) (sizing.Workload, error) {
 	prompt = min(prompt, pretrained.PromptPiece)
-	w, err := workload(m, specs, max(scored.Tokens, scored.Longest, prompt))
+	w, err := workload(m, specs, max(scored.Tokens, scored.Longest, prompt), max(scored.Longest, prompt))
 	w.RecomputeLevels = 1
 	w.DryRun = func(ctx context.Context, engine *zero.Engine, memory ops.Options, _ int) error {
 		if err := score(ctx, m, engine, memory, scored); err != nil {
@@ -67,15 +67,16 @@ func score(ctx context.Context, m *pretrained.Model, engine *zero.Engine, memory
 	return nil
 }
 
-// workload takes the most tokens in a pass.
-func workload(m *pretrained.Model, specs []zero.Spec, tokens int) (sizing.Workload, error) {
+// workload takes the most tokens in a pass, and in one of its samples.
+func workload(m *pretrained.Model, specs []zero.Spec, tokens, longest int) (sizing.Workload, error) {
 	if most := pretrained.MaxBatchTokens; tokens > most {
 		return sizing.Workload{}, fmt.Errorf("%d tokens are more than the %d tokens that one pass may have", tokens, most)
 	}
-	const perToken = 256 // bytes for a batch's ids, labels and rows, and the operators' lists of them
+	const perToken = 256        // bytes for a batch's ids, labels and rows, and the operators' lists of them
+	const perPosition = 1 << 10 // for the table of rotary angles
 	return sizing.Workload{
 		Specs: specs, Lease: m.LargestLease(), Tied: m.Tied(),
 		Slack: 4 * int64(tokens) * int64(specs[0].Shape[1]), // the rows with labels are a copy of any size up to that
-		Heap:  int64(tokens) * perToken, Prelude: 4*m.TokenizerBytes() + pretrained.ReadingBytes,
+		Heap:  int64(tokens)*perToken + int64(longest)*perPosition, Prelude: 4*m.TokenizerBytes() + pretrained.ReadingBytes,
 	}, nil
 }

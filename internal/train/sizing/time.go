@@ -3,12 +3,8 @@ package sizing
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"math"
 	"math/bits"
-	"os"
-	"path/filepath"
 	"reflect"
 	"runtime"
 	"slices"
@@ -19,12 +15,14 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/driver"
 	"github.com/zeroshard/zeroshard/internal/host/hostmem"
 	"github.com/zeroshard/zeroshard/internal/host/swap"
+	"github.com/zeroshard/zeroshard/internal/host/system"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
 // StepSeconds estimates a step of one process on the CPU, in which each rank makes some passes so many times over.
 // A dry run counts the step's work by kind, and a little of each kind is then timed on this machine: the swap file's in dir.
+// The estimate is 0 if it needs that, and dir cannot be written.
 func (j Job) StepSeconds(ctx context.Context, s Sizes, passes Passes, times float64, dir string) (float64, error) {
 	amounts, repeats := map[probe]float64{}, times*float64(j.Local)
 	_, err := j.dryRunAt(ctx, s.Recompute, func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
@@ -46,7 +44,9 @@ func (j Job) StepSeconds(ctx context.Context, s Sizes, passes Passes, times floa
 		computing += amount * kind.seconds()
 	}
 	if read, written := j.DiskTraffic(s); read > 0 && err == nil {
-		swapping, err = swapSeconds(dir, read, written)
+		if swapping, err = swapSeconds(dir, read, written); err != nil {
+			return 0, nil //nolint:nilerr // The rest of a plan holds, and is what the owner of a full disk most needs.
+		}
 	}
 	// The disk works behind the processors, but unevenly, and its checksums and system calls take their time.
 	return computing + swapping, err
@@ -139,9 +139,9 @@ func attentionLike(p compute.AttentionPlan, lengths []int, backward bool) (probe
 	for _, n := range lengths {
 		scores += float64(n) * float64(n)
 	}
-	like := compute.AttentionPlan{Batch: runtime.GOMAXPROCS(0), Heads: p.Heads / p.KVHeads, KVHeads: 1, Dim: p.Dim, Causal: true, Scale: 1}
-	like.Seq = rounded(int(scores) / (p.Batch * p.Seq))
-	return attention{like, backward}, scores * float64(p.KVHeads) / float64(like.Batch*like.Seq*like.Seq)
+	like := compute.AttentionPlan{Batch: runtime.GOMAXPROCS(0), Heads: min(p.Heads/p.KVHeads, 2), KVHeads: 1, Dim: p.Dim, Causal: true, Scale: 1}
+	like.Seq = min(rounded(int(scores)/(p.Batch*p.Seq)), 512)
+	return attention{like, backward}, scores * float64(p.Heads) / float64(like.Batch*like.Heads*like.Seq*like.Seq)
 }
 
 func (p attention) seconds() float64 {
@@ -172,12 +172,9 @@ func (stream) seconds() float64 {
 // swapSeconds estimates the time to read and write so many bytes of a swap file, from a few blocks of one.
 func swapSeconds(dir string, read, written int64) (seconds float64, err error) {
 	const blocks, size = 32, 4 << 20
-	for _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) && dir != filepath.Dir(dir); _, err = os.Stat(dir) {
-		dir = filepath.Dir(dir) // A plan leaves no folder behind.
-	}
-	file, err := swap.Create(dir)
+	file, err := swap.Create(system.Nearest(dir)) // A plan leaves no folder behind.
 	if err != nil {
-		return 0, fmt.Errorf("timing the disk: %w", err)
+		return 0, err
 	}
 	defer file.Close()
 	block := hostmem.Allocator{}.Allocate(size)
