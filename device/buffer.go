@@ -3,60 +3,20 @@ package device
 import (
 	"fmt"
 	"slices"
+	"sync"
 	"unsafe"
 
 	"github.com/zeroshard/zeroshard/internal/backend/cpu"
 )
 
-// A DType is the type of a buffer's elements. In a setting, the zero DType means "the default".
-type DType uint8
-
-// The element types.
-const (
-	Float32 DType = iota + 1
-	BFloat16
-	Float16
-	Int32
-	Byte
-)
-
-var dtypes = [...]struct {
-	name string
-	size int
-}{
-	Float32:  {"float32", 4},
-	BFloat16: {"bfloat16", 2},
-	Float16:  {"float16", 2},
-	Int32:    {"int32", 4},
-	Byte:     {"byte", 1},
-}
-
-func (t DType) valid() bool { return t > 0 && int(t) < len(dtypes) }
-
-// Size returns the bytes in one element, or 0 if t is not one of the element types.
-func (t DType) Size() int {
-	if !t.valid() {
-		return 0
-	}
-	return dtypes[t].size
-}
-
-// IsFloat reports whether t is Float32, BFloat16 or Float16.
-func (t DType) IsFloat() bool { return t == Float32 || t == BFloat16 || t == Float16 }
-
-// String returns the type's name, such as "bfloat16".
-func (t DType) String() string {
-	if !t.valid() {
-		return fmt.Sprintf("DType(%d)", uint8(t))
-	}
-	return dtypes[t].name
-}
-
 // A Buffer is a view of consecutive elements in a device's memory. The zero Buffer is empty.
+//
+// The memory of a quantised buffer is whole blocks, so it may have elements on either side that the view leaves out.
 type Buffer struct {
-	device Device
-	data   []byte
-	dtype  DType
+	device        Device
+	data          []byte
+	dtype         DType
+	before, after uint8 // elements that are left out
 }
 
 // Floats returns a view of values, which it does not copy.
@@ -87,25 +47,44 @@ func (b Buffer) Len() int {
 	if len(b.data) == 0 {
 		return 0
 	}
-	return len(b.data) / b.dtype.Size()
+	return len(b.data)/dtypes[b.dtype].bytes*b.dtype.Block() - int(b.before+b.after)
 }
+
+// Offset returns the place of b's first element in its block.
+func (b Buffer) Offset() int { return int(b.before) }
 
 // Size returns the number of bytes.
 func (b Buffer) Size() int { return len(b.data) }
 
 // Slice returns a view of elements lo up to hi. It panics if they are out of range.
 func (b Buffer) Slice(lo, hi int) Buffer {
+	if b.dtype.IsQuantised() {
+		return b.sliceBlocks(lo, hi)
+	}
 	size := b.dtype.Size()
 	b.data = slices.Clip(b.data)[lo*size : hi*size : hi*size]
 	return b
 }
 
-// As views the same bytes as elements of another type. It panics if they are not a whole number of them.
+func (b Buffer) sliceBlocks(lo, hi int) Buffer {
+	if lo < 0 || lo > hi || hi > b.Len() {
+		panic(fmt.Sprintf("device: a buffer of %d elements has none from %d to %d", b.Len(), lo, hi))
+	}
+	if lo == hi {
+		return Buffer{device: b.device, dtype: b.dtype}
+	}
+	lo, hi = lo+b.Offset(), hi+b.Offset()
+	b.data = slices.Clip(b.data[b.dtype.Bytes(lo-lo%cpu.Block):b.dtype.Bytes(hi)])
+	b.before, b.after = uint8(lo%cpu.Block), uint8(-hi&(cpu.Block-1))
+	return b
+}
+
+// As views the same bytes as elements of another type. It panics if they are not a whole number of its blocks.
 func (b Buffer) As(t DType) Buffer {
-	if !t.valid() || len(b.data)%t.Size() != 0 {
+	if !t.valid() || len(b.data)%t.Bytes(1) != 0 {
 		panic(fmt.Sprintf("device: %d bytes cannot be viewed as %v", len(b.data), t))
 	}
-	b.dtype = t
+	b.dtype, b.before, b.after = t, 0, 0
 	return b
 }
 
@@ -141,9 +120,10 @@ func recast[To, From any](s []From) []To {
 }
 
 // Copy copies src to dst, which has the same type and length, between any two devices. It comes after the
-// work queued on either, and src may be changed as soon as it returns.
+// work queued on either, and src may be changed as soon as it returns. Quantised buffers must have the same
+// Offset, and their blocks are copied whole.
 func Copy(dst, src Buffer) error {
-	if dst.Size() != src.Size() || dst.Size() > 0 && dst.dtype != src.dtype {
+	if dst.Size() != src.Size() || dst.Size() > 0 && (dst.dtype != src.dtype || dst.before != src.before || dst.after != src.after) {
 		return fmt.Errorf("cannot copy %d %v values to a buffer of %d %v", src.Len(), src.dtype, dst.Len(), dst.dtype)
 	}
 	switch {
@@ -157,53 +137,93 @@ func Copy(dst, src Buffer) error {
 	case dst.device.Holds(src):
 		return dst.device.driver().Copy(dst.data, src.data)
 	}
-	return inPieces(src.Size(), func(lo, hi int, staging []byte) error {
-		if err := src.device.driver().Download(staging, src.data[lo:hi]); err != nil {
+	staging := make([]byte, min(src.Size(), pieceLen))
+	for lo := 0; lo < src.Size(); lo += pieceLen {
+		hi := min(lo+pieceLen, src.Size())
+		if err := src.device.driver().Download(staging[:hi-lo], src.data[lo:hi]); err != nil {
 			return err
 		}
-		return dst.device.driver().Upload(dst.data[lo:hi], staging)
-	})
-}
-
-// ReadFloats copies b to dst, which has its length, widening 16-bit values.
-func (b Buffer) ReadFloats(dst []float32) error {
-	if b.dtype == Float32 || !b.dtype.IsFloat() || b.Len() != len(dst) {
-		return Copy(Floats(dst), b)
-	}
-	widen := cpu.FromBFloat16
-	if b.dtype == Float16 {
-		widen = cpu.FromFloat16
-	}
-	return inPieces(len(dst), func(lo, hi int, staging []uint16) error {
-		err := Copy(Halves(b.dtype, staging), b.Slice(lo, hi))
-		widen(dst[lo:hi], staging)
-		return err
-	})
-}
-
-// WriteFloats copies src to b, which has its length, rounding to a 16-bit type with ties to even.
-func (b Buffer) WriteFloats(src []float32) error {
-	if b.dtype == Float32 || !b.dtype.IsFloat() || b.Len() != len(src) {
-		return Copy(b, Floats(src))
-	}
-	narrow := cpu.ToBFloat16
-	if b.dtype == Float16 {
-		narrow = cpu.ToFloat16
-	}
-	return inPieces(len(src), func(lo, hi int, staging []uint16) error {
-		narrow(staging, src[lo:hi])
-		return Copy(b.Slice(lo, hi), Halves(b.dtype, staging))
-	})
-}
-
-// inPieces walks n elements through a staging slice that stays small whatever n is.
-func inPieces[T any](n int, move func(lo, hi int, staging []T) error) error {
-	staging := make([]T, min(n, 32<<10))
-	for lo := 0; lo < n; lo += len(staging) {
-		hi := min(lo+len(staging), n)
-		if err := move(lo, hi, staging[:hi-lo]); err != nil {
+		if err := dst.device.driver().Upload(dst.data[lo:hi], staging[:hi-lo]); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// ReadFloats copies b to dst, which has its length, widening 16-bit values and decoding quantised ones.
+func (b Buffer) ReadFloats(dst []float32) error {
+	if dtypes[b.dtype].decode == nil || b.Len() != len(dst) {
+		return Copy(Floats(dst), b)
+	}
+	return b.inPieces(dst, func(piece Buffer, dst []float32) error {
+		if piece.before+piece.after == 0 {
+			return piece.decode(dst)
+		}
+		var block [cpu.Block]float32
+		defer copy(dst, block[piece.before:])
+		return piece.decode(block[:])
+	})
+}
+
+// WriteFloats copies src to b, which has its length, rounding to a 16-bit type with ties to even. A quantised block
+// that b has only part of is decoded, changed and encoded again.
+func (b Buffer) WriteFloats(src []float32) error {
+	if dtypes[b.dtype].encode == nil || b.Len() != len(src) {
+		return Copy(b, Floats(src))
+	}
+	return b.inPieces(src, func(piece Buffer, src []float32) error {
+		if piece.before+piece.after == 0 {
+			return piece.encode(src)
+		}
+		var block [cpu.Block]float32
+		if err := piece.decode(block[:]); err != nil {
+			return err
+		}
+		copy(block[piece.before:], src)
+		return piece.encode(block[:])
+	})
+}
+
+// pieceLen keeps the memory small that values pass through on their way to or from another device.
+const pieceLen = 32 << 10
+
+// inPieces cuts b, and values that match it, into pieces that are whole blocks or part of one.
+func (b Buffer) inPieces(values []float32, move func(piece Buffer, values []float32) error) (err error) {
+	block := b.dtype.Block()
+	for lo, n := 0, 0; lo < len(values) && err == nil; lo += n {
+		n = min(len(values)-lo, pieceLen)
+		if before := (b.Offset() + lo) % block; before > 0 || n < block {
+			n = min(n, block-before)
+		} else {
+			n -= n % block
+		}
+		err = move(b.Slice(lo, lo+n), values[lo:lo+n])
+	}
+	return err
+}
+
+var stagings = sync.Pool{New: func() any { return new([2 * pieceLen]byte) }}
+
+// decode and encode take values for the whole blocks of a piece.
+func (b Buffer) decode(dst []float32) (err error) {
+	data := b.data
+	if !b.onHost() {
+		staging := stagings.Get().(*[2 * pieceLen]byte)
+		defer stagings.Put(staging)
+		data = staging[:len(data)]
+		err = b.device.driver().Download(data, b.data)
+	}
+	dtypes[b.dtype].decode(dst, data)
+	return err
+}
+
+func (b Buffer) encode(src []float32) error {
+	if b.onHost() {
+		dtypes[b.dtype].encode(b.data, src)
+		return nil
+	}
+	staging := stagings.Get().(*[2 * pieceLen]byte)
+	defer stagings.Put(staging)
+	dtypes[b.dtype].encode(staging[:len(b.data)], src)
+	return b.device.driver().Upload(b.data, staging[:len(b.data)])
 }

@@ -42,18 +42,18 @@ func (d Device) Holds(b Buffer) bool { return b.device.driver() == d.driver() }
 // Alloc returns a buffer of n elements with undefined values, outside the Go heap and outside any budget.
 // Each call goes to the system, so keep buffers for reuse. The caller must Free it.
 func (d Device) Alloc(t DType, n int) (Buffer, error) {
-	if !t.valid() || n < 0 || n > math.MaxInt/t.Size() {
+	if !t.valid() || n < 0 || n > math.MaxInt/t.Bytes(1) {
 		return Buffer{}, fmt.Errorf("cannot allocate %d elements of %v", n, t)
 	}
 	allocator := driver.Handle(d).Allocator()
-	data := allocator.Allocate(n * t.Size())
+	data := allocator.Allocate(t.Bytes(n))
 	if data == nil {
 		if fallible, ok := allocator.(driver.Fallible); ok && fallible.Failure() != nil {
 			return Buffer{}, fallible.Failure()
 		}
-		return Buffer{}, fmt.Errorf("%v is out of memory: it cannot allocate %d bytes", d, n*t.Size())
+		return Buffer{}, fmt.Errorf("%v is out of memory: it cannot allocate %d bytes", d, t.Bytes(n))
 	}
-	return Buffer{d, data, t}, nil
+	return Buffer{device: d, data: data, dtype: t}.Slice(0, n), nil
 }
 
 // Free takes back the whole of a buffer that Alloc returned. Work already queued may still use it.

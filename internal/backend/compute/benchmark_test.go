@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/backend/cpu"
 	"github.com/zeroshard/zeroshard/internal/backend/driver"
 	"github.com/zeroshard/zeroshard/internal/backend/norm"
 )
@@ -98,6 +99,19 @@ func BenchmarkMatMul(b *testing.B) {
 	}
 }
 
+// BenchmarkFrozenWeights has a layer of an 8B model on 256 tokens, forward and backward, in each type that it may be kept in.
+func BenchmarkFrozenWeights(b *testing.B) {
+	const m, n, k = 256, 14336, 4096
+	s := newSource()
+	x, y, values := s.normal(device.Float32, m*k), s.normal(device.Float32, m*n), floats(s.normal(device.Float32, n*k))
+	for _, dtype := range []device.DType{device.Float32, device.BFloat16, device.NF4} {
+		weight := device.Bytes(make([]byte, dtype.Bytes(n*k))).As(dtype)
+		require.NoError(b, weight.WriteFloats(values))
+		benchmark(b, fmt.Sprint(dtype, "/forward"), 2*m*n*k, MatMul{C: unwritten(device.Float32, m*n), A: x, B: weight, M: m, N: n, K: k, TransB: true})
+		benchmark(b, fmt.Sprint(dtype, "/backward"), 2*m*n*k, MatMul{C: unwritten(device.Float32, m*k), A: y, B: weight, M: m, N: k, K: n})
+	}
+}
+
 // BenchmarkConvolution has layers of ResNet-50, with their channels first.
 func BenchmarkConvolution(b *testing.B) {
 	for _, shape := range []ConvShape{
@@ -132,19 +146,24 @@ func BenchmarkUpdate(b *testing.B) {
 		Fill{buffer, value}.Run()
 		return buffer
 	}
-	var measures, sums, updates, casts []driver.Kernel
+	var measures, sums, updates, eightBit, casts []driver.Kernel
 	for range chunks {
 		k := adamW()
 		k.Master, k.Grad = filled(device.Float32, 1), filled(device.Float32, 0.01)
 		k.Mean, k.Variance = filled(device.Float32, 0), filled(device.Float32, 0)
 		measures = append(measures, Accumulate{Dst: k.Grad, Keep: true, Tally: new(norm.Tally)})
 		updates = append(updates, k)
+		eightBit = append(eightBit, Adam8{
+			Master: k.Master, Grad: k.Grad, Mean: filled(device.Mean8, 0), Variance: filled(device.Variance8, 0),
+			Adam8: cpu.Adam8{Limit: k.Limit, Beta1: 0.9, Beta2: 0.999, MeanGain: 0.1, RootGain: 0.03, Shrink: 1, Eps: 1e-8, StepSize: 1e-3},
+		})
 		k.Weights = filled(device.BFloat16, 1)
 		sums = append(sums, Accumulate{Dst: k.Grad, Srcs: []device.Buffer{k.Weights}, Tally: new(norm.Tally)})
 		casts = append(casts, k)
 	}
 	benchmark(b, "measure", 0, measures...)
 	benchmark(b, "adam", 0, updates...)
+	benchmark(b, "adam8", 0, eightBit...)
 	benchmark(b, "measure+adam", 0, append(measures, updates...)...)
 	benchmark(b, "bfloat16/accumulate", 0, sums...)
 	benchmark(b, "bfloat16/adam", 0, casts...)

@@ -4,7 +4,7 @@
 // device can inspect and delay any kernel. Its Run method is the CPU's implementation, which spreads the
 // loops of package cpu over threads.
 //
-// Buffers may be of any floating type unless a kernel says otherwise: arithmetic is in float32 or wider,
+// Buffers may be of any floating type unless a kernel says otherwise, and quantised only if it says so: arithmetic is in float32 or wider,
 // and a result is rounded once. The order of every sum depends on shapes alone. Callers check shapes;
 // a mismatch here is a broken invariant, and panics.
 //
@@ -45,13 +45,15 @@ func elements[T float32 | uint16 | int32 | byte](b device.Buffer) []T {
 	return unsafe.Slice((*T)(b.UnsafePointer()), b.Size()/int(unsafe.Sizeof(element)))
 }
 
-// widen copies src, of any floating type, to dst.
+// widen copies src, of any floating type or whole blocks of NF4, to dst.
 func widen(dst []float32, src device.Buffer) {
 	switch src.DType() {
 	case device.BFloat16:
 		cpu.FromBFloat16(dst, elements[uint16](src))
 	case device.Float16:
 		cpu.FromFloat16(dst, elements[uint16](src))
+	case device.NF4:
+		cpu.FromNF4(dst, elements[byte](src))
 	default:
 		copy(dst, floats(src))
 	}

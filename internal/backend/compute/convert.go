@@ -9,16 +9,15 @@ import (
 )
 
 // Convert copies Src to Dst, casting between floating types: to nearest, ties to even, and a NaN to a NaN.
-// Buffers of one type may be of any type.
+// Buffers of one type may be of any type; quantised ones are copied as by [device.Copy].
 type Convert struct{ Dst, Src device.Buffer }
 
 // Run implements driver.Kernel.
 func (k Convert) Run() {
 	checkLen(k.Dst.Len(), k.Src)
 	if k.Dst.DType() == k.Src.DType() {
-		parallel.For(k.Dst.Len(), streamPiece, func(lo, hi int) {
-			copy(elements[byte](k.Dst.Slice(lo, hi)), elements[byte](k.Src.Slice(lo, hi)))
-		})
+		dst, src := elements[byte](k.Dst), elements[byte](k.Src)
+		parallel.For(len(dst), k.Dst.DType().Bytes(streamPiece), func(lo, hi int) { copy(dst[lo:hi], src[lo:hi]) })
 		return
 	}
 	stream(k.Dst.Len(), func(w *workspace, lo, hi int) {
@@ -31,7 +30,8 @@ func (k Convert) Run() {
 	})
 }
 
-// Fill sets every element of Dst to Value, which must be 0 unless Dst is of a floating type.
+// Fill sets every element of Dst to Value, which must be 0 unless Dst is of a floating type. It clears
+// quantised blocks whole, so Dst must then start with one.
 type Fill struct {
 	Dst   device.Buffer
 	Value float32

@@ -7,7 +7,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/cpu"
 )
 
-// MatMul sets C[M,N] = op(A)[M,K] op(B)[K,N] + Bias[N], all row-major. Bias may be absent.
+// MatMul sets C[M,N] = op(A)[M,K] op(B)[K,N] + Bias[N], all row-major. Bias may be absent, and B may be NF4.
 // A row of C does not depend on the other rows of op(A).
 type MatMul struct {
 	C, A, B, Bias  device.Buffer
@@ -51,7 +51,7 @@ func (m *matMul) block(w *workspace, rows, cols span) {
 		m.c.store(w, rows, cols, w.newProduct(rows.len(), cols.len(), bias))
 	}
 	for inner := range w.pieces(evenCut(m.depth, blockDepth, 1)) {
-		packed := w.pack(m.b.read(w, inner, cols))
+		packed := m.b.pack(w, inner, cols)
 		following, strips := m.b.addresses(w, inner.next(m.depth), cols), ceilDiv(rows.len(), stripRows)
 		for strip := range w.blocks(rows, stripRows) {
 			ahead := w.join(m.next(w, rows, strip, inner), portion(following, (strip.lo-rows.lo)/stripRows, strips))
@@ -117,6 +117,36 @@ func (o operand) read(w *workspace, rows, cols span) cpu.Matrix {
 	return o.matrix(w, w.read(o.grid, o.box(rows, cols)))
 }
 
+// pack lends a block of o as the right operand of a product. If o is not float32 it is widened on the way, so few of its
+// stored rows at a time that they stay in the first-level cache.
+func (o operand) pack(w *workspace, rows, cols span) []float32 {
+	if o.buffer.DType() == device.Float32 {
+		return w.pack(o.read(w, rows, cols))
+	}
+	packed, stored := w.blankPacked(rows.len(), cols.len()), o.box(rows, cols)
+	if o.transposed {
+		packed = packed.T()
+	}
+	// There is room on either side of a row for the rest of the blocks that it has part of.
+	pitch := roundUp(stored.x.len(), lineFloats) + 2*cpu.Block + lineFloats
+	wide := cpu.Matrix{
+		Data: w.floats.take(cpu.TileCols * pitch),
+		Rows: w.offsets(cpu.Block, axis{cpu.TileCols, pitch}), Cols: w.offsets(0, axis{stored.x.len(), 1}),
+	}
+	for some := range w.blocks(stored.c, cpu.TileCols) {
+		for i, at := range wide.Rows[:some.len()] {
+			first := (some.lo + i) * o.width
+			row := o.buffer.Slice(first+stored.x.lo, first+stored.x.hi)
+			blocks := row.As(row.DType())
+			widen(wide.Data[at-row.Offset():][:blocks.Len()], blocks)
+		}
+		to := packed
+		to.Rows = to.Rows[some.lo-stored.c.lo:][:some.len()]
+		cpu.Copy(to, firstRows(wide, some.len()))
+	}
+	return packed.Data
+}
+
 // store sets a block of o to a product.
 func (o operand) store(w *workspace, rows, cols span, p product) {
 	out := w.open(o.grid, o.box(rows, cols))
@@ -126,5 +156,9 @@ func (o operand) store(w *workspace, rows, cols span, p product) {
 
 // addresses lists an address in each cache line of a block of o.
 func (o operand) addresses(w *workspace, rows, cols span) []int {
-	return w.addresses(o.grid, o.box(rows, cols))
+	g, b := o.grid, o.box(rows, cols)
+	if t := g.buffer.DType(); t.IsQuantised() { // Addresses are only hints, so those of rows that start within a block may be off.
+		g.buffer, g.width, b.x = g.buffer.As(device.Byte), t.Bytes(g.width), span{t.Bytes(b.x.lo - b.x.lo%cpu.Block), t.Bytes(b.x.hi)}
+	}
+	return w.addresses(g, b)
 }

@@ -1,6 +1,7 @@
 package compute
 
 import (
+	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -88,5 +89,30 @@ func TestSumRowsMatchesFloat64(t *testing.T) {
 			}
 			requireNear(t, want, k.Dst, "Dst", shape)
 		}
+	}
+}
+
+func TestANarrowOperandGivesTheBitsOfItsWideValues(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	normal := func(n int) []float32 {
+		values := make([]float32, n)
+		for i := range values {
+			values[i] = float32(random.NormFloat64())
+		}
+		return values
+	}
+	for i := range 60 {
+		size := func() int { return []int{1, 7, 16, 64, 100, 257, 450}[random.IntN(7)] }
+		dtype, offset := []device.DType{device.BFloat16, device.Float16, device.NF4}[i%3], random.IntN(2)*random.IntN(64)
+		k := MatMul{M: 1 + random.IntN(20), N: size(), K: size(), TransB: i%2 == 0}
+		k.A, k.B = device.Floats(normal(k.M*k.K)), device.Bytes(make([]byte, dtype.Bytes(offset+k.K*k.N))).As(dtype).Slice(offset, offset+k.K*k.N)
+		wide, got, want := normal(k.K*k.N), make([]float32, k.M*k.N), make([]float32, k.M*k.N)
+		require.NoError(t, k.B.WriteFloats(wide))
+		require.NoError(t, k.B.ReadFloats(wide))
+		k.C = device.Floats(got)
+		k.Run()
+		k.C, k.B = device.Floats(want), device.Floats(wide)
+		k.Run()
+		require.Equal(t, want, got, "%v, %d×%d×%d", dtype, k.M, k.N, k.K)
 	}
 }

@@ -59,19 +59,24 @@ func (w *workspace) multiply(p product, a, b cpu.Matrix) {
 
 // pack lends a copy of b that is laid out as the right operand of a product.
 func (w *workspace) pack(b cpu.Matrix) []float32 {
-	depth, panels := len(b.Rows), ceilDiv(len(b.Cols), cpu.TileCols)
-	panel := depth * cpu.TileCols
+	packed := w.blankPacked(len(b.Rows), len(b.Cols))
+	cpu.Copy(packed, b)
+	return packed.Data
+}
+
+// blankPacked lends room for such an operand.
+func (w *workspace) blankPacked(depth, cols int) cpu.Matrix {
+	panels, panel := ceilDiv(cols, cpu.TileCols), depth*cpu.TileCols
 	packed := w.floats.take(panels * panel)
-	if len(b.Cols)%cpu.TileCols != 0 {
+	if cols%cpu.TileCols != 0 {
 		// Nothing reads the sums of the padding, but stale subnormals there would slow them down.
 		clear(packed[len(packed)-panel:])
 	}
-	cpu.Copy(cpu.Matrix{
+	return cpu.Matrix{
 		Data: packed,
 		Rows: w.offsets(0, axis{depth, cpu.TileCols}),
-		Cols: w.offsets(0, axis{panels, panel}, axis{cpu.TileCols, 1})[:len(b.Cols)],
-	}, b)
-	return packed
+		Cols: w.offsets(0, axis{panels, panel}, axis{cpu.TileCols, 1})[:cols],
+	}
 }
 
 // run is cpu.Multiply for any number of rows: it pads A to whole tiles, and lends the scratch.

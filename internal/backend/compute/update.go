@@ -3,6 +3,7 @@ package compute
 import (
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/cpu"
+	"github.com/zeroshard/zeroshard/internal/host/parallel"
 )
 
 // Adam takes one step of Adam or AdamW, by the equations of [cpu.Adam], as AMSGrad if Peak is present. Its buffers
@@ -29,6 +30,27 @@ func (k Adam) Run() {
 	streamRuns(len(master), func(lo, hi int) {
 		step.Update(master[lo:hi], grad[lo:hi], mean[lo:hi], variance[lo:hi], floats(section(peak, lo, hi)))
 		narrow(section(weights, lo, hi), master[lo:hi])
+	})
+}
+
+// Adam8 takes one step of AdamW, by the equations of [cpu.Adam8]. Its buffers are as Adam's, but for Mean and Variance,
+// which are [device.Mean8] and [device.Variance8] and start with a block.
+type Adam8 struct {
+	Master, Grad, Mean, Variance, Weights device.Buffer
+	cpu.Adam8
+}
+
+// Run implements driver.Kernel.
+func (k Adam8) Run() {
+	master, grad := floats(k.Master), floats(k.Grad)
+	checkLen(len(master), k.Grad, k.Mean, k.Variance)
+	checkOptionalLen(len(master), k.Weights)
+	parallel.For(len(master), streamPiece, func(lo, end int) {
+		for ; lo < end; lo += streamTile {
+			hi := min(lo+streamTile, end)
+			k.Update(master[lo:hi], grad[lo:hi], elements[byte](k.Mean.Slice(lo, hi)), elements[byte](k.Variance.Slice(lo, hi)))
+			narrow(section(k.Weights, lo, hi), master[lo:hi])
+		}
 	})
 }
 

@@ -9,7 +9,7 @@ func init() {
 	toBFloat16, fromBFloat16 = toBFloat16NEON, fromBFloat16NEON
 	toFloat16, fromFloat16 = toFloat16NEON, fromFloat16NEON
 	add, measure = addNEON, measureNEON
-	adam, amsgrad, sgd = adamNEON, amsgradNEON, sgdNEON
+	adam, amsgrad, adam8, sgd = adamNEON, amsgradNEON, adam8NEON, sgdNEON
 	multiply = multiplyNEON
 }
 
@@ -66,6 +66,7 @@ func measureBlocks(squares []float64, values []float32) (largest uint32)
 
 func adamVectors(s Adam, master, grad, mean, variance []float32)
 func amsgradVectors(s Adam, master, grad, mean, variance, peak []float32)
+func adam8NEON(s Adam8, master, grad []float32, mean, variance []byte)
 func sgdVectors(s SGD, master, grad, velocity []float32)
 
 // gatherRows copies the first TileRows rows of a matrix to dst, with its columns ScratchRows apart.

@@ -1,7 +1,7 @@
 // Package cpu holds the inner loops of the CPU: single-threaded routines over slices.
 //
 // Each loop has a twin, in plain Go, that says what it computes and runs anywhere. Assembly replaces it at start-up,
-// unless the build has the tag purego. On x86 with AVX2 and FMA that is so for every loop, and [Multiply] uses AVX-512
+// unless the build has the tag purego. On x86 with AVX2 and FMA that is so for every loop that a step runs, and [Multiply] uses AVX-512
 // where there is that; the program in gen generates both. On arm64 it is so for the optimizer's loops and Multiply.
 // An exported function checks lengths, panicking on a mismatch, and then calls whichever was chosen; the assembly
 // checks nothing.
@@ -25,6 +25,8 @@ var (
 	fromBFloat16 = fromBFloat16Go
 	toFloat16    = toFloat16Go
 	fromFloat16  = fromFloat16Go
+	toNF4        = toNF4Go
+	fromNF4      = fromNF4Go
 
 	add     = addGo
 	measure = measureGo
@@ -32,6 +34,7 @@ var (
 	settle  = func() {}
 	adam    = adamGo
 	amsgrad = amsgradGo
+	adam8   = adam8Go
 	sgd     = sgdGo
 
 	farthest  = farthestGo

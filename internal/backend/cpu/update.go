@@ -1,7 +1,5 @@
 package cpu
 
-import "math"
-
 // The twins here convert each product to float32, which forbids a compiler to fuse it with the next addition.
 
 // Adam holds the scalars of one step of Adam or AdamW:
@@ -55,8 +53,7 @@ func (s *Adam) moments(g, m, v float32) (mean, variance float32) {
 
 // descend returns the next w.
 func (s *Adam) descend(w, m, v float32) float32 {
-	root := float32(math.Sqrt(float64(v)))
-	return float32(w*s.Shrink) - float32(s.StepSize*(m/(float32(root*s.InvSqrtCorrection2)+s.Eps)))
+	return float32(w*s.Shrink) - float32(s.StepSize*(m/(float32(root(v)*s.InvSqrtCorrection2)+s.Eps)))
 }
 
 // SGD holds the scalars of one step of gradient descent:

@@ -3,8 +3,6 @@
 #include "textflag.h"
 #include "neon_arm64.h"
 
-#define SPREAD(scalar, v) MOVWU scalar, R5; VDUP R5, v.S4
-
 // GRADIENT loads weights to V0, and leaves clamp(grad*Scale, -Limit, Limit) + L2*w in V1. It needs those three
 // scalars in V16 to V18, and -Limit in V19.
 #define GRADIENT \

@@ -15,7 +15,8 @@ func init() {
 	toBFloat16, fromBFloat16 = toBFloat16AVX2, fromBFloat16AVX2
 	toFloat16, fromFloat16 = toFloat16AVX2, fromFloat16AVX2
 	add, measure, deposit, settle = addAVX2, measureAVX2, depositAVX2, settleAVX2
-	adam, amsgrad, sgd = adamAVX2, amsgradAVX2, sgdAVX2
+	adam, amsgrad, adam8, sgd = adamAVX2, amsgradAVX2, adam8AVX2, sgdAVX2
+	toNF4, fromNF4 = toNF4AVX2, fromNF4AVX2
 	copyEach, copyRuns, transpose = copyEachAVX2, copyRunsAVX2, transposeAVX2
 	farthest, extend, multiply = farthestAVX2, extendAVX2, multiplyAVX2
 	if hasAVX512 {
@@ -37,6 +38,8 @@ func toBFloat16AVX2(dst []uint16, src []float32)
 func fromBFloat16AVX2(dst []float32, src []uint16)
 func toFloat16AVX2(dst []uint16, src []float32)
 func fromFloat16AVX2(dst []float32, src []uint16)
+func toNF4AVX2(dst []byte, src []float32, bounds *[15]float32)
+func fromNF4AVX2(dst []float32, src []byte, levels *[16]float32)
 
 func addAVX2(dst, a, b []float32)
 func measureAVX2(squares []float64, values []float32) (largest uint32)
@@ -49,6 +52,7 @@ func settleAVX2()
 
 func adamAVX2(s Adam, master, grad, mean, variance []float32)
 func amsgradAVX2(s Adam, master, grad, mean, variance, peak []float32)
+func adam8AVX2(s Adam8, master, grad []float32, mean, variance []byte)
 func sgdAVX2(s SGD, master, grad, velocity []float32)
 
 func farthestAVX2(offsets []int) (far uint)

@@ -11,7 +11,7 @@ using i64 = long long;
 // A kernel's one argument is k, whose type is declared from Go's. Its blocks may have any number of threads.
 #define KERNEL(name, Args) extern "C" __global__ void __launch_bounds__(1024) name(const Args __grid_constant__ k)
 
-enum DType : i64 { Float32 = 1, BFloat16, Float16, Int32, Byte };
+enum DType : i64 { Float32 = 1, BFloat16, Float16, Int32, Byte, NF4, Mean8, Variance8 };
 
 constexpr int warp = 32;
 constexpr u32 signBit = 1u << 31, infinityBits = 0xffu << 23, quietBit = 1u << 22;

@@ -29,6 +29,7 @@ func main() {
 	switch *part {
 	case "avx2":
 		loops(toBFloat16, fromBFloat16, toFloat16, fromFloat16, add, measure, deposit, settle, adam, amsgrad, sgd)
+		loops(fromNF4, toNF4, adam8)
 		loops(farthest, extend, copyEach, copyRuns, transpose, multiply, transform)
 		loops(gate, addReLU, confine, raise, addAt, mul, scale, dot, rotate)
 		loops(greatest, exp, softmaxGrad, gelu, geluGrad, swish, swishGrad)

@@ -52,7 +52,7 @@ func assertRoundsAsTheCPU(t *testing.T, cubin *elf.File) {
 	require.NoError(t, err)
 	arithmetic := regexp.MustCompile(`\b(add|sub|mul|mad|fma|div|rcp|r?sqrt)(\.\w+)*\.f32\b`).FindAllString(string(ptx), -1)
 	slices.Sort(arithmetic)
-	assert.Equal(t, []string{"add.rn.f32", "div.rn.f32", "mul.rn.f32", "sqrt.rn.f32", "sub.rn.f32"}, slices.Compact(arithmetic))
+	assert.Equal(t, []string{"add.rn.f32", "div.rn.f32", "mul.rn.f32", "rcp.rn.f32", "sqrt.rn.f32", "sub.rn.f32"}, slices.Compact(arithmetic))
 }
 
 func TestEveryKernelOfTheCPUIsImplemented(t *testing.T) {

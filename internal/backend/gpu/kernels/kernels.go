@@ -41,6 +41,7 @@ func init() {
 	implement(func(w *gpu.Work, k compute.Accumulate) { accumulate(w, k, k.Dst.Len()) })
 	implement(measureRows)
 	implement(adam)
+	each(updateSource, "adam8", func(k compute.Adam8) int { return fours(k.Master) })
 	each(updateSource, "sgd", func(k compute.SGD) int { return fours(k.Master) })
 	implement(convert)
 	implement(fill)

@@ -19,7 +19,9 @@ func rowMajor(b device.Buffer, rows, cols int, transposed bool) matrix {
 	if transposed {
 		return rowMajor(b, cols, rows, false).t()
 	}
-	return newMatrix(b, flatSide(rows, cols), flatSide(cols, 1))
+	m := newMatrix(b, flatSide(rows, cols), flatSide(cols, 1))
+	m.Origin.At = b.Offset()
+	return m
 }
 
 // multiply sets c to a b, plus a bias for each column if that is present.

@@ -32,11 +32,21 @@ void eachElement(const MatrixMove& k, Visit visit) {
   }
 }
 
+// Element i of blocks of NF4, as package cpu lays them out.
+inline float fromNF4(const u32* words, i64 i) {
+  constexpr float levels[] = {-1.f, -0.6961928009986877f, -0.5250730514526367f, -0.39491748809814453f, -0.28444138169288635f,
+                              -0.18477343022823334f, -0.09105003625154495f, 0.f, 0.07958029955625534f, 0.16093020141124725f,
+                              0.24611230194568634f, 0.33791524171829224f, 0.44070982933044434f, 0.5626170039176941f,
+                              0.7229568362236023f, 1.f};
+  const u32* block = words + i / 64 * 9;
+  return levels[block[1 + i % 8] >> i % 64 / 8 * 4 & 15] * __uint_as_float(block[0]);
+}
+
 KERNEL(loadMatrix, MatrixMove) {
   const Matrix& m = k.View;
   eachElement(k, [&](i64 row, i64 col, Shift at) {
     bool inside = at.Y >= 0 && at.Y < m.Height && at.X >= 0 && at.X < m.Width;
-    k.Copy.set(row * m.Cols.Len + col, inside ? m.Data[at.At] : 0.f);
+    k.Copy.set(row * m.Cols.Len + col, !inside ? 0.f : m.Data.type == NF4 ? fromNF4(m.Data.as<u32>(), at.At) : m.Data[at.At]);
   });
 }
 

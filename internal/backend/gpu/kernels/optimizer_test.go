@@ -5,9 +5,11 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/cpu"
 	"github.com/zeroshard/zeroshard/internal/backend/norm"
 )
 
@@ -70,6 +72,33 @@ func TestUpdatesHaveTheCPUsBits(t *testing.T) {
 				}
 				r.launch(sgd)
 			}
+		})
+	})
+}
+
+// quantised returns an operand of a quantised type, from an offset in its first block.
+func (r *rig) quantised(t device.DType, offset, n int, draw func() float32) device.Buffer {
+	all, err := r.on.Alloc(t, offset+n+guards)
+	require.NoError(r.t, err)
+	all = all.As(t)
+	values := make([]float32, all.Len())
+	for i := range values {
+		values[i] = draw()
+	}
+	require.NoError(r.t, all.WriteFloats(values))
+	r.blocks = append(r.blocks, all)
+	return all.Slice(offset, offset+n)
+}
+
+func TestUpdatesIn8BitsHaveTheCPUsBits(t *testing.T) {
+	compare(t, exactly, func(r *rig) {
+		spread := func() float32 { return float32(r.random.NormFloat64() * math.Pow(0.01, float64(r.random.IntN(4)))) }
+		eachLength(r, func(n int) {
+			r.launch(compute.Adam8{
+				Master: r.normal(device.Float32, n), Grad: r.drawn(device.Float32, n, spread), Weights: r.blank(device.BFloat16, n),
+				Mean: r.quantised(device.Mean8, 0, n, spread), Variance: r.quantised(device.Variance8, 0, n, spread),
+				Adam8: cpu.Adam8{Limit: 0.4, Beta1: 0.9, Beta2: 0.99, MeanGain: 0.03, RootGain: 0.03, Shrink: 0.999, Eps: 1e-8, StepSize: 0.02},
+			})
 		})
 	})
 }

@@ -55,6 +55,18 @@ func TestMatMulRoundsOnce(t *testing.T) {
 	})
 }
 
+func TestMatMulDecodesNF4(t *testing.T) {
+	wholeAndCut(t, 9000, func(t *testing.T) {
+		compare(t, 1e-5, func(r *rig) {
+			for i, transposed := range []bool{false, true} {
+				const m, n, k = 5, 70, 100
+				b := r.quantised(device.NF4, 30*i, k*n, func() float32 { return float32(r.random.NormFloat64()) })
+				r.launch(compute.MatMul{C: r.blank(device.Float32, m*n), A: r.normal(floatTypes[i], m*k), B: b, M: m, N: n, K: k, TransB: transposed})
+			}
+		})
+	})
+}
+
 func TestAddressesChangeNoBitOfAProduct(t *testing.T) {
 	const m, n, k = 300, 24, 40
 	wholeAndCut(t, 40000, func(t *testing.T) {

@@ -31,6 +31,7 @@ template <class T>
 T __shfl_sync(unsigned mask, T v, int lane) { return bitsAs<T>(amongLanes(mask, bitsAs<unsigned long long>(v))[lane % 32]); }
 template <class T>
 T __shfl_xor_sync(unsigned mask, T v, int by) { return __shfl_sync(mask, v, threadIdx.x ^ by); }
+inline void __syncwarp() { amongLanes(~0u, 0); }
 
 inline unsigned __float_as_uint(float v) { return bitsAs<unsigned>(v); }
 inline float __uint_as_float(unsigned v) { return bitsAs<float>(v); }
