@@ -23,11 +23,24 @@ const (
 
 // A Class is what the tensors of one chunk have in common.
 type Class struct {
-	Kind      Kind
-	Precision device.DType // of the weights that the model sees
-	Frozen    bool         // there is no master, optimizer state or gradient
-	External  bool         // the weights lie in each fragment's Storage, and not in the pool
-	States    int          // optimizer values for each weight
+	Kind       Kind
+	Precision  device.DType // in which the weights are kept; only frozen ones may be quantised
+	Frozen     bool         // there is no master, optimizer state or gradient
+	External   bool         // the weights lie in each fragment's Storage, and not in the pool
+	Sourced    bool         // the weights are frozen, and each fragment's Source stands in for the swap file
+	States     int          // optimizer values for each weight
+	StateTypes StateTypes
+}
+
+// StateTypes are those of the first kinds of optimizer state. The rest, and any that is zero here, are float32.
+type StateTypes [2]device.DType
+
+// Of returns the type of one kind.
+func (t StateTypes) Of(kind int) device.DType {
+	if kind < len(t) && t[kind] != 0 {
+		return t[kind]
+	}
+	return device.Float32
 }
 
 // Sharding says which rank holds a chunk, among how many, and at which stage of ZeRO: 1, 2 or 3.
@@ -79,8 +92,9 @@ type Fragment struct {
 	Placement
 	Chunk *Chunk
 	Index int // among the chunk's fragments
-	// Storage is the whole tensor's weights, in an External chunk. The chunk's maker sets it.
+	// Storage is the whole tensor's weights, in an External chunk, and Source in a Sourced one. The chunk's maker sets them.
 	Storage device.Buffer
+	Source  *Source
 	// HasState says that its optimizer state has values. Until then that counts as zeros, and takes no memory.
 	HasState bool
 }
@@ -109,8 +123,8 @@ func New(id int, contents Contents, class Class, sharding Sharding) *Chunk {
 	if c.Precision != device.Float32 {
 		c.Master = c.newPlane(c.Shard)
 	}
-	for range c.States {
-		c.Optimizer = append(c.Optimizer, c.newPlane(c.Shard))
+	for kind := range c.States {
+		c.Optimizer = append(c.Optimizer, &Plane{Span: c.Shard, DType: c.StateTypes.Of(kind), chunk: c})
 	}
 	if c.Kind == Sparse {
 		c.Rows = newSparseGradient(c, contents.Row)
@@ -134,9 +148,12 @@ func (c *Chunk) newPlane(span Range) *Plane {
 	return &Plane{Span: span, DType: device.Float32, chunk: c}
 }
 
-// Open gives the chunk's planes their pages, which the account owns and frees. Their values are undefined.
+// Open gives the chunk's planes their pages, which the account owns and frees. Unless it is Sourced, their values are undefined.
 func (c *Chunk) Open(account *offload.Account) {
-	c.account = account
+	if c.account = account; c.Sourced {
+		c.Weights.page = account.NewPageFrom(c.Weights.length(), c.sourceReader())
+		return
+	}
 	for _, p := range slices.Concat([]*Plane{c.Weights}, c.private(), c.gradientPlanes(), c.unsent()) {
 		p.open(account)
 	}

@@ -103,7 +103,7 @@ func (p *Pins) pin(of *Plane, access offload.Access) View {
 
 func (p *Pins) keep(of *Plane, pin *offload.Pin) View {
 	p.held = append(p.held, heldPin{pin, of})
-	return View{Span: of.Span, Buffer: pin.Buffer().As(of.DType)}
+	return View{Span: of.Span, Buffer: pin.Buffer().As(of.DType).Slice(of.before(), of.before()+of.Span.Len())}
 }
 
 // with calls use on a plane that is pinned for just so long. It leaves the pins of its receiver as they are.

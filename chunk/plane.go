@@ -8,7 +8,8 @@ import (
 	"github.com/zeroshard/zeroshard/offload"
 )
 
-// A Plane is one value for each element in a span of a chunk.
+// A Plane is one value for each element in a span of a chunk. Its type may be a quantised one: [Align] is a multiple of
+// every block, so neither fragments nor shards cut any.
 type Plane struct {
 	Span  Range
 	DType device.DType
@@ -50,7 +51,10 @@ func NewPlane(owner *offload.Account, span Range, dtype device.DType) *Plane {
 }
 
 func (p *Plane) open(owner *offload.Account) { p.page = owner.NewPage(p.length()) }
-func (p *Plane) length() int                 { return p.Span.Len() * p.DType.Size() }
+
+// before is the number of elements that precede the span in its first block. Blocks count from the start of the chunk.
+func (p *Plane) before() int { return p.Span.Lo % p.DType.Block() }
+func (p *Plane) length() int { return p.DType.Bytes(p.before() + p.Span.Len()) }
 
 // Page returns the page that holds the values.
 func (p *Plane) Page() *offload.Page { return p.page }

@@ -47,6 +47,8 @@ func (c *Chunk) unsent() []*Plane {
 type Sizes struct {
 	// These are kept from step to step. Master is zero if that is the weights.
 	Weights, Master, Optimizer, Gradient int64
+	// Sourced is the part of those that needs no room in a swap file.
+	Sourced int64
 	// Certain is the part of those that training is sure to fill. Sparse rows take room only once they are trained.
 	Certain int64
 	// ReduceBuffer is held only during a backward pass.
@@ -64,7 +66,10 @@ func (s Sizes) Kept() int64 { return s.Weights + s.Master + s.Optimizer + s.Grad
 func (c *Chunk) Sizes() Sizes {
 	s := Sizes{
 		Weights: pageBytes(c.Weights), Optimizer: pageBytes(c.Optimizer...), Gradient: pageBytes(c.gradientPlanes()...),
-		WholeWeights: offload.PageSize(c.Whole.Len() * c.Precision.Size()), WholeFloats: offload.PageSize(c.Whole.Len() * 4),
+		WholeWeights: offload.PageSize(c.Precision.Bytes(c.Whole.Len())), WholeFloats: offload.PageSize(c.Whole.Len() * 4),
+	}
+	if c.Sourced {
+		s.Sourced = s.Weights
 	}
 	s.Master = pageBytes(c.private()...) - s.Optimizer
 	s.Working = max(pageBytes(c.Updated()...), 2*s.WholeFloats) // an update, or a copy through scratch memory

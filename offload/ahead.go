@@ -8,7 +8,7 @@ import (
 
 // ahead returns a move that no pin waits for yet, if one is worth making.
 func (p *planner) ahead() (m move, ok bool) {
-	if p.largest == 0 { // nothing has had to move
+	if !p.memories[top].overflowed && !p.memories[p.host()].overflowed { // everything has fitted so far
 		return move{}, false
 	}
 	for t := top; t <= p.host() && !ok; t++ {

@@ -41,8 +41,9 @@ type Need struct {
 	Pinned int64
 	// Largest is its largest page, which each tier must be able to pass on.
 	Largest int64
-	// Stored is what its pages usually hold while they are not pinned. So much of a disk is set aside for it.
-	Stored int64
+	// Stored is what its pages usually hold while they are not pinned. So much of a disk is set aside for it, but for
+	// the part that is Sourced: see [Account.NewPageFrom].
+	Stored, Sourced int64
 	// Total is the most that its pages can ever hold together. It matters only to a pool with no disk.
 	Total int64
 }

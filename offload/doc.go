@@ -3,7 +3,8 @@
 // Most programs only make a [Pool], give it to their engines and read its [Stats]. The rest of the API is for
 // putting memory of your own under the same budget.
 //
-// A tier is a place for bytes: an accelerator's memory if there is one, then host memory, then a swap file.
+// A tier is a place for bytes: an accelerator's memory if there is one, then host memory, then a swap file or
+// a page's own source.
 // A [Page] is a run of bytes that lies in one tier at a time. A [Pin] brings it to the first tier and keeps it
 // there. An [Account] owns pages, and is guaranteed room for some bytes of pins, so that users of one pool cannot
 // starve each other and no request ever waits for room.

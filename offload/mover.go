@@ -32,8 +32,11 @@ func (m *mover) prepare(mv move) (t transfer, err error) {
 	switch {
 	case t.from == nowhere || t.to == nowhere || t.to == disk && page.saved:
 	case t.to == disk:
-		err = m.reserveSlot(page)
+		page.source, err = nil, m.reserveSlot(page)
 		t.copy = func() error { return m.swap.Write(page.slot, block(page.frame)) }
+	case t.from == disk && page.source != nil:
+		source := page.source
+		t.copy = func() error { return source(block(t.frame)[:page.length]) }
 	case t.from == disk:
 		t.copy = func() error { return m.swap.Read(page.slot, block(t.frame)) }
 	default:
@@ -80,7 +83,7 @@ func (m *mover) stats(t tier) *TierStats {
 
 // forget gives up the place on disk of a page that has no contents.
 func (m *mover) forget(page *Page) {
-	if page.slot != nil {
+	if page.source = nil; page.slot != nil {
 		m.swap.Release(page.slot)
 		m.disk.Held -= page.size
 		page.slot = nil

@@ -13,8 +13,9 @@ type Page struct {
 	length           int
 	discarded, freed bool
 
-	frame device.Buffer // while in a memory tier
-	slot  *swap.Slot    // once its contents have been on disk
+	frame  device.Buffer      // while in a memory tier
+	slot   *swap.Slot         // once its contents have been on disk
+	source func([]byte) error // has its contents in place of a slot, until they change
 }
 
 // PageSize returns what a page of the given length counts for in a budget: the next multiple of 4 KiB.
@@ -30,6 +31,19 @@ func (a *Account) NewPage(length int) *Page {
 	page := &Page{placement: placement{size: PageSize(length), tier: nowhere}, owner: a, length: max(length, 0), freed: a.closed}
 	if !a.closed {
 		a.pages[page] = struct{}{}
+	}
+	return page
+}
+
+// NewPageFrom returns a page whose contents lie elsewhere, such as in a file. The pool has source fill it whenever it is needed,
+// from any goroutine, and never writes it to the swap file until it has been pinned for [Write].
+func (a *Account) NewPageFrom(length int, source func(page []byte) error) *Page {
+	page := a.NewPage(length)
+	a.pool.mu.Lock()
+	defer a.pool.mu.Unlock()
+	if !page.freed {
+		page.tier, page.saved, page.source = disk, true, source
+		a.stored += page.size
 	}
 	return page
 }

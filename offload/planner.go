@@ -25,7 +25,7 @@ type placement struct {
 	home      tier // where those pins are
 	anchor    bool // work on it is done where it lies: see prefersHost
 	claimed   bool // an anchor that work in the top tier is about to pin
-	saved     bool // the swap file has the current contents
+	saved     bool // the swap file, or its source, has the current contents
 	moving    bool // a move has begun and not ended; tier is still where from
 	idle      bool // it may be evicted, and is in its tier's queue
 	uses      forecast.Item[use]
@@ -66,7 +66,7 @@ type planner struct {
 	now         forecast.Tick
 	awaited     []*Page // asked for, and not yet pinned
 	moving      int     // pages
-	largest     int64   // of the pages that have changed tier: 0 for as long as everything fits
+	largest     int64   // of the pages that have changed tier
 	pinnedBelow int64   // bytes that are pinned, or asked for, below the top tier
 	looks       int
 }

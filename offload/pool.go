@@ -95,7 +95,7 @@ func (p *Pool) Check() error {
 	for a := range p.accounts {
 		all.Pinned += a.claim(a.pinned, a.stored)
 		all.Largest = max(all.Largest, a.need.Largest)
-		all.Stored += a.need.Stored
+		all.Stored, all.Sourced = all.Stored+a.need.Stored, all.Sourced+a.need.Sourced
 		all.Total += max(a.need.Total, a.stored)
 	}
 	host := all.Pinned
@@ -118,7 +118,7 @@ func (p *Pool) Check() error {
 		a.assured = true
 	}
 	if p.planner.hasDisk && all.Stored+host > p.budget.Host {
-		return p.mover.swap.SetAside(all.Stored)
+		return p.mover.swap.SetAside(all.Stored - all.Sourced)
 	}
 	return nil
 }

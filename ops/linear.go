@@ -35,7 +35,7 @@ func (x *Tensor) linear(weight, bias *Tensor, inFirst bool) *Tensor {
 	cast := x.Cast(weight.dtype)
 	defer cast.Free()
 	return t.Apply(Op{
-		Name: name, Inputs: []*Tensor{cast, weight, bias}, Shape: append(slices.Clip(x.shape[:last]), out), DType: weight.dtype,
+		Name: name, Inputs: []*Tensor{cast, weight, bias}, Shape: append(slices.Clip(x.shape[:last]), out), DType: weight.dtype, decodes: weight,
 		Forward: launch(func(c Call) compute.MatMul {
 			return compute.MatMul{C: c.Out, A: c.In[inX], B: c.In[inWeight], Bias: c.In[inBias], M: rows, N: out, K: in, TransB: !inFirst}
 		}),

@@ -34,6 +34,8 @@ type Op struct {
 	Tiles int
 	// Rules give the inputs' gradients. To backward, an input that no rule is for is a constant.
 	Rules []Rule
+
+	decodes *Tensor // the one input that may be quantised
 }
 
 // A Rule computes the gradients of some of an operator's inputs. It runs only if one of them is needed,
@@ -103,6 +105,11 @@ func (op *Op) check() error {
 		return fmt.Errorf("%d of %d inputs cannot be tiles", op.Tiles, len(op.Inputs))
 	case len(op.Rules) > 0 && !op.DType.IsFloat():
 		return fmt.Errorf("a result of type %v has no gradient for the rules to take", op.DType)
+	}
+	for _, x := range op.Inputs {
+		if x != nil && x != op.decodes && op.Forward != nil && x.storage.dtype.IsQuantised() {
+			return fmt.Errorf("%q is %v, and so can only be the weight of a linear layer", x.storage.weight.Name, x.storage.dtype)
+		}
 	}
 	for _, rule := range op.Rules {
 		for _, i := range rule.For {

@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -142,6 +143,9 @@ type Weight struct {
 	Name  string
 	Shape []int
 	DType device.DType
+	// Encoding, unless it is zero, is the type that Lease gives instead of DType. Operators widen it as they read it, and
+	// compute as they would with DType. Only [Tensor.Linear] and [Tensor.LinearT] take a weight in [device.NF4].
+	Encoding device.DType
 	// Lease makes the values readable on the tape's device until release, which may be nil, is called.
 	// The tape leases a weight each time that a kernel reads it, and releases it as soon as that is launched.
 	Lease func(ctx context.Context) (values device.Buffer, release func(), err error)
@@ -163,11 +167,13 @@ func (t *Tape) Weight(w Weight) *Tensor {
 		return t.failed()
 	case !ok || !w.DType.IsFloat():
 		return t.failf("weight", "%q cannot have shape %v and type %v", w.Name, w.Shape, w.DType)
+	case w.Encoding != 0 && !w.Encoding.IsFloat() && w.Encoding != device.NF4:
+		return t.failf("weight", "%q cannot be encoded as %v", w.Name, w.Encoding)
 	case w.Lease == nil:
 		return t.failf("weight", "%q has no Lease function", w.Name)
 	}
 	w.Shape = slices.Clone(w.Shape)
-	values := &storage{tape: t, dtype: w.DType, len: n, weight: &w}
+	values := &storage{tape: t, dtype: cmp.Or(w.Encoding, w.DType), len: n, weight: &w}
 	x := &Tensor{tape: t, shape: w.Shape, dtype: w.DType, storage: values.hold()}
 	if !w.Frozen {
 		t.record(x, &node{weight: &w})

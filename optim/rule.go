@@ -1,13 +1,13 @@
 // Package optim describes update rules and learning-rate schedules.
 //
 // A [Rule] is a plain value, which an engine copies. It holds no state: the engine keeps each rule's state,
-// in float32, sharded and offloaded with the weights. In the equations, w is a weight, g its gradient after
+// sharded and offloaded with the weights. In the equations, w is a weight, g its gradient after
 // unscaling and clipping, and t the number of updates that its parameter has had, this one included.
 //
 // A [Schedule] scales the rate of every rule, step by step.
 package optim
 
-// A Rule is a value of type [AdamW], [Adam], [SGD] or [Custom].
+// A Rule is a value of type [AdamW], [AdamW8bit], [Adam], [SGD] or [Custom].
 type Rule interface{ isRule() }
 
 // AdamW is Adam with decoupled weight decay, as torch.optim.AdamW has it:
@@ -33,6 +33,14 @@ func NewAdamW(lr float64) AdamW {
 	rule.WeightDecay = 0.01
 	return rule
 }
+
+// AdamW8bit is [AdamW] with m and v kept in about a byte each instead of four, in blocks of 64 with a scale each.
+// A step uses their new values before they are rounded. It has no AMSGrad, and keeps a sparse parameter's in float32.
+// A checkpoint of either rule loads under the other.
+type AdamW8bit AdamW
+
+// NewAdamW8bit returns AdamW8bit with the defaults of [NewAdamW].
+func NewAdamW8bit(lr float64) AdamW8bit { return AdamW8bit(NewAdamW(lr)) }
 
 // Adam is torch.optim.Adam. It differs from [AdamW] in its first line, which is
 //
@@ -95,7 +103,8 @@ type Piece struct {
 	State   [][]float32
 }
 
-func (AdamW) isRule()  {}
-func (Adam) isRule()   {}
-func (SGD) isRule()    {}
-func (Custom) isRule() {}
+func (AdamW) isRule()     {}
+func (AdamW8bit) isRule() {}
+func (Adam) isRule()      {}
+func (SGD) isRule()       {}
+func (Custom) isRule()    {}

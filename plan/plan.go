@@ -6,6 +6,7 @@ package plan
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -47,6 +48,8 @@ type Job struct {
 	LoRATargets []string
 	// Freeze holds patterns of the names of parameters that are not trained.
 	Freeze []string
+	// NF4 keeps the frozen linear layers of a job with an adapter in that type.
+	NF4 bool
 	// Dropout is the chance of dropping a value.
 	Dropout float64
 	// Memory is the budget of each process in bytes (nine tenths of what is available to this one).
@@ -194,7 +197,7 @@ func (j *Job) open(ctx context.Context) (*pretrained.Model, error) {
 	if err := j.settle(); err != nil {
 		return nil, fmt.Errorf("invalid job: %w", err)
 	}
-	options := lm.Options{Freeze: j.Freeze, Dropout: float32(j.Dropout)}
+	options := lm.Options{Freeze: j.Freeze, Dropout: float32(j.Dropout), NF4: j.NF4}
 	if j.LoRARank > 0 {
 		options.LoRA = &lm.LoRA{Rank: j.LoRARank, Targets: j.LoRATargets}
 	}
@@ -213,7 +216,13 @@ func (j Job) sized(model *pretrained.Model, passes lmsizing.Passes) (job sizing.
 	if job.GPUs = min(j.GPUs, job.Local); job.GPUs > 0 {
 		job.Library += sizing.GPULibraryBytes(0, job.GPUs, job.Ranks > 1 && job.GPUs == job.Local)
 	}
-	job.Workload, err = lmsizing.Training(model, model.Specs(0), passes, lmsizing.Passes{})
+	if j.NF4 && model.LoRA == nil {
+		return job, errors.New("a quantised model is frozen, so it needs an adapter to train")
+	}
+	specs := model.Specs(0)
+	_ = model.Load(specs) // only for the type of the files. If they are not at hand, the config's word stands.
+	defer model.Close()
+	job.Workload, err = lmsizing.Training(model, specs, passes, lmsizing.Passes{})
 	return job, err
 }
 

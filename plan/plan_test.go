@@ -70,7 +70,7 @@ func TestOnlyWhatIsTrainedHasState(t *testing.T) {
 	assert.Equal(t, parameters+lora.Trained, lora.Parameters)
 	assert.InEpsilon(t, 4*lora.Trained, lora.Gradients, 0.03)
 	assert.Zero(t, lora.Network)
-	assert.InEpsilon(t, 2*parameters+12*lora.Trained, lora.Checkpoint, 0.015, "frozen weights are saved, in their own type")
+	assert.InEpsilon(t, 12*lora.Trained, lora.Checkpoint, 0.015, "the base is not saved")
 
 	frozen, err := planWith(t, func(j *plan.Job) { j.Freeze = []string{"mlp"} })
 	require.NoError(t, err)
@@ -101,7 +101,7 @@ func TestSmallerBudgetsRecomputeAndThenSpill(t *testing.T) {
 	assert.Equal(t, ample.Least, none.Least)
 	least := within(none.Least)
 	assert.True(t, least.Fits())
-	least.Budget = none.Budget
+	least.Budget, least.Volumes = none.Budget, none.Volumes // What is free changes by itself.
 	assert.Equal(t, least, none, "a budget that is too small gets the plan of the least")
 }
 

@@ -24,6 +24,9 @@ type Extra struct {
 	Own []byte
 	// Tensors are saved from rank 0, as frozen parameters. Loading fills those of LoadOptions instead.
 	Tensors []Tensor
+	// OmitSources leaves out the weights that are still as their Spec.Source has them, and saves their checksums instead. The
+	// checkpoint then loads only into an engine whose sources have the same bytes. The first such save or load reads them all.
+	OmitSources bool
 }
 
 // A Tensor is weights that the caller keeps outside the engine, such as a frozen layer's.
@@ -73,11 +76,11 @@ func (e *Engine) SaveWith(ctx context.Context, dir string, extra Extra) error {
 		if size := max(len(extra.Shared), len(extra.Own)); size > checkpoint.MaxExtra {
 			refusal = fmt.Errorf("the caller's state has %d bytes, and may have %d", size, checkpoint.MaxExtra)
 		}
-		if err := e.meet(ctx, "Save", e.terms(1), refusal); err != nil {
+		if err := e.meet(ctx, "Save", fmt.Sprint(e.terms(1), "\nOmitSources ", extra.OmitSources), refusal); err != nil {
 			return err
 		}
 		folder := checkpoint.Folder{Path: dir, FS: e.files}
-		if err := e.checkpointer().Save(ctx, folder, outside, persist.Extra{Shared: extra.Shared, Own: extra.Own}); err != nil {
+		if err := e.checkpointer().Save(ctx, folder, outside, extra.OmitSources, persist.Extra{Shared: extra.Shared, Own: extra.Own}); err != nil {
 			return fmt.Errorf("saving a checkpoint: %w", err)
 		}
 		return nil

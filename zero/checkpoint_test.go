@@ -211,7 +211,7 @@ func TestWhatCannotBeLoadedChangesNothing(t *testing.T) {
 		if r.id() == 0 {
 			path, fields := filepath.Join(dir+"-newer", "manifest.json"), map[string]any{}
 			must(json.Unmarshal(got(os.ReadFile(path)), &fields))
-			fields["version"] = 2
+			fields["version"] = 3
 			must(os.WriteFile(path, got(json.Marshal(fields)), 0o600))
 		}
 
@@ -219,7 +219,7 @@ func TestWhatCannotBeLoadedChangesNothing(t *testing.T) {
 		r.backward(1, 2)
 		require.ErrorIs(r.t, r.Load(r.ctx, dir+"-absent"), fs.ErrNotExist)
 		require.ErrorContains(r.t, r.Load(r.ctx, dir), `its "w" has shape [3], and the model's has [2]`)
-		require.ErrorContains(r.t, r.Load(r.ctx, dir+"-newer"), "version 2")
+		require.ErrorContains(r.t, r.Load(r.ctx, dir+"-newer"), "version 3")
 		lease := got(r.w().Acquire(r.ctx))
 		require.ErrorContains(r.t, r.Load(r.ctx, dir), "release every lease")
 		lease.Release()

@@ -131,8 +131,8 @@ func (s *settings) describe() string {
 		lines = append(lines, fmt.Sprintf("rule %s for group %q", s.stepper.Rules[group].Description, group))
 	}
 	for _, p := range s.specs {
-		lines = append(lines, fmt.Sprintf("parameter %q (shape %v, kind %d, %v, group %q, frozen %v, storage %v)",
-			p.Name, p.Shape, p.Kind, p.Precision, p.Group, p.Frozen, p.Storage.Len() > 0))
+		lines = append(lines, fmt.Sprintf("parameter %q (shape %v, kind %d, %v kept as %v, group %q, frozen %v, storage %v, source %v)",
+			p.Name, p.Shape, p.Kind, p.Precision, p.KeptAs(0), p.Group, p.Frozen, p.Storage.Len() > 0, p.Source.Data != nil))
 	}
 	given := slices.DeleteFunc(slices.Clone(s.specs), func(p Spec) bool { return p.Init != nil })
 	return strings.Join(append(lines, describeStorage(given)), "\n")

@@ -21,8 +21,8 @@ type Footprint struct {
 	// only the float32 copies of 16-bit weights. Gradients counts every row of a sparse parameter, though only
 	// those that have a gradient take room.
 	Weights, Masters, Gradients, State int64
-	// Trained is the part of Weights that is not frozen.
-	Trained int64
+	// Trained is the part of Weights that is not frozen, and Sourced the part that needs no room in a swap file.
+	Trained, Sourced int64
 	// Passing is about what a step holds besides: gathered weights, and gradients on their way.
 	Passing int64
 	// Least is the least budget that New accepts, given an offload directory.
@@ -47,7 +47,7 @@ func Measure(specs []Spec, cfg Config, ranks int) (f Footprint, err error) {
 	}
 	for _, c := range s.layout.Chunks {
 		sizes := c.Sizes()
-		f.Weights, f.Masters = f.Weights+sizes.Weights, f.Masters+sizes.Master
+		f.Weights, f.Sourced, f.Masters = f.Weights+sizes.Weights, f.Sourced+sizes.Sourced, f.Masters+sizes.Master
 		f.Gradients, f.State = f.Gradients+sizes.Gradient, f.State+sizes.Optimizer
 		if f.Chunk = max(f.Chunk, sizes.WholeFloats); !c.Frozen {
 			f.Trained += sizes.Weights

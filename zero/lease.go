@@ -43,7 +43,7 @@ func (p *Param) Acquire(ctx context.Context) (*Lease, error) {
 // Len returns the number of weights.
 func (l *Lease) Len() int { return l.param.Len() }
 
-// Buffer returns the weights, in the parameter's precision. They must not be changed, nor used after Release.
+// Buffer returns the weights, in the parameter's Encoding. They must not be changed, nor used after Release.
 func (l *Lease) Buffer() device.Buffer {
 	if l.released.Load() {
 		return device.Buffer{}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
 	"github.com/zeroshard/zeroshard/internal/engine"
 	"github.com/zeroshard/zeroshard/internal/engine/gather"
@@ -38,7 +39,7 @@ func New(ctx context.Context, group comm.Group, specs []Spec, cfg Config) (*Engi
 		err = e.peers.Agree(ctx, cmp.Or(checkCapacity(ctx, e.peers, &e.settings), checkBudget(e.shards.Pool)))
 	}
 	if err == nil {
-		err = e.gatherer.Fill(ctx, initialiser(e.specs))
+		err = e.gatherer.Fill(ctx, func(c *chunk.Chunk) bool { return !c.Sourced }, initialiser(e.specs))
 	}
 	if err != nil {
 		if invalid == nil {
@@ -54,6 +55,9 @@ func New(ctx context.Context, group comm.Group, specs []Spec, cfg Config) (*Engi
 func (e *Engine) assemble(specs []Spec, cfg Config) (err error) {
 	if e.settings, err = settle(cfg, specs, e.peers.Rank(), e.peers.Size()); err != nil {
 		return err
+	}
+	if i := slices.IndexFunc(specs, func(spec Spec) bool { return spec.Source.DType != 0 && spec.Source.Data == nil }); i >= 0 {
+		return fmt.Errorf("invalid settings: the Source of parameter %d (%q) has no Data", i, specs[i].Name)
 	}
 	pool := cfg.Memory
 	if pool == nil {
@@ -102,7 +106,10 @@ func initialiser(specs []Spec) func(c *chunk.Chunk, master, weights chunk.View) 
 			master.Fill(c.Shard, 0)
 		}
 		for _, f := range c.Fragments {
-			own, spec := f.Own(), &specs[f.Tensor]
+			own, spec := f.Own(), specs[f.Tensor]
+			if f.Source != nil {
+				spec.Init = func(dst []float32, offset int) error { return f.Source.Read(device.Floats(dst), offset) }
+			}
 			if c.External && c.Master != c.Weights && own.Len() > 0 {
 				compute.Launch(master.Buffer.Device(), compute.Convert{Dst: master.At(own), Src: weights.At(own)})
 			}

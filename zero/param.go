@@ -34,7 +34,10 @@ func (p *Param) Shape() []int { return slices.Clone(p.shape) }
 func (p *Param) Len() int { return p.sel.Span.Len() }
 
 // DType returns the type of the weights that the model sees.
-func (p *Param) DType() device.DType { return p.sel.Tensor.Precision }
+func (p *Param) DType() device.DType { return p.sel.Tensor.Seen }
+
+// Encoding returns the type in which the weights are kept and leased: see [Spec.KeptAs].
+func (p *Param) Encoding() device.DType { return p.sel.Tensor.Precision }
 
 // Frozen reports whether the parameter takes no gradient.
 func (p *Param) Frozen() bool { return p.sel.Tensor.Frozen }

@@ -53,6 +53,36 @@ type Spec struct {
 	// The caller may read it with no lease: Step has updated it when it returns. Between calls the caller may change it
 	// too, to the effect of [Param.WriteWeights]. It must be alike on all ranks: New and Step compare a sample of it.
 	Storage device.Buffer
+
+	// Source, unless it is zero, has the weights of a frozen dense parameter, and Init is not called. They are read when they
+	// are first used, and read again instead of going to the swap file. See also Extra.OmitSources.
+	Source Source
+	// Encoding, unless it is zero, is the type in which a frozen dense parameter is kept and leased: a floating one, or
+	// [device.NF4]. Package ops widens it as it computes. NF4 is made from the Source or Init by [New], and is swapped.
+	Encoding device.DType
+}
+
+// A Source is where a frozen parameter's weights already lie, such as part of a model's file.
+type Source = chunk.Source
+
+// KeptAs returns the type in which an engine of some precision keeps the parameter's weights. Unless Encoding says
+// otherwise, that is the type that the model sees, or its Source's if widening that would change no value.
+func (s Spec) KeptAs(precision device.DType) device.DType {
+	seen := s.seenAs(precision)
+	if seen == device.Float32 {
+		return cmp.Or(s.Encoding, s.Source.DType, seen)
+	}
+	return cmp.Or(s.Encoding, seen)
+}
+
+func (s Spec) seenAs(precision device.DType) device.DType {
+	if s.Kind == Buffer {
+		precision = device.Float32
+	}
+	if s.Storage.Len() > 0 {
+		precision = s.Storage.DType()
+	}
+	return cmp.Or(s.Precision, precision, device.Float32)
 }
 
 // addSpecs defaults and checks the specs, and returns their tensors.
@@ -62,13 +92,8 @@ func (s *settings) addSpecs(specs []Spec, faults *fault.Fields) (tensors []*engi
 	for i, spec := range specs {
 		spec.Shape = slices.Clone(spec.Shape)
 		external := spec.Storage.Len() > 0
-		if spec.Kind == Buffer {
-			spec.Frozen, spec.Precision = true, cmp.Or(spec.Precision, device.Float32)
-		}
-		if external {
-			spec.Precision = cmp.Or(spec.Precision, spec.Storage.DType())
-		}
-		spec.Precision = cmp.Or(spec.Precision, s.config.Precision)
+		spec.Frozen, spec.Precision = spec.Frozen || spec.Kind == Buffer, spec.seenAs(s.config.Precision)
+		kept, sourced := spec.KeptAs(s.config.Precision), spec.Source.DType != 0 || spec.Source.Data != nil
 		s.specs = append(s.specs, spec)
 
 		var own fault.Fields
@@ -90,14 +115,25 @@ func (s *settings) addSpecs(specs []Spec, faults *fault.Fields) (tensors []*engi
 				fmt.Sprint(spec.Storage.Len(), " of ", spec.Storage.DType()), fmt.Sprint(n, " of ", spec.Precision))
 			own.That(s.device().Holds(spec.Storage), "Storage", fmt.Sprint("on ", spec.Storage.Device()), fmt.Sprint("on ", s.device()))
 		}
+		if sourced || spec.Encoding != 0 {
+			own.That(spec.Frozen && spec.Kind == Dense && !external, "Source or Encoding", "set", "zero, but in a frozen dense parameter with no Storage")
+			own.That(!sourced || spec.Source.DType.IsFloat(), "Source.DType", spec.Source.DType, "float32, bfloat16 or float16")
+			own.That(spec.Encoding == 0 || kept.IsFloat() || kept == device.NF4, "Encoding", kept, "float32, bfloat16, float16 or nf4")
+		}
 		faults.Nested(fmt.Sprintf("parameter %d (%q)", i, spec.Name), own.Err())
 		named[spec.Name] = true
 
-		t := &engine.Tensor{Index: i, Name: spec.Name, Shape: spec.Shape, Len: n, Row: rowLen(spec.Shape), Group: spec.Group, Storage: spec.Storage}
+		t := &engine.Tensor{Index: i, Name: spec.Name, Shape: spec.Shape, Len: n, Row: rowLen(spec.Shape), Group: spec.Group, Seen: spec.Precision, Storage: spec.Storage}
 		if !spec.Frozen {
 			t.StateName = rule.State
 		}
-		t.Class = chunk.Class{Kind: chunkKinds[spec.Kind], Precision: spec.Precision, Frozen: spec.Frozen, External: external, States: len(t.StateName)}
+		t.Class = chunk.Class{Kind: chunkKinds[spec.Kind], Precision: kept, Frozen: spec.Frozen, External: external, States: len(t.StateName)}
+		if sourced {
+			t.Source, t.Sourced = &spec.Source, kept.IsFloat()
+		}
+		if !spec.Frozen && spec.Kind == Dense {
+			t.StateTypes = rule.StateTypes
+		}
 		tensors = append(tensors, t)
 	}
 	return tensors

@@ -16,7 +16,7 @@ func (p *Param) ReadWeights(ctx context.Context, dst []float32) error {
 	return p.engine.call(ctx, func() error { return p.read(ctx, chunk.WeightsPlane, dst) })
 }
 
-// WriteWeights replaces the weights that the model sees with src, rounded to p's precision. The master follows only at
+// WriteWeights replaces the weights that the model sees with src, rounded to p's Encoding. The master follows only at
 // the weight's next update, and only if the weight is not its rounding by then. So perturbing 16-bit weights and writing
 // the old ones back, as SAM, AWP and FGM do, loses nothing. It is collective, like [Param.WriteMaster].
 func (p *Param) WriteWeights(ctx context.Context, src []float32) error {

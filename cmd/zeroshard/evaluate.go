@@ -35,6 +35,7 @@ type evaluateCommand struct {
 	Text        textFlags `embed:""`
 	Batch       int       `group:"Text" placeholder:"N" default:"8" help:"Samples for each rank at a time."`
 	Precision   string    `group:"Text" placeholder:"TYPE" default:"float32" enum:"float32,bfloat16,float16" help:"What the model computes in: float32, bfloat16 or float16."`
+	Quantize    *string   `group:"Text" placeholder:"TYPE" enum:"nf4" help:"nf4 keeps the linear layers in 4 bits, as finetune does."`
 	Prompt      string    `group:"Text" placeholder:"TEXT" help:"Print the completion of this, as it is made."`
 	Chat        bool      `group:"Text" help:"Put --prompt to the model as a user's message, through its chat template."`
 	System      string    `group:"Text" placeholder:"TEXT" help:"A system message to go before that. Default: the template's own, if it has one."`
@@ -87,7 +88,7 @@ func (c *evaluateCommand) languageModel(ctx context.Context, p *progress, resour
 	}
 	err := finetune.Evaluate(ctx, finetune.Evaluation{
 		Model: string(c.Model), Data: string(c.Data), Reading: c.Text.reading(), Batch: c.Batch, Ranks: valueOr(c.Ranks, 1),
-		Precision: train.Precisions[c.Precision], Resources: resources,
+		Precision: train.Precisions[c.Precision], Quantize: valueOr(c.Quantize, ""), Resources: resources,
 		Prompt: c.Prompt, Chat: c.Chat, System: c.System, MaxTokens: valueOr(c.MaxTokens, tokens), Temperature: c.Temperature, Seed: valueOr(c.Seed, 0),
 		Scored: func(loss float64, tokens int64) {
 			fmt.Fprintf(p.out, "eval_loss   %.4f over %d tokens\nperplexity  %.2f\n", loss, tokens, math.Exp(loss))

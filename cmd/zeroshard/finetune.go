@@ -56,6 +56,7 @@ func (t textFlags) reading() finetune.Reading {
 type tuningFlags struct {
 	LoRARank    *int     `group:"What is trained" name:"lora-rank" placeholder:"N" help:"Freeze the model, and train LoRA adapters of this rank."`
 	LoRATargets []string `group:"What is trained" name:"lora-targets" placeholder:"NAME" help:"The linear layers to adapt, such as q_proj,v_proj. Default: all those of the blocks."`
+	Quantize    *string  `group:"What is trained" placeholder:"TYPE" enum:"nf4" help:"nf4 keeps the frozen linear layers under an adapter in 4 bits, as QLoRA does."`
 	Freeze      []string `group:"What is trained" placeholder:"PATTERN" help:"Leave the parameters that match as they are, such as wte, h.0 or '*.mlp.*'. May be repeated."`
 	Dropout     float64  `group:"What is trained" placeholder:"X" default:"0" help:"The rate of dropout, wherever the model has it."`
 }
@@ -89,7 +90,7 @@ func (c *finetuneCommand) Run(ctx context.Context, processes launch.Processes, p
 		Settings: c.Train.settings(processes, parsed, c.Model, c.Data, 0, ""), Reading: c.Text.reading(),
 		EvalData: string(c.EvalData), EvalEvery: valueOr(c.EvalEvery, 0), KeepBest: c.KeepBest,
 		LoRARank: rank, LoRAAlpha: valueOr(c.LoRAAlpha, float64(rank)), LoRATargets: c.Tuning.LoRATargets,
-		Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout,
+		Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout, Quantize: valueOr(c.Tuning.Quantize, ""),
 	}
 	p.heading = fmt.Sprintf("Fine-tuning %s", c.Model)
 	summary, err := finetune.Run(ctx, settings, p)

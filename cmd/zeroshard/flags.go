@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"runtime"
+	"strings"
 
 	"github.com/alecthomas/kong"
 
@@ -29,12 +30,12 @@ type trainFlags struct {
 	InOrder    bool   `group:"Steps" help:"Take the samples in the order of their files, instead of shuffling them."`
 	Seed       uint64 `group:"Steps" placeholder:"N" default:"0" help:"Fixes the first weights, the order of samples and every random draw."`
 
-	Optimizer   string     `group:"Optimizer" placeholder:"NAME" default:"adamw" enum:"adamw,adam,sgd" help:"adamw, adam or sgd."`
+	Optimizer   string     `group:"Optimizer" placeholder:"NAME" default:"adamw" enum:"adamw,adamw8bit,adam,sgd" help:"adamw, adamw8bit (with its moments in a quarter of the memory), adam or sgd."`
 	LR          *float64   `group:"Optimizer" placeholder:"X" help:"Peak learning rate. Default: ${lr}."`
 	LRMin       float64    `group:"Optimizer" placeholder:"X" default:"0" help:"Rate below which the schedule does not decay."`
 	Schedule    *string    `group:"Optimizer" placeholder:"NAME" enum:"constant,cosine,linear,cyclic,multistep" help:"constant, cosine, linear, cyclic (one rise and fall) or multistep (a tenth at 1/2 and again at 3/4). Default: ${schedule}."`
 	Warmup      *float64   `group:"Optimizer" placeholder:"X" help:"Steps in which the rate rises; below 1, a share of all steps. Default: 0.4 for cyclic, otherwise 0."`
-	WeightDecay *float64   `group:"Optimizer" placeholder:"X" help:"Default: 0.01 for adamw, otherwise 0."`
+	WeightDecay *float64   `group:"Optimizer" placeholder:"X" help:"Default: 0.01 for adamw and adamw8bit, otherwise 0."`
 	Momentum    float64    `group:"Optimizer" placeholder:"X" default:"0.9" help:"SGD's momentum, or Adam's beta1."`
 	Clip        float64    `group:"Optimizer" placeholder:"X" default:"1" help:"Greatest gradient norm; 0 turns clipping off."`
 	Precision   string     `group:"Optimizer" placeholder:"TYPE" default:"float32" enum:"float32,bfloat16,float16" help:"What the model computes in: float32, bfloat16 or float16."`
@@ -131,7 +132,7 @@ func (t *trainFlags) settings(processes launch.Processes, parsed *kong.Context, 
 	if schedule = valueOr(t.Schedule, schedule); schedule == "cyclic" {
 		warmup = 0.4
 	}
-	if t.Optimizer == "adamw" {
+	if strings.HasPrefix(t.Optimizer, "adamw") {
 		weightDecay = 0.01
 	}
 	if t.Precision == "float16" {

@@ -60,6 +60,13 @@ func describe(w io.Writer, c *inspect.Checkpoint, run *inspect.Run) {
 	for i, class := range c.Classes() {
 		row(first(i, "parameters"), "%s %v: %s", class.Kind, class.DType, counted(class.Count))
 	}
+	omitted := map[string]int{}
+	for _, reference := range c.Omitted {
+		omitted[reference.Source]++
+	}
+	for i, source := range slices.Sorted(maps.Keys(omitted)) {
+		row(first(i, "left out"), "%s, which are in %s", english.Plural(omitted[source], "frozen tensor", ""), shown(source))
+	}
 	states := c.States()
 	for i, state := range states {
 		row(first(i, "optimizer state"), "%s: %s", shown(state.Name), counted(state.Count))

@@ -73,7 +73,7 @@ func TestDamageIsNamedByInspectAndExport(t *testing.T) {
 		shard + " is damaged: it has": edit(shard, func(s string) string { return s[:len(s)-1] }),
 		shard + " is missing":         remove(shard),
 		"manifest.json is damaged":    replace("manifest.json", `"steps": 1`, `"steps": 2`),
-		"has format version 2":        replace("manifest.json", `"version": 1`, `"version": 2`),
+		"has format version 3":        replace("manifest.json", `"version": 1`, `"version": 3`),
 		"there is no checkpoint in":   remove("manifest.json"),
 	} {
 		dir, out := damagedCopy(t, whole, damage), t.TempDir()

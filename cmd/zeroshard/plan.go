@@ -32,7 +32,7 @@ type planCommand struct {
 
 	Tuning tuningFlags `embed:""`
 
-	Optimizer string  `group:"Optimizer" placeholder:"NAME" default:"adamw" enum:"adamw,adam,sgd" help:"adamw, adam or sgd."`
+	Optimizer string  `group:"Optimizer" placeholder:"NAME" default:"adamw" enum:"adamw,adamw8bit,adam,sgd" help:"adamw, adamw8bit (with its moments in a quarter of the memory), adam or sgd."`
 	Momentum  float64 `group:"Optimizer" placeholder:"X" default:"0.9" help:"SGD's momentum, or Adam's beta1."`
 	Precision string  `group:"Optimizer" placeholder:"TYPE" default:"float32" enum:"float32,bfloat16,float16" help:"What the model computes in: float32, bfloat16 or float16."`
 
@@ -82,6 +82,7 @@ func (c *planCommand) Run(ctx context.Context, stdout io.Writer) error {
 		GPUs: gpus, DeviceMemory: int64(c.On.DeviceMemory),
 		Precision: train.Precisions[c.Precision], Rule: train.Settings{Optimizer: c.Optimizer, Momentum: c.Momentum}.Rule(),
 		LoRARank: valueOr(c.Tuning.LoRARank, 0), LoRATargets: c.Tuning.LoRATargets, Freeze: c.Tuning.Freeze, Dropout: c.Tuning.Dropout,
+		NF4: c.Tuning.Quantize != nil,
 	})
 	if err := cmp.Or(ctx.Err(), err); err != nil {
 		return err

@@ -17,6 +17,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
@@ -112,7 +114,8 @@ func stateIn(t *testing.T, out string) (state map[string]any) {
 	return state
 }
 
-// restated returns a copy of a run's folder, whose checkpoint has another shared state. The run must use Adam.
+// restated returns a copy of a run's folder, whose checkpoint has another shared state, and holds any base as the
+// first release's did. The run must use Adam.
 func restated(t *testing.T, out string, edit func(state map[string]any)) string {
 	t.Helper()
 	state, out := stateIn(t, out), copyOf(t, out)
@@ -126,6 +129,14 @@ func restated(t *testing.T, out string, edit func(state map[string]any)) string 
 	var specs []zero.Spec
 	for _, p := range saved.Params {
 		specs = append(specs, zero.Spec{Name: p.Name, Shape: p.Shape, Frozen: p.Frozen})
+	}
+	for _, omitted := range saved.Omitted {
+		folder, err := safetensors.OpenFile(omitted.Source)
+		require.NoError(t, err)
+		t.Cleanup(func() { assert.NoError(t, folder.Close()) })
+		source, err := weights.Source(folder, omitted.Name, omitted.Shape, false)
+		require.NoError(t, err)
+		specs = append(specs, zero.Spec{Name: omitted.Name, Shape: omitted.Shape, Frozen: true, Source: source})
 	}
 	engine, err := zero.New(t.Context(), comm.Single(), specs, zero.Config{Rule: optim.NewAdamW(1)})
 	require.NoError(t, err)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/zeroshard/zeroshard/clip"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
@@ -14,6 +15,7 @@ type engine struct {
 	params []*zero.Param
 	pass   *zero.Pass // the open one
 	leases []*zero.Lease
+	file   *safetensors.Folder // the source of frozen weights, if any
 }
 
 type addArgs struct {
@@ -134,5 +136,7 @@ func (e *engine) close(none) error { return cmp.Or(e.makeIdle(), e.Close(ctx)) }
 
 func (e *engine) free() {
 	e.releaseAll()
-	e.Abort()
+	if e.Abort(); e.file != nil {
+		_ = e.file.Close() // It was only read.
+	}
 }

@@ -33,7 +33,7 @@ func (r rule) optim() optim.Rule {
 		LR: adam.LR, Momentum: float64(r.Momentum), Dampening: float64(r.Dampening), WeightDecay: adam.WeightDecay,
 		Nesterov: r.Nesterov, Maximize: r.Maximize,
 	}
-	return map[string]optim.Rule{"adam": adam, "adamw": optim.AdamW(adam), "sgd": sgd}[r.Kind]
+	return map[string]optim.Rule{"adam": adam, "adamw": optim.AdamW(adam), "adamw8bit": optim.AdamW8bit(adam), "sgd": sgd}[r.Kind]
 }
 
 func groupName(index int) string { return strconv.Itoa(index) }

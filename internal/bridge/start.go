@@ -9,6 +9,7 @@ import (
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/host/system"
+	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/zero"
@@ -33,6 +34,7 @@ type param struct {
 	Storage address // where its weights stay
 	Values  address // what they start as
 	Stored  *string // the tensor of the file that they start as
+	NF4     bool    // it is frozen, and kept in that type
 }
 
 func (p param) spec(file *safetensors.Folder) (spec zero.Spec, err error) {
@@ -41,7 +43,12 @@ func (p param) spec(file *safetensors.Folder) (spec zero.Spec, err error) {
 	if p.Group != nil {
 		spec.Group = groupName(*p.Group)
 	}
-	if p.Stored != nil {
+	if p.NF4 {
+		spec.Encoding = device.NF4
+	}
+	if p.Stored != nil && spec.Frozen {
+		spec.Source, err = weights.Source(file, *p.Stored, p.Shape, false)
+	} else if p.Stored != nil {
 		spec.Init, err = file.Floats(*p.Stored, p.Shape)
 	} else if p.Values != 0 {
 		spec.Init = func(dst []float32, offset int) error {
@@ -62,7 +69,11 @@ func (s *Server) start(args startArgs) (_ handle, err error) {
 		if file, err = args.open(); err != nil {
 			return 0, err
 		}
-		defer file.Close()
+		defer func() {
+			if err != nil {
+				_ = file.Close() // It was only read.
+			}
+		}()
 	}
 	specs := make([]zero.Spec, len(args.Params))
 	for i, param := range args.Params {
@@ -83,7 +94,7 @@ func (s *Server) start(args startArgs) (_ handle, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return s.keep(&engine{Engine: e, group: g, params: e.Params()}), nil
+	return s.keep(&engine{Engine: e, group: g, params: e.Params(), file: file}), nil
 }
 
 func (args startArgs) config(p *pool) zero.Config {

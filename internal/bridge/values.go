@@ -19,10 +19,15 @@ type valuesArgs struct {
 	Updates   *int      // that a written state is the result of, if their number changes
 }
 
-// acquire leases a parameter's weights until release. It returns no address if the budget has no room for them.
+// acquire leases a parameter's weights until release. It returns no address if the budget has no room for them, or if
+// they are kept in another type than PyTorch's.
 func (e *engine) acquire(args valuesArgs) (address, error) {
+	p := e.params[args.Param]
+	if p.Encoding() != p.DType() {
+		return 0, nil
+	}
 	defer e.group.transport.readAlone()()
-	lease, err := e.params[args.Param].Acquire(ctx)
+	lease, err := p.Acquire(ctx)
 	if errors.Is(err, offload.ErrNoRoom) {
 		return 0, nil
 	}

@@ -26,6 +26,7 @@ func (l *Layout) Needs() (work, callers offload.Need) {
 		s := c.Sizes()
 		weights, floats, reduction = max(weights, s.WholeWeights), max(floats, s.WholeFloats), max(reduction, 2*s.ReduceBuffer)
 		work.Total, work.Stored, work.Pinned = work.Total+s.Kept()+s.ReduceBuffer, work.Stored+s.Kept(), max(work.Pinned, s.Working)
+		work.Sourced += s.Sourced
 	}
 	var rowBatch int64
 	leases := min(2, len(l.Chunks))
@@ -47,7 +48,7 @@ func (l *Layout) Needs() (work, callers offload.Need) {
 	// Two leases and a loan, each of a slab: that lies within a chunk, or is one row.
 	for _, t := range l.Tensors {
 		if len(t.Fragments) > 1 {
-			weights, floats = max(weights, offload.PageSize(t.Row*t.Precision.Size())), max(floats, offload.PageSize(t.Row*4))
+			weights, floats = max(weights, offload.PageSize(t.Precision.Bytes(t.Row+t.Precision.Block()-1))), max(floats, offload.PageSize(t.Row*4))
 		}
 	}
 	work.Largest = floats

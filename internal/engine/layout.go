@@ -53,7 +53,7 @@ func NewLayout(tensors []*Tensor, sharding chunk.Sharding, chunkBytes int64) (*L
 		c := chunk.New(id, contents, l.classes[contents.Class], sharding)
 		for _, f := range c.Fragments {
 			t := tensors[f.Tensor]
-			f.Storage, t.Fragments = t.Storage, append(t.Fragments, f)
+			f.Storage, f.Source, t.Fragments = t.Storage, t.Source, append(t.Fragments, f)
 		}
 		l.Chunks = append(l.Chunks, c)
 	}

@@ -103,11 +103,11 @@ func (s *Shards) ChangeMaster(ctx context.Context, c *chunk.Chunk, change func(m
 	return change(master, weights)
 }
 
-// ReadThrough copies to dst what fetch leaves in scratch memory. fetch breaks the engine itself if it must.
-func (s *Shards) ReadThrough(peers *Peers, dst []float32, dtype device.DType, fetch func(device.Buffer) error) error {
+// ReadThrough copies to dst what fetch leaves in scratch memory for a span. fetch breaks the engine itself if it must.
+func (s *Shards) ReadThrough(peers *Peers, dst []float32, span chunk.Range, dtype device.DType, fetch func(device.Buffer) error) error {
 	held := chunk.Pins{Account: s.Work}
 	defer held.Release()
-	scratch := held.Scratch(chunk.Range{Hi: len(dst)}, dtype).Buffer
+	scratch := held.Scratch(span, dtype).Buffer
 	if held.Err != nil {
 		return peers.FailIf(held.Err)
 	}

@@ -16,8 +16,10 @@ type Tensor struct {
 	Shape     []int
 	Len, Row  int // elements in all, and in a row
 	Group     string
-	StateName []string // of each value that its rule keeps for a weight
+	StateName []string     // of each value that its rule keeps for a weight
+	Seen      device.DType // the type in which the model computes with it, which may be wider than its Precision
 	Storage   device.Buffer
+	Source    *chunk.Source
 	Table                       // of a sparse tensor
 	Fragments []*chunk.Fragment // of a sparse tensor, this rank's alone
 	parts     []Part            // of all of a dense tensor, which is what nearly every call selects
@@ -26,9 +28,13 @@ type Tensor struct {
 	HasState bool // its optimizer state has values
 	Edited   bool // WriteWeights has changed weights that no update has seen since
 	Version  atomic.Int64
+	Checksum *uint32 // of its Source, once a save or a load has needed it
 }
 
-// DType returns the type of one of the tensor's planes.
+// AsInSource reports whether the tensor's weights are still those that its Source gave.
+func (t *Tensor) AsInSource() bool { return t.Source != nil && t.Version.Load() == 0 }
+
+// DType returns the type of the tensor's weights, its master or its gradient.
 func (t *Tensor) DType(which chunk.PlaneName) device.DType {
 	if which == chunk.WeightsPlane || t.Frozen {
 		return t.Precision

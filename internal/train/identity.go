@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"slices"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/zero"
@@ -36,12 +37,12 @@ func (s Settings) identity(own Identity) Identity {
 		lossScale = "dynamic"
 	}
 	return Identity{
-		Fixed: slices.Concat([]Fact{{"--seed", s.Seed}, {"--in-order", s.InOrder}, {"--optimizer", optimizer}}, own.Fixed),
+		Fixed: slices.Concat([]Fact{{"--seed", s.Seed}, {"--in-order", s.InOrder}, {"--optimizer", strings.TrimSuffix(optimizer, "8bit")}}, own.Fixed),
 		Free: slices.Concat([]Fact{
 			{"--epochs", s.Epochs}, {"--ranks", s.Ranks}, {"--batch", s.Batch}, {"--accumulate", s.Accumulate},
 			{"--lr", s.LR}, {"--lr-min", s.LRMin}, {"--schedule", s.Schedule}, {"--warmup", s.Warmup},
 			{"--weight-decay", s.WeightDecay}, {"--momentum", s.Momentum}, {"--clip", s.Clip},
-			{"--precision", s.Precision}, {"--loss-scale", lossScale}, {"--device", s.Device},
+			{"--precision", s.Precision}, {"--loss-scale", lossScale}, {"--device", s.Device}, {"--optimizer", optimizer},
 		}, own.Free),
 	}
 }

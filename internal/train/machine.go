@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime/debug"
+	"slices"
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/comm/nccl"
@@ -42,6 +43,16 @@ type Worker struct {
 func NewMachine(ctx context.Context, job sizing.Job, r Resources, note func(string)) (*Machine, error) {
 	sizes, err := r.fit(ctx, job)
 	return &Machine{Sizes: sizes, resources: r, job: job, note: note}, err
+}
+
+// settle takes the job's specs as the engines will have them. It sizes the job again if their sources are not as was
+// foreseen, as when a config misstates the type of a model's files. It is collective among the processes.
+func (m *Machine) settle(ctx context.Context, specs []zero.Spec) (err error) {
+	foreseen := slices.EqualFunc(m.job.Specs, specs, func(a, b zero.Spec) bool { return a.Source.DType == b.Source.DType })
+	if m.job.Specs = specs; !foreseen {
+		m.Sizes, err = m.resources.fit(ctx, m.job)
+	}
+	return err
 }
 
 // Run makes an engine on each of this process's ranks, calls body on each, and closes the engines. It is collective among

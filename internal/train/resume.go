@@ -11,6 +11,8 @@ import (
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
+	"github.com/zeroshard/zeroshard/zero"
 )
 
 // StateVersion rises only with a change that an earlier program would misread. New keys need none.
@@ -207,7 +209,7 @@ func (r *Run) admit() error {
 		}
 	}
 	r.notef("Resuming after step %d, from %s.", saved.Step, r.checkpoints().Path)
-	free := map[string]string{"--device": "cpu"} // for a checkpoint that names none
+	free := map[string]string{"--device": "cpu", "--optimizer": fixed["--optimizer"]} // for a checkpoint that names none
 	maps.Copy(free, saved.Free)
 	for _, change := range changes(r.identity.Free, free) {
 		r.progress.Note(change + ".")
@@ -217,6 +219,19 @@ func (r *Run) admit() error {
 			r.Plan.StepSamples(), was)
 	}
 	return nil
+}
+
+// leaveToCheckpoint keeps the specs that it holds from being read from anywhere else.
+func (r *Run) leaveToCheckpoint(specs []zero.Spec) {
+	held := map[string]bool{}
+	for _, p := range r.resumed.Params {
+		held[p.Name] = true
+	}
+	for i, spec := range specs {
+		if held[spec.Name] {
+			specs[i] = sizing.Uninitialised(spec, Precisions[r.Precision])
+		}
+	}
 }
 
 // inherit gives the learner the state that each of its places in a step had when the run was saved, on whichever rank.

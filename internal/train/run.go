@@ -130,12 +130,17 @@ func (r *Run) prepare(ctx context.Context) (err error) {
 		return err
 	}
 	own, err := r.task.Load(ctx)
-	r.machine.job.Specs = r.task.engineSpecs() // Only now have they their values.
-	if r.identity = r.Settings.identity(own); err != nil || r.resumed == nil {
+	if err != nil {
 		return err
 	}
-	r.machine.job.Specs = sizing.Uninitialised(job.Specs) // The checkpoint has their values.
-	return r.unresumable(r.admit())
+	r.identity, job.Specs = r.Settings.identity(own), r.task.engineSpecs() // Only now have they their values.
+	if r.resumed != nil {
+		if err := r.admit(); err != nil {
+			return r.unresumable(err)
+		}
+		r.leaveToCheckpoint(job.Specs)
+	}
+	return r.machine.settle(ctx, job.Specs)
 }
 
 func (r *Run) job(task Task, schedule optim.Schedule) sizing.Job {

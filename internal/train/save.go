@@ -47,7 +47,7 @@ func (r *rank) save(ctx context.Context) (err error) {
 		return err
 	}
 	defer r.untimed()()
-	var extra zero.Extra
+	extra := zero.Extra{OmitSources: r.task.OmitsSources}
 	if r.task.PlaceBytes > 0 {
 		extra.Own = r.learner.Places()
 	}

@@ -74,7 +74,7 @@ func (s Settings) Rule() optim.Rule {
 	rule := optim.NewAdamW(s.LR)
 	rule.Beta1, rule.WeightDecay = s.Momentum, s.WeightDecay
 	return map[string]optim.Rule{
-		"adamw": rule, "adam": optim.Adam(rule), "sgd": optim.SGD{LR: s.LR, Momentum: s.Momentum, WeightDecay: s.WeightDecay},
+		"adamw": rule, "adamw8bit": optim.AdamW8bit(rule), "adam": optim.Adam(rule), "sgd": optim.SGD{LR: s.LR, Momentum: s.Momentum, WeightDecay: s.WeightDecay},
 	}[s.Optimizer]
 }
 

@@ -83,7 +83,7 @@ func (m *Model) weight(tape *ops.Tape, param *zero.Param) *ops.Tensor {
 	}
 	version := param.Version()
 	return tape.Weight(ops.Weight{
-		Name: param.Name(), Shape: param.Shape(), DType: param.DType(), Frozen: param.Frozen(), Owner: owner{m.engine, param},
+		Name: param.Name(), Shape: param.Shape(), DType: param.DType(), Encoding: param.Encoding(), Frozen: param.Frozen(), Owner: owner{m.engine, param},
 		Lease: func(ctx context.Context) (device.Buffer, func(), error) {
 			if param.Version() != version {
 				return device.Buffer{}, nil, errors.New("it has changed since the forward pass: run backward before Step or WriteMaster")

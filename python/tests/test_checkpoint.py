@@ -152,7 +152,7 @@ def flipped(data):
 
 
 def newer(manifest):
-    return manifest.replace(b'"version": 1', b'"version": 2')
+    return manifest.replace(b'"version": 1', b'"version": 3')
 
 
 WRONG = {
@@ -160,7 +160,7 @@ WRONG = {
     "a flipped bit": (spoiling("*.arrow", flipped), "damaged"),
     "cut short": (spoiling("*.arrow", lambda data: data[:-9]), "bytes"),
     "no JSON": (spoiling("*.json", lambda data: data[:-9]), "manifest.json"),
-    "newer format": (spoiling("*.json", newer), "version 2"),
+    "newer format": (spoiling("*.json", newer), "version 3"),
     "newer record": (newer_record, "needs a newer zeroshard"),
     "other shapes": (saving(lambda: normed(20)), "has the shape"),
     "more layers": (saving(lambda: normed().append(nn.PReLU())), '"6".*strict=False'),

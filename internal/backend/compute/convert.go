@@ -17,7 +17,7 @@ func (k Convert) Run() {
 	checkLen(k.Dst.Len(), k.Src)
 	if k.Dst.DType() == k.Src.DType() {
 		dst, src := elements[byte](k.Dst), elements[byte](k.Src)
-		parallel.For(len(dst), k.Dst.DType().Bytes(streamPiece), func(lo, hi int) { copy(dst[lo:hi], src[lo:hi]) })
+		parallel.For(len(dst), 4*streamPiece, func(lo, hi int) { copy(dst[lo:hi], src[lo:hi]) })
 		return
 	}
 	stream(k.Dst.Len(), func(w *workspace, lo, hi int) {

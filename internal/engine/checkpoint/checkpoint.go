@@ -32,7 +32,7 @@ func (f Folder) Open() (*Checkpoint, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Checkpoint{Manifest: m, Version: version, folder: f, open: map[int]Handle{}}, nil
+	return &Checkpoint{Manifest: m, Version: m.version(), folder: f, open: map[int]Handle{}}, nil
 }
 
 // Close closes the files, which a later read opens again. Close any Stream first.

@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	formatName = "zeroshard-checkpoint"
-	version    = 1
+	formatName    = "zeroshard-checkpoint"
+	latestVersion = 2
 )
 
 var (
@@ -42,7 +42,7 @@ func encode(m Manifest) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	text, err := marshal(envelope{label{formatName, version}, crc32.Checksum(bytes.TrimSpace(body), castagnoli), body}, "\t")
+	text, err := marshal(envelope{label{formatName, m.version()}, crc32.Checksum(bytes.TrimSpace(body), castagnoli), body}, "\t")
 	if len(text) > maxManifestBytes {
 		return nil, fmt.Errorf("the manifest would take more than %d MiB", maxManifestBytes>>20)
 	}
@@ -59,7 +59,7 @@ func marshal(v any, indent string) ([]byte, error) {
 	return text.Bytes(), err
 }
 
-// decode returns an error that follows the file's name. It wraps errDamaged if the text is of this version.
+// decode returns an error that follows the file's name. It wraps errDamaged if the text is of a version that is known.
 func decode(text []byte) (Manifest, error) {
 	var l label
 	text, err := io.ReadAll(plaintext.Decode(bytes.NewReader(text)))
@@ -71,8 +71,8 @@ func decode(text []byte) (Manifest, error) {
 		return Manifest{}, fmt.Errorf("is damaged, or is not a zeroshard checkpoint's manifest: %w", err)
 	case l.Format != formatName || l.Version < 1:
 		return Manifest{}, fmt.Errorf("is not a zeroshard checkpoint's manifest: its format is %.40q, version %d", l.Format, l.Version)
-	case l.Version > version:
-		return Manifest{}, fmt.Errorf("has format version %d, and this zeroshard reads up to version %d: upgrade it", l.Version, version)
+	case l.Version > latestVersion:
+		return Manifest{}, fmt.Errorf("has format version %d, and this zeroshard reads up to version %d: upgrade it", l.Version, latestVersion)
 	}
 	m, err := decodeBody(text)
 	if err != nil {

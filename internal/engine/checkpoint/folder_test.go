@@ -43,7 +43,7 @@ func TestAnotherManifestIsNeverReplaced(t *testing.T) {
 	for text, want := range map[string]string{
 		`{"name": "an extension", "manifest_version": 3}`:                 `is not a zeroshard checkpoint's manifest: its format is ""`,
 		`{"format": "other", "version": "1.2"}`:                           "is not a zeroshard checkpoint's manifest",
-		`{"format": "zeroshard-checkpoint", "version": 2, "checksum":""}`: "has format version 2, and this zeroshard reads up to version 1",
+		`{"format": "zeroshard-checkpoint", "version": 3, "checksum":""}`: "has format version 3, and this zeroshard reads up to version 2",
 		``: "is damaged, or is not a zeroshard checkpoint's manifest",
 	} {
 		disk := saved(t, smallJob(1, 1))

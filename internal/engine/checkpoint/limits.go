@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/zeroshard/zeroshard/chunk"
+	"github.com/zeroshard/zeroshard/device"
 )
 
 // MaxExtra is the most bytes of the caller's shared state, and of each rank's own.
@@ -39,6 +40,15 @@ func (m Manifest) check() error {
 		return fmt.Errorf("there are %d ranks, not 1 to %d", len(m.Files), maxEntries)
 	case len(m.Rates) > maxEntries:
 		return fmt.Errorf("there are more than %d groups", maxEntries)
+	}
+	if len(m.Omitted) > 0 { // They have names and shapes as the others do.
+		all := slices.Clone(m.Params)
+		for _, r := range m.Omitted {
+			all = append(all, Param{Name: r.Name, Shape: r.Shape, Kind: "dense", DType: device.Float32})
+		}
+		if err := checkParams(all); err != nil {
+			return err
+		}
 	}
 	for group := range m.Rates {
 		if err := checkName(group); err != nil {
@@ -91,7 +101,7 @@ func (p Param) check() error {
 	switch {
 	case p.Kind != "dense" && p.Kind != "sparse" && p.Kind != "buffer":
 		return fmt.Errorf("its kind %.20q is unknown", p.Kind)
-	case !p.DType.IsFloat():
+	case !p.DType.IsFloat() && p.DType != device.NF4:
 		return fmt.Errorf("its type %v is not a floating one", p.DType)
 	case !areCounts(p.Updates):
 		return errors.New("its count of updates is out of range")
@@ -137,8 +147,11 @@ func areCounts[T int | int64](numbers ...T) bool {
 	return slices.Min(numbers) >= 0 && slices.Max(numbers) <= maxCount
 }
 
+// ReferenceBytes is room for a [Reference] with names of any usual length.
+const ReferenceBytes = 1 << 10
+
 // Size returns a close upper bound on the bytes that a checkpoint takes on disk, without the caller's state. The params
-// must name the State that they will have.
+// must name the State that they will have. Each of those that it omits takes [ReferenceBytes].
 //
 // Each piece adds some framing, and the ranks cut the pieces as their shards lie. The bound allows each plane a cut
 // every 64 KiB, and one for each rank that may have a share of it.
@@ -158,7 +171,7 @@ func Size(params []Param, ranks int) int64 {
 		}
 		for i := range p.planes() {
 			name, t := p.plane(i)
-			pieces := int64(1 + sharers + p.Len()*t.Size()>>16)
+			pieces := int64(1 + sharers + t.Bytes(p.Len())>>16)
 			size += pieces*int64(perPiece+len(p.Name)+len(name)) + escaped*int64(len(name))
 		}
 	}

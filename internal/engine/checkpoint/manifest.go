@@ -3,7 +3,9 @@ package checkpoint
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 
+	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
 )
 
@@ -15,7 +17,24 @@ type Manifest struct {
 	LossScale *LossScale         `json:"loss_scale,omitempty"` // nil unless it is dynamic
 	Rates     map[string]float64 `json:"rates,omitempty"`      // by group: the learning rates that the caller set
 	Params    []Param            `json:"parameters,omitempty"`
+	Omitted   []Reference        `json:"omitted,omitempty"`
 	Files     []File             `json:"files"` // by rank
+}
+
+// version returns the earliest of the format that has all that m uses, so that as many programs as can will read it.
+func (m Manifest) version() int {
+	if len(m.Omitted) > 0 || slices.ContainsFunc(m.Params, Param.quantised) {
+		return 2
+	}
+	return 1
+}
+
+// A Reference stands for a frozen parameter whose weights a checkpoint leaves in their source.
+type Reference struct {
+	Name     string `json:"name"`
+	Shape    []int  `json:"shape"`
+	Source   string `json:"source"`
+	Checksum uint32 `json:"checksum"` // of the bytes there
 }
 
 // A LossScale is the state of dynamic loss scaling.
@@ -27,13 +46,14 @@ type LossScale struct {
 
 // A Param describes one parameter.
 type Param struct {
-	Name    string       `json:"name"`
-	Shape   []int        `json:"shape"`
-	Kind    string       `json:"kind"` // "dense", "sparse" or "buffer"
-	Frozen  bool         `json:"frozen"`
-	DType   device.DType `json:"-"` // of its stored weights
-	Updates int          `json:"updates"`
-	State   []string     `json:"state,omitempty"` // names its float32 optimizer planes
+	Name       string           `json:"name"`
+	Shape      []int            `json:"shape"`
+	Kind       string           `json:"kind"` // "dense", "sparse" or "buffer"
+	Frozen     bool             `json:"frozen"`
+	DType      device.DType     `json:"-"` // of its stored weights
+	Updates    int              `json:"updates"`
+	State      []string         `json:"state,omitempty"` // names its optimizer planes
+	StateTypes chunk.StateTypes `json:"-"`
 }
 
 // A File describes one rank's file.
@@ -68,17 +88,24 @@ func (p Param) plane(i int) (name string, t device.DType) {
 	if i == 0 {
 		return weightsPlane, p.DType
 	}
-	return p.State[i-1], device.Float32
+	return p.State[i-1], p.StateTypes.Of(i - 1)
 }
 
-func (p Param) valueBytes() int64 {
-	return int64(p.Len()) * int64(p.DType.Size()+len(p.State)*device.Float32.Size())
+func (p Param) quantised() bool { return p.DType.IsQuantised() || p.StateTypes != chunk.StateTypes{} }
+
+func (p Param) valueBytes() (bytes int64) {
+	for i := range p.planes() {
+		_, t := p.plane(i)
+		bytes += int64(t.Bytes(p.Len()))
+	}
+	return bytes
 }
 
-// paramJSON is a Param with its type by name.
+// paramJSON is a Param with its types by name.
 type paramJSON struct {
 	paramFields
-	DType string `json:"dtype"`
+	DType       string   `json:"dtype"`
+	StateDTypes []string `json:"state_dtypes,omitempty"`
 }
 
 type paramFields Param
@@ -86,7 +113,11 @@ type paramFields Param
 // MarshalJSON implements json.Marshaler.
 func (p Param) MarshalJSON() ([]byte, error) {
 	p.Shape = append([]int{}, p.Shape...) // a scalar's is [], not null
-	return marshal(paramJSON{paramFields(p), p.DType.String()}, "")
+	text := paramJSON{paramFields: paramFields(p), DType: p.DType.String()}
+	for i := 0; i < len(p.State) && p.StateTypes != (chunk.StateTypes{}); i++ {
+		text.StateDTypes = append(text.StateDTypes, p.StateTypes.Of(i).String())
+	}
+	return marshal(text, "")
 }
 
 // UnmarshalJSON implements json.Unmarshaler.
@@ -96,7 +127,12 @@ func (p *Param) UnmarshalJSON(text []byte) error {
 		return err
 	}
 	*p = Param(read.paramFields)
-	for _, p.DType = range []device.DType{device.Float32, device.BFloat16, device.Float16} {
+	if slices.Equal(read.StateDTypes, []string{"mean8", "variance8"}) && len(p.State) == 2 {
+		p.StateTypes = chunk.StateTypes{device.Mean8, device.Variance8}
+	} else if read.StateDTypes != nil {
+		return fmt.Errorf("parameter %.80q has state of the unknown types %.20q", p.Name, read.StateDTypes)
+	}
+	for _, p.DType = range []device.DType{device.Float32, device.BFloat16, device.Float16, device.NF4} {
 		if p.DType.String() == read.DType {
 			return nil
 		}

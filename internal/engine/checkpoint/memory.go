@@ -76,7 +76,7 @@ func (s *staging) like(b device.Buffer, size int) (_ device.Buffer, err error) {
 			return device.Buffer{}, err
 		}
 	}
-	return s.memory.Slice(0, b.Size()).As(b.DType()), nil
+	return s.memory.Slice(0, b.Size()).As(b.DType()).Slice(0, b.Len()), nil
 }
 
 func (s *staging) free() {

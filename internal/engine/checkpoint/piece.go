@@ -44,7 +44,7 @@ type piece struct {
 	dtype      device.DType
 }
 
-func (p piece) valueBytes() int64 { return int64((p.Hi - p.Lo) * p.dtype.Size()) }
+func (p piece) valueBytes() int64 { return int64(p.dtype.Bytes(p.Hi - p.Lo)) }
 func (p piece) valuesAt() int64   { return p.end - roundUp(p.valueBytes(), arrowAlign) }
 
 // An indexRow is a piece as an index has it. Its extent starts where the last row's ends.
@@ -73,7 +73,7 @@ func (m Manifest) parseIndex(rank int, index []byte, visit func(piece)) error {
 		}
 		_, _, p.dtype = describe(m.Params, p.Span)
 		if framing := p.valuesAt() - start; framing < 0 || framing > maxFraming || p.valueBytes() > maxPieceBytes ||
-			p.end > file.TailAt || p.end%arrowAlign != 0 {
+			p.end > file.TailAt || p.end%arrowAlign != 0 || p.Lo%p.dtype.Block() != 0 {
 			return fmt.Errorf("row %d of its index has an impossible extent", i)
 		}
 		visit(p)
@@ -99,10 +99,10 @@ const arrowAlign = 8
 var endOfStream = []byte{0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0}
 
 // newSchema names the save and the rank, so that no two files have the same tail.
-func newSchema(save, rank int) *arrow.Schema {
+func newSchema(save, rank int, params []Param) *arrow.Schema {
 	metadata := arrow.NewMetadata(
 		[]string{"format", "version", "save", "rank"},
-		[]string{formatName, strconv.Itoa(version), strconv.Itoa(save), strconv.Itoa(rank)})
+		[]string{formatName, strconv.Itoa(Manifest{Params: params}.version()), strconv.Itoa(save), strconv.Itoa(rank)})
 	return arrow.NewSchema([]arrow.Field{
 		{Name: "parameter", Type: arrow.BinaryTypes.String, Nullable: true},
 		{Name: "plane", Type: arrow.BinaryTypes.String},

@@ -30,7 +30,8 @@ type load struct {
 // A part is a run of values in a load.
 type part struct {
 	load     int
-	at, size int // in bytes, from the load's start
+	at, size int // of its piece's values, in bytes from the load's start
+	lo, hi   int // the elements among those
 	dtype    device.DType
 }
 
@@ -40,9 +41,9 @@ func (l load) end() int64   { return l.pieces[len(l.pieces)-1].end }
 
 // add appends elements lo up to hi of a piece's plane.
 func (s *schedule) add(p piece, lo, hi int) {
-	i, size := s.loadFor(p), p.dtype.Size()
+	i := s.loadFor(p)
 	s.loads[i].lastPart = len(s.parts)
-	s.parts = append(s.parts, part{i, int(p.valuesAt()-s.loads[i].start()) + (lo-p.Lo)*size, (hi - lo) * size, p.dtype})
+	s.parts = append(s.parts, part{i, int(p.valuesAt() - s.loads[i].start()), int(p.valueBytes()), lo - p.Lo, hi - p.Lo, p.dtype})
 }
 
 // loadFor returns a recent load that has the piece or can be extended to it, or else a new one.

@@ -2,15 +2,13 @@ package checkpoint
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/backend/compute"
 	"github.com/zeroshard/zeroshard/internal/host/hostmem"
 )
 
 // convertLen is the number of values that are converted at a time.
-const convertLen = 128 << 10
+const convertLen = 32 << 10
 
 // A Stream hands out the values of some spans in order, to one goroutine, and reads ahead of it. Each value has passed
 // its checksum.
@@ -21,7 +19,7 @@ type Stream struct {
 	started int // loads
 	taken   int // parts
 	rest    device.Buffer
-	staging staging
+	wide    []float32 // for values on their way to another type
 }
 
 func (c *Checkpoint) stream(spans []Span, pieces []piece) (*Stream, error) {
@@ -41,8 +39,8 @@ func (c *Checkpoint) follow(plan schedule) (*Stream, error) {
 	return s, nil
 }
 
-// Next fills dst with the next values. It may be on any device and of any floating type, to which they are rounded with
-// ties to even.
+// Next fills dst with the next values. It may be on any device and of any floating or quantised type, to which they are
+// rounded. A quantised dst must start with a block, and the rest of its last becomes zeros.
 func (s *Stream) Next(dst device.Buffer) (err error) {
 	for dst.Len() > 0 {
 		if s.rest.Len() == 0 {
@@ -52,33 +50,39 @@ func (s *Stream) Next(dst device.Buffer) (err error) {
 		}
 		n := min(dst.Len(), s.rest.Len())
 		if dst.DType() == s.rest.DType() {
-			err = device.Copy(dst.Slice(0, n), s.rest.Slice(0, n))
+			err, s.rest = device.Copy(dst.Slice(0, n), s.rest.Slice(0, n)), s.rest.Slice(n, s.rest.Len())
 		} else {
-			n = min(n, convertLen)
-			err = s.convert(dst.Slice(0, n), s.rest.Slice(0, n))
+			n = min(dst.Len(), convertLen)
+			err = s.convert(dst.Slice(0, n))
 		}
 		if err != nil {
 			return err
 		}
-		dst, s.rest = dst.Slice(n, dst.Len()), s.rest.Slice(n, s.rest.Len())
+		dst = dst.Slice(n, dst.Len())
 	}
 	return nil
 }
 
-func (s *Stream) convert(dst, src device.Buffer) error {
-	if !dst.DType().IsFloat() {
-		return fmt.Errorf("cannot read a checkpoint's %v values as %v", src.DType(), dst.DType())
+// convert is Next for a few values, by way of float32. It gathers them first, since pieces may end within one of dst's blocks.
+func (s *Stream) convert(dst device.Buffer) (err error) {
+	if s.wide == nil {
+		s.wide = make([]float32, convertLen)
 	}
-	if _, onHost := dst.HostBytes(); onHost {
-		compute.Convert{Dst: dst, Src: src}.Run()
-		return nil
+	for left := s.wide[:dst.Len()]; len(left) > 0; {
+		if s.rest.Len() == 0 {
+			if s.rest, err = s.take(); err != nil {
+				return err
+			}
+		}
+		n := min(len(left), s.rest.Len())
+		if err := s.rest.Slice(0, n).ReadFloats(left[:n]); err != nil {
+			return err
+		}
+		left, s.rest = left[n:], s.rest.Slice(n, s.rest.Len())
 	}
-	staged, err := s.staging.like(dst, convertLen*device.Float32.Size())
-	if err != nil {
-		return err
-	}
-	compute.Convert{Dst: staged, Src: src}.Run()
-	return device.Copy(dst, staged)
+	blocks := dst.As(dst.DType())
+	clear(s.wide[dst.Len():blocks.Len()])
+	return blocks.WriteFloats(s.wide[:blocks.Len()])
 }
 
 // take returns the next part, which is valid until the next call.
@@ -94,7 +98,7 @@ func (s *Stream) take() (device.Buffer, error) {
 	}
 	s.taken++
 	at := int(s.loads[p.load].start()%hostmem.Align) + p.at
-	return device.Bytes(b.data[at : at+p.size]).As(p.dtype), nil
+	return device.Bytes(b.data[at:at+p.size]).As(p.dtype).Slice(p.lo, p.hi), nil
 }
 
 // readAhead starts each load whose block is no longer needed.
@@ -117,6 +121,5 @@ func (c *Checkpoint) load(buffer []byte, l load) error {
 // Close waits for the reads that are under way, and frees the stream's memory.
 func (s *Stream) Close() {
 	s.free()
-	s.staging.free()
 	s.schedule, s.rest = schedule{}, device.Buffer{}
 }

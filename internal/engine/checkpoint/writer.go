@@ -37,7 +37,7 @@ func (f Folder) Create(save, rank int, params []Param) (*Writer, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{fs: f.fs(), path: f.filePath(save, rank), rank: rank, params: params, schema: newSchema(save, rank)}
+	w := &Writer{fs: f.fs(), path: f.filePath(save, rank), rank: rank, params: params, schema: newSchema(save, rank, params)}
 	if w.batches, err = ipc.NewFileWriter(&w.out, ipc.WithSchema(w.schema)); err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func (w *Writer) Write(span Span, values device.Buffer) error {
 
 func (w *Writer) write(span Span, values device.Buffer) {
 	for lo := 0; lo < values.Len() && w.err == nil; {
-		hi := min(lo+maxPieceBytes/values.DType().Size(), values.Len())
+		hi := min(lo+maxPieceBytes/values.DType().Bytes(1)*values.DType().Block(), values.Len())
 		w.err = w.writePiece(Span{span.Param, span.Plane, span.Lo + lo, span.Lo + hi}, values.Slice(lo, hi))
 		lo = hi
 	}

@@ -99,7 +99,7 @@ func (g *Gatherer) read(ctx context.Context, r request, dst []float32) error {
 	defer held.Release()
 	plane := r.chunk.Plane(r.which)
 	if plane.Span != r.chunk.Whole && held.Err == nil {
-		return g.shards.ReadThrough(g.peers, dst, plane.DType, func(scratch device.Buffer) error { return g.fetch(ctx, r, scratch) })
+		return g.shards.ReadThrough(g.peers, dst, r.span, plane.DType, func(scratch device.Buffer) error { return g.fetch(ctx, r, scratch) })
 	}
 	if r.which != chunk.GradPlane {
 		held.Near(offload.Read, []*chunk.Plane{plane})

@@ -33,19 +33,22 @@ func (g *Gatherer) Publish(ctx context.Context, c *chunk.Chunk, span chunk.Range
 	return g.peers.Transfer(ctx, held.Err, routes...)
 }
 
-// Fill has fill replace this rank's shard of every chunk's master and weights, and leaves no copy of them stale.
-func (g *Gatherer) Fill(ctx context.Context, fill func(c *chunk.Chunk, master, weights chunk.View) error) (err error) {
+// Fill has fill replace this rank's shard of the master and weights of each chunk that is wanted, and leaves no copy of them stale.
+func (g *Gatherer) Fill(ctx context.Context, wanted func(*chunk.Chunk) bool, fill func(c *chunk.Chunk, master, weights chunk.View) error) (err error) {
 	change := func(c *chunk.Chunk) error {
 		return g.shards.ChangeMaster(ctx, c, func(master, weights chunk.View) error { return fill(c, master, weights) })
 	}
 	for _, c := range g.shards.Chunks[:g.shards.Shared] {
+		if !wanted(c) {
+			continue
+		}
 		g.Reshard(c)
 		if err := g.Publish(ctx, c, c.Whole, change(c)); err != nil {
 			return err
 		}
 	}
 	for _, c := range g.shards.Chunks[g.shards.Shared:] {
-		if err = cmp.Or(err, context.Cause(ctx)); err == nil {
+		if err = cmp.Or(err, context.Cause(ctx)); err == nil && wanted(c) {
 			err = change(c)
 		}
 	}

@@ -2,6 +2,7 @@ package persist
 
 import (
 	"context"
+	"slices"
 
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
@@ -12,8 +13,10 @@ import (
 func (p Checkpointer) Load(ctx context.Context, from *Source) (err error) {
 	if from.whole {
 		for _, c := range p.Shards.Chunks {
-			p.Gatherer.Reshard(c)
-			c.Discard()
+			if !slices.ContainsFunc(c.Fragments, func(f *chunk.Fragment) bool { return from.entries[f.Tensor].planes == 0 }) {
+				p.Gatherer.Reshard(c)
+				c.Discard()
+			}
 		}
 	} else if err := p.Peers.FailIfAny(ctx, p.Shards.FinishUpdates(ctx)); err != nil {
 		return err
@@ -27,7 +30,8 @@ func (p Checkpointer) Load(ctx context.Context, from *Source) (err error) {
 	if err := p.Peers.FailIfAny(ctx, err); err != nil {
 		return err
 	}
-	return p.Gatherer.Fill(ctx, func(c *chunk.Chunk, master, weights chunk.View) error {
+	wanted := func(c *chunk.Chunk) bool { return reaches(from.entries, c) }
+	return p.Gatherer.Fill(ctx, wanted, func(c *chunk.Chunk, master, weights chunk.View) error {
 		for i, plane := range c.Saved() {
 			if err := p.readPlane(from.values, plane, segments(c, i, from.entries)); err != nil {
 				return err

@@ -29,10 +29,11 @@ type Source struct {
 	Extra           Extra
 	Missing, Unused []string
 
-	entries []entry // by tensor
-	whole   bool    // loading leaves nothing of what the engine held
-	scaler  *clip.Scaler
-	values  *checkpoint.Stream // the caller's tensors; then this rank's segments, by chunk and then by plane
+	entries  []entry          // by tensor
+	referred []*engine.Tensor // that it omits, and that the engine has from their sources
+	whole    bool             // loading leaves nothing of what the engine held, but those
+	scaler   *clip.Scaler
+	values   *checkpoint.Stream // the caller's tensors; then this rank's segments, by chunk and then by plane
 }
 
 // Open does all of a load that can be done without changing the engine, unless some rank gives a reason to refuse it.
@@ -46,6 +47,9 @@ func (p Checkpointer) Open(ctx context.Context, folder checkpoint.Folder, option
 	digests, err := rendezvous.Collect(ctx, p.Peers.Member, digest, refusal)
 	if odd := slices.IndexFunc(digests, func(d string) bool { return d != digests[0] }); odd >= 0 {
 		err = fmt.Errorf("rank 0 and rank %d see different checkpoints", odd)
+	}
+	if err == nil {
+		err = p.checkSources(ctx, from)
 	}
 	if err != nil {
 		from.Close()
@@ -127,12 +131,23 @@ func (p Checkpointer) match(from *Source) (err error) {
 		}
 		from.entries[t.Index] = entry{i, planes}
 	}
-	for _, t := range wanted {
-		if from.entries[t.Index].planes == 0 {
-			from.Missing = append(from.Missing, t.Name)
+	for i, omitted := range from.Saved.Omitted {
+		switch t := byName[omitted.Name]; {
+		case t == nil:
+			from.Unused = append(from.Unused, omitted.Name)
+		case t.AsInSource():
+			from.entries[t.Index], from.referred = entry{param: i}, append(from.referred, t)
+			delete(byName, t.Name)
+		case !from.Partial:
+			return notPartial(fmt.Sprintf("it omits %q, which was in %s, and the model's has no Source or has been written to", t.Name, omitted.Source))
 		}
 	}
-	from.whole = !from.WeightsOnly && !slices.Contains(from.entries[:len(p.Shards.Tensors)], entry{})
+	from.whole = !from.WeightsOnly
+	for _, t := range wanted {
+		if from.entries[t.Index].planes == 0 && byName[t.Name] != nil {
+			from.Missing, from.whole = append(from.Missing, t.Name), from.whole && t.Index >= len(p.Shards.Tensors)
+		}
+	}
 	switch {
 	case len(from.Missing) > 0 && !from.Partial:
 		return notPartial("it lacks the model's " + someOf(from.Missing))

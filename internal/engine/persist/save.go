@@ -34,7 +34,7 @@ type Checkpointer struct {
 type Extra struct{ Shared, Own []byte }
 
 // An entry says which of a checkpoint's parameters a tensor is, and how many of its planes are saved or loaded.
-// The zero entry is none.
+// The zero entry is none. With no planes, param may count among those that the checkpoint omits.
 type entry struct{ param, planes int }
 
 // A segment is this rank's part of one fragment in one saved plane.
@@ -53,10 +53,27 @@ func segments(c *chunk.Chunk, plane int, entries []entry) (all []segment) {
 	return all
 }
 
-// Save has rank 0 begin a save, every rank write its file, and rank 0 commit them.
-func (p Checkpointer) Save(ctx context.Context, folder checkpoint.Folder, outside []*engine.Tensor, extra Extra) (err error) {
+// reaches reports whether any of a chunk's tensors is saved or loaded.
+func reaches(entries []entry, c *chunk.Chunk) bool {
+	return slices.ContainsFunc(c.Fragments, func(f *chunk.Fragment) bool { return entries[f.Tensor].planes > 0 })
+}
+
+// Save has rank 0 begin a save, every rank write its file, and rank 0 commit them. If told to, it omits the weights that
+// their sources have.
+func (p Checkpointer) Save(ctx context.Context, folder checkpoint.Folder, outside []*engine.Tensor, omits bool, extra Extra) (err error) {
 	defer trace.From(ctx).Begin(trace.Transfer, "save").End()
-	manifest, leads := p.manifest(outside), p.Shards.Rank == 0
+	var held, omitted []*engine.Tensor
+	for _, t := range slices.Concat(p.Shards.Tensors, outside) {
+		if omits && t.AsInSource() {
+			omitted = append(omitted, t)
+		} else {
+			held = append(held, t)
+		}
+	}
+	manifest, leads := p.manifest(held), p.Shards.Rank == 0
+	if manifest.Omitted, err = p.references(ctx, omitted); err != nil {
+		return err
+	}
 	if leads {
 		manifest.Save, err = folder.Begin()
 	}
@@ -64,7 +81,7 @@ func (p Checkpointer) Save(ctx context.Context, folder checkpoint.Folder, outsid
 	if err != nil {
 		return err
 	}
-	file, err := p.writeFile(ctx, folder, numbers[0], manifest.Params, outside, extra)
+	file, err := p.writeFile(ctx, folder, numbers[0], manifest.Params, held, extra)
 	if manifest.Files, err = rendezvous.Collect(ctx, p.Peers.Member, file, err); err == nil {
 		if leads {
 			err = folder.Commit(manifest)
@@ -80,24 +97,24 @@ func (p Checkpointer) Save(ctx context.Context, folder checkpoint.Folder, outsid
 var kindNames = [...]string{chunk.Dense: "dense", chunk.Sparse: "sparse", chunk.Replicated: "buffer"}
 
 // manifest describes all that the engine knows, but for the values in its planes.
-func (p Checkpointer) manifest(outside []*engine.Tensor) checkpoint.Manifest {
+func (p Checkpointer) manifest(held []*engine.Tensor) checkpoint.Manifest {
 	m := checkpoint.Manifest{Steps: p.Stepper.Steps, Skips: p.Stepper.Skips, Rates: p.Stepper.Rates}
 	if p.Stepper.LossScale.GrowthInterval > 0 {
 		m.LossScale = new(checkpoint.LossScale(p.Stepper.Scaler.State()))
 	}
-	for _, t := range slices.Concat(p.Shards.Tensors, outside) {
+	for _, t := range held {
 		param := checkpoint.Param{
 			Name: t.Name, Shape: t.Shape, Kind: kindNames[t.Kind], Frozen: t.Frozen, DType: t.DType(chunk.MasterPlane), Updates: t.Updates,
 		}
 		if t.HasState {
-			param.State = t.StateName
+			param.State, param.StateTypes = t.StateName, t.StateTypes
 		}
 		m.Params = append(m.Params, param)
 	}
 	return m
 }
 
-func (p Checkpointer) writeFile(ctx context.Context, folder checkpoint.Folder, save int, params []checkpoint.Param, outside []*engine.Tensor, extra Extra) (checkpoint.File, error) {
+func (p Checkpointer) writeFile(ctx context.Context, folder checkpoint.Folder, save int, params []checkpoint.Param, held []*engine.Tensor, extra Extra) (checkpoint.File, error) {
 	w, err := folder.Create(save, p.Shards.Rank, params)
 	if err != nil {
 		return checkpoint.File{}, err
@@ -105,15 +122,20 @@ func (p Checkpointer) writeFile(ctx context.Context, folder checkpoint.Folder, s
 	defer w.Abandon()
 	defer p.Shards.Work.Expect()
 	entries := make([]entry, len(p.Shards.Tensors))
-	for i, t := range p.Shards.Tensors {
-		if t.Kind != chunk.Replicated || p.Shards.Rank == 0 {
-			entries[i] = entry{i, 1 + len(params[i].State)}
+	for i, t := range held {
+		if t.Index < len(entries) && (t.Kind != chunk.Replicated || p.Shards.Rank == 0) {
+			entries[t.Index] = entry{i, 1 + len(params[i].State)}
 		}
 	}
 	for _, c := range p.Shards.Chunks {
 		// A queued update runs just now, so that the chunk is read from the swap file once for both.
 		err = cmp.Or(p.Peers.FailIf(p.Shards.FinishUpdate(ctx, c)), context.Cause(ctx))
-		p.Shards.Expect(c.ID, (*chunk.Chunk).Saved)
+		p.Shards.Expect(c.ID, func(c *chunk.Chunk) []*chunk.Plane {
+			if !reaches(entries, c) {
+				return nil
+			}
+			return c.Saved()
+		})
 		for i, plane := range c.Saved() {
 			if err == nil {
 				err = p.writePlane(w, plane, segments(c, i, entries))
@@ -123,9 +145,9 @@ func (p Checkpointer) writeFile(ctx context.Context, folder checkpoint.Folder, s
 			return checkpoint.File{}, err
 		}
 	}
-	for _, t := range outside {
-		if p.Shards.Rank == 0 && t.Len > 0 {
-			if err := w.Write(checkpoint.Span{Param: t.Index, Hi: t.Len}, t.Storage); err != nil {
+	for i, t := range held {
+		if t.Index >= len(entries) && p.Shards.Rank == 0 && t.Len > 0 {
+			if err := w.Write(checkpoint.Span{Param: i, Hi: t.Len}, t.Storage); err != nil {
 				return checkpoint.File{}, err
 			}
 		}
@@ -146,7 +168,7 @@ func (p Checkpointer) writePlane(w *checkpoint.Writer, plane *chunk.Plane, segme
 		case s.fragment.HasState:
 			values = held.InPlace(plane, offload.Read)
 		default: // no row of this sparse chunk has had a gradient
-			if values = held.Scratch(s.fragment.Own(), device.Float32); held.Err == nil {
+			if values = held.Scratch(s.fragment.Own(), plane.DType); held.Err == nil {
 				values.Fill(values.Span, 0)
 			}
 		}

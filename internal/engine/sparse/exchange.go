@@ -53,7 +53,7 @@ func (x Exchange) Lease(ctx context.Context, s engine.Selection, held *chunk.Pin
 // Read implements [engine.Access].
 func (x Exchange) Read(ctx context.Context, s engine.Selection, which chunk.PlaneName, dst []float32) error {
 	return x.eachSlab(s, dst, func(rows []int, dst []float32) error {
-		return x.Shards.ReadThrough(x.Peers, dst, s.Tensor.DType(which), func(scratch device.Buffer) error {
+		return x.Shards.ReadThrough(x.Peers, dst, chunk.Range{Hi: len(dst)}, s.Tensor.DType(which), func(scratch device.Buffer) error {
 			return x.fetch(ctx, request{s.Tensor, which, rows}, scratch)
 		})
 	})

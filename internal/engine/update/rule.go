@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/zeroshard/zeroshard/chunk"
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
 	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/optim"
@@ -17,9 +18,10 @@ type Rule struct {
 	LR          float64
 	// MaxLR is the highest rate at which the numbers that the rule gives its kernel fit in float32.
 	MaxLR float64
-	// State names the float32 values that the rule keeps for each weight. Checkpoints know them by these names.
-	State []string
-	Apply func(Args) error
+	// State names the values that the rule keeps for each weight. Checkpoints know them by these names.
+	State      []string
+	StateTypes chunk.StateTypes // but in a sparse parameter, whose rows are updated apart and so cannot share a scale
+	Apply      func(Args) error
 }
 
 // Args are the buffers and numbers for updating consecutive elements of one parameter.
@@ -38,6 +40,8 @@ func Compile(rule optim.Rule) (Rule, error) {
 	switch r := rule.(type) {
 	case optim.AdamW:
 		compiled = adam(optim.Adam(r), true, &faults)
+	case optim.AdamW8bit:
+		compiled = adamW8bit(r, &faults)
 	case optim.Adam:
 		compiled = adam(r, false, &faults)
 	case optim.SGD:
@@ -47,7 +51,7 @@ func Compile(rule optim.Rule) (Rule, error) {
 		r.Update = nil // its address differs from process to process
 		rule = r
 	default:
-		return Rule{}, fmt.Errorf("%T is not a rule: pass an optim.AdamW, Adam, SGD or Custom by value", rule)
+		return Rule{}, fmt.Errorf("%T is not a rule: pass an optim.AdamW, AdamW8bit, Adam, SGD or Custom by value", rule)
 	}
 	faults.UpTo("LR", compiled.LR, compiled.MaxLR)
 	compiled.Description = fmt.Sprintf("%T%+v", rule, rule)
@@ -88,6 +92,28 @@ func adam(r optim.Adam, decoupled bool, faults *fault.Fields) Rule {
 		compute.Launch(a.On, k)
 		return nil
 	}}
+}
+
+func adamW8bit(r optim.AdamW8bit, faults *fault.Fields) Rule {
+	faults.That(!r.AMSGrad, "AMSGrad", true, "false with 8-bit moments")
+	rule := adam(optim.Adam(r), true, faults)
+	inFloat32 := rule.Apply
+	rule.StateTypes = chunk.StateTypes{device.Mean8, device.Variance8}
+	rule.Apply = func(a Args) error {
+		if a.State[0].DType() == device.Float32 {
+			return inFloat32(a)
+		}
+		scale, correction := float64(a.Scale), math.Sqrt(1-math.Pow(r.Beta2, float64(a.Step)))
+		k := compute.Adam8{Master: a.Master, Grad: a.Grad, Mean: a.State[0], Variance: a.State[1], Weights: a.Weights}
+		k.Limit, k.Shrink = float32(float64(a.Limit)/scale), float32(1-float64(a.LR*r.WeightDecay))
+		k.Beta1, k.MeanGain = float32(r.Beta1), signed(float32(scale*(1-r.Beta1)), r.Maximize)
+		k.Beta2, k.RootGain = float32(r.Beta2), float32(scale*math.Sqrt(1-r.Beta2))
+		k.Eps = max(float32(r.Eps*correction), math.SmallestNonzeroFloat32)
+		k.StepSize = float32(a.LR * correction / (1 - math.Pow(r.Beta1, float64(a.Step))))
+		compute.Launch(a.On, k)
+		return nil
+	}
+	return rule
 }
 
 func sgd(r optim.SGD, faults *fault.Fields) Rule {

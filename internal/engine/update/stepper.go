@@ -66,8 +66,10 @@ func (s *Stepper) SetRule(group string, rule optim.Rule) error {
 	if err := cmp.Or(err, s.checkGroup(group)); err != nil {
 		return err
 	}
-	if current := s.Rules[group].State; !slices.Equal(compiled.State, current) {
-		return fmt.Errorf("the new rule keeps the state %q, but that of group %q keeps %q", compiled.State, group, current)
+	if current := s.Rules[group]; !slices.Equal(compiled.State, current.State) {
+		return fmt.Errorf("the new rule keeps the state %q, but that of group %q keeps %q", compiled.State, group, current.State)
+	} else if compiled.StateTypes != current.StateTypes {
+		return fmt.Errorf("the new rule keeps its state in %v, but that of group %q in %v", compiled.StateTypes.Of(0), group, current.StateTypes.Of(0))
 	}
 	s.Rules[group] = compiled
 	delete(s.Rates, group)

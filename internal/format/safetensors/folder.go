@@ -55,7 +55,23 @@ func OpenFile(path string) (*Folder, error) {
 		return nil, err
 	}
 	f.files = []*os.File{file}
+	opened, _ := file.Stat() // A file that cannot be looked at is not watched.
+	for name, e := range f.entries {
+		e.file, e.opened = file, opened
+		f.entries[name] = e
+	}
 	return f, nil
+}
+
+// Changed reports whether the file that holds a tensor has been written to since it was opened. To remove it, or to rename
+// another over it, changes nothing for its readers.
+func (f *Folder) Changed(name string) bool {
+	e := f.entries[name]
+	if e.opened == nil {
+		return false
+	}
+	now, err := e.file.Stat()
+	return err == nil && (now.Size() != e.opened.Size() || !now.ModTime().Equal(e.opened.ModTime()))
 }
 
 // NewFolder is OpenFile for a file of the given size that the caller has opened, and will close.

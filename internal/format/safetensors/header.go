@@ -11,8 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"math"
+	"os"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/format/jsonwalk"
@@ -40,8 +42,10 @@ type entry struct {
 	Shape   []int64 `json:"shape"`
 	Offsets []int64 `json:"data_offsets"` // of its first byte and the one after its last, from the header's end
 
-	path string            // of the file that it was read from
-	data *io.SectionReader // its bytes there
+	path   string            // of the file that it was read from
+	data   *io.SectionReader // its bytes there
+	opened fs.FileInfo       // that file as it was then, if the folder opened it
+	file   *os.File
 }
 
 // size returns the bytes that the type and shape call for.

@@ -17,11 +17,12 @@ const untiedHead = "lm_head.weight"
 type builder struct {
 	*Net
 	targets  *regexp.Regexp // of the linear layers that get an adapter
-	elements int            // of all parameters so far
+	nf4      bool
+	elements int // of all parameters so far
 }
 
 func (b *builder) add(p param) string {
-	p.frozen = b.lora != nil && !isAdapter(p.name)
+	p.frozen = b.lora != nil && !isAdapter(p.name) || b.quantised[p.name]
 	b.params = append(b.params, p)
 	b.elements += safetensors.Elements(p.shape)
 	return p.name
@@ -49,7 +50,9 @@ func (b *builder) finish(norm layer, embedding string) {
 
 func (b *builder) linear(name string, in, out int, biased bool) layer {
 	op, shape := (*ops.Tensor).Linear, []int{out, in}
-	if b.transposed {
+	if b.nf4 { // Its blocks run along the inputs, as they do in transformers.
+		b.quantised[name+".weight"] = true
+	} else if b.transposed {
 		op, shape = (*ops.Tensor).LinearT, []int{in, out}
 	}
 	weight, bias := b.weight(name+".weight", shape...), ""

@@ -1,11 +1,14 @@
 package lm
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/zeroshard/zeroshard/device"
 )
 
 // The limits on a model's sizes. Each is several times that of a model with 405 billion parameters.
@@ -86,13 +89,11 @@ func ParseConfig(data []byte) (*Config, error) {
 	return c, nil
 }
 
-// StoredBytes returns the size of an element of the model's files, by what the config says of their type.
-func (c *Config) StoredBytes() int64 {
+// StoredType returns that of the model's files, by what the config says.
+func (c *Config) StoredType() device.DType {
 	f := fields{values: c.original}
-	if strings.HasSuffix(f.text(f.either("dtype", "torch_dtype")), `float16"`) {
-		return 2
-	}
-	return 4
+	halves := map[string]device.DType{`"bfloat16"`: device.BFloat16, `"float16"`: device.Float16}
+	return cmp.Or(halves[f.text(f.either("dtype", "torch_dtype"))], device.Float32)
 }
 
 // readEndTokens leaves out ids beyond the vocabulary, which no model can give: transformers writes its default

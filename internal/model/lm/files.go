@@ -20,7 +20,7 @@ import (
 var buffers = regexp.MustCompile(`(^|\.)(attn\.bias|attn\.masked_bias|rotary_emb\.inv_freq)$`)
 
 // InitFrom makes the model's own parameters, among the specs that [Net.Specs] gave, stream from a folder, which must
-// stay open until the engine is made.
+// stay open for as long as the engine.
 func (n *Net) InitFrom(specs []zero.Spec, folder *safetensors.Folder) error {
 	names := folder.Names()
 	has := func(name string) bool { return slices.Contains(names, name) }
@@ -46,7 +46,9 @@ func (n *Net) InitFrom(specs []zero.Spec, folder *safetensors.Folder) error {
 			}
 			return inFile(param)
 		},
-		Ignored: func(stored string) bool { return buffers.MatchString(stored) || twice && stored == untiedHead },
+		Transposed: func(param string) bool { return n.transposed && n.quantised[param] },
+		InPlace:    true,
+		Ignored:    func(stored string) bool { return buffers.MatchString(stored) || twice && stored == untiedHead },
 	})
 	if err == nil && twice {
 		err = n.checkTie(folder, embedding)

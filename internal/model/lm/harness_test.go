@@ -129,6 +129,14 @@ func fixture(t *testing.T, name string, options lm.Options) variant {
 	return v
 }
 
+// blank gives the frozen parameters zeros in place of a file.
+func blank(specs []zero.Spec) []zero.Spec {
+	for i := range specs {
+		specs[i].Source = zero.Source{}
+	}
+	return specs
+}
+
 // bind makes an engine of one rank.
 func (v variant) bind(t *testing.T, config zero.Config) (*nn.Model, *zero.Engine) {
 	t.Helper()

@@ -84,7 +84,7 @@ func (v variant) dryRun(t *testing.T, batch lm.Batch, pass lm.Pass) nn.Activatio
 	pool := newPool(t, offload.Budget{On: on})
 	memory := nn.NewActivations(pool, nn.ActivationSize{Saved: 1})
 	defer memory.Close()
-	v.specs = v.Specs(0)
+	v.specs = blank(v.Specs(0))
 	_, engine := v.bind(t, zero.Config{Memory: pool})
 	_, err := v.backward(t.Context(), engine, batch, pass, memory.Options())
 	require.NoError(t, err)

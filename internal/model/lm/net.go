@@ -26,6 +26,8 @@ type Options struct {
 	// Dropout is the chance of dropping a value, wherever the architecture has dropout and at an adapter's input.
 	// The rates in the config are not used.
 	Dropout float32
+	// NF4 freezes the weights of the blocks' linear layers, and keeps them in that type.
+	NF4 bool
 }
 
 // A Net is a model's parameters and computation. It never changes, so ranks may share it.
@@ -34,10 +36,11 @@ type Net struct {
 	lora    *LoRA
 	dropout float32
 
-	params     []param  // in order of use
-	root       string   // starts the name of every parameter but the head
-	transposed bool     // linear weights are [in, out]
-	adapted    []string // the linear layers that have an adapter
+	params     []param         // in order of use
+	root       string          // starts the name of every parameter but the head
+	transposed bool            // linear weights are [in, out], unless they are quantised
+	quantised  map[string]bool // the names of the weights that are
+	adapted    []string        // the linear layers that have an adapter
 
 	embed           func(r *run, tokens []int32) *ops.Tensor // gives [tokens, width], in float32
 	branches        []layer                                  // each adds to the residual stream: two to a block
@@ -57,7 +60,7 @@ type param struct {
 func New(config *Config, options Options) (*Net, error) {
 	var faults fault.Fields
 	faults.That(0 <= options.Dropout && options.Dropout < 1, "dropout", options.Dropout, "at least 0 and below 1")
-	b := &builder{Net: &Net{config: config, dropout: options.Dropout}}
+	b := &builder{Net: &Net{config: config, dropout: options.Dropout, quantised: map[string]bool{}}, nf4: options.NF4}
 	if options.LoRA != nil {
 		b.useLoRA(*options.LoRA, &faults)
 	}
@@ -77,7 +80,8 @@ func New(config *Config, options Options) (*Net, error) {
 	return b.Net, nil
 }
 
-// Specs returns the parameters in order of use. The model's own have no Init: see [Net.InitFrom].
+// Specs returns the parameters in order of use. The model's own have no Init, and the Source of a frozen one has only the
+// type that the config claims: see [Net.InitFrom].
 //
 // Adapters are float32 at any precision. So is what Options.Freeze freezes in a model that is saved whole: a frozen
 // parameter has no master, and would come out rounded.
@@ -88,7 +92,12 @@ func (n *Net) Specs(seed uint64) []zero.Spec {
 		if p.bound > 0 {
 			specs[i].Init = nn.Uniform(p.name, seed, p.bound).Init
 		}
-		if isAdapter(p.name) || p.frozen && n.lora == nil {
+		if p.frozen && !isAdapter(p.name) {
+			specs[i].Source.DType = n.config.StoredType()
+		}
+		if n.quantised[p.name] {
+			specs[i].Encoding = device.NF4
+		} else if isAdapter(p.name) || p.frozen && n.lora == nil {
 			specs[i].Precision = device.Float32
 		}
 	}

@@ -83,7 +83,7 @@ func TestNewAdaptersChangeNothing(t *testing.T) {
 	a := adapted.values(t)[name]
 	assert.InEpsilon(t, bound, slices.Max(a), 0.02)
 	assert.InEpsilon(t, -bound, slices.Min(a), 0.02)
-	adapted.specs = adapted.Specs(2)
+	adapted.specs = blank(adapted.Specs(2))
 	assert.NotEqual(t, a, adapted.values(t)[name], "another seed")
 	_, engine := adapted.bind(t, zero.Config{Precision: device.BFloat16})
 	assert.Equal(t, device.Float32, engine.Param(name).DType())

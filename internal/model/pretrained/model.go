@@ -118,13 +118,12 @@ func (m *Model) locateBase(ctx context.Context, r *Request) (config string, err 
 	return config, nil
 }
 
-// CheckWeights finds the faults that Load would, unless that takes a download.
-func (m *Model) CheckWeights() error {
+// LoadLocal is Load, unless that takes a download. It finds faults early, and tells the specs the type of the files.
+func (m *Model) LoadLocal(specs []zero.Spec) error {
 	if len(m.unfetched) > 0 {
 		return nil
 	}
-	defer m.Close()
-	return m.Load(m.Specs(0))
+	return m.Load(specs)
 }
 
 // Fetch downloads the weights that the cache lacks.
@@ -142,7 +141,7 @@ func (m *Model) Download() (bytes int64, dir string) {
 	if folder, err := safetensors.OpenFolder(m.dir, hub.Stem); err == nil {
 		_ = folder.Close() // It was only read.
 	} else if !exists(m.base) {
-		bytes = m.BaseElements() * m.Config.StoredBytes()
+		bytes = m.BaseElements() * int64(m.Config.StoredType().Size())
 	}
 	return bytes, m.dir
 }
@@ -168,8 +167,9 @@ func (m *Model) TextDir() string {
 }
 
 // Load makes the net's specs take their values from the model's files. The caller must Close the model once its
-// engines are made.
+// engines are closed.
 func (m *Model) Load(specs []zero.Spec) error {
+	m.Close()
 	err := m.load(m.dir, hub.Stem, specs, m.InitFrom)
 	if err == nil && m.adapterDir != "" {
 		err = m.load(m.adapterDir, hub.AdapterStem, specs, m.InitAdapterFrom)

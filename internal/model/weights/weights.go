@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
@@ -23,6 +24,10 @@ type Naming struct {
 	// Counter reports whether a parameter is a scalar that counts, and is stored as I64. Where a file lacks it, or has it
 	// in another type, it keeps its initial value. Nil means none.
 	Counter func(param string) bool
+	// Transposed reports whether a parameter is read as the transpose of its tensor. Nil means none.
+	Transposed func(param string) bool
+	// InPlace makes the folder the Source of frozen parameters, so it must stay open for as long as their engine.
+	InPlace bool
 }
 
 func (n Naming) holds(param string) bool  { return n.Holds == nil || n.Holds(param) }
@@ -37,14 +42,14 @@ func (n Naming) stored(param string) string {
 
 // InitFrom makes the specs that the naming holds take their initial values from a folder, which must have their tensors
 // and no others but ignored ones, and stay open until the engine is made. A value that is not finite fails the engine
-// then. Errors name the file.
+// when it is read. Errors name the file.
 func InitFrom(folder *safetensors.Folder, specs []zero.Spec, naming Naming) error {
 	wanted := map[string]bool{}
 	for i, spec := range specs {
 		if !naming.holds(spec.Name) {
 			continue
 		}
-		name, initFrom := naming.stored(spec.Name), initFloats
+		name, initFrom := naming.stored(spec.Name), naming.initFloats
 		if naming.counts(spec.Name) {
 			initFrom = initCounter
 		}
@@ -61,19 +66,13 @@ func InitFrom(folder *safetensors.Folder, specs []zero.Spec, naming Naming) erro
 	return nil
 }
 
-func initFloats(folder *safetensors.Folder, name string, spec *zero.Spec) error {
-	read, err := folder.Floats(name, spec.Shape)
-	if err != nil {
-		return err
+func (n Naming) initFloats(folder *safetensors.Folder, name string, spec *zero.Spec) error {
+	source, err := Source(folder, name, spec.Shape, n.Transposed != nil && n.Transposed(spec.Name))
+	spec.Init = func(dst []float32, offset int) error { return source.Read(device.Floats(dst), offset) }
+	if n.InPlace && spec.Frozen {
+		spec.Source = source
 	}
-	spec.Init = func(dst []float32, offset int) error {
-		err := read(dst, offset)
-		if err == nil && !Finite(dst) {
-			err = fmt.Errorf("%s: tensor %q holds a value that is not finite; use weights from a run that did not diverge", folder.Path(name), name)
-		}
-		return err
-	}
-	return nil
+	return err
 }
 
 func initCounter(folder *safetensors.Folder, name string, spec *zero.Spec) error {

@@ -20,6 +20,9 @@ func (j *job) card() rundir.Card {
 	if card.Adapter {
 		fact("LoRA", "rank %d, alpha %g", s.LoRARank, s.LoRAAlpha)
 	}
+	if s.Quantize != "" {
+		fact("Base during training", "quantised to %s", s.Quantize)
+	}
 	fact("Steps", "%d, of %d samples", summary.Steps, j.run.Plan.StepSamples())
 	fact("Optimizer", "%s, peak learning rate %g, %s", s.Optimizer, s.LR, s.Schedule)
 	if s.KeepBest {

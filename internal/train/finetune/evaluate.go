@@ -22,6 +22,7 @@ type Evaluation struct {
 	Reading
 	Batch, Ranks int
 	Precision    device.DType
+	Quantize     string
 	train.Resources
 
 	Prompt      string
@@ -42,7 +43,7 @@ func Evaluate(ctx context.Context, t Evaluation, progress train.Progress) error 
 	if err := checkData(t.Data); err != nil {
 		return err
 	}
-	model, err := openModel(ctx, t.Model, lm.Options{}, t.Resources, progress)
+	model, err := openModel(ctx, t.Model, lm.Options{NF4: t.Quantize == "nf4"}, t.Resources, progress)
 	if err != nil {
 		return err
 	}
@@ -69,6 +70,9 @@ func Evaluate(ctx context.Context, t Evaluation, progress train.Progress) error 
 		e.passes = lmsizing.PassesFor(e.set.Stats(), e.set.Len(), t.Batch)
 	}
 	specs := model.Specs(0)
+	for i := range specs {
+		specs[i].Frozen = true
+	}
 	if err := loadWeights(ctx, model, specs, t.Resources, progress); err != nil {
 		return err
 	}
@@ -117,9 +121,6 @@ func (e *evaluator) longest() int {
 }
 
 func (e *evaluator) job(specs []zero.Spec) (sizing.Job, error) {
-	for i := range specs {
-		specs[i].Frozen = true
-	}
 	work, err := lmsizing.Scoring(e.model, specs, e.passes, len(e.prompt), e.longest())
 	work.Heap += e.model.TokenizerBytes() // The tokenizer stays, to decode the completion.
 	return e.Spread(sizing.Job{Workload: work, Config: zero.Config{Precision: e.Precision}, Passes: 1}, e.Ranks), lowerSeq(err)

@@ -31,6 +31,7 @@ type Settings struct {
 	LoRATargets []string `json:"lora_targets"`
 	Freeze      []string `json:"freeze"`
 	Dropout     float64  `json:"dropout"`
+	Quantize    string   `json:"quantize,omitzero"` // "nf4", or empty
 }
 
 // A Summary is the content of summary.json.
@@ -82,6 +83,9 @@ func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err er
 		return task, err
 	}
 	specs := j.model.Specs(s.Seed)
+	if err := j.model.LoadLocal(specs); err != nil {
+		return task, err
+	}
 	if err := j.checkBudgetForAnyData(ctx, specs); err != nil {
 		return task, err
 	}
@@ -118,7 +122,7 @@ func (j *job) openModel(ctx context.Context) (err error) {
 	if err := checkData(s.Data, s.EvalData); err != nil {
 		return err
 	}
-	options := lm.Options{Freeze: s.Freeze, Dropout: float32(s.Dropout)}
+	options := lm.Options{Freeze: s.Freeze, Dropout: float32(s.Dropout), NF4: s.Quantize == "nf4"}
 	if s.LoRARank > 0 {
 		options.LoRA = &lm.LoRA{Rank: s.LoRARank, Alpha: s.LoRAAlpha, Targets: s.LoRATargets}
 	}
@@ -127,6 +131,8 @@ func (j *job) openModel(ctx context.Context) (err error) {
 	}
 	if lora := j.model.LoRA; lora != nil {
 		s.LoRARank, s.LoRAAlpha, s.LoRATargets = lora.Rank, lora.Alpha, lora.Targets
+	} else if options.NF4 {
+		return errors.New("--quantize freezes the model, so it needs an adapter to train; give --lora-rank")
 	}
 	if err := s.CheckOutIsNot(j.model.Folders()...); err != nil {
 		return err
@@ -134,10 +140,7 @@ func (j *job) openModel(ctx context.Context) (err error) {
 	if err := j.chooseRules(); err != nil {
 		return err
 	}
-	if err := s.settle(j.model); err != nil {
-		return err
-	}
-	return j.model.CheckWeights()
+	return s.settle(j.model)
 }
 
 // chooseRules has a run that resumes read its data by the rules that it began with.

@@ -31,6 +31,9 @@ func (c *Checkpoint) Export(precision device.DType) (*Export, error) {
 	if err != nil {
 		return nil, err
 	}
+	if run == nil && len(c.Omitted) > 0 {
+		return nil, fmt.Errorf("the checkpoint in %s is not the whole model: it leaves %q in %.200q", c.Dir, c.Omitted[0].Name, c.Omitted[0].Source)
+	}
 	e := &checkpointWeights{from: c, precision: precision, places: map[string]int{}}
 	var names []string
 	for i, p := range c.Params {

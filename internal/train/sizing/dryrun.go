@@ -3,9 +3,9 @@ package sizing
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"github.com/zeroshard/zeroshard/comm"
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/driver"
 	"github.com/zeroshard/zeroshard/internal/backend/dryrun"
 	"github.com/zeroshard/zeroshard/offload"
@@ -44,7 +44,11 @@ func (j Job) dryRunAt(ctx context.Context, level int, passes Passes, observe fun
 
 	config := j.Config
 	config.Memory, config.ChunkBytes = pool, 4<<30
-	engine, err := zero.New(ctx, comm.Single(), Uninitialised(j.Specs), config)
+	specs := make([]zero.Spec, len(j.Specs))
+	for i, spec := range j.Specs {
+		specs[i] = Uninitialised(spec, config.Precision)
+	}
+	engine, err := zero.New(ctx, comm.Single(), specs, config)
 	if err != nil {
 		return nn.ActivationSize{}, err
 	}
@@ -62,11 +66,11 @@ func (j Job) dryRunAt(ctx context.Context, level int, passes Passes, observe fun
 	return activations.Peak(), err
 }
 
-// Uninitialised returns specs whose values are left at zero.
-func Uninitialised(specs []zero.Spec) []zero.Spec {
-	specs = slices.Clone(specs)
-	for i := range specs {
-		specs[i].Init = nil
+// Uninitialised returns a spec whose values are left at zero, and kept in the same type by an engine of some precision.
+func Uninitialised(spec zero.Spec, precision device.DType) zero.Spec {
+	if spec.Source.DType != 0 {
+		spec.Encoding = spec.KeptAs(precision)
 	}
-	return specs
+	spec.Init, spec.Source = nil, zero.Source{}
+	return spec
 }

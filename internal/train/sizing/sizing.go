@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/ops"
@@ -22,6 +23,8 @@ type Workload struct {
 	Lease int
 	// Tied names a weight that is both the embedding and the head, if there is one.
 	Tied string
+	// OmitsSources says that checkpoints leave out the weights that have a Source.
+	OmitsSources bool
 	// Heap is what the caller keeps on the Go heap while the engines exist. Before then, it may have Prelude.
 	Heap, Prelude int64
 	// Afterwards is the least budget of what the process goes on to do once the engines are gone.
@@ -90,9 +93,10 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	highest, finest := job.RecomputeLevels-1, chunkings[len(chunkings)-1]
 	threads := min(runtime.GOMAXPROCS(0), 2)
 	outside := job.runtime(finest, threads) + job.saving()
+	lease := job.leaseBytes()
 	sized := func(c chunking, level int) Sizes {
 		return Sizes{
-			Choice: Choice{c.bytes, level}, Engine: c.Footprint, Lease: offload.PageSize(4 * job.Lease), Activations: activations[level],
+			Choice: Choice{c.bytes, level}, Engine: c.Footprint, Lease: lease, Activations: activations[level],
 		}
 	}
 	least := job.least(sized(finest, highest), outside)
@@ -112,7 +116,7 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	s.Budget, s.Least, s.Threads, s.Pool = budget, least, threads, pool
 	s.Runtime, s.Saving = job.runtime(finest, threads), job.saving()
 	if job.Placement(s).Disk > 0 {
-		s.Disk = int64(job.Local) * s.stored()
+		s.Disk = int64(job.Local) * (s.stored() - s.Engine.Sourced)
 	}
 	peak := job.poolPeak(s)
 	s.Peak, s.DevicePeak = min(budget.Host, outside+max(peak.Host, job.Prelude)), job.deviceOverhead()+peak.Device
@@ -120,6 +124,18 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 		s.Pinned = peak.Host
 	}
 	return s, nil
+}
+
+// leaseBytes returns the size of the largest weight that is leased at once. Gradients are float32, and loans of them as large.
+func (j Job) leaseBytes() (largest int64) {
+	for _, spec := range j.Specs {
+		dtype := device.Float32
+		if spec.Frozen {
+			dtype = spec.KeptAs(j.Config.Precision)
+		}
+		largest = max(largest, offload.PageSize(dtype.Bytes(min(int(Elements(spec)), j.Lease))))
+	}
+	return largest
 }
 
 // choose picks the sizes for a rank with so much room in the pool.

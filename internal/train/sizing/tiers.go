@@ -1,8 +1,6 @@
 package sizing
 
 import (
-	"cmp"
-
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/gpu"
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
@@ -133,7 +131,7 @@ func (j Job) NetworkTraffic(s Sizes) int64 {
 			uses = 2
 		}
 		gathers := uses + 1 + int64(min(s.Recompute, 1)) // forward, backward, and to compute activations again
-		weights, gradient := Elements(spec)*int64(j.precision(spec).Size()), 4*Elements(spec)
+		weights, gradient := int64(spec.KeptAs(j.Config.Precision).Bytes(int(Elements(spec)))), 4*Elements(spec)
 		switch {
 		case j.Config.Stage == zero.Stage3 && spec.Frozen:
 			whole += passes * gathers * weights
@@ -153,20 +151,15 @@ func (j Job) NetworkTraffic(s Sizes) int64 {
 // During a save there are two. The job must train, by one rule, and have passed [Fit].
 func (j Job) CheckpointBytes() int64 {
 	rule, _ := update.Compile(j.Config.Rule)
-	params := make([]checkpoint.Param, len(j.Specs))
-	for i, spec := range j.Specs {
-		params[i] = checkpoint.Param{Name: spec.Name, Shape: spec.Shape, DType: device.Float32, State: rule.State}
+	var params []checkpoint.Param
+	for _, spec := range j.Specs {
+		param := checkpoint.Param{Name: spec.Name, Shape: spec.Shape, DType: device.Float32, State: rule.State, StateTypes: rule.StateTypes}
 		if spec.Frozen || spec.Kind == zero.Buffer {
-			params[i].DType, params[i].State = j.precision(spec), nil
+			param.DType, param.State = spec.KeptAs(j.Config.Precision), nil
+		}
+		if !j.OmitsSources || spec.Source.DType == 0 {
+			params = append(params, param)
 		}
 	}
-	return checkpoint.Size(params, j.Ranks)
-}
-
-// precision returns the type in which the model sees a parameter.
-func (j Job) precision(spec zero.Spec) device.DType {
-	if spec.Kind == zero.Buffer {
-		return cmp.Or(spec.Precision, device.Float32)
-	}
-	return cmp.Or(spec.Precision, j.Config.Precision, device.Float32)
+	return checkpoint.Size(params, j.Ranks) + int64(len(j.Specs)-len(params))*checkpoint.ReferenceBytes
 }

@@ -62,7 +62,7 @@ type probe interface {
 func classify(kernel driver.Kernel) (probe, float64) {
 	switch k := kernel.(type) {
 	case compute.MatMul:
-		p := product{rounded(k.M), rounded(k.N), rounded(k.K), k.TransA, k.TransB, k.B.DType()}
+		p := product{rounded(k.M), rounded(k.N), rounded(k.K), k.TransA, k.TransB, k.A.DType(), k.B.DType()}
 		return p, float64(k.M) * float64(k.N) * float64(k.K) / float64(p.m*p.n*p.k)
 	case compute.Attention:
 		return attentionLike(k.AttentionPlan, k.Lengths, false)
@@ -107,7 +107,7 @@ func fastest[K driver.Kernel](fresh func() K) float64 {
 
 // zeros returns memory that has been written, so that using it causes no page fault.
 func zeros(t device.DType, n int) device.Buffer {
-	b := device.Bytes(make([]byte, n*t.Size())).As(t)
+	b := device.Bytes(make([]byte, t.Bytes(n))).As(t).Slice(0, n)
 	compute.Fill{Dst: b}.Run()
 	return b
 }
@@ -115,13 +115,13 @@ func zeros(t device.DType, n int) device.Buffer {
 type product struct {
 	m, n, k        int
 	transA, transB bool
-	dtype          device.DType
+	a, b           device.DType
 }
 
 func (p product) seconds() float64 {
 	return fastest(func() compute.MatMul {
 		return compute.MatMul{
-			C: zeros(p.dtype, p.m*p.n), A: zeros(p.dtype, p.m*p.k), B: zeros(p.dtype, p.k*p.n), M: p.m, N: p.n, K: p.k, TransA: p.transA, TransB: p.transB,
+			C: zeros(p.a, p.m*p.n), A: zeros(p.a, p.m*p.k), B: zeros(p.b, p.k*p.n), M: p.m, N: p.n, K: p.k, TransA: p.transA, TransB: p.transB,
 		}
 	})
 }

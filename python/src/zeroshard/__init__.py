@@ -9,9 +9,19 @@ from . import _patches
 from ._checkpoint import load, save
 from ._library import Error
 from ._optimizer import Optimizer
-from ._rules import SGD, Adam, AdamW
+from ._rules import SGD, Adam, AdamW, AdamW8bit
 from ._shard import shard
 
-__all__ = ["SGD", "Adam", "AdamW", "Error", "Optimizer", "load", "save", "shard"]
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "AdamW8bit",
+    "Error",
+    "Optimizer",
+    "load",
+    "save",
+    "shard",
+]
 
 _patches.patch()

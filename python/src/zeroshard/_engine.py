@@ -66,7 +66,7 @@ class Engine(Handle):
 
     @contextmanager
     def lease(self, index: int) -> Iterator[int]:
-        """Yield the address of some weights, or 0 if the budget has no room."""
+        """Yield the address of some weights, or 0 if they must be copied instead."""
         with self._lock:
             try:
                 yield super().call("acquire", param=index)

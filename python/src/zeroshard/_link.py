@@ -69,6 +69,7 @@ class Link:
         )
         self.sharded: dict[int, tuple[str, Tensor]] = {}  # in order of use
         self.trained: set[int] = set()  # One that is frozen for a while stays here.
+        self.quantised: set[int] = set()  # of the sharded ones, while they are frozen
         self.engine: Engine | None = None
         self.entries: list[Entry] = []
         self.cells: dict[int, Cell] = {}
@@ -136,6 +137,7 @@ class Link:
             own = getattr(self.sharded[key][1], "source", None)
             if own is not source or source.cell is not self.cells[key]:
                 del self.sharded[key], self._weights[key]
+                self.quantised.discard(key)
         entries = {key: Entry.of(*named, True) for key, named in self.sharded.items()}
         for group, params in enumerate(request.groups):
             rule = group, tuple(request.states[group])
@@ -201,6 +203,8 @@ class Link:
     ) -> Engine:
         specs, kept = [entry.spec() for entry in entries], []
         for entry, spec in zip(entries, specs, strict=True):
+            frozen = entry.sharded and entry.group is None
+            spec["nf4"] = frozen and entry.key in self.quantised
             if not entry.sharded:
                 spec["storage"] = mirrors[entry.key].address
             elif entry.key in origin.stored:

@@ -1,4 +1,4 @@
-"""The three optimizers, which differ only in their rules."""
+"""The optimizers, which differ only in their rules."""
 
 from typing import Any, Unpack
 
@@ -80,6 +80,16 @@ class AdamW(Adam):
             decoupled_weight_decay=True,
             **options,
         )
+
+
+class AdamW8bit(AdamW):
+    """`AdamW` with each moment in about a byte, and without `amsgrad`.
+
+    `state` and `state_dict()` show the moments in float32, so either loads the other's.
+    """
+
+    def _rule(self, group: dict[str, Any]) -> dict[str, Any]:
+        return super()._rule(group) | {"kind": "adamw8bit"}
 
 
 class SGD(Optimizer):

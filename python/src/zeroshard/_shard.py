@@ -4,7 +4,7 @@ import os
 import warnings
 from collections.abc import Set
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -45,6 +45,7 @@ def shard(
     *,
     weights: str | os.PathLike[str] | None = None,
     device: torch.device | str | None = None,
+    quantize: Literal["nf4"] | None = None,
 ) -> Model:
     """Move a model's weights into its optimizer's engine, and return the model.
 
@@ -53,8 +54,10 @@ def shard(
 
         weights: a safetensors file, an index or a model's folder, to fill the model
             from. Its parameters may then be on the meta device, and are never all
-            in memory.
+            in memory. Frozen ones are read from there for as long as they are used.
         device: where the model will run, if that is not where it is.
+        quantize: "nf4" keeps the weights of frozen `nn.Linear` layers in 4 bits, but
+            for those of a language model's head.
     """
     link = inside(optimizer, "shard")._link
     if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
@@ -75,17 +78,31 @@ def shard(
     _check(model, file, available, stored, adapters.keys())
     rest = [t for _, t in tensors_of(model) if id(t) in stored and id(t) not in params]
     values = _fetch(file, {stored[id(t)]: available[stored[id(t)]] for t in rest})
-    before = link.sharded
+    before, quantised = (link.sharded, link.quantised), _quantised(model, quantize)
     link.take_in(params)
+    link.quantised = link.quantised | quantised
     try:
         link.prepare(Origin(file, stored, target))
     except Exception:
-        link.sharded = before
+        link.sharded, link.quantised = before
         raise
     for tensor in rest:
         _fill(tensor, values[stored[id(tensor)]])
     start_adapters(adapters.values(), link.resources.group)
     return model if target is None else model.to(target)
+
+
+def _quantised(model: nn.Module, quantize: str | None) -> set[int]:
+    """Return the ids of the weights to quantise."""
+    if quantize is None:
+        return set()
+    if quantize != "nf4":
+        raise ValueError(f"quantize is {quantize!r}, but must be 'nf4' or None")
+    head = getattr(unwrapped(model), "get_output_embeddings", lambda: None)()
+    layers = [m for m in model.modules() if isinstance(m, nn.Linear) and m is not head]
+    if frozen := {id(m.weight) for m in layers if not m.weight.requires_grad}:
+        return frozen
+    raise ValueError("quantize needs frozen nn.Linear layers, and the model has none")
 
 
 def _find(model: nn.Module, file: str, available: dict[str, Any]) -> dict[int, str]:

@@ -12,7 +12,7 @@ from transformers.training_args import OptimizerNames
 from ._checkpoint import load, save
 from ._library import Error
 from ._optimizer import Optimizer, inside
-from ._rules import Adam, AdamW
+from ._rules import Adam, AdamW, AdamW8bit
 
 __all__ = ["Trainer"]
 
@@ -83,12 +83,15 @@ class Trainer(transformers.Trainer):
 
     def _make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         args, optim = self.args, OptimizerNames(self.args.optim).value
-        if not self.optimizer_cls_and_kwargs and not optim.startswith("adamw_torch"):
+        named = AdamW if optim.startswith("adamw_torch") else None
+        if "adamw" in optim and optim.endswith("_8bit"):
+            named = AdamW8bit
+        kind, given = self.optimizer_cls_and_kwargs or (named, {})
+        if kind is None:
             raise ValueError(
                 f"zeroshard has no optim={optim!r}:"
                 " give one of its optimizers as optimizer_cls_and_kwargs"
             )
-        kind, given = self.optimizer_cls_and_kwargs or (AdamW, {})
         options: dict[str, Any] = {
             "lr": args.learning_rate,
             "weight_decay": args.weight_decay,
