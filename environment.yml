@@ -29,4 +29,5 @@ dependencies:
   - golangci-lint=2.12
   - pip:
       - trl==1.21.0
+      - bitsandbytes==0.51.0 # the judge of NF4
       - expecttest==0.3.0 # for PyTorch's own cases of optimizers

@@ -20,6 +20,7 @@ from . import (
     optimizer,
     overhead,
     partialfc,
+    quantised,
     resnet,
     smallcnn,
 )
@@ -34,6 +35,8 @@ USUAL = {
     "resnet": resnet.steps,
     "groupnorm": norms.group_norm,
     "lora": lora.chats,
+    "frozen": quantised.small_base,
+    "8bit": quantised.update,
     "gpt2": gpt2.in_memory,
     "budgets": gpt2.in_budgets,
     "processes": gpt2.on_processes,
@@ -41,6 +44,8 @@ USUAL = {
 }
 PARTS = {
     **USUAL,
+    "8b": quantised.large_base,
+    "8bit-loss": quantised.learning,
     "batchnorm": norms.batch_norm,
     "frontend": frontend.steps,
     "large": gpt2.ten_times_larger,

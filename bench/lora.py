@@ -12,16 +12,7 @@ from .setting import Setting
 from .sides import KEEP_MEMORY, Trainer, peer, take_turns, with_openblas
 
 MODEL, RANK = "HuggingFaceTB/SmolLM2-135M-Instruct", 16
-LENGTHS = [
-    180,
-    420,
-    80,
-    270,
-    130,
-    370,
-    230,
-    320,
-]  # in tokens, of the chats of each step
+LENGTHS = [180, 420, 80, 270, 130, 370, 230, 320]  # tokens in each step's chats
 TEMPLATE_TOKENS = 31  # that the model's template adds to a question and its reply
 WORDS = ["the", "a", "of", "to", "and", "in", "is", "it", "you", "that", "was", "for"]
 TURNS, WARM_UP, TARGET = 7, 1, 1.5

@@ -1,7 +1,7 @@
 """Do what `zeroshard finetune --in-order` does, with transformers and torch.optim.
 
 Usage: python scripts/finetune_reference.py --model NAME|DIR --data FILE
-           --eval-data FILE --seq N --batch N --steps N
+           --eval-data FILE --seq N --batch N --steps N [--quantize nf4]
 
 Data is plain text, or JSON Lines of messages. The model may be a peft adapter, and
 --steps 0 only scores it. It prints JSON: each step's loss and gradient norm, and the
@@ -61,10 +61,15 @@ def read(model: str, path: Path, end: int, seq: int) -> list[Sample]:
     return windows(tokenizer, text, end, seq)
 
 
-def load(name: str) -> nn.Module:
+def load(name: str, quantize: str | None) -> nn.Module:
     """Load a model or an adapter in float32, with dropout off."""
     auto: Any = transformers.AutoModelForCausalLM
     options: dict[str, Any] = {"dtype": torch.float32}
+    if quantize:
+        quantisation: Any = transformers.BitsAndBytesConfig
+        options["quantization_config"] = quantisation(
+            load_in_4bit=True, bnb_4bit_quant_type=quantize
+        )
     if Path(name, "adapter_config.json").exists():
         auto, options = peft.AutoPeftModelForCausalLM, options | {"is_trainable": True}
     model: nn.Module = auto.from_pretrained(name, **options)
@@ -95,9 +100,10 @@ def main() -> None:
         parser.add_argument(flag, type=Path, required=True)
     for flag in ("--seq", "--batch", "--steps"):
         parser.add_argument(flag, type=int, required=True)
+    parser.add_argument("--quantize")
     args = parser.parse_args()
 
-    model: Any = load(args.model)
+    model: Any = load(args.model, args.quantize)
     end = model.config.eos_token_id
     samples = read(args.model, args.data, end, args.seq)
     params = [param for param in model.parameters() if param.requires_grad]

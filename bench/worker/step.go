@@ -17,9 +17,10 @@ import (
 
 // A stepJob times a clipped step of AdamW from the first gradient handed over, and the update within it.
 type stepJob struct {
-	Shapes   [][]int
-	Gradient float32 // every element's
-	Scale    float32 // of the loss; with one, the weights and the gradients are bfloat16
+	Shapes    [][]int
+	Gradient  float32 // every element's
+	Scale     float32 // of the loss; with one, the weights and the gradients are bfloat16
+	Quantised bool    // the moments are in 8 bits
 
 	engine *zero.Engine
 	halves []device.Buffer
@@ -27,6 +28,9 @@ type stepJob struct {
 
 func (j *stepJob) run(ctx context.Context) {
 	config := zero.Config{Rule: optim.NewAdamW(1e-4), Clip: clip.ByNorm(1)}
+	if j.Quantised {
+		config.Rule = optim.NewAdamW8bit(1e-4)
+	}
 	handOver := j.commit
 	if j.Scale != 0 {
 		config.Precision, config.LossScale, handOver = device.BFloat16, clip.Static(float64(j.Scale)), j.add

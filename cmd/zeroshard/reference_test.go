@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -59,7 +60,7 @@ func TestRealModelsTrainAsInPyTorch(t *testing.T) {
 		"GPT-2 in 256 MiB": {distilled, text, "--memory 256MiB"},
 		"Llama on chats":   {smol, chats, ""},
 		"LoRA on chats":    {adapter, chats, ""},
-		"GPT-2 with LoRA":  {distilled, text, "--lora-rank 4"},
+		"GPT-2 with QLoRA": {distilled, append(slices.Clone(text), "--quantize", "nf4"), "--lora-rank 4"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			out := t.TempDir()
@@ -88,7 +89,7 @@ func TestRealModelsTrainAsInPyTorch(t *testing.T) {
 			}
 
 			var p plan.Plan
-			require.NoError(t, json.Unmarshal(child(t, program, append(with("plan --json --batch 2 "+c.flags, "--model", c.model), c.data[:4]...)), &p))
+			require.NoError(t, json.Unmarshal(child(t, program, append(with("plan --json --batch 2 "+c.flags, "--model", c.model), slices.Concat(c.data[:4], c.data[6:])...)), &p))
 			peak := int64(ours.number("peak_resident_bytes"))
 			t.Logf("the peak is %d MiB, and its plan %d MiB", peak>>20, p.Host>>20)
 			assert.LessOrEqual(t, peak, p.Host)
