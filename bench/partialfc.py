@@ -1,4 +1,4 @@
-"""Partial FC in 1 GiB, beside PyTorch with all in memory: 14 GB, and 12 of disk."""
+"""Partial FC in 1 GiB, beside PyTorch with all in memory: 14 GB, and 16 of disk."""
 
 import re
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ def training(setting: Setting) -> Iterator[Result]:
     torch = printing(*peer("partialfc", **JOB))
     take_turns([ours, torch], turns=9)
     work = "Partial FC step, 2 million classes, in 1 GiB"
-    yield Row(work, ours["seconds"], "PyTorch", torch["seconds"])
+    yield Row(work, ours["seconds"], "PyTorch", torch["seconds"], 0.7)
     for name, side, most in (
         ("ours", ours, MEMORY << 20),
         ("PyTorch", torch, torch.peak),

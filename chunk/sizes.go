@@ -47,8 +47,8 @@ func (c *Chunk) unsent() []*Plane {
 type Sizes struct {
 	// These are kept from step to step. Master is zero if that is the weights.
 	Weights, Master, Optimizer, Gradient int64
-	// Sourced is the part of those that needs no room in a swap file.
-	Sourced int64
+	// Sourced is the part of those that needs no room in a swap file, and Patched the part that goes there by rows.
+	Sourced, Patched int64
 	// Certain is the part of those that training is sure to fill. Sparse rows take room only once they are trained.
 	Certain int64
 	// ReduceBuffer is held only during a backward pass.
@@ -83,7 +83,7 @@ func (c *Chunk) Sizes() Sizes {
 		s.Working += pageBytes(c.Rows.pages[0]) // an update keeps the first page
 	}
 	if s.Certain = s.Kept(); c.Kind == Sparse {
-		s.Certain = s.Weights
+		s.Certain, s.Patched = s.Weights, s.Kept()-s.Gradient
 	}
 	return s
 }

@@ -80,14 +80,19 @@ func (c *Chunk) RunUpdate(ctx context.Context) error {
 		defer held.discard(grads)
 	}
 	held.Near(offload.Write, c.private(), append([]*Plane{c.Weights}, grads[:queued[0].pages]...)...)
-	master, weights := held.Write(c.Master), held.Write(c.Weights)
+	var patched []*Plane
+	change := offload.Write
+	if u := queued[0]; !u.whole && u.fragment.HasState { // Only the rows that it reaches need go back to disk.
+		change, patched = offload.Patch, append(c.Saved(), c.Weights)
+	}
+	master, weights := held.pin(c.Master, change), held.pin(c.Weights, change)
 	access := offload.Read
 	if slices.ContainsFunc(queued, func(u queuedUpdate) bool { return u.writes }) {
 		access = offload.Write
 	}
 	grad, state := held.pin(grads[0], access), make([]View, len(c.Optimizer))
 	for i, p := range c.Optimizer {
-		state[i] = held.Write(p)
+		state[i] = held.pin(p, change)
 	}
 	if held.Err != nil {
 		return held.Err
@@ -107,6 +112,7 @@ func (c *Chunk) RunUpdate(ctx context.Context) error {
 		for i, values := range state {
 			operands.State[i] = values.At(r)
 		}
+		held.changed(patched, r)
 		return u.Apply(operands)
 	}
 	for _, u = range queued {

@@ -42,8 +42,8 @@ type Need struct {
 	// Largest is its largest page, which each tier must be able to pass on.
 	Largest int64
 	// Stored is what its pages usually hold while they are not pinned. So much of a disk is set aside for it, but for
-	// the part that is Sourced: see [Account.NewPageFrom].
-	Stored, Sourced int64
+	// the part that is Sourced: see [Account.NewPageFrom]. The part that is pinned for [Patch] takes half as much again.
+	Stored, Sourced, Patched int64
 	// Total is the most that its pages can ever hold together. It matters only to a pool with no disk.
 	Total int64
 }

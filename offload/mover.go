@@ -18,12 +18,13 @@ type transfer struct {
 	move
 	from  tier
 	frame device.Buffer // the new one, in a memory tier
+	bytes int64         // that are copied
 	copy  func() error  // nil if no bytes have to move. If it fails, the page is whole where it was
 }
 
 func (m *mover) prepare(mv move) (t transfer, err error) {
 	page := mv.page
-	t = transfer{move: mv, from: page.tier}
+	t = transfer{move: mv, from: page.tier, bytes: page.size}
 	if mv.to >= top {
 		if t.frame, err = m.memories[mv.to].take(page.size); err != nil {
 			return t, err
@@ -32,12 +33,12 @@ func (m *mover) prepare(mv move) (t transfer, err error) {
 	switch {
 	case t.from == nowhere || t.to == nowhere || t.to == disk && page.saved:
 	case t.to == disk:
-		page.source, err = nil, m.reserveSlot(page)
-		t.copy = func() error { return m.swap.Write(page.slot, block(page.frame)) }
+		err = m.prepareSpill(&t)
 	case t.from == disk && page.source != nil:
 		source := page.source
 		t.copy = func() error { return source(block(t.frame)[:page.length]) }
 	case t.from == disk:
+		t.bytes += page.slot.Logged()
 		t.copy = func() error { return m.swap.Read(page.slot, block(t.frame)) }
 	default:
 		t.copy = func() error { return device.Copy(t.frame, page.frame) }
@@ -50,20 +51,31 @@ func block(frame device.Buffer) []byte {
 	return bytes
 }
 
-func (m *mover) reserveSlot(page *Page) (err error) {
+// prepareSpill has a page's changes written to the swap file if that will do, and otherwise the page.
+func (m *mover) prepareSpill(t *transfer) (err error) {
+	page := t.page
+	patched, changes := page.patched && page.slot != nil, page.changes
+	page.source, page.patched, page.changes = nil, false, nil
+	if patched {
+		if bytes, ok := m.swap.LogRoom(page.slot, changes); ok {
+			t.bytes, t.copy = bytes, func() error { return m.swap.Log(page.slot, block(page.frame), changes) }
+			return nil
+		}
+	}
 	if page.slot == nil {
 		if page.slot, err = m.swap.Reserve(page.size); err == nil {
 			m.disk.hold(m.disk.Held + page.size)
 		}
 	}
+	t.copy = func() error { return m.swap.Write(page.slot, block(page.frame)) }
 	return err
 }
 
 // finish leaves the page with the frame of the tier that it ended in, and takes back the other.
 func (m *mover) finish(t transfer, copied bool, in tier) {
 	if copied {
-		m.stats(t.from).Out += t.page.size
-		m.stats(t.to).In += t.page.size
+		m.stats(t.from).Out += t.bytes
+		m.stats(t.to).In += t.bytes
 	}
 	left := t.to
 	if in == t.to {

@@ -16,6 +16,9 @@ type Page struct {
 	frame  device.Buffer      // while in a memory tier
 	slot   *swap.Slot         // once its contents have been on disk
 	source func([]byte) error // has its contents in place of a slot, until they change
+
+	patched bool // it differs from its slot's contents by changes alone
+	changes []swap.Run
 }
 
 // PageSize returns what a page of the given length counts for in a budget: the next multiple of 4 KiB.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/host/swap"
 )
 
 // Access says what a pin is for.
@@ -15,6 +16,8 @@ const (
 	Read Access = iota
 	// Write allows changes.
 	Write
+	// Patch allows those that are then named to [Pin.Changed]. If they are a small part of the page, only they go to disk.
+	Patch
 )
 
 // A Pin keeps a page in the memory of the pool's device, or if [Account.PinOnHost] made it, in the host's.
@@ -57,6 +60,9 @@ func (a *Account) await(page *Page, access Access) (pin *Pin, waited bool, err e
 	if waited, err = p.raise(page, a); err != nil {
 		a.withdraw(page)
 		return nil, waited, err
+	}
+	if access == Write || access == Patch && page.saved {
+		page.patched, page.changes = access == Patch, nil
 	}
 	p.planner.pinned(page, access)
 	p.lookAhead()
@@ -129,6 +135,20 @@ func (pin *Pin) Buffer() device.Buffer {
 		return device.Buffer{}
 	}
 	return pin.page.frame.Slice(0, pin.page.length)
+}
+
+// Changed says that bytes lo up to hi of a page that is pinned for [Patch] are changed.
+func (pin *Pin) Changed(lo, hi int) {
+	pin.account.pool.mu.Lock()
+	defer pin.account.pool.mu.Unlock()
+	if page := pin.page; page != nil && page.patched {
+		page.changes = append(page.changes, swap.Run{Offset: lo, Len: hi - lo})
+		// A page that stays in memory must not gather changes for ever.
+		const shortestRuns = 1 << 10 // bytes of the page for each
+		if len(page.changes) > page.length/shortestRuns {
+			page.patched, page.changes = false, nil
+		}
+	}
 }
 
 // Release lets the page move again. A second call does nothing.

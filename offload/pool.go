@@ -92,10 +92,11 @@ func (p *Pool) Check() error {
 		return errClosed
 	}
 	var all Need
+	var swapped int64
 	for a := range p.accounts {
 		all.Pinned += a.claim(a.pinned, a.stored)
 		all.Largest = max(all.Largest, a.need.Largest)
-		all.Stored, all.Sourced = all.Stored+a.need.Stored, all.Sourced+a.need.Sourced
+		all.Stored, swapped = all.Stored+a.need.Stored, swapped+a.need.Stored-a.need.Sourced+swap.LogSize(a.need.Patched)
 		all.Total += max(a.need.Total, a.stored)
 	}
 	host := all.Pinned
@@ -118,7 +119,7 @@ func (p *Pool) Check() error {
 		a.assured = true
 	}
 	if p.planner.hasDisk && all.Stored+host > p.budget.Host {
-		return p.mover.swap.SetAside(all.Stored - all.Sourced)
+		return p.mover.swap.SetAside(swapped)
 	}
 	return nil
 }

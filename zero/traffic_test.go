@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -99,4 +100,62 @@ func TestAbortWithExchangesInFlightFreesAll(t *testing.T) {
 		}
 		assert.True(t, empties(r.pool))
 	}))
+}
+
+// within runs a case on one rank whose pool has a budget, or none if that is 0.
+func within(t *testing.T, budget int64, body func(r *rank)) {
+	require.NoError(t, setup{1, zero.Stage3, "memory"}.run(t, func(r *rank) {
+		r.pool = got(offload.NewPool(offload.Budget{Host: budget, Dir: t.TempDir()}))
+		t.Cleanup(func() { assert.NoError(t, r.pool.Close()) })
+		body(r)
+	}))
+}
+
+func TestPassesMoveNothingWhereWeightsAndGradientsFit(t *testing.T) {
+	const model, steps = 4 * deepLayers * deepWidth, 4
+	for _, passes := range []int{1, 8} {
+		within(t, 5*model/2, func(r *rank) {
+			r.startDeep()
+			var before offload.TierStats
+			for step := range 2 * steps {
+				if step == steps {
+					before = r.pool.Stats().Disk
+				}
+				for range passes {
+					must(r.walk(func(bool) {}))
+				}
+				r.step()
+			}
+			disk := r.pool.Stats().Disk
+			moved := float64(disk.In+disk.Out-before.In-before.Out) / steps / model
+			assert.InDelta(t, 3.5, moved, 0.75, "times the model, in %d passes: most of two moments, each way", passes)
+		})
+	}
+}
+
+func TestASparseUpdateWritesRowsAndNotChunks(t *testing.T) {
+	const rows, width, steps = 4096, 512, 24
+	train := func(budget int64) (masters []float32, written int64) {
+		within(t, budget, func(r *rank) {
+			table := zero.Spec{Name: "table", Shape: []int{rows, width}, Kind: zero.Sparse, Precision: device.BFloat16}
+			r.Engine = got(zero.New(r.ctx, r.group, []zero.Spec{table}, zero.Config{Rule: optim.NewAdamW(0.1), Memory: r.pool, ChunkBytes: 512 << 10}))
+			for step := range steps {
+				var picks []int
+				for row := step * 7 % 20; row < rows; row += 20 {
+					picks = append(picks, row)
+				}
+				some := r.w().Pick(picks)
+				must(r.Backward(r.ctx, func(pass *zero.Pass) error { return pass.Add(some, device.Floats(uneven(some.Len(), step))) }))
+				if r.step(); step == steps/2 {
+					must(r.w().Rows(5, 6).WriteMaster(r.ctx, filled(width, 3)))
+				}
+			}
+			masters, written = r.master(r.w()), r.pool.Stats().Disk.In
+		})
+		return masters, written
+	}
+	want, _ := train(0)
+	masters, written := train(6 << 20)
+	assert.True(t, slices.Equal(want, masters))
+	assert.InDelta(t, 0.2, float64(written)/(steps*rows*width*14), 0.1, "of the table, at each step")
 }

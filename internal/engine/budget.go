@@ -26,7 +26,7 @@ func (l *Layout) Needs() (work, callers offload.Need) {
 		s := c.Sizes()
 		weights, floats, reduction = max(weights, s.WholeWeights), max(floats, s.WholeFloats), max(reduction, 2*s.ReduceBuffer)
 		work.Total, work.Stored, work.Pinned = work.Total+s.Kept()+s.ReduceBuffer, work.Stored+s.Kept(), max(work.Pinned, s.Working)
-		work.Sourced += s.Sourced
+		work.Sourced, work.Patched = work.Sourced+s.Sourced, work.Patched+s.Patched
 	}
 	var rowBatch int64
 	leases := min(2, len(l.Chunks))

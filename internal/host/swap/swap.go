@@ -10,9 +10,10 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/zeroshard/zeroshard/internal/host/disk"
+	"github.com/zeroshard/zeroshard/internal/host/hostmem"
 )
 
-// A File stores blocks whose sizes and addresses are multiples of hostmem.Align. Read and Write may run at any
+// A File stores blocks whose sizes and addresses are multiples of hostmem.Align. Read, Write and Log may run at any
 // time, each on a slot of its own; the other methods run one at a time.
 type File struct {
 	Disk Disk
@@ -20,6 +21,9 @@ type File struct {
 	size int64             // of the file
 	used int64             // by slots, from the start
 	free map[int64][]*Slot // by size
+
+	staging []byte      // for logs
+	records chan []byte // its parts that are not in use
 }
 
 // A Disk is the part of a file that tests break.
@@ -40,6 +44,12 @@ func (e *Error) Unwrap() error { return e.error }
 
 // A Slot is the place of one block in a File.
 type Slot struct {
+	extent
+	log     *Slot    // once it has needed one
+	records []extent // in that
+}
+
+type extent struct {
 	offset, size int64
 	checksum     uint32
 }
@@ -67,7 +77,7 @@ func (f *File) Reserve(size int64) (*Slot, error) {
 		return nil, err
 	}
 	f.used += size
-	return &Slot{offset: f.used - size, size: size}, nil
+	return &Slot{extent: extent{offset: f.used - size, size: size}}, nil
 }
 
 // SetAside makes sure that the file has space for so many bytes of slots in all, of whatever sizes.
@@ -91,10 +101,20 @@ func (f *File) growTo(size int64) error {
 }
 
 // Release makes a slot available again.
-func (f *File) Release(s *Slot) { f.free[s.size] = append(f.free[s.size], s) }
+func (f *File) Release(s *Slot) {
+	if s.log != nil {
+		f.Release(s.log)
+	}
+	s.log, s.records, f.free[s.size] = nil, nil, append(f.free[s.size], s)
+}
 
 // Write stores a block in its slot.
 func (f *File) Write(s *Slot, block []byte) error {
+	s.records = nil
+	return f.write(&s.extent, block)
+}
+
+func (f *File) write(s *extent, block []byte) error {
 	s.checksum = checksum(block)
 	if _, err := f.Disk.WriteAt(block, s.offset); err != nil {
 		return &Error{fmt.Errorf("writing swap file %s: %w", f.Disk.Name(), err)}
@@ -102,8 +122,16 @@ func (f *File) Write(s *Slot, block []byte) error {
 	return nil
 }
 
-// Read fills block with what was last written to the slot, or fails.
+// Read fills block with what was last stored in the slot, or fails.
 func (f *File) Read(s *Slot, block []byte) error {
+	err := f.read(s.extent, block)
+	for i := 0; i < len(s.records) && err == nil; i++ {
+		err = f.replay(s.records[i], block)
+	}
+	return err
+}
+
+func (f *File) read(s extent, block []byte) error {
 	if _, err := f.Disk.ReadAt(block, s.offset); err != nil {
 		return &Error{fmt.Errorf("reading swap file %s: %w", f.Disk.Name(), err)}
 	}
@@ -114,6 +142,10 @@ func (f *File) Read(s *Slot, block []byte) error {
 }
 
 // Close gives the file's space back to the disk.
-func (f *File) Close() error { return f.Disk.Close() }
+func (f *File) Close() error {
+	hostmem.Allocator{}.Free(f.staging)
+	f.staging = nil
+	return f.Disk.Close()
+}
 
 func checksum(block []byte) uint32 { return crc32.Checksum(block, crc32.MakeTable(crc32.Castagnoli)) }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"os"
 	"testing"
 
@@ -63,4 +64,41 @@ func TestNoFaultGivesWrongBytes(t *testing.T) {
 	left, err := os.ReadDir(dir)
 	require.NoError(t, err)
 	assert.Empty(t, left)
+}
+
+func TestALogIsReplayedUntilTheBlockIsWrittenAgain(t *testing.T) {
+	const size = 8 * recordSize
+	block, read := hostmem.Allocator{}.Allocate(size), hostmem.Allocator{}.Allocate(size)
+	defer hostmem.Allocator{}.Free(block)
+	defer hostmem.Allocator{}.Free(read)
+	f, err := Create(t.TempDir())
+	require.NoError(t, err)
+	defer f.Close()
+	slot, err := f.Reserve(size)
+	require.NoError(t, err)
+	require.NoError(t, f.Write(slot, block))
+
+	random, logged := rand.New(rand.NewPCG(1, 2)), 0
+	for round := range 30 {
+		runs := make([]Run, random.IntN(5))
+		for i := range runs {
+			n := []int{1, 4080, recordSize - runHeader, recordSize + 5}[random.IntN(4)]
+			runs[i] = Run{random.IntN(size - n), n}
+			copy(block[runs[i].Offset:], bytes.Repeat([]byte{byte(5*round + i)}, n))
+		}
+		if _, ok := f.LogRoom(slot, runs); ok {
+			require.NoError(t, f.Log(slot, block, runs))
+			logged++
+		} else {
+			require.NoError(t, f.Write(slot, block))
+		}
+		require.LessOrEqual(t, slot.Logged(), LogSize(size))
+		require.NoError(t, f.Read(slot, read))
+		require.True(t, bytes.Equal(block, read), "round %d", round)
+	}
+	assert.InDelta(t, 20, logged, 8)
+
+	require.NoError(t, errors.Join(f.Write(slot, block), f.Log(slot, block, []Run{{0, 1}})))
+	_, err = f.Disk.WriteAt(make([]byte, recordSize)[:hostmem.Align], slot.log.offset)
+	assert.ErrorContains(t, errors.Join(err, f.Read(slot, read)), "is corrupt")
 }
