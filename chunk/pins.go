@@ -106,13 +106,11 @@ func (p *Pins) keep(of *Plane, pin *offload.Pin) View {
 	return View{Span: of.Span, Buffer: pin.Buffer().As(of.DType).Slice(of.before(), of.before()+of.Span.Len())}
 }
 
-// changed names a range that has been written, in each plane that is among some and is pinned for [offload.Patch].
+// changed names a range that has been written, in each of some planes that are pinned for [offload.Patch].
 func (p *Pins) changed(planes []*Plane, r Range) {
-	for i, pin := range p.held {
-		again := i > 0 && p.held[i-1].of == pin.of // as the master is, if it is the weights
-		if of := pin.of; slices.Contains(planes, of) && !again {
-			pin.Changed(of.DType.Bytes(r.Lo-of.Span.Lo), of.DType.Bytes(r.Hi-of.Span.Lo))
-		}
+	for _, of := range planes {
+		pin := p.held[slices.IndexFunc(p.held, func(pin heldPin) bool { return pin.of == of })]
+		pin.Changed(of.DType.Bytes(r.Lo-of.Span.Lo), of.DType.Bytes(r.Hi-of.Span.Lo))
 	}
 }
 

@@ -83,7 +83,7 @@ func (c *Chunk) RunUpdate(ctx context.Context) error {
 	var patched []*Plane
 	change := offload.Write
 	if u := queued[0]; !u.whole && u.fragment.HasState { // Only the rows that it reaches need go back to disk.
-		change, patched = offload.Patch, append(c.Saved(), c.Weights)
+		change, patched = offload.Patch, append([]*Plane{c.Weights}, c.private()...)
 	}
 	master, weights := held.pin(c.Master, change), held.pin(c.Weights, change)
 	access := offload.Read

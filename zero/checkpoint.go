@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
@@ -25,7 +26,7 @@ type Extra struct {
 	// Tensors are saved from rank 0, as frozen parameters. Loading fills those of LoadOptions instead.
 	Tensors []Tensor
 	// OmitSources leaves out the weights that are still as their Spec.Source has them, and saves their checksums instead. The
-	// checkpoint then loads only into an engine whose sources have the same bytes. The first such save or load reads them all.
+	// checkpoint then loads only into an engine whose sources have the same bytes. See [Engine.ChecksumSources].
 	OmitSources bool
 }
 
@@ -84,6 +85,18 @@ func (e *Engine) SaveWith(ctx context.Context, dir string, extra Extra) error {
 			return fmt.Errorf("saving a checkpoint: %w", err)
 		}
 		return nil
+	})
+}
+
+// ChecksumSources reads the whole of every Spec.Source now, which the first save or load that omits them would otherwise do.
+// Such a save is then quick, and needs the sources no more. It is collective.
+func (e *Engine) ChecksumSources(ctx context.Context) error {
+	return e.call(ctx, func() error {
+		if err := e.meet(ctx, "ChecksumSources", "", nil); err != nil {
+			return err
+		}
+		_, err := e.checkpointer().References(ctx, slices.DeleteFunc(slices.Clone(e.shards.Tensors), func(t *engine.Tensor) bool { return !t.AsInSource() }))
+		return err
 	})
 }
 

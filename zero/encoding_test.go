@@ -120,7 +120,7 @@ func TestACheckpointMayLeaveWeightsInTheirSource(t *testing.T) {
 			{base, "small", ""},
 			{blank, "whole", ""},
 			{other, "whole", ""},
-			{other, "small", `it was saved with "base" from base.file, and that in other.file has other values`},
+			{other, "small", `it was saved with "base" from "base.file", and that in other.file has other values`},
 			{blank, "small", `it omits "base", which was in base.file`},
 		} {
 			r.start(zero.Config{}, vector("w", 0, 0), c.base, written)

@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -43,7 +44,7 @@ func TestAChangedOrMissingBaseIsRefusedByName(t *testing.T) {
 	t.Parallel()
 	model, out := generated(t, widerGPT2), t.TempDir()
 	file := filepath.Join(model, "model.safetensors")
-	resume := tuning(model, saved(t, "a.jsonl", completions(1, 8)), out, "--lora-rank 2 --resume")
+	resume := tuning(model, saved(t, "a.jsonl", completions(1, 8)), out, "--lora-rank 2 --quantize nf4 --resume")
 	succeed(t, append(resume, "--steps", "1"))
 	whole, before := readFile(t, file), snapshot(t, out)
 
@@ -51,12 +52,27 @@ func TestAChangedOrMissingBaseIsRefusedByName(t *testing.T) {
 	changed[len(changed)/2&^3] ^= 1
 	writeFile(t, file, string(changed))
 	assert.Contains(t, fail(t, statusFailed, resume), "that in "+file+" has other values")
+	unfinished := damagedCopy(t, out, remove("summary.json"))
+	assert.Contains(t, fail(t, statusFailed, with("export --merge", unfinished, "--out", t.TempDir())), "that in "+file+" has other values")
 	require.NoError(t, os.Remove(file))
 	assert.Contains(t, fail(t, statusFailed, resume), file)
 	assert.Equal(t, before, snapshot(t, out))
 
 	writeFile(t, file, whole)
+	succeed(t, with("export --merge", unfinished, "--out", t.TempDir()))
 	assert.Contains(t, succeed(t, append(resume, "--steps", "2")), "Resuming after step 1")
+}
+
+func TestTouchingTheBaseHarmsNoRun(t *testing.T) {
+	t.Parallel()
+	model := generated(t, widerLlama)
+	args := tuning(model, saved(t, "a.jsonl", completions(1, 8)), t.TempDir(), "--lora-rank 2 --epochs 2 --resume")
+	args = append(args, fmt.Sprintf("--memory=%dKiB", leastKiB(t, args)))
+	touch := func() {
+		assert.NoError(t, os.Chtimes(filepath.Join(model, "model.safetensors"), time.Time{}, time.Unix(1e9, 0)))
+	}
+	var stderr strings.Builder
+	assert.Zero(t, run(t.Context(), args, onPrint{"epoch 1/2", touch}, &stderr), &stderr)
 }
 
 func TestQuantisedRunsKeepTheirBits(t *testing.T) {

@@ -134,7 +134,7 @@ func restated(t *testing.T, out string, edit func(state map[string]any)) string 
 		folder, err := safetensors.OpenFile(omitted.Source)
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, folder.Close()) })
-		source, err := weights.Source(folder, omitted.Name, omitted.Shape, false)
+		source, err := weights.Source(folder, omitted.Name, omitted.Shape)
 		require.NoError(t, err)
 		specs = append(specs, zero.Spec{Name: omitted.Name, Shape: omitted.Shape, Frozen: true, Source: source})
 	}

@@ -47,7 +47,8 @@ func (p param) spec(file *safetensors.Folder) (spec zero.Spec, err error) {
 		spec.Encoding = device.NF4
 	}
 	if p.Stored != nil && spec.Frozen {
-		spec.Source, err = weights.Source(file, *p.Stored, p.Shape, false)
+		spec.Encoding = cmp.Or(spec.Encoding, spec.Precision) // not the file's type, since a script may write to them
+		spec.Source, err = weights.Source(file, *p.Stored, p.Shape)
 	} else if p.Stored != nil {
 		spec.Init, err = file.Floats(*p.Stored, p.Shape)
 	} else if p.Values != 0 {

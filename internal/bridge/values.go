@@ -20,10 +20,10 @@ type valuesArgs struct {
 }
 
 // acquire leases a parameter's weights until release. It returns no address if the budget has no room for them, or if
-// they are kept in another type than PyTorch's.
+// they are quantised.
 func (e *engine) acquire(args valuesArgs) (address, error) {
 	p := e.params[args.Param]
-	if p.Encoding() != p.DType() {
+	if p.Encoding().IsQuantised() {
 		return 0, nil
 	}
 	defer e.group.transport.readAlone()()

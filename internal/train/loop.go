@@ -129,6 +129,9 @@ func (r *rank) step(ctx context.Context, step Step) error {
 	r.saveDue = r.saveDue || r.saving() && last || r.SaveEvery > 0 && step.Number%r.SaveEvery == 0
 
 	skipped, err := r.update(ctx, Tally{sums[0], sums[1], sums[2]}, last || stops || r.saveDue || autosaves)
+	if err == nil && r.task.OmitsSources && step.Number == r.Plan.From.Step+1 && !last {
+		err = r.checksumBase(ctx)
+	}
 	switch {
 	case err != nil:
 		return err

@@ -49,6 +49,8 @@ def test_frozen_weights_stay_in_their_file(tmp_path):
 
     (model, _kept), (late, _also) = filled(), filled()
     assert torch.equal(model(x), twin.float()(x))
+    model[0].weight.mul_(0.999)
+    assert torch.equal(model[0].weight, twin[0].weight * 0.999)
     with file.open("ab") as changed:
         changed.write(b" ")
     with pytest.raises(zeroshard.Error, match=r"a\.safetensors: it has been written"):

@@ -8,8 +8,16 @@ package cpu
 //	v = v*Beta2 + (g*RootGain)²
 //	w = w*Shrink - StepSize*(m / (sqrt(v) + Eps))
 //
-// The last line has the moments before they are rounded.
-type Adam8 struct{ Limit, Beta1, Beta2, MeanGain, RootGain, Shrink, Eps, StepSize float32 }
+// The last line has the moments before they are rounded. A step moves most of them by far less than half a code, so rounding to
+// the nearest would leave them where they are for good. Dither, which is added first, makes the rounding right on average.
+type Adam8 struct{ Limit, Beta1, Beta2, MeanGain, RootGain, Shrink, Eps, StepSize, Dither float32 }
+
+// Dither returns that of a step. The multiples of the golden ratio fill an interval as evenly as any sequence can. It is a little
+// narrower than a code, so that zero and a block's largest value keep theirs.
+func Dither(step int) float32 {
+	const golden = 0x9e3779b9
+	return float32(int32(uint32(step)*golden)) * (0.4999 / (1 << 31))
+}
 
 // Update takes the step. If the last block is not full, the rest of it becomes zeros.
 func (s Adam8) Update(master, grad []float32, mean, variance []byte) {
@@ -32,7 +40,7 @@ func adam8Go(s Adam8, master, grad []float32, mean, variance []byte) {
 			v[i] = float32(unsigned*unsigned*varianceScale) + float32((g*s.RootGain)*(g*s.RootGain))
 			master[lo+i] = float32(master[lo+i]*s.Shrink) - float32(s.StepSize*(m[i]/(root(v[i])+s.Eps)))
 		}
-		ToMean8(mean[:MomentBytes], m[:])
-		ToVariance8(variance[:MomentBytes], v[:])
+		toMean8(mean[:MomentBytes], m[:], s.Dither)
+		toVariance8(variance[:MomentBytes], v[:], s.Dither)
 	}
 }

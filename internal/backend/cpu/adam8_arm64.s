@@ -18,12 +18,12 @@
 	VDUP    v.S[0], v.S4
 
 // adam8NEON keeps a block's new means and roots on the stack until it knows the largest.
-TEXT ·adam8NEON(SB), NOSPLIT, $512-128
-	MOVD master_base+32(FP), R0
-	MOVD grad_base+56(FP), R1
-	MOVD mean_base+80(FP), R2
-	MOVD variance_base+104(FP), R3
-	MOVD master_len+40(FP), R4
+TEXT ·adam8NEON(SB), NOSPLIT, $512-136
+	MOVD master_base+40(FP), R0
+	MOVD grad_base+64(FP), R1
+	MOVD mean_base+88(FP), R2
+	MOVD variance_base+112(FP), R3
+	MOVD master_len+48(FP), R4
 	CBZ  R4, done
 	SPREAD(s_Limit+0(FP), V16)
 	FNEG4S(16, 17)
@@ -34,6 +34,7 @@ TEXT ·adam8NEON(SB), NOSPLIT, $512-128
 	SPREAD(s_Shrink+20(FP), V22)
 	SPREAD(s_Eps+24(FP), V23)
 	SPREAD(s_StepSize+28(FP), V24)
+	SPREAD(s_Dither+32(FP), V25)
 	CONSTANT(0x5f000000, V27) // highestRoot
 	CONSTANT(0x80000000, V28)
 	CONSTANT(1, V29)
@@ -102,12 +103,14 @@ encode:
 	FABS4S(4, 2)
 	FMUL4S(10, 2, 2)
 	FSQRT4S(2, 2)
+	FADD4S(25, 2, 2)
 	VBIT    V28.B16, V4.B16, V2.B16
 	FCVTNS4S(2, 2)
 	TO_BYTES(2)
 	FMOVS.P F2, 4(R2)
 
 	FMUL4S(11, 5, 3)
+	FADD4S(25, 3, 3)
 	FCVTNS4S(3, 3)
 	VUMIN   V29.S4, V5.S4, V5.S4
 	VUMAX   V5.S4, V3.S4, V3.S4

@@ -39,8 +39,8 @@ func checkBlocks(values []float32, blocks []byte, size int) {
 	checkLengths(0, len(values)%Block)
 }
 
-// NF4Levels are what QLoRA's NormalFloat codes stand for: quantiles of a normal distribution, with an exact zero.
-var NF4Levels = [16]float32{
+// nf4Levels are what QLoRA's NormalFloat codes stand for: quantiles of a normal distribution, with an exact zero.
+var nf4Levels = [16]float32{
 	-1, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635, -0.18477343022823334, -0.09105003625154495, 0,
 	0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224, 0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1,
 }
@@ -48,7 +48,7 @@ var NF4Levels = [16]float32{
 // nf4Bounds lie halfway between the levels.
 var nf4Bounds = func() (bounds [15]float32) {
 	for i := range bounds {
-		bounds[i] = (NF4Levels[i] + NF4Levels[i+1]) / 2
+		bounds[i] = (nf4Levels[i] + nf4Levels[i+1]) / 2
 	}
 	return bounds
 }()
@@ -57,7 +57,7 @@ var nf4Bounds = func() (bounds [15]float32) {
 // value i is the (i div 8)th group of four bits in word i mod 8, so that one shift brings a whole vector's into place.
 func FromNF4(dst []float32, src []byte) {
 	checkBlocks(dst, src, NF4Bytes)
-	fromNF4(dst, src, &NF4Levels)
+	fromNF4(dst, src, &nf4Levels)
 }
 
 // ToNF4 encodes whole blocks as bitsandbytes does: the scale is the largest magnitude, and each value takes the nearest level.
@@ -118,12 +118,15 @@ func FromMean8(dst []float32, src []byte) {
 }
 
 // ToMean8 encodes whole blocks. It gives back the same bytes for what [FromMean8] gave, and so does [ToVariance8].
-func ToMean8(dst []byte, src []float32) {
+func ToMean8(dst []byte, src []float32) { toMean8(dst, src, 0) }
+
+// toMean8 and toVariance8 add a dither to each code before they round it.
+func toMean8(dst []byte, src []float32, dither float32) {
 	checkBlocks(src, dst, MomentBytes)
 	for ; len(src) > 0; dst, src = dst[MomentBytes:], src[Block:] {
 		inverse := setScale(dst, largestMagnitude(src[:Block])/largestMean)
 		for i, m := range src[:Block] {
-			dst[4+i] = byte(nearest(float32(math.Copysign(float64(root(magnitude(m)*inverse)), float64(m)))))
+			dst[4+i] = byte(nearest(float32(math.Copysign(float64(root(magnitude(m)*inverse)+dither), float64(m)))))
 		}
 	}
 }
@@ -140,14 +143,16 @@ func FromVariance8(dst []float32, src []byte) {
 	}
 }
 
-// ToVariance8 encodes whole blocks. Only zero gets the code 0: Adam divides by the root, so no root may lose more than a third.
-func ToVariance8(dst []byte, src []float32) {
+// ToVariance8 encodes whole blocks. Only zero gets the code 0, since Adam divides by the root.
+func ToVariance8(dst []byte, src []float32) { toVariance8(dst, src, 0) }
+
+func toVariance8(dst []byte, src []float32, dither float32) {
 	checkBlocks(src, dst, MomentBytes)
 	for ; len(src) > 0; dst, src = dst[MomentBytes:], src[Block:] {
 		inverse := setScale(dst, min(root(largestMagnitude(src[:Block])), highestRoot)/largestRoot)
 		for i, v := range src[:Block] {
 			r := min(root(magnitude(v)), highestRoot)
-			dst[4+i] = byte(max(nearest(r*inverse), int32(min(math.Float32bits(r), 1))))
+			dst[4+i] = byte(max(nearest(float32(r*inverse)+dither), int32(min(math.Float32bits(r), 1))))
 		}
 	}
 }

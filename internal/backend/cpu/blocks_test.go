@@ -40,7 +40,7 @@ func TestNF4Twins(t *testing.T) {
 			b.keepBytes(encoded(func(dst []byte, src []float32) { to(dst, src, &nf4Bounds) }, NF4Bytes, b.operand(n)))
 		})
 		compareTwins(t, fromNF4, fromNF4Go, finiteValues, func(from func([]float32, []byte, *[16]float32), b *bench) {
-			from(b.operand(n), encoded(ToNF4, NF4Bytes, b.operand(n)), &NF4Levels)
+			from(b.operand(n), encoded(ToNF4, NF4Bytes, b.operand(n)), &nf4Levels)
 		})
 	}
 }
@@ -48,8 +48,8 @@ func TestNF4Twins(t *testing.T) {
 func TestNF4TakesTheNearestLevel(t *testing.T) {
 	values, want, got := make([]float32, Block), make([]float32, Block), make([]float32, Block)
 	for i, bound := range nf4Bounds {
-		values[3*i], values[3*i+1], values[3*i+2] = 4*NF4Levels[i], 4*bound, 4*math.Nextafter32(bound, 1)
-		want[3*i], want[3*i+1], want[3*i+2] = 4*NF4Levels[i], 4*NF4Levels[i], 4*NF4Levels[i+1]
+		values[3*i], values[3*i+1], values[3*i+2] = 4*nf4Levels[i], 4*bound, 4*math.Nextafter32(bound, 1)
+		want[3*i], want[3*i+1], want[3*i+2] = 4*nf4Levels[i], 4*nf4Levels[i], 4*nf4Levels[i+1]
 	}
 	FromNF4(got, encoded(ToNF4, NF4Bytes, values))
 	assert.Equal(t, want, got)
@@ -57,7 +57,7 @@ func TestNF4TakesTheNearestLevel(t *testing.T) {
 
 func TestAdam8Twins(t *testing.T) {
 	for _, limit := range []float32{0.4, infinity} {
-		step := Adam8{limit, 0.9, 0.999, 0.07, 0.02, 0.99, 1e-8, 0.02}
+		step := Adam8{limit, 0.9, 0.999, 0.07, 0.02, 0.99, 1e-8, 0.02, Dither(int(min(limit, 1)) + 1)}
 		for _, n := range []int{0, Block, 5 * Block} {
 			compareTwins(t, adam8, adam8Go, finiteValues, func(adam8 func(s Adam8, w, g []float32, m, v []byte), b *bench) {
 				m, v := encoded(ToMean8, MomentBytes, b.operand(n)), encoded(ToVariance8, MomentBytes, magnitudes(b.operand(n)))
@@ -88,16 +88,40 @@ func TestMomentsSurviveTheirCodes(t *testing.T) {
 	}
 }
 
+func unitRate(step int) Adam8 {
+	size := math.Sqrt(1-math.Pow(0.999, float64(step))) / (1 - math.Pow(0.9, float64(step)))
+	return Adam8{infinity, 0.9, 0.999, 0.1, root(0.001), 1, 1e-30, float32(size), Dither(step)}
+}
+
+func TestSmallMomentsFollowTheirGradient(t *testing.T) {
+	const grows, ceases = 0, 1
+	w, g, m, v := make([]float32, Block), slices.Repeat([]float32{1}, Block), make([]byte, MomentBytes), make([]byte, MomentBytes)
+	g[grows], g[ceases] = 0.004, 0.05
+	for step := 1; step <= 3000; step++ {
+		switch step {
+		case 2:
+			g[ceases] = 0
+		case 1000:
+			g[grows] = 0.1
+		case 2501:
+			clear(w)
+		}
+		unitRate(step).Update(w, g, m, v)
+	}
+	assert.InEpsilon(t, -1.07, w[grows]/500, 0.1, "AdamW's mean step")
+	assert.Zero(t, w[ceases])
+}
+
 func TestAdam8NeverTakesAHugeStep(t *testing.T) {
 	const n = 2*Block + 5
 	r := rand.New(rand.NewPCG(1, 1))
 	w, g, m, v := make([]float32, n), make([]float32, n), make([]byte, 3*MomentBytes), make([]byte, 3*MomentBytes)
-	for step := 1.0; step < 2000; step++ {
+	for step := 1; step < 2000; step++ {
 		for i := 1; i < n; i++ { // Neighbours are up to 10^12 apart, and often get no gradient.
 			g[i] = float32((0.5+r.NormFloat64())*math.Pow(10, -float64(i%13))) * float32(r.IntN(2))
 		}
 		clear(w)
-		Adam8{infinity, 0.9, 0.999, 0.1, root(0.001), 1, 1e-30, float32(math.Sqrt(1-math.Pow(0.999, step)) / (1 - math.Pow(0.9, step)))}.Update(w, g, m, v)
+		unitRate(step).Update(w, g, m, v)
 		require.Less(t, largestMagnitude(w), float32(3), "times the rate, at step %v", step)
 		require.Zero(t, w[0], "which has never had a gradient")
 	}

@@ -35,6 +35,20 @@ type Reference struct {
 	Shape    []int  `json:"shape"`
 	Source   string `json:"source"`
 	Checksum uint32 `json:"checksum"` // of the bytes there
+	DType    string `json:"dtype"`    // there
+}
+
+// Refer returns the reference to weights in a source.
+func Refer(name string, shape []int, source chunk.Source, checksum uint32) Reference {
+	return Reference{name, append([]int{}, shape...), source.Name, checksum, source.DType.String()}
+}
+
+// Check returns an error unless the weights that are at hand are those that r stands for.
+func (r Reference) Check(atHand Reference) error {
+	if r.Checksum != atHand.Checksum || r.DType != atHand.DType || !slices.Equal(r.Shape, atHand.Shape) {
+		return fmt.Errorf("it was saved with %q from %.4096q, and that in %s has other values", r.Name, r.Source, atHand.Source)
+	}
+	return nil
 }
 
 // A LossScale is the state of dynamic loss scaling.

@@ -29,11 +29,12 @@ type Source struct {
 	Extra           Extra
 	Missing, Unused []string
 
-	entries  []entry          // by tensor
-	referred []*engine.Tensor // that it omits, and that the engine has from their sources
-	whole    bool             // loading leaves nothing of what the engine held, but those
-	scaler   *clip.Scaler
-	values   *checkpoint.Stream // the caller's tensors; then this rank's segments, by chunk and then by plane
+	entries    []entry                // by tensor
+	referred   []*engine.Tensor       // that it omits, and that the engine has from their sources
+	references []checkpoint.Reference // to each of those
+	whole      bool                   // loading leaves nothing of what the engine held, but those
+	scaler     *clip.Scaler
+	values     *checkpoint.Stream // the caller's tensors; then this rank's segments, by chunk and then by plane
 }
 
 // Open does all of a load that can be done without changing the engine, unless some rank gives a reason to refuse it.
@@ -131,12 +132,12 @@ func (p Checkpointer) match(from *Source) (err error) {
 		}
 		from.entries[t.Index] = entry{i, planes}
 	}
-	for i, omitted := range from.Saved.Omitted {
+	for _, omitted := range from.Saved.Omitted {
 		switch t := byName[omitted.Name]; {
 		case t == nil:
 			from.Unused = append(from.Unused, omitted.Name)
 		case t.AsInSource():
-			from.entries[t.Index], from.referred = entry{param: i}, append(from.referred, t)
+			from.referred, from.references = append(from.referred, t), append(from.references, omitted)
 			delete(byName, t.Name)
 		case !from.Partial:
 			return notPartial(fmt.Sprintf("it omits %q, which was in %s, and the model's has no Source or has been written to", t.Name, omitted.Source))

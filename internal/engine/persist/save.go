@@ -34,7 +34,7 @@ type Checkpointer struct {
 type Extra struct{ Shared, Own []byte }
 
 // An entry says which of a checkpoint's parameters a tensor is, and how many of its planes are saved or loaded.
-// The zero entry is none. With no planes, param may count among those that the checkpoint omits.
+// The zero entry is none.
 type entry struct{ param, planes int }
 
 // A segment is this rank's part of one fragment in one saved plane.
@@ -71,7 +71,7 @@ func (p Checkpointer) Save(ctx context.Context, folder checkpoint.Folder, outsid
 		}
 	}
 	manifest, leads := p.manifest(held), p.Shards.Rank == 0
-	if manifest.Omitted, err = p.references(ctx, omitted); err != nil {
+	if manifest.Omitted, err = p.References(ctx, omitted); err != nil {
 		return err
 	}
 	if leads {

@@ -1,8 +1,8 @@
 package persist
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"maps"
 
 	"github.com/zeroshard/zeroshard/internal/engine"
@@ -10,8 +10,8 @@ import (
 	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
 )
 
-// references describes tensors by their sources. The ranks share the reading of those that have no checksum yet.
-func (p Checkpointer) references(ctx context.Context, tensors []*engine.Tensor) (references []checkpoint.Reference, err error) {
+// References describes tensors by their sources. The ranks share the reading of those that have no checksum yet.
+func (p Checkpointer) References(ctx context.Context, tensors []*engine.Tensor) (references []checkpoint.Reference, err error) {
 	if len(tensors) == 0 {
 		return nil, nil
 	}
@@ -32,18 +32,16 @@ func (p Checkpointer) references(ctx context.Context, tensors []*engine.Tensor) 
 		if t.Checksum == nil {
 			t.Checksum = new(own[i])
 		}
-		references = append(references, checkpoint.Reference{Name: t.Name, Shape: t.Shape, Source: t.Source.Name, Checksum: *t.Checksum})
+		references = append(references, checkpoint.Refer(t.Name, t.Shape, *t.Source, *t.Checksum))
 	}
 	return references, nil
 }
 
 // checkSources refuses a checkpoint that was saved with other values in the sources that it refers to.
 func (p Checkpointer) checkSources(ctx context.Context, from *Source) error {
-	present, err := p.references(ctx, from.referred)
+	present, err := p.References(ctx, from.referred)
 	for i, is := range present {
-		if was := from.Saved.Omitted[from.entries[from.referred[i].Index].param]; is.Checksum != was.Checksum {
-			return fmt.Errorf("it was saved with %q from %s, and that in %s has other values", is.Name, was.Source, is.Source)
-		}
+		err = cmp.Or(err, from.references[i].Check(is))
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
+	"github.com/zeroshard/zeroshard/internal/backend/cpu"
 	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/optim"
 )
@@ -110,6 +111,7 @@ func adamW8bit(r optim.AdamW8bit, faults *fault.Fields) Rule {
 		k.Beta2, k.RootGain = float32(r.Beta2), float32(scale*math.Sqrt(1-r.Beta2))
 		k.Eps = max(float32(r.Eps*correction), math.SmallestNonzeroFloat32)
 		k.StepSize = float32(a.LR * correction / (1 - math.Pow(r.Beta1, float64(a.Step))))
+		k.Dither = cpu.Dither(a.Step)
 		compute.Launch(a.On, k)
 		return nil
 	}

@@ -177,6 +177,22 @@ func (m *Model) Load(specs []zero.Spec) error {
 	return err
 }
 
+// BaseSources returns the specs of the weights under an adapter by name, with their sources, which last until Close.
+func (m *Model) BaseSources(nf4 bool) (map[string]zero.Spec, error) {
+	net, err := lm.New(m.Config, lm.Options{LoRA: m.LoRA, NF4: nf4})
+	if err != nil {
+		return nil, err
+	}
+	specs, sourced := net.Specs(0), map[string]zero.Spec{}
+	err = m.load(m.dir, hub.Stem, specs, net.InitFrom)
+	for _, spec := range specs {
+		if spec.Source.Data != nil {
+			sourced[spec.Name] = spec
+		}
+	}
+	return sourced, err
+}
+
 func (m *Model) load(dir, stem string, specs []zero.Spec, init func([]zero.Spec, *safetensors.Folder) error) error {
 	folder, err := safetensors.OpenFolder(dir, stem)
 	if _, pickled := errors.AsType[*safetensors.PickleError](err); pickled {

@@ -5,40 +5,55 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
+	"math"
+	"sync"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// Source returns a tensor of a folder as weights of some shape, which is the reverse of the stored matrix's if they are to be
-// transposed. A read of a value that is not finite fails, and so does any read once the file has been written to.
-func Source(folder *safetensors.Folder, name string, shape []int, transpose bool) (zero.Source, error) {
-	if transpose {
-		shape = slices.Clone(shape)
-		slices.Reverse(shape)
-	}
+// Source returns a tensor of a folder as weights of some shape. Once the file has been written to, or only touched, it gives
+// only what it has given before, since an engine can tell whether that is the same.
+func Source(folder *safetensors.Folder, name string, shape []int) (zero.Source, error) {
 	dtype, stored, err := folder.Stored(name, shape)
-	var data io.ReaderAt = finite{stored, name, dtype}
-	if transpose {
-		data = transposed{data, shape[0], shape[1], dtype.Size()}
+	if err != nil {
+		return zero.Source{}, err
 	}
-	return zero.Source{Name: folder.Path(name), DType: dtype, Data: unchanged{data, folder, name}}, err
+	data := &watched{stored: stored, changed: func() bool { return folder.Changed(name) }, lo: math.MaxInt64}
+	return zero.Source{Name: folder.Path(name), DType: dtype, Data: data}, nil
 }
 
-type unchanged struct {
-	io.ReaderAt
-	folder *safetensors.Folder
-	name   string
+type watched struct {
+	stored  io.ReaderAt
+	changed func() bool
+
+	mu     sync.Mutex
+	lo, hi int64 // the bytes that have been read lie between these
 }
 
-func (u unchanged) ReadAt(p []byte, at int64) (int, error) {
-	n, err := u.ReaderAt.ReadAt(p, at)
-	if u.folder.Changed(u.name) {
+func (w *watched) ReadAt(p []byte, at int64) (int, error) {
+	n, err := w.stored.ReadAt(p, at)
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	lo, hi := min(w.lo, at), max(w.hi, at+int64(len(p)))
+	if (lo < w.lo || hi > w.hi) && w.changed() {
 		return 0, errors.New("it has been written to while its weights were in use")
 	}
+	w.lo, w.hi = lo, hi
 	return n, err
+}
+
+// checkedSource is Source for weights that must be finite. If they are transposed, the stored matrix has the reverse of their shape.
+func checkedSource(folder *safetensors.Folder, name string, shape []int, transpose bool) (zero.Source, error) {
+	if transpose {
+		shape = []int{shape[1], shape[0]}
+	}
+	source, err := Source(folder, name, shape)
+	if source.Data = (finite{source.Data, name, source.DType}); transpose {
+		source.Data = transposed{source.Data, shape[0], shape[1], source.DType.Size()}
+	}
+	return source, err
 }
 
 // finite and transposed are read in whole elements only.

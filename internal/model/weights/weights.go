@@ -67,12 +67,15 @@ func InitFrom(folder *safetensors.Folder, specs []zero.Spec, naming Naming) erro
 }
 
 func (n Naming) initFloats(folder *safetensors.Folder, name string, spec *zero.Spec) error {
-	source, err := Source(folder, name, spec.Shape, n.Transposed != nil && n.Transposed(spec.Name))
+	source, err := checkedSource(folder, name, spec.Shape, n.Transposed != nil && n.Transposed(spec.Name))
+	if err != nil {
+		return err
+	}
 	spec.Init = func(dst []float32, offset int) error { return source.Read(device.Floats(dst), offset) }
 	if n.InPlace && spec.Frozen {
 		spec.Source = source
 	}
-	return err
+	return nil
 }
 
 func initCounter(folder *safetensors.Folder, name string, spec *zero.Spec) error {

@@ -67,8 +67,9 @@ func (j *job) identity(specs []zero.Spec, newAdapter bool) (train.Identity, erro
 	return train.Identity{
 		Fixed: []train.Fact{
 			{Flag: "--lora-rank", Value: s.LoRARank}, {Flag: "--lora-alpha", Value: s.LoRAAlpha}, {Flag: "--lora-targets", Value: sorted(s.LoRATargets)},
-			{Flag: "--freeze", Value: sorted(s.Freeze)}, model, {Flag: "--seq", Value: s.Seq}, train.DataFact("--data", j.data),
-			{Flag: "--keep-best", Value: s.KeepBest}, {Flag: "--quantize", Value: s.Quantize},
+			{Flag: "--freeze", Value: sorted(s.Freeze)}, {Flag: "--quantize", Value: s.Quantize}, model,
+			{Flag: "--seq", Value: s.Seq}, train.DataFact("--data", j.data),
+			{Flag: "--keep-best", Value: s.KeepBest},
 		},
 		Free: []train.Fact{{Flag: "--dropout", Value: s.Dropout}, held, {Flag: "--eval-every", Value: s.EvalEvery}},
 	}, err

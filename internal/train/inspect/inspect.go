@@ -58,10 +58,11 @@ func Open(dir string) (*Checkpoint, error) {
 
 // A Run is what a trainer records of itself in a checkpoint's shared state.
 type Run struct {
-	Trainer string         `json:"trainer"`
-	Version int            `json:"version"`
-	Step    int            `json:"step"`
-	Weights weights.Layout `json:"weights"`
+	Trainer string            `json:"trainer"`
+	Version int               `json:"version"`
+	Step    int               `json:"step"`
+	Weights weights.Layout    `json:"weights"`
+	Fixed   map[string]string `json:"fixed"`
 }
 
 // Run returns nil if neither of the trainers, nor the Python package, wrote the checkpoint.

@@ -105,6 +105,9 @@ func (m *Model) unpack(ctx context.Context, scratch string) (*safetensors.Folder
 	if m.saved == nil {
 		return nil, nil
 	}
+	if err := m.checkBase(ctx); err != nil {
+		return nil, fmt.Errorf("the checkpoint in %s does not suit its base: %w", m.saved.Dir, err)
+	}
 	export, err := m.saved.Export(device.Float32)
 	if err != nil {
 		return nil, err
@@ -123,6 +126,23 @@ func (m *Model) unpack(ctx context.Context, scratch string) (*safetensors.Folder
 		return nil, err
 	}
 	return safetensors.NewFolder(m.saved.Dir, m.unpacked, size)
+}
+
+// checkBase compares the weights that the checkpoint omits with those of the model's files, read as its run read them.
+func (m *Model) checkBase(ctx context.Context) error {
+	run, err := m.saved.Run()
+	if err != nil || run == nil || len(m.saved.Omitted) == 0 {
+		return err
+	}
+	sources, err := m.model.BaseSources(run.Fixed["--quantize"] == "nf4")
+	for _, was := range m.saved.Omitted {
+		if is, ok := sources[was.Name]; ok && err == nil {
+			var sum uint32
+			sum, err = is.Source.Checksum(ctx, safetensors.Elements(is.Shape))
+			err = cmp.Or(err, was.Check(checkpoint.Refer(is.Name, is.Shape, is.Source, sum)))
+		}
+	}
+	return err
 }
 
 func countOf(tensors []safetensors.Tensor) Count {

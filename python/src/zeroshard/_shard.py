@@ -99,9 +99,11 @@ def _quantised(model: nn.Module, quantize: str | None) -> set[int]:
     if quantize != "nf4":
         raise ValueError(f"quantize is {quantize!r}, but must be 'nf4' or None")
     head = getattr(unwrapped(model), "get_output_embeddings", lambda: None)()
-    layers = [m for m in model.modules() if isinstance(m, nn.Linear) and m is not head]
-    if frozen := {id(m.weight) for m in layers if not m.weight.requires_grad}:
-        return frozen
+    layers = {m for m in model.modules() if isinstance(m, nn.Linear) and m is not head}
+    frozen = {id(m.weight) for m in layers if not m.weight.requires_grad}
+    others = {id(p) for m in set(model.modules()) - layers for p in m.parameters(False)}
+    if frozen - others:
+        return frozen - others
     raise ValueError("quantize needs frozen nn.Linear layers, and the model has none")
 
 

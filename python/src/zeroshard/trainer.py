@@ -14,6 +14,8 @@ from ._library import Error
 from ._optimizer import Optimizer, inside
 from ._rules import Adam, AdamW, AdamW8bit
 
+_8_BIT = "adamw_8bit", "adamw_bnb_8bit", "adamw_torch_8bit", "paged_adamw_8bit"
+
 __all__ = ["Trainer"]
 
 _FOLDER = "zeroshard"  # within each of Trainer's checkpoints
@@ -84,7 +86,7 @@ class Trainer(transformers.Trainer):
     def _make_optimizer(self, model: nn.Module) -> torch.optim.Optimizer:
         args, optim = self.args, OptimizerNames(self.args.optim).value
         named = AdamW if optim.startswith("adamw_torch") else None
-        if "adamw" in optim and optim.endswith("_8bit"):
+        if optim in _8_BIT:
             named = AdamW8bit
         kind, given = self.optimizer_cls_and_kwargs or (named, {})
         if kind is None:

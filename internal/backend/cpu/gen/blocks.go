@@ -96,7 +96,7 @@ func adam8() {
 	slots := func() Mem { return AllocLocal(blockLen * floatSize) }
 	means, variances, meanCodes, rootCodes := slots(), slots(), slots(), slots()
 	s := map[string]Mem{}
-	for _, name := range []string{"Limit", "Beta1", "Beta2", "MeanGain", "RootGain", "Shrink", "Eps", "StepSize"} {
+	for _, name := range []string{"Limit", "Beta1", "Beta2", "MeanGain", "RootGain", "Shrink", "Eps", "StepSize", "Dither"} {
 		s[name] = spilled(scalar(name))
 	}
 	lower := zero()
@@ -142,11 +142,13 @@ func adam8() {
 		VANDPS(magnitude, m, code)
 		VMULPS(meanInverse, code, code)
 		VSQRTPS(code, code)
+		VADDPS(s["Dither"], code, code)
 		VCVTPS2DQ(code, code)
 		VPSIGND(m, code, code)
 		VMOVDQU(code, meanCodes.Offset(vector*vectorSize))
 		VMINPS(highest, root, code)
 		VMULPS(rootInverse, code, code)
+		VADDPS(s["Dither"], code, code)
 		VCVTPS2DQ(code, code)
 		VPMINUD(one, root, least)
 		VPMAXSD(least, code, code)

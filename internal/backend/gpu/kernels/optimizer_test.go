@@ -97,7 +97,7 @@ func TestUpdatesIn8BitsHaveTheCPUsBits(t *testing.T) {
 			r.launch(compute.Adam8{
 				Master: r.normal(device.Float32, n), Grad: r.drawn(device.Float32, n, spread), Weights: r.blank(device.BFloat16, n),
 				Mean: r.quantised(device.Mean8, 0, n, spread), Variance: r.quantised(device.Variance8, 0, n, spread),
-				Adam8: cpu.Adam8{Limit: 0.4, Beta1: 0.9, Beta2: 0.99, MeanGain: 0.03, RootGain: 0.03, Shrink: 0.999, Eps: 1e-8, StepSize: 0.02},
+				Adam8: cpu.Adam8{Limit: 0.4, Beta1: 0.9, Beta2: 0.99, MeanGain: 0.03, RootGain: 0.03, Shrink: 0.999, Eps: 1e-8, StepSize: 0.02, Dither: cpu.Dither(n)},
 			})
 		})
 	})

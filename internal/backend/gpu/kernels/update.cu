@@ -68,8 +68,8 @@ KERNEL(adam8, Adam8) {
     if (block * 64 >= master.len) continue;
     if (lane == 0) mean->scale = meanScale, variance->scale = rootScale;
     for (int j = 0; j < 4; j++) {
-      mean->codes[lane][j] = int(rintf(copysignf(sqrtf(sizes[j] * inverseOf(meanScale)), m[j])));
-      variance->codes[lane][j] = max(int(rintf(roots[j] * inverseOf(rootScale))), int(roots[j] > 0));
+      mean->codes[lane][j] = int(rintf(copysignf(sqrtf(sizes[j] * inverseOf(meanScale)) + k.Dither, m[j])));
+      variance->codes[lane][j] = max(int(rintf(roots[j] * inverseOf(rootScale) + k.Dither)), int(roots[j] > 0));
     }
     master.setQuad(i, w);
     if (k.Weights) k.Weights.setQuad(i, w);
