@@ -81,15 +81,24 @@ def uncached(folder: Path) -> Iterator[None]:
 
 
 class Reader(Finetune):
-    """A run whose turns count the bytes that it reads from any file."""
+    """A run whose turns count the bytes that it reads from any file. It never ends."""
 
-    def bytes_read(self) -> int:
-        """Return how many so far."""
-        return int(Path(f"/proc/{self.process.pid}/io").read_text().split()[1])
+    def figure(self, file: str, name: str) -> int:
+        """Return one that Linux keeps of the process."""
+        words = Path(f"/proc/{self.process.pid}/{file}").read_text().split()
+        return int(words[words.index(f"{name}:") + 1])
+
+    def start(self) -> None:
+        self.command += ["--save-every", "100"]  # or it would save within a turn
+        super().start()
 
     def turn(self) -> dict[str, float]:
-        before = self.bytes_read()
-        return super().turn() | {"read": self.bytes_read() - before}
+        before = self.figure("io", "rchar")
+        return super().turn() | {"read": self.figure("io", "rchar") - before}
+
+    def finish(self) -> None:
+        self.peak = self.figure("status", "VmHWM") << 10
+        self.signal("kill")
 
 
 def large_base(setting: Setting) -> Iterator[Result]:
@@ -97,7 +106,7 @@ def large_base(setting: Setting) -> Iterator[Result]:
     model, turns = setting.path(), 2
     run(*peer("draw", like=SMALL, sizes=LLAMA_3_8B, dir=model))
     flags, after = ("--lora-rank", 16, "--batch", 1), 1 + turns - WARM_UP
-    small = Finetune(setting, *flags, model=SMALL, turns=after)
+    small = Reader(setting, *flags, model=SMALL, turns=after)
     large = {
         " ".join(more): Reader(setting, *flags, *more, model=model, turns=after)
         for more in (["--memory", "1.5GiB"], ["--memory", "7GiB", "--quantize", "nf4"])
@@ -141,7 +150,9 @@ def learning(setting: Setting) -> Iterator[Result]:
 
     for model in LEARNERS:
         wide = [fall(model, "adamw", seed)[0] for seed in range(3)]
-        falls, sides = zip(*(fall(model, "adamw8bit", s) for s in range(3)), strict=True)
+        falls, sides = zip(
+            *(fall(model, "adamw8bit", s) for s in range(3)), strict=True
+        )
         plan, gain = sides[0].plan(), mean(falls) / mean(wide)
         each = checkpoint_bytes(sides[0]) / plan["parameters"]
         yield Note(

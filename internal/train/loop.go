@@ -120,6 +120,11 @@ func (r *rank) step(ctx context.Context, step Step) error {
 	if err != nil {
 		return err
 	}
+	if r.task.OmitsSources && step.Number == r.Plan.From.Step+1 && step.Number < r.Plan.Steps {
+		if err := r.checksumBase(ctx); err != nil {
+			return err
+		}
+	}
 	sums := []float64{tally.Loss, tally.Correct, tally.Tokens, vote(r.stop.wanted()), vote(r.wantsAutosave())}
 	if err := r.Group.Sum(ctx, sums); err != nil {
 		return err
@@ -129,9 +134,6 @@ func (r *rank) step(ctx context.Context, step Step) error {
 	r.saveDue = r.saveDue || r.saving() && last || r.SaveEvery > 0 && step.Number%r.SaveEvery == 0
 
 	skipped, err := r.update(ctx, Tally{sums[0], sums[1], sums[2]}, last || stops || r.saveDue || autosaves)
-	if err == nil && r.task.OmitsSources && step.Number == r.Plan.From.Step+1 && !last {
-		err = r.checksumBase(ctx)
-	}
 	switch {
 	case err != nil:
 		return err

@@ -35,7 +35,7 @@ func (r *rank) writeWeights(ctx context.Context) error {
 	return r.Group.Sum(ctx, nil) // The other ranks serve their shards while they wait here.
 }
 
-// checksumBase follows the first step, which has just read the same files. No later save then waits for them, or depends on them.
+// checksumBase ends the first step's passes, which have just read the same files. No later save then waits for them, or depends on them.
 func (r *rank) checksumBase(ctx context.Context) error {
 	defer r.untimed()()
 	return r.Engine.ChecksumSources(ctx)
