@@ -12,12 +12,16 @@ import (
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/testkit/devicetest"
+	"github.com/zeroshard/zeroshard/internal/testkit/isolate"
 	"github.com/zeroshard/zeroshard/offload"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
 func TestFullDiskIsRefusedByNewOnEveryRank(t *testing.T) {
+	if isolate.Elsewhere(t) {
+		return
+	}
 	// The limit on file sizes is the whole process's, and would break the log that go test keeps.
 	if os.Getenv("ZEROSHARD_TEST_ALONE") == "" {
 		alone := exec.CommandContext(t.Context(), os.Args[0], "-test.run", t.Name(), "-test.v")

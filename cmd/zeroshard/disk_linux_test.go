@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/internal/host/system"
+	"github.com/zeroshard/zeroshard/internal/testkit/isolate"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
@@ -46,6 +47,9 @@ func TestTooLittleDiskIsFoundBeforeAWeightIsRead(t *testing.T) {
 
 // This test changes the whole process, and so cannot be parallel.
 func TestDiskThatFillsStopsTuningBeforeItsFirstStep(t *testing.T) {
+	if isolate.Elsewhere(t) {
+		return
+	}
 	model, short, long := generated(t, widerGPT2), saved(t, "a.txt", prose(1, 20)), saved(t, "b.txt", prose(1, 20_000))
 	earlier := tuneAndStop(t, tinyModel(t, "gpt2"), short, "--steps 1").dir
 	before, least := snapshot(t, earlier), tuningAtLeast(t, model, short, "")

@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/zeroshard/zeroshard/internal/testkit/isolate"
 )
 
 func TestAResumedRunFreesTheRoomOfItsFirstCheckpoint(t *testing.T) {
@@ -45,6 +47,9 @@ func TestResultsObeyTheUmask(t *testing.T) {
 }
 
 func TestFullDiskNamesItsFlagAndOverwritesNothing(t *testing.T) {
+	if isolate.Elsewhere(t) {
+		return
+	}
 	data := stripes{28, 28, 10, 10, 1}.write(t)
 	earlier := trainUnscored(t, data, "--steps 1").dir
 	before := snapshot(t, earlier)
@@ -58,6 +63,9 @@ func TestFullDiskNamesItsFlagAndOverwritesNothing(t *testing.T) {
 }
 
 func TestASaveThatFailsLeavesTheOneBefore(t *testing.T) {
+	if isolate.Elsewhere(t) {
+		return
+	}
 	c, out := attacking(stripes{28, 28, 10, 26, 1}.write(t), "--save-every 1 --resume"), t.TempDir()
 	c.unfinished(t, out, "--steps 1")
 	before := snapshot(t, filepath.Join(out, "checkpoint"))
