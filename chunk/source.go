@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"io"
-	"sync"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
@@ -22,42 +21,23 @@ type Source struct {
 	Data io.ReaderAt
 }
 
-const sourcePiece = 64 << 10
+const checksumPiece = 256 << 10
 
-type sourceStaging [sourcePiece]float32
-
-var (
-	sourceStagings = sync.Pool{New: func() any { return new(sourceStaging) }}
-	castagnoli     = crc32.MakeTable(crc32.Castagnoli)
-)
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // Read fills dst, which is on the host and of a floating type, with the values from an element on.
 func (s Source) Read(dst device.Buffer, offset int) error {
-	if dst.DType() == s.DType {
-		data, _ := dst.HostBytes()
-		if n, err := s.Data.ReadAt(data, int64(s.DType.Bytes(offset))); n < len(data) {
-			return fmt.Errorf("reading %s: %w", s.Name, err)
-		}
-		return nil
-	}
-	staging := sourceStagings.Get().(*sourceStaging)
-	defer sourceStagings.Put(staging)
-	for lo := 0; lo < dst.Len(); lo += sourcePiece {
-		n := min(sourcePiece, dst.Len()-lo)
-		stored := device.Floats(staging[:]).As(s.DType).Slice(0, n)
-		if err := s.Read(stored, offset+lo); err != nil {
-			return err
-		}
-		compute.Convert{Dst: dst.Slice(lo, lo+n), Src: stored}.Run()
+	if err := compute.ReadAt(dst, s.Data, s.DType, offset); err != nil {
+		return fmt.Errorf("reading %s: %w", s.Name, err)
 	}
 	return nil
 }
 
 // Checksum returns the CRC-32C of the bytes of the first n values.
 func (s Source) Checksum(ctx context.Context, n int) (sum uint32, err error) {
-	staging := make([]byte, s.DType.Bytes(min(n, 4*sourcePiece)))
-	for lo := 0; lo < n && err == nil; lo += 4 * sourcePiece {
-		piece := staging[:s.DType.Bytes(min(4*sourcePiece, n-lo))]
+	staging := make([]byte, s.DType.Bytes(min(n, checksumPiece)))
+	for lo := 0; lo < n && err == nil; lo += checksumPiece {
+		piece := staging[:s.DType.Bytes(min(checksumPiece, n-lo))]
 		err = cmp.Or(context.Cause(ctx), s.Read(device.Bytes(piece).As(s.DType), lo))
 		sum = crc32.Update(sum, castagnoli, piece)
 	}

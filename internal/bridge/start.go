@@ -46,12 +46,13 @@ func (p param) spec(file *safetensors.Folder) (spec zero.Spec, err error) {
 	if p.NF4 {
 		spec.Encoding = device.NF4
 	}
-	if p.Stored != nil && spec.Frozen {
+	switch {
+	case p.Stored != nil && spec.Frozen:
 		spec.Encoding = cmp.Or(spec.Encoding, spec.Precision) // not the file's type, since a script may write to them
 		spec.Source, err = weights.Source(file, *p.Stored, p.Shape)
-	} else if p.Stored != nil {
+	case p.Stored != nil:
 		spec.Init, err = file.Floats(*p.Stored, p.Shape)
-	} else if p.Values != 0 {
+	case p.Values != 0:
 		spec.Init = func(dst []float32, offset int) error {
 			return p.Values.buffer(p.DType, n).Slice(offset, offset+len(dst)).ReadFloats(dst)
 		}

@@ -6,8 +6,8 @@ import (
 	"io"
 	"slices"
 
-	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/backend/compute"
 )
 
 var floatTypes = map[string]device.DType{"F32": device.Float32, "BF16": device.BFloat16, "F16": device.Float16}
@@ -33,12 +33,14 @@ func (f *Folder) Floats(name string, shape []int) (func(dst []float32, offset in
 	if err != nil {
 		return nil, err
 	}
-	source := chunk.Source{Name: f.Path(name), DType: dtype, Data: data}
 	return func(dst []float32, offset int) error {
 		if offset < 0 || offset > Elements(shape)-len(dst) {
-			return fmt.Errorf("reading %s: tensor %q has no elements %d to %d", source.Name, name, offset, offset+len(dst))
+			return fmt.Errorf("reading %s: tensor %q has no elements %d to %d", f.Path(name), name, offset, offset+len(dst))
 		}
-		return source.Read(device.Floats(dst), offset)
+		if err := compute.ReadAt(device.Floats(dst), data, dtype, offset); err != nil {
+			return fmt.Errorf("reading %s: %w", f.Path(name), err)
+		}
+		return nil
 	}, nil
 }
 
@@ -58,10 +60,4 @@ func (f *Folder) Count(name string) (n int64, ok bool, err error) {
 func (f *Folder) Raw(name string) (dtype string, data *io.SectionReader) {
 	e := f.entries[name]
 	return e.DType, io.NewSectionReader(e.data, 0, e.data.Size())
-}
-
-// bytesOf views host values as the format stores them: every supported processor is little-endian too.
-func bytesOf(values device.Buffer) []byte {
-	data, _ := values.HostBytes()
-	return data
 }
