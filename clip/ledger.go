@@ -85,15 +85,21 @@ func (l *Ledger) Reset() {
 // Finite reports whether entry i, which has been measured, is free of infinities and NaNs.
 func (l *Ledger) Finite(i int) bool { return !l.entries[i].tally.NonFinite }
 
-// Total returns the tally of the whole gradient. It panics if an entry is still [Edited].
+// Entry returns the tally of entry i, which is empty if that is absent. It panics if the entry is still [Edited].
+func (l *Ledger) Entry(i int) Tally {
+	switch l.entries[i].state {
+	case Edited:
+		panic(fmt.Sprintf("clip: entry %d of a ledger was edited, and has not been measured", i))
+	case Measured:
+		return l.entries[i].tally
+	}
+	return Tally{}
+}
+
+// Total returns the tally of the whole gradient, which is that of all entries.
 func (l *Ledger) Total() (total Tally) {
 	for i := range l.entries {
-		switch e := &l.entries[i]; e.state {
-		case Edited:
-			panic(fmt.Sprintf("clip: entry %d of a ledger was edited, and has not been measured", i))
-		case Measured:
-			total.Merge(&e.tally)
-		}
+		total.Merge(new(l.Entry(i)))
 	}
 	return total
 }

@@ -23,6 +23,9 @@ type AttentionOptions struct {
 	// Lengths, unless it is nil, says that a batch of one is sequences of these lengths, end to end. Each attends only to
 	// itself, so none needs padding.
 	Lengths []int
+	// Padding, unless it is nil, marks each position of each sample that is padding, as PyTorch's key_padding_mask does.
+	// No other attends to one, and its own result is zero. It cannot be combined with Lengths or Past.
+	Padding []bool
 	// Past is the number of keys and values that come before those of the first query, as in generating with a cache.
 	// It takes a tape made with NoGrad.
 	Past int
@@ -73,6 +76,11 @@ func attend(name string, inputs []*Tensor, shape []int, kvHeads int, options Att
 	split func([]device.Buffer) (q, k, v compute.Heads),
 ) *Tensor {
 	x := inputs[0]
+	if options.Padding != nil {
+		return attendUnpadded(name, inputs, shape, options, func(inputs []*Tensor, shape []int, options AttentionOptions) *Tensor {
+			return attend(name, inputs, shape, kvHeads, options, split)
+		})
+	}
 	plan := compute.AttentionPlan{
 		Batch: shape[0], Seq: shape[1], Heads: shape[2], KVHeads: kvHeads, Dim: shape[3], Past: options.Past,
 		Causal: options.Causal, Scale: cmp.Or(options.Scale, float32(1/math.Sqrt(float64(shape[3])))),
@@ -110,6 +118,34 @@ func attend(name string, inputs []*Tensor, shape []int, kvHeads int, options Att
 			return k
 		})}},
 	})
+}
+
+// attendUnpadded takes the positions that are not padding, has them attend end to end, and puts the results back.
+func attendUnpadded(name string, inputs []*Tensor, shape []int, options AttentionOptions, attend func([]*Tensor, []int, AttentionOptions) *Tensor) *Tensor {
+	t, padding := inputs[0].tape, options.Padding
+	if len(padding) != shape[0]*shape[1] || !slices.Contains(padding, false) || options.Lengths != nil || options.Past != 0 {
+		return t.failf(name, "Padding has %d positions, and must have those of input %v, not all padding, with no Lengths or Past", len(padding), inputs[0].shape)
+	}
+	var kept []int32
+	rowOf, lengths := make([]int32, len(padding)), make([]int, shape[0]) // Row 0 is zeros.
+	for i, pad := range padding {
+		if !pad {
+			kept = append(kept, int32(i))
+			rowOf[i] = int32(len(kept))
+			lengths[i/shape[1]]++
+		}
+	}
+	options.Padding, options.Lengths = nil, slices.DeleteFunc(lengths, func(n int) bool { return n == 0 })
+	packed := make([]*Tensor, len(inputs))
+	for i, x := range inputs {
+		packed[i] = x.Reshape(len(padding), -1).then(func(rows *Tensor) *Tensor { return rows.TakeRows(kept) }).
+			then(func(rows *Tensor) *Tensor { return rows.Reshape(slices.Concat([]int{1, len(kept)}, x.shape[2:])...) })
+	}
+	defer free(packed...)
+	y := attend(packed, []int{1, len(kept), shape[2], shape[3]}, options).then(func(y *Tensor) *Tensor { return y.Reshape(len(kept), -1) })
+	defer y.Free()
+	return t.Full(inputs[0].dtype, 0, 1, shape[2]*shape[3]).then(func(zeros *Tensor) *Tensor { return zeros.Concat(0, y) }).
+		then(func(rows *Tensor) *Tensor { return rows.TakeRows(rowOf) }).then(func(rows *Tensor) *Tensor { return rows.Reshape(shape...) })
 }
 
 // RotaryAngles returns what [Tensor.Rotary] takes for some positions: a row for each, with the cosines and then the sines

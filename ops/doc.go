@@ -22,6 +22,10 @@
 // copied on to and off a tape, so a caller's buffers stay the caller's. A [Cache] keeps memory from one
 // tape to the next, a [SaveHook] moves saved values out of it, and [Tape.Recompute] does without them.
 //
+// # Axes
+//
+// Axes count from 0, or from the end if they are negative. Element-wise operators broadcast as PyTorch's do, by copying.
+//
 // # Types
 //
 // Arithmetic is in float32 or wider, and each result is rounded once. Types may be mixed:
@@ -29,8 +33,8 @@
 //   - [Tensor.Linear], [Tensor.LinearT] and [Tensor.Conv2d] first cast their input to the weight's type, as
 //     PyTorch's autocast does, and their result has that type.
 //   - The norms, [Tensor.Rotary] and attention keep their input's type, whatever their weights' are.
-//   - An element-wise operator on two different types gives float32.
-//   - [Tape.Embedding], the cross-entropies, [Tensor.Sum] and [Tensor.Mean] always give float32.
+//   - An element-wise operator, [Tensor.MatMul] or [Tensor.Concat] on different types gives float32.
+//   - [Tape.Embedding], sums, means, softmaxes and losses always give float32.
 //
 // A tensor's gradient has the tensor's type, but a weight's is always float32. The order of every sum
 // depends on the graph and its shapes alone, so results have the same bits for any number of threads.

@@ -8,7 +8,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/random"
 )
 
-// Add returns x + y. Like every element-wise operator, it takes tensors of one shape: nothing is broadcast.
+// Add returns x + y. Like every element-wise operator, it broadcasts its operands as PyTorch does: see [Tensor.Expand].
 func (x *Tensor) Add(y *Tensor) *Tensor {
 	return elementwise("add", []*Tensor{x, y}, mapOf(compute.MapAdd).forward(0, 1), Rule{For: []int{0, 1}})
 }
@@ -23,6 +23,27 @@ func (x *Tensor) Sub(y *Tensor) *Tensor {
 func (x *Tensor) Mul(y *Tensor) *Tensor {
 	mul := mapOf(compute.MapMul)
 	return elementwise("mul", []*Tensor{x, y}, mul.forward(0, 1), mul.rule(0, 1), mul.rule(1, 0))
+}
+
+// Div returns x / y, element by element.
+func (x *Tensor) Div(y *Tensor) *Tensor {
+	div := mapOf(compute.MapDiv)
+	return elementwise("div", []*Tensor{x, y}, div.forward(0, 1), div.rule(0, 1), mapOf(compute.MapDivGrad).rule(1, Out, 1))
+}
+
+// Exp returns e to the power of each element.
+func (x *Tensor) Exp() *Tensor {
+	return elementwise("exp", []*Tensor{x}, mapOf(compute.MapExp).forward(0), mapOf(compute.MapMul).rule(0, Out))
+}
+
+// Log returns the natural logarithm of each element.
+func (x *Tensor) Log() *Tensor {
+	return elementwise("log", []*Tensor{x}, mapOf(compute.MapLog).forward(0), mapOf(compute.MapDiv).rule(0, 0))
+}
+
+// Sqrt returns the square root of each element.
+func (x *Tensor) Sqrt() *Tensor {
+	return elementwise("sqrt", []*Tensor{x}, mapOf(compute.MapSqrt).forward(0), mapOf(compute.MapSqrtGrad).rule(0, Out))
 }
 
 // Scale returns x * factor.
@@ -95,6 +116,11 @@ func (x *Tensor) GELUTanh() *Tensor {
 	return elementwise("gelu-tanh", []*Tensor{x}, mapOf(compute.MapGELUTanh).forward(0), mapOf(compute.MapGELUTanhGrad).rule(0, 0))
 }
 
+// SiLU returns x·sigmoid(x).
+func (x *Tensor) SiLU() *Tensor {
+	return elementwise("silu", []*Tensor{x}, mapOf(compute.MapSiLU).forward(0), mapOf(compute.MapSiLUGrad).rule(0, 0))
+}
+
 // SwiGLU takes x as the gate, and returns x·sigmoid(x)·up, element by element.
 func (x *Tensor) SwiGLU(up *Tensor) *Tensor {
 	gated, grad := mapOf(compute.MapSwiGLU), mapOf(compute.MapSwiGLUGrad)
@@ -124,16 +150,20 @@ func elementwise(name string, inputs []*Tensor, forward func(Call) error, rules 
 	if !x.tape.requireFloats(name, inputs...) {
 		return x.tape.failed()
 	}
-	dtype := x.dtype
+	shape := x.shape
 	for _, y := range inputs[1:] {
-		if !slices.Equal(x.shape, y.shape) {
-			return x.tape.failf(name, "shapes %v and %v differ", x.shape, y.shape)
-		}
-		if y.dtype != x.dtype {
-			dtype = device.Float32
+		var ok bool
+		if shape, ok = broadcast(shape, y.shape); !ok {
+			return x.tape.failf(name, "shapes %v and %v differ, and do not broadcast", x.shape, y.shape)
 		}
 	}
-	return x.tape.Apply(Op{Name: name, Inputs: inputs, Shape: x.shape, DType: dtype, Forward: forward, Rules: rules})
+	for i, y := range inputs {
+		if !slices.Equal(y.shape, shape) {
+			inputs[i] = y.Expand(shape...)
+			defer inputs[i].Free()
+		}
+	}
+	return x.tape.Apply(Op{Name: name, Inputs: inputs, Shape: shape, DType: commonType(inputs...), Forward: forward, Rules: rules})
 }
 
 // A mapping is a [compute.Map] that lacks only its buffers.

@@ -57,6 +57,51 @@ func (x *Tensor) linear(weight, bias *Tensor, inFirst bool) *Tensor {
 	})
 }
 
+// MatMul returns the products of the matrices x [..., m, k] and y [..., k, n], whose other dimensions are broadcast.
+func (x *Tensor) MatMul(y *Tensor) *Tensor {
+	const name = "matmul"
+	t := x.tape
+	if !t.requireFloats(name, x, y) {
+		return t.failed()
+	}
+	i, j := max(len(x.shape)-2, 0), max(len(y.shape)-2, 0)
+	batch, ok := broadcast(x.shape[:i], y.shape[:j])
+	if !ok || min(len(x.shape), len(y.shape)) < 2 || x.shape[i+1] != y.shape[j] {
+		return t.failf(name, "shapes %v and %v are not [... m k] and [... k n]", x.shape, y.shape)
+	}
+	products, m, k, n := product(batch), x.shape[i], y.shape[j], y.shape[j+1]
+	shape := slices.Concat(batch, []int{m, n})
+	if product(y.shape[:j]) == 1 { // One matrix serves all of x's rows.
+		products, m = 1, products*m
+	} else {
+		x, y = x.Expand(slices.Concat(batch, []int{m, k})...), y.Expand(slices.Concat(batch, []int{k, n})...)
+		defer free(x, y)
+	}
+	each := func(whole func(Call) compute.MatMul) func(Call) error {
+		return func(c Call) error {
+			for i := range products {
+				nth := func(b device.Buffer) device.Buffer { return b.Slice(b.Len()/products*i, b.Len()/products*(i+1)) }
+				one := whole(c)
+				one.C, one.A, one.B = nth(one.C), nth(one.A), nth(one.B)
+				compute.Launch(c.Device, one)
+			}
+			return nil
+		}
+	}
+	return t.Apply(Op{
+		Name: name, Inputs: []*Tensor{x, y}, Shape: shape, DType: commonType(x, y),
+		Forward: each(func(c Call) compute.MatMul { return compute.MatMul{C: c.Out, A: c.In[0], B: c.In[1], M: m, N: n, K: k} }),
+		Rules: []Rule{
+			{For: []int{1}, Reads: []int{0}, Run: each(func(c Call) compute.MatMul {
+				return compute.MatMul{C: c.DIn[1], A: c.In[0], B: c.DOut, M: k, N: n, K: m, TransA: true}
+			})},
+			{For: []int{0}, Reads: []int{1}, Run: each(func(c Call) compute.MatMul {
+				return compute.MatMul{C: c.DIn[0], A: c.DOut, B: c.In[1], M: m, N: k, K: n, TransB: true}
+			})},
+		},
+	})
+}
+
 // absentOrVector reports whether the optional x is nil or of shape [n].
 func (x *Tensor) absentOrVector(n int) bool { return x == nil || slices.Equal(x.shape, []int{n}) }
 

@@ -21,6 +21,7 @@ type tensors = []*ops.Tensor
 var (
 	labels      = []int32{2, 0, 6, 2, 5}
 	overlapping = ops.Window{Size: 3, Stride: 2, Padding: 1}
+	padded      = ops.AttentionOptions{Padding: []bool{false, false, false, true, true, false, true, false, false, false, false, false}}
 	causal      = ops.AttentionOptions{Causal: true}
 )
 
@@ -46,6 +47,29 @@ var operators = map[string]func(x tensors) *ops.Tensor{
 	"cross-entropy sum":   func(x tensors) *ops.Tensor { return x[0].CrossEntropy(labels).Sum() },
 	"linear":              func(x tensors) *ops.Tensor { return x[0].Linear(x[1], x[2]) },
 	"linear 3-d, no bias": func(x tensors) *ops.Tensor { return x[0].Linear(x[1], nil) },
+
+	"div":                  func(x tensors) *ops.Tensor { return x[0].Div(x[1].Shift(3)) },
+	"exp":                  func(x tensors) *ops.Tensor { return x[0].Exp() },
+	"log":                  func(x tensors) *ops.Tensor { return x[0].Shift(3).Log() },
+	"sqrt":                 func(x tensors) *ops.Tensor { return x[0].Shift(3).Sqrt() },
+	"silu":                 func(x tensors) *ops.Tensor { return x[0].SiLU() },
+	"add, broadcast":       func(x tensors) *ops.Tensor { return x[0].Add(x[1]) },
+	"mul by a scalar":      func(x tensors) *ops.Tensor { return x[0].Mul(x[1]) },
+	"transpose":            func(x tensors) *ops.Tensor { return x[0].Transpose(3, 1) },
+	"transpose the last":   func(x tensors) *ops.Tensor { return x[0].Transpose(-2, -1) },
+	"slice":                func(x tensors) *ops.Tensor { return x[0].Slice(1, 0, 3) },
+	"slice the last":       func(x tensors) *ops.Tensor { return x[0].Slice(-1, 1, 5) },
+	"concat":               func(x tensors) *ops.Tensor { return x[0].Concat(1, x[1:]...) },
+	"sum along":            func(x tensors) *ops.Tensor { return x[0].SumAlong(1) },
+	"mean along the last":  func(x tensors) *ops.Tensor { return x[0].MeanAlong(-1) },
+	"max along":            func(x tensors) *ops.Tensor { return x[0].MaxAlong(1) },
+	"max along the last":   func(x tensors) *ops.Tensor { return x[0].MaxAlong(-1) },
+	"softmax":              func(x tensors) *ops.Tensor { return x[0].Softmax(1) },
+	"log-softmax":          func(x tensors) *ops.Tensor { return x[0].LogSoftmax(-1) },
+	"kl divergence":        func(x tensors) *ops.Tensor { return x[0].KLDivergence(x[1]) },
+	"matmul":               func(x tensors) *ops.Tensor { return x[0].Cast(device.Float32).MatMul(x[1].Cast(device.Float32)) },
+	"matmul by one matrix": func(x tensors) *ops.Tensor { return x[0].MatMul(x[1]) },
+	"attention, padded":    func(x tensors) *ops.Tensor { return x[0].Attention(x[1], x[2], padded) },
 
 	"conv2d":                     func(x tensors) *ops.Tensor { return x[0].Conv2d(x[1], x[2], ops.ConvOptions{Stride: 2, Padding: 1}) },
 	"conv2d oblong, no bias":     func(x tensors) *ops.Tensor { return x[0].Conv2d(x[1], nil, ops.ConvOptions{}) },

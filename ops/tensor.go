@@ -19,6 +19,7 @@ type Tensor struct {
 	dtype   device.DType
 	storage *storage // nil once freed, and in a placeholder
 	node    *node    // nil if no gradient flows through it
+	ints    []int32  // its values, if they are ids from the host, which a lookup can then check without waiting for the device
 }
 
 // Tensor returns a copy of values, which may be on any device.
@@ -26,9 +27,14 @@ func (t *Tape) Tensor(values device.Buffer, shape ...int) *Tensor {
 	if n, ok := count(shape); ok && n != values.Len() {
 		return t.failf("tensor", "%d values do not fill shape %v", values.Len(), shape)
 	}
-	return t.Apply(Op{Name: "tensor", Shape: shape, DType: values.DType(), Forward: func(c Call) error {
+	x := t.Apply(Op{Name: "tensor", Shape: shape, DType: values.DType(), Forward: func(c Call) error {
 		return device.Copy(c.Out, values)
 	}})
+	if _, onHost := values.HostBytes(); onHost && x.dtype == device.Int32 {
+		x.ints = make([]int32, values.Len())
+		t.Fail(device.Copy(device.Ints(x.ints), values))
+	}
+	return x
 }
 
 // Full returns a tensor of a floating type with one value throughout.
@@ -65,6 +71,26 @@ func (x *Tensor) Free() {
 	}
 }
 
+// then returns f(x), and frees x.
+func (x *Tensor) then(f func(*Tensor) *Tensor) *Tensor {
+	defer x.Free()
+	return f(x)
+}
+
+func free(tensors ...*Tensor) {
+	for _, x := range tensors {
+		x.Free()
+	}
+}
+
+// commonType returns the type of some tensors if they have one, and otherwise float32.
+func commonType(tensors ...*Tensor) device.DType {
+	if slices.ContainsFunc(tensors, func(x *Tensor) bool { return x.dtype != tensors[0].dtype }) {
+		return device.Float32
+	}
+	return tensors[0].dtype
+}
+
 // CopyTo copies x to a buffer of the same type and length, on any device.
 func (x *Tensor) CopyTo(dst device.Buffer) error {
 	return x.read(func(values device.Buffer) error { return device.Copy(dst, values) })
@@ -81,6 +107,9 @@ func (x *Tensor) Floats() ([]float32, error) {
 
 // Ints returns a copy of the values of an int32 tensor.
 func (x *Tensor) Ints() ([]int32, error) {
+	if x.ints != nil && x.tape.ready("read", x) {
+		return slices.Clone(x.ints), nil
+	}
 	ints := make([]int32, x.Len())
 	if err := x.CopyTo(device.Ints(ints)); err != nil {
 		return nil, err

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/finetune"
 	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
@@ -25,10 +25,10 @@ type survey struct {
 	bytes          int64   // of the tokens, which a run keeps beside its swap file
 }
 
-func (j Job) survey(ctx context.Context, model *pretrained.Model, scratch string) (s survey, _ error) {
+func (j Job) survey(ctx context.Context, model *language.Model, scratch string) (s survey, _ error) {
 	if j.Data == "" {
 		seq, err := model.Seq(j.Seq)
-		if s.passes, s.batches = lmsizing.Windows(j.Batch, seq), float64(j.Accumulate); err == nil && s.passes.Tokens <= pretrained.MaxBatchTokens {
+		if s.passes, s.batches = lmsizing.Windows(j.Batch, seq), float64(j.Accumulate); err == nil && s.passes.Tokens <= language.MaxBatchTokens {
 			s.typical = s.passes.Largest()
 		}
 		return s, err

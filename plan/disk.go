@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/host/system"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/train/finetune"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -18,7 +18,7 @@ type Volume struct {
 }
 
 // findRoom fills in the plan's download, results and volumes. It counts the swap file of one process.
-func (p *Plan) findRoom(job Job, model *pretrained.Model, specs []zero.Spec, tokenBytes int64) error {
+func (p *Plan) findRoom(job Job, model *language.Model, specs []zero.Spec, tokenBytes int64) error {
 	file, _ := model.Files()
 	download, cache := model.Download()
 	p.Download, p.Results = download, finetune.ResultBytes(file, specs)

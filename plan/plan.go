@@ -16,8 +16,8 @@ import (
 	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/internal/host/system"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/optim"
@@ -193,7 +193,7 @@ func (j Job) budget() (budget sizing.Budget, err error) {
 }
 
 // open fills in the job's defaults, and opens its model.
-func (j *Job) open(ctx context.Context) (*pretrained.Model, error) {
+func (j *Job) open(ctx context.Context) (*language.Model, error) {
 	if err := j.settle(); err != nil {
 		return nil, fmt.Errorf("invalid job: %w", err)
 	}
@@ -201,14 +201,14 @@ func (j *Job) open(ctx context.Context) (*pretrained.Model, error) {
 	if j.LoRARank > 0 {
 		options.LoRA = &lm.LoRA{Rank: j.LoRARank, Targets: j.LoRATargets}
 	}
-	request := pretrained.Request{Name: j.Model, Want: hub.ConfigOnly, Options: options}
+	request := language.Request{Name: j.Model, Want: hub.ConfigOnly, Options: options}
 	if j.Data != "" {
 		request.Want = hub.AllButWeights
 	}
-	return pretrained.Open(ctx, request)
+	return language.Open(ctx, request)
 }
 
-func (j Job) sized(model *pretrained.Model, passes lmsizing.Passes) (job sizing.Job, err error) {
+func (j Job) sized(model *language.Model, passes lmsizing.Passes) (job sizing.Job, err error) {
 	job = sizing.Job{
 		Config: zero.Config{Rule: j.Rule, Stage: j.Stage, Precision: j.Precision},
 		Ranks:  j.Ranks, Local: j.Ranks / j.Processes, Passes: j.Accumulate * passes.PerBatch, Library: j.library(),

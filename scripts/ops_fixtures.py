@@ -40,12 +40,53 @@ def cross_entropy(logits: Tensor, reduction: str) -> Tensor:
     return functional.cross_entropy(logits.float(), LABELS, reduction=reduction)
 
 
+def kl_divergence(x: Tensor, y: Tensor) -> Tensor:
+    """Take each sample's KL(softmax(x) || softmax(y)) in float32."""
+    log_p, log_q = x.float().log_softmax(-1), y.float().log_softmax(-1)
+    return functional.kl_div(log_q, log_p, reduction="none", log_target=True).sum(-1)
+
+
+def matmul(x: Tensor, y: Tensor) -> Tensor:
+    """Multiply in float32, as the sums of a broadcast gradient would round twice."""
+    return x.float() @ y.float()
+
+
+def padded_attention(*qkv: Tensor) -> Tensor:
+    """Attend over [batch, seq, heads, dim], with zeros at the padding."""
+    real = torch.tensor([[1, 1, 1, 0], [0, 1, 0, 1], [1, 1, 1, 1]]).bool()
+    q, k, v = (x.transpose(1, 2) for x in qkv)
+    y = functional.scaled_dot_product_attention(q, k, v, real[:, None, None, :])
+    return y.transpose(1, 2) * real[:, :, None, None]
+
+
 CASES = [
     Case("add", [[3, 5], [3, 5]], torch.add),
     Case("sub", [[3, 5], [3, 5]], torch.sub),
     Case("mul", [[3, 5], [3, 5]], torch.mul),
     Case("scale", [[11]], lambda x: x * 0.3),
     Case("shift", [[11]], lambda x: x + 0.375),
+    Case("div", [[3, 5], [3, 5]], lambda x, y: x / (y + 3)),
+    Case("exp", [[11]], torch.exp),
+    Case("log", [[11]], lambda x: (x + 3).log()),
+    Case("sqrt", [[11]], lambda x: (x + 3).sqrt()),
+    Case("silu", [[11]], functional.silu),
+    Case("add, broadcast", [[2, 1, 3, 1], [4, 1, 5]], torch.add),
+    Case("mul by a scalar", [[3, 5], []], torch.mul),
+    Case("transpose", [[2, 3, 2, 4, 2]], lambda x: x.transpose(3, 1)),
+    Case("transpose the last", [[2, 3, 5]], lambda x: x.transpose(-2, -1)),
+    Case("slice", [[2, 5, 3]], lambda x: x[:, 0:3]),
+    Case("slice the last", [[3, 5]], lambda x: x[:, 1:5]),
+    Case("concat", [[2, 2, 3], [2, 1, 3], [2, 4, 3]], lambda *x: torch.cat(x, 1)),
+    Case("sum along", [[2, 5, 3]], lambda x: x.float().sum(1)),
+    Case("mean along the last", [[2, 3, 5]], lambda x: x.float().mean(-1)),
+    Case("max along", [[2, 5, 3]], lambda x: x.max(1).values, steps=2),
+    Case("max along the last", [[4, 7]], lambda x: x.max(-1).values, steps=2),
+    Case("softmax", [[2, 5, 3]], lambda x: x.float().softmax(1)),
+    Case("log-softmax", [[4, 7]], lambda x: x.float().log_softmax(-1)),
+    Case("kl divergence", [[4, 7], [4, 7]], kl_divergence),
+    Case("matmul", [[2, 1, 3, 4], [3, 4, 2]], matmul),
+    Case("matmul by one matrix", [[2, 3, 4], [4, 5]], torch.matmul),
+    Case("attention, padded", [[3, 4, 2, 3]] * 3, padded_attention),
     Case("relu", [[37]], torch.relu, steps=2),
     Case("clamp", [[37]], lambda x: x.clamp(-0.5, 1), steps=2),
     Case("maximum", [[37], [37]], torch.maximum, steps=2),

@@ -73,7 +73,7 @@ func (e *Engine) SaveWith(ctx context.Context, dir string, extra Extra) error {
 	}
 	return e.call(ctx, func() error {
 		outside, refusal := e.outside(extra.Tensors)
-		refusal = cmp.Or(e.reducer.Unsaved(), refusal)
+		refusal = cmp.Or(e.reducer.Unsaved(), e.restored(), refusal)
 		if size := max(len(extra.Shared), len(extra.Own)); size > checkpoint.MaxExtra {
 			refusal = fmt.Errorf("the caller's state has %d bytes, and may have %d", size, checkpoint.MaxExtra)
 		}
@@ -146,6 +146,7 @@ func (e *Engine) LoadWith(ctx context.Context, dir string, options LoadOptions) 
 	if err == nil {
 		defer from.Close()
 		e.peers.Life.Mend()
+		e.perturber.Forget()
 		e.reducer.Reset()
 		err = e.checkpointer().Load(ctx, from)
 	}
@@ -165,7 +166,7 @@ func (e *Engine) meetToLoad(ctx context.Context, terms string) error {
 		return err
 	}
 	if life.Err() == nil {
-		if err := e.meet(ctx, "Load", terms, e.unleased()); life.Err() == nil || life.State() == engine.Closed {
+		if err := e.meet(ctx, "Load", terms, cmp.Or(e.unleased(), e.restored())); life.Err() == nil || life.State() == engine.Closed {
 			return err
 		}
 	}

@@ -49,6 +49,9 @@ type Config struct {
 	// KeepGradient has Step leave the gradient as it was, as torch.optim does: it can still be read, and later passes
 	// add to it until ZeroGrad. A new loss scale then waits for ZeroGrad too.
 	KeepGradient bool
+	// Average is the decay, such as 0.999, of a moving average (EMA) of the dense weights, which is their last kind of optimizer
+	// state. Zero means none. See [Engine.UseAverage].
+	Average float64
 
 	// Stage says how much is sharded. Zero means [Stage3].
 	Stage Stage
@@ -79,12 +82,13 @@ func settle(cfg Config, specs []Spec, rank, ranks int) (s settings, err error) {
 		cfg.Schedule = optim.Constant()
 	}
 	rules := map[string]update.Rule{}
-	s = settings{config: cfg, stepper: &update.Stepper{Rules: rules, Rates: map[string]float64{}, Clip: cfg.Clip, LossScale: cfg.LossScale}}
+	s = settings{config: cfg, stepper: &update.Stepper{Rules: rules, Rates: map[string]float64{}, Clip: cfg.Clip, LossScale: cfg.LossScale, Average: cfg.Average}}
 
 	var faults fault.Fields
 	faults.That(cfg.Stage >= Stage1 && cfg.Stage <= Stage3, "Stage", cfg.Stage, "1, 2 or 3")
 	faults.That(cfg.Precision.IsFloat(), "Precision", cfg.Precision, "float32, bfloat16 or float16")
 	faults.That(cfg.ChunkBytes >= 0, "ChunkBytes", cfg.ChunkBytes, "0 or more")
+	faults.That(cfg.Average >= 0 && cfg.Average < 1, "Average", cfg.Average, "at least 0 and below 1")
 	faults.Nested("Clip", cfg.Clip.Validate())
 	s.stepper.Scaler, err = clip.NewScaler(cfg.LossScale)
 	faults.Nested("LossScale", err)
@@ -124,6 +128,7 @@ func (s *settings) describe() string {
 		fmt.Sprintf("LossScale %+v", s.config.LossScale),
 		fmt.Sprint("MaxSkips ", s.config.MaxSkips),
 		fmt.Sprint("KeepGradient ", s.config.KeepGradient),
+		fmt.Sprint("Average ", s.config.Average),
 		fmt.Sprint(len(s.stepper.Rules), " rules"),
 		fmt.Sprint(len(s.specs), " parameters"),
 	}

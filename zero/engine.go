@@ -13,6 +13,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/engine"
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/engine/gather"
+	"github.com/zeroshard/zeroshard/internal/engine/perturb"
 	"github.com/zeroshard/zeroshard/internal/engine/reduce"
 	"github.com/zeroshard/zeroshard/internal/engine/sparse"
 	"github.com/zeroshard/zeroshard/internal/ranks/rendezvous"
@@ -28,10 +29,11 @@ type Engine struct {
 	loans  int // that have not ended
 
 	// These and the stepper are its parts, which the peers' lock guards. Package internal/engine says what each owns.
-	peers    *engine.Peers
-	shards   *engine.Shards
-	gatherer *gather.Gatherer
-	reducer  *reduce.Reducer
+	peers     *engine.Peers
+	shards    *engine.Shards
+	gatherer  *gather.Gatherer
+	reducer   *reduce.Reducer
+	perturber *perturb.Perturber
 }
 
 // ErrClosed is the error of using an engine after Close or Abort.
@@ -112,6 +114,7 @@ func (e *Engine) release() {
 	e.peers.Unregister(e.peers.Service)
 	e.gatherer.Close()
 	e.reducer.Abandon()
+	e.perturber.Close()
 	e.shards.Close()
 }
 

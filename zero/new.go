@@ -14,6 +14,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
 	"github.com/zeroshard/zeroshard/internal/engine"
 	"github.com/zeroshard/zeroshard/internal/engine/gather"
+	"github.com/zeroshard/zeroshard/internal/engine/perturb"
 	"github.com/zeroshard/zeroshard/internal/engine/reduce"
 	"github.com/zeroshard/zeroshard/internal/engine/sparse"
 	"github.com/zeroshard/zeroshard/internal/fault"
@@ -67,6 +68,7 @@ func (e *Engine) assemble(specs []Spec, cfg Config) (err error) {
 	}
 	e.shards = engine.Open(e.layout, pool)
 	e.gatherer, e.reducer = gather.New(e.peers, e.shards), reduce.New(e.peers, e.shards)
+	e.perturber = perturb.New(e.peers, e.shards, e.gatherer)
 	for _, t := range e.shards.Tensors {
 		p := &Param{engine: e, access: dense{e.gatherer, e.reducer}, sel: engine.Selection{Tensor: t, Span: chunk.Range{Hi: t.Len}}, shape: t.Shape}
 		if t.Kind == chunk.Sparse {

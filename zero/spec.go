@@ -8,6 +8,7 @@ import (
 	"github.com/zeroshard/zeroshard/chunk"
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/engine"
+	"github.com/zeroshard/zeroshard/internal/engine/update"
 	"github.com/zeroshard/zeroshard/internal/fault"
 )
 
@@ -125,7 +126,9 @@ func (s *settings) addSpecs(specs []Spec, faults *fault.Fields) (tensors []*engi
 
 		t := &engine.Tensor{Index: i, Name: spec.Name, Shape: spec.Shape, Len: n, Row: rowLen(spec.Shape), Group: spec.Group, Seen: spec.Precision, Storage: spec.Storage}
 		if !spec.Frozen {
-			t.StateName = rule.State
+			if t.StateName = rule.State; s.stepper.Averages(chunkKinds[spec.Kind]) {
+				t.StateName = append(slices.Clip(rule.State), update.AverageState)
+			}
 		}
 		t.Class = chunk.Class{Kind: chunkKinds[spec.Kind], Precision: kept, Frozen: spec.Frozen, External: external, States: len(t.StateName)}
 		if sourced {

@@ -39,7 +39,7 @@ func (e *Engine) Step(ctx context.Context) (result Result, err error) {
 	schedule, invalid := e.scheduled()
 	err = e.call(ctx, func() error {
 		// 1. Finish reducing, so that each rank has the whole gradient of its shards.
-		refusal := cmp.Or(invalid, e.stepper.CheckRates(schedule), e.unleased())
+		refusal := cmp.Or(invalid, e.stepper.CheckRates(schedule), e.unleased(), e.restored())
 		if err := e.meetOverGradient(ctx, "Step", e.terms(schedule), refusal); err != nil {
 			return err
 		}

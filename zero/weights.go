@@ -17,8 +17,8 @@ func (p *Param) ReadWeights(ctx context.Context, dst []float32) error {
 }
 
 // WriteWeights replaces the weights that the model sees with src, rounded to p's Encoding. The master follows only at
-// the weight's next update, and only if the weight is not its rounding by then. So perturbing 16-bit weights and writing
-// the old ones back, as SAM, AWP and FGM do, loses nothing. It is collective, like [Param.WriteMaster].
+// the weight's next update, and only if the weight is not its rounding by then. So changing 16-bit weights and writing
+// the old ones back loses nothing. It is collective, like [Param.WriteMaster].
 func (p *Param) WriteWeights(ctx context.Context, src []float32) error {
 	return p.write(ctx, "WriteWeights", chunk.WeightsPlane, src)
 }
@@ -59,7 +59,7 @@ func (p *Param) read(ctx context.Context, which chunk.PlaneName, dst []float32) 
 func (p *Param) write(ctx context.Context, call string, which chunk.PlaneName, src []float32) error {
 	e, t := p.engine, p.sel.Tensor
 	return e.call(ctx, func() error {
-		if err := e.meet(ctx, call, p.describe(src), cmp.Or(p.match("the source", len(src)), e.unleased())); err != nil {
+		if err := e.meet(ctx, call, p.describe(src), cmp.Or(p.match("the source", len(src)), e.unleased(), e.restored())); err != nil {
 			return err
 		}
 		t.Version.Add(1)

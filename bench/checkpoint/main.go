@@ -13,8 +13,8 @@ import (
 	"runtime/debug"
 
 	"github.com/zeroshard/zeroshard/internal/host/system"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
@@ -97,7 +97,7 @@ func measure(ctx context.Context, dir string, memory int64, rounds int) (r resul
 
 // gpt2 returns finetune's job at its defaults, with random weights, so that the pool is as large as it would be there.
 func gpt2() (job sizing.Job, err error) {
-	var model pretrained.Model
+	var model language.Model
 	if model.Config, err = lm.ParseConfig([]byte(`{"model_type": "gpt2"}`)); err != nil {
 		return job, err
 	}

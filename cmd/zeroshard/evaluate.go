@@ -12,7 +12,7 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/zeroshard/zeroshard/internal/model/hub"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/vision"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/adversarial"
@@ -67,15 +67,15 @@ func (c *evaluateCommand) Run(ctx context.Context, processes launch.Processes, p
 	if err := resources.Open(ctx, valueOr(c.Ranks, 1)); err != nil {
 		return err
 	}
-	var language bool
+	var text bool
 	err = processes.LeadThenFollow(ctx, "the finding of the model", func() (err error) {
-		language, err = c.settleKind(ctx, groupedFlags(parsed))
+		text, err = c.settleKind(ctx, groupedFlags(parsed))
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	if language {
+	if text {
 		return c.languageModel(ctx, p, resources)
 	}
 	return c.classifier(ctx, p, resources)
@@ -123,7 +123,7 @@ func (c *evaluateCommand) classifier(ctx context.Context, p *progress, resources
 }
 
 // settleKind reports whether the model is a language model, or else a classifier, and checks that the flags suit that.
-func (c *evaluateCommand) settleKind(ctx context.Context, given []*kong.Flag) (language bool, err error) {
+func (c *evaluateCommand) settleKind(ctx context.Context, given []*kong.Flag) (text bool, err error) {
 	model := string(c.Model)
 	if _, err := os.Stat(model); errors.Is(err, os.ErrNotExist) && !vision.Recognises(model) {
 		if c.Data == "" && c.Prompt == "" {
@@ -133,11 +133,11 @@ func (c *evaluateCommand) settleKind(ctx context.Context, given []*kong.Flag) (l
 			return false, err
 		}
 	}
-	language = !vision.Recognises(model) && (pretrained.Recognises(model) || c.suggestsLanguage(given))
-	if err := c.checkKind(language, given); err != nil {
+	text = !vision.Recognises(model) && (language.Recognises(model) || c.suggestsLanguage(given))
+	if err := c.checkKind(text, given); err != nil {
 		return false, usageError{err}
 	}
-	return language, nil
+	return text, nil
 }
 
 // suggestsLanguage goes by the flags, so that the error for a model whose files say nothing is about the kind of model
@@ -150,10 +150,10 @@ func (c *evaluateCommand) suggestsLanguage(given []*kong.Flag) bool {
 	return gave("Text") || !gave("Classifiers") && err == nil && !data.IsDir()
 }
 
-func (c *evaluateCommand) checkKind(language bool, given []*kong.Flag) error {
+func (c *evaluateCommand) checkKind(text bool, given []*kong.Flag) error {
 	var f faults
 	otherGroup, otherKind := "Text", "a language model"
-	if language {
+	if text {
 		otherGroup, otherKind = "Classifiers", "an image classifier"
 		f.That(c.Data != "" || c.Prompt != "", "--data", "absent", "given for a language model, or else --prompt")
 		f.That(c.Seed == nil || c.Temperature > 0, "--temperature", c.Temperature, "above 0 for --seed to apply")

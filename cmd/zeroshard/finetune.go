@@ -6,8 +6,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train/finetune"
 	"github.com/zeroshard/zeroshard/internal/train/launch"
 )
@@ -45,7 +45,7 @@ func (t textFlags) check(f *faults) {
 
 func (f *faults) seq(seq *int) {
 	n := valueOr(seq, 2)
-	f.That(within(n, 2, pretrained.MaxBatchTokens), "--seq", n, fmt.Sprint("from 2 to ", pretrained.MaxBatchTokens))
+	f.That(within(n, 2, language.MaxBatchTokens), "--seq", n, fmt.Sprint("from 2 to ", language.MaxBatchTokens))
 }
 
 func (t textFlags) reading() finetune.Reading {

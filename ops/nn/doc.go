@@ -5,7 +5,7 @@
 // all ranks may share one. Its Specs go to [zero.New]; [Bind] then joins it to that engine as a [Model], which
 // runs forward on a tape and backward into the engine.
 //
-// A model has a [Mode], which says what a layer with running statistics does. Those are buffers in the engine.
+// A model has a [Mode], which says what dropout and a layer with running statistics do. Those are buffers in the engine.
 //
 // A parameter is known by its full name, as in PyTorch's state_dict, and has PyTorch's layout and initial
 // distribution. Layers that are given the same name share their parameters. To freeze one parameter, or to

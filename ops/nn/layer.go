@@ -38,13 +38,7 @@ func Func(forward func(x *ops.Tensor) *ops.Tensor) Layer {
 func Sequential(layers ...Layer) Layer {
 	layers = slices.Clone(layers)
 	return Layer{
-		Specs: func(seed uint64) []zero.Spec {
-			var specs []zero.Spec
-			for _, layer := range layers {
-				specs = append(specs, layer.specs(seed)...)
-			}
-			return withoutTies(specs)
-		},
+		Specs: specsOf(layers),
 		Forward: func(m *Model, input *ops.Tensor) *ops.Tensor {
 			x := input
 			for _, layer := range layers {
@@ -59,6 +53,48 @@ func Sequential(layers ...Layer) Layer {
 			}
 			return x
 		},
+	}
+}
+
+// Parallel feeds one input to each of some branches in turn, and returns what join makes of their outputs, which it then frees.
+func Parallel(join func(outputs ...*ops.Tensor) *ops.Tensor, branches ...Layer) Layer {
+	branches = slices.Clone(branches)
+	return Layer{Specs: specsOf(branches), Forward: func(m *Model, x *ops.Tensor) (y *ops.Tensor) {
+		outputs := make([]*ops.Tensor, len(branches))
+		for i, branch := range branches {
+			if outputs[i] = branch.Forward(m, x); x.Tape().Err() != nil {
+				return x.Tape().Fail(nil)
+			}
+		}
+		y = join(outputs...)
+		for _, output := range outputs {
+			if output != x && output != y {
+				output.Free()
+			}
+		}
+		return y
+	}}
+}
+
+// Residual returns x + branch(x), where the branch is some layers in sequence.
+func Residual(branch ...Layer) Layer {
+	return Parallel(func(y ...*ops.Tensor) *ops.Tensor { return y[0].Add(y[1]) }, Sequential(), Sequential(branch...))
+}
+
+// Recompute returns a layer that saves only its input and output for backward, and computes the rest again. No bit changes.
+// See [ops.Tape.Recompute].
+func Recompute(layer Layer) Layer {
+	return Layer{Specs: layer.Specs, Forward: func(m *Model, x *ops.Tensor) *ops.Tensor {
+		return x.Tape().Recompute(func() *ops.Tensor { return layer.Forward(m, x) })
+	}}
+}
+
+func specsOf(layers []Layer) func(seed uint64) []zero.Spec {
+	return func(seed uint64) (specs []zero.Spec) {
+		for _, layer := range layers {
+			specs = append(specs, layer.specs(seed)...)
+		}
+		return withoutTies(specs)
 	}
 }
 

@@ -12,11 +12,16 @@ import (
 type LinearOptions struct {
 	// NoBias leaves out the bias.
 	NoBias bool
+	// Transposed keeps the weight as [in, out], as GPT-2 does.
+	Transposed bool
 }
 
 // Linear returns a layer with parameters name.weight [out, in] and name.bias [out]. See [ops.Tensor.Linear].
 func Linear(name string, in, out int, options LinearOptions) Layer {
-	return weighted(name, []int{out, in}, in, options.NoBias, (*ops.Tensor).Linear)
+	if options.Transposed {
+		return weighted(name+".", []int{in, out}, in, out, options.NoBias, (*ops.Tensor).LinearT)
+	}
+	return weighted(name+".", []int{out, in}, in, out, options.NoBias, (*ops.Tensor).Linear)
 }
 
 // ConvOptions holds what is optional in a [Conv2d] layer.
@@ -32,21 +37,21 @@ type ConvOptions struct {
 // Conv2d returns a layer with parameters name.weight [out, in, kernel, kernel] and name.bias [out].
 // See [ops.Tensor.Conv2d].
 func Conv2d(name string, in, out, kernel int, options ConvOptions) Layer {
-	return weighted(name, []int{out, in, kernel, kernel}, in*kernel*kernel, options.NoBias, func(x, weight, bias *ops.Tensor) *ops.Tensor {
+	return weighted(name+".", []int{out, in, kernel, kernel}, in*kernel*kernel, out, options.NoBias, func(x, weight, bias *ops.Tensor) *ops.Tensor {
 		return x.Conv2d(weight, bias, ops.ConvOptions{Stride: options.Stride, Padding: options.Padding, Layout: options.Layout})
 	})
 }
 
 // weighted returns a layer whose outputs are each a weighted sum of fanIn inputs. PyTorch starts both the weight
 // and the bias of such a layer within 1/sqrt(fanIn) of zero, or at zero if there are no inputs.
-func weighted(name string, shape []int, fanIn int, noBias bool, op func(x, weight, bias *ops.Tensor) *ops.Tensor) Layer {
-	weight, bias, bound := name+".weight", name+".bias", float32(0)
+func weighted(prefix string, shape []int, fanIn, out int, noBias bool, op func(x, weight, bias *ops.Tensor) *ops.Tensor) Layer {
+	weight, bias, bound := prefix+"weight", prefix+"bias", float32(0)
 	if fanIn > 0 {
 		bound = float32(1 / math.Sqrt(float64(fanIn)))
 	}
 	return Layer{
 		Specs: func(seed uint64) []zero.Spec {
-			specs := []zero.Spec{Uniform(weight, seed, bound, slices.Clone(shape)...), Uniform(bias, seed, bound, shape[0])}
+			specs := []zero.Spec{Uniform(weight, seed, bound, slices.Clone(shape)...), Uniform(bias, seed, bound, out)}
 			if noBias {
 				return specs[:1]
 			}
@@ -63,6 +68,17 @@ func weighted(name string, shape []int, fanIn int, noBias bool, op func(x, weigh
 
 // ReLU returns the layer that applies [ops.Tensor.ReLU].
 func ReLU() Layer { return Func((*ops.Tensor).ReLU) }
+
+// GELU returns the layer that applies [ops.Tensor.GELU].
+func GELU() Layer { return Func((*ops.Tensor).GELU) }
+
+// SiLU returns the layer that applies [ops.Tensor.SiLU].
+func SiLU() Layer { return Func((*ops.Tensor).SiLU) }
+
+// Dropout returns a layer that zeroes each value with probability p, except in [Evaluation]. See [Model.Seeded].
+func Dropout(name string, p float32) Layer {
+	return Layer{Specs: specsOf(nil), Forward: func(m *Model, x *ops.Tensor) *ops.Tensor { return x.Dropout(m.Dropout(name, p)) }}
+}
 
 // Flatten returns the layer that applies [ops.Tensor.Flatten].
 func Flatten() Layer { return Func((*ops.Tensor).Flatten) }

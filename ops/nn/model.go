@@ -16,6 +16,9 @@ type Model struct {
 	engine *zero.Engine
 	layer  Layer
 	mode   Mode
+
+	padding []bool
+	seed    func() uint64 // of the next random choice
 }
 
 // Bind joins a layer to an engine, which must have all its parameters and may have others.
@@ -31,7 +34,7 @@ func Bind(engine *zero.Engine, layer Layer) (*Model, error) {
 			return nil, fmt.Errorf("parameter %q has shape %v in the engine and %v in the layer", spec.Name, param.Shape(), spec.Shape)
 		}
 	}
-	return &Model{engine: engine, layer: layer}, nil
+	return &Model{engine: engine, layer: layer, seed: freshSeeds(engine)}, nil
 }
 
 // Engine returns the engine that the model is bound to.
@@ -96,24 +99,6 @@ func (m *Model) weight(tape *ops.Tape, param *zero.Param) *ops.Tensor {
 		},
 	})
 }
-
-// A Mode says how layers that keep running statistics behave.
-type Mode int
-
-const (
-	// Training uses the batch's statistics, and moves the running ones.
-	Training Mode = iota
-	// Evaluation uses the running statistics.
-	Evaluation
-	// Probing computes what Training does, and changes no buffer. An attack that should leave no trace uses it.
-	Probing
-)
-
-// In returns the same model in a mode. [Bind] gives one in Training.
-func (m *Model) In(mode Mode) *Model { return &Model{m.engine, m.layer, mode} }
-
-// Mode returns the model's mode.
-func (m *Model) Mode() Mode { return m.mode }
 
 // Buffer returns a copy of the present values of a [zero.Buffer], as a constant. So a backward is not affected by
 // what is set later.

@@ -26,7 +26,17 @@ const (
 	MapMax                      // max(a, b)
 	MapMin                      // min(a, b)
 	MapMaxGrad                  // 0 where b < c, a/2 where they are equal, otherwise a
+	MapDiv                      // a / b
+	MapDivGrad                  // -a * (b / c)
+	MapSqrt                     // the square root of a
+	MapSqrtGrad                 // a / (2 * b)
+	MapAddScaled                // a + Alpha * b
+	MapLerp                     // a + Alpha * (b - a)
 
+	MapExp          // exp(a)
+	MapLog          // log(a)
+	MapSiLU         // silu(a)
+	MapSiLUGrad     // a * silu'(b)
 	MapGELU         // gelu(a)
 	MapGELUGrad     // a * gelu'(b)
 	MapGELUTanh     // gelu(a), approximated by tanh
@@ -99,6 +109,36 @@ func (k Map) apply(w *workspace, _ int, dst, a, b, c []float32) {
 		for i, v := range b[:len(dst)] {
 			dst[i] = cpu.Choose(v < c[i], 0, cpu.Choose(v == c[i], a[i]/2, a[i]))
 		}
+	case MapDiv:
+		for i, v := range b[:len(dst)] {
+			dst[i] = a[i] / v
+		}
+	case MapDivGrad:
+		for i, v := range b[:len(dst)] {
+			dst[i] = -a[i] * (v / c[i])
+		}
+	case MapSqrt:
+		inFloat64(dst, a, math.Sqrt)
+	case MapSqrtGrad:
+		for i, v := range b[:len(dst)] {
+			dst[i] = a[i] / (2 * v)
+		}
+	case MapAddScaled:
+		for i, v := range b[:len(dst)] {
+			dst[i] = a[i] + float32(alpha*v) // The conversion forbids a fused multiply-add.
+		}
+	case MapLerp:
+		for i, v := range b[:len(dst)] {
+			dst[i] = a[i] + float32(alpha*(v-a[i]))
+		}
+	case MapExp:
+		inFloat64(dst, a, math.Exp)
+	case MapLog:
+		inFloat64(dst, a, math.Log)
+	case MapSiLU:
+		silu.Apply(dst, a)
+	case MapSiLUGrad:
+		silu.Grad(dst, a, b)
 	case MapGELU:
 		cpu.GELU(dst, a)
 	case MapGELUGrad:
@@ -114,6 +154,12 @@ func (k Map) apply(w *workspace, _ int, dst, a, b, c []float32) {
 	case MapSwiGLUGrad:
 		silu.Grad(dst, a, c)
 		cpu.Mul(dst, dst, b)
+	}
+}
+
+func inFloat64(dst, x []float32, f func(float64) float64) {
+	for i, v := range x {
+		dst[i] = float32(f(float64(v)))
 	}
 }
 

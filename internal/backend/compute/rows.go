@@ -84,6 +84,33 @@ func (k ArgMax) Run() {
 	})
 }
 
+// Pick sets each element of Dst to the value in one row of Src that the int32 Places names.
+type Pick struct{ Dst, Src, Places device.Buffer }
+
+// Run implements driver.Kernel.
+func (k Pick) Run() {
+	places := elements[int32](k.Places)
+	rowOperands{dst: k.Dst, a: k.Src}.each(len(places), func(_ *workspace, first int, dst, src, _, _ []float32) {
+		for r := range dst {
+			dst[r] = src[r*(len(src)/len(dst))+int(places[first+r])]
+		}
+	})
+}
+
+// PickGrad is Pick's gradient: each row of Dst is zero, but for one element of Src at its place.
+type PickGrad struct{ Dst, Src, Places device.Buffer }
+
+// Run implements driver.Kernel.
+func (k PickGrad) Run() {
+	places := elements[int32](k.Places)
+	rowOperands{dst: k.Dst, a: k.Src}.each(len(places), func(_ *workspace, first int, dst, src, _, _ []float32) {
+		clear(dst)
+		for r, v := range src {
+			dst[r*(len(dst)/len(src))+int(places[first+r])] = v
+		}
+	})
+}
+
 // beats reports whether v is greater than best. NaN is the greatest value, so that no maximum hides one.
 func beats(v, best float32) bool { return v > best || v != v && best == best }
 

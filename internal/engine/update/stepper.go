@@ -27,8 +27,9 @@ type Stepper struct {
 	Clip      clip.Rule
 	LossScale clip.LossScale
 	Scaler    *clip.Scaler
-	Steps     int // that were not skipped
-	Skips     int // in a row
+	Average   float64 // the decay of the weights' moving average; 0 for none
+	Steps     int     // that were not skipped
+	Skips     int     // in a row
 }
 
 // Groups returns the names of the parameter groups, in the order that every rank uses.
@@ -137,6 +138,9 @@ func (s *Stepper) Queue(ctx context.Context, peers *engine.Peers, shards *engine
 // next returns a tensor's next update, which has the settings of this step however late it runs.
 func (s *Stepper) next(t *engine.Tensor, factor, schedule float64) chunk.Update {
 	rule, lr, scale, limit, step := s.Rules[t.Group].Apply, s.Rate(t.Group)*schedule, float32(factor), float32(s.Clip.Limit()), t.Updates+1
+	if s.Averages(t.Kind) {
+		rule = averaged(rule, s.Average)
+	}
 	return chunk.Update{Follow: t.MasterMayLag(), Apply: func(o chunk.Operands) error {
 		return rule(Args{Operands: o, Scale: scale, Limit: limit, LR: lr, Step: step, Param: t.Name})
 	}}

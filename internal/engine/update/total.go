@@ -21,11 +21,7 @@ type Total struct {
 func TotalLedgers(ctx context.Context, peers *engine.Peers, shards *engine.Shards) (Total, error) {
 	mine, failure := totalOfRank(shards)
 	var w wire.Writer
-	for _, limb := range mine.Squares {
-		w.Uint(limb)
-	}
-	w.Uint(uint64(math.Float32bits(mine.Max)))
-	w.Bool(mine.NonFinite)
+	WriteTally(&w, &mine.Tally)
 	w.Int(mine.FirstNonFinite)
 	w.Bytes(mine.Present)
 	messages, err := peers.Share(ctx, w, failure)
@@ -34,16 +30,30 @@ func TotalLedgers(ctx context.Context, peers *engine.Peers, shards *engine.Shard
 	}
 	total := Total{FirstNonFinite: len(shards.Tensors)}
 	for _, r := range messages {
-		var tally clip.Tally
-		for i := range tally.Squares {
-			tally.Squares[i] = r.Uint()
-		}
-		tally.Max, tally.NonFinite = math.Float32frombits(uint32(r.Uint())), r.Bool()
-		total.Merge(&tally)
+		total.Merge(ReadTally(&r))
 		total.FirstNonFinite = min(total.FirstNonFinite, r.Int())
 		total.Present.Merge(r.Bytes())
 	}
 	return total, nil
+}
+
+// WriteTally adds a tally to a message.
+func WriteTally(w *wire.Writer, tally *clip.Tally) {
+	for _, limb := range tally.Squares {
+		w.Uint(limb)
+	}
+	w.Uint(uint64(math.Float32bits(tally.Max)))
+	w.Bool(tally.NonFinite)
+}
+
+// ReadTally undoes WriteTally.
+func ReadTally(r *wire.Reader) *clip.Tally {
+	var tally clip.Tally
+	for i := range tally.Squares {
+		tally.Squares[i] = r.Uint()
+	}
+	tally.Max, tally.NonFinite = math.Float32frombits(uint32(r.Uint())), r.Bool()
+	return &tally
 }
 
 func totalOfRank(shards *engine.Shards) (Total, error) {

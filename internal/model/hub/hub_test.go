@@ -23,7 +23,7 @@ const index = weights + ".index.json"
 func TestFetchesWhatIsWantedAndNoMore(t *testing.T) {
 	adapter := files{AdapterConfig: "{}", "adapter_model.safetensors": "small"}
 	sharded := files{Config: "{}", index: `{"weight_map":{"a":"1.safetensors","b":"2.safetensors"}}`, "1.safetensors": "a", "2.safetensors": "b"}
-	for _, name := range optional {
+	for _, name := range Companions {
 		sharded[name] = "" // They all share a blob.
 	}
 	for name, c := range map[string]struct {

@@ -19,10 +19,10 @@ const (
 	Tokenizer     = "tokenizer.json"
 )
 
-var (
-	configs  = []string{Config, AdapterConfig}
-	optional = []string{GenerationConfig, Tokenizer, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
-)
+var configs = []string{Config, AdapterConfig}
+
+// Companions are the files that may go with a language model's weights, and that training does not change.
+var Companions = []string{GenerationConfig, Tokenizer, "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"}
 
 // GenerationConfig has the settings of transformers' generate, such as the tokens at which it stops.
 const GenerationConfig = "generation_config.json"
@@ -57,7 +57,7 @@ func (s snapshot) complete(ctx context.Context, want Want) error {
 	case want == Weights:
 		return s.fetchWeights(ctx, Stem)
 	}
-	if _, err := s.fetch(ctx, optional...); err != nil {
+	if _, err := s.fetch(ctx, Companions...); err != nil {
 		return err
 	}
 	stem := Stem

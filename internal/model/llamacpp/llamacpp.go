@@ -8,8 +8,8 @@ import (
 	"github.com/zeroshard/zeroshard/internal/format/gguf"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/model/chat"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 )
 
 // A Model is all of a GGUF file but its weights, so that a refusal need not wait for their download.
@@ -28,7 +28,7 @@ type Model struct {
 }
 
 // Describe reads all of a model's files but its weights.
-func Describe(model *pretrained.Model) (*Model, error) {
+func Describe(model *language.Model) (*Model, error) {
 	m := &Model{config: model.Config, Traits: model.Config.Traits(), metadata: map[string]any{}}
 	if err := m.describeLayers(); err != nil {
 		return nil, err

@@ -6,12 +6,12 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/model/chat"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/tokenizer"
 )
 
 // describeText adds the tokenizer that training uses, its chat template, and the tokens that start and stop a text.
-func (m *Model) describeText(model *pretrained.Model) error {
+func (m *Model) describeText(model *language.Model) error {
 	dir := model.TextDir()
 	tok, err := tokenizer.LoadAsTransformers(dir)
 	if err != nil {

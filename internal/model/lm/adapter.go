@@ -98,7 +98,7 @@ func (n *Net) adapterConfig(base, revision string) map[string]any {
 	config := map[string]any{
 		"peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": base, "inference_mode": true,
 		"r": n.lora.Rank, "lora_alpha": n.lora.Alpha, "use_rslora": n.lora.stabilized, "lora_dropout": n.dropout,
-		"target_modules": targets, "fan_in_fan_out": n.transposed, "bias": "none",
+		"target_modules": targets, "fan_in_fan_out": n.config.transposed, "bias": "none",
 	}
 	if revision != "" {
 		config["revision"] = revision

@@ -13,8 +13,10 @@ const NoLabel = -1
 // A Batch is sequences end to end, with no padding. Each attends only to itself, and has positions of its own.
 type Batch struct {
 	Lengths []int
-	// Labels[i] is the token that position i of Tokens should predict, or NoLabel.
+	// Labels[i] is the token that position i of Tokens should predict, or NoLabel. Only a loss needs them.
 	Tokens, Labels []int32
+	// Embeddings [tokens, width], unless it is nil, stands in for those of the Tokens, which may then be nil.
+	Embeddings *ops.Tensor
 	// Compact spares the work that changes no loss. What follows a sequence's last label is left out, and a beginning
 	// that several have in common, such as a system prompt, is computed once.
 	Compact bool
@@ -26,21 +28,40 @@ type Batch struct {
 // that attention then needs.
 const leastSaving = 32
 
-// check takes the most tokens that a sequence may have, and how many came before the batch's.
-func (b Batch) check(most, past int) error {
+// checked returns the batch with Tokens and Labels in any case, given how many tokens came before it.
+func (b Batch) checked(config *Config, past int) (Batch, error) {
 	total := 0
 	for _, n := range b.Lengths {
-		if total += n; past+n > most {
-			return fmt.Errorf("a sequence has %d tokens, and the model has positions for %d", past+n, most)
+		if total += n; past+n > config.MaxPositions {
+			return b, fmt.Errorf("a sequence has %d tokens, and the model has positions for %d", past+n, config.MaxPositions)
 		}
+	}
+	if x := b.Embeddings; x != nil {
+		if !slices.Equal(x.Shape(), []int{total, config.width}) {
+			return b, fmt.Errorf("the embeddings %v are not [%d %d], for sequences of the lengths %d", x, total, config.width, b.Lengths)
+		}
+		b.Tokens = make([]int32, total)
+	}
+	if b.Labels == nil {
+		b.Labels = slices.Repeat([]int32{NoLabel}, len(b.Tokens))
 	}
 	switch {
 	case total == 0 || total != len(b.Tokens) || slices.Min(b.Lengths) < 1:
-		return fmt.Errorf("%d tokens are not sequences of the lengths %d, or are none", len(b.Tokens), b.Lengths)
+		return b, fmt.Errorf("%d tokens are not sequences of the lengths %d, or are none", len(b.Tokens), b.Lengths)
 	case total != len(b.Labels):
-		return fmt.Errorf("a batch has %d tokens and %d labels", total, len(b.Labels))
+		return b, fmt.Errorf("a batch has %d tokens and %d labels", total, len(b.Labels))
 	}
-	return nil
+	return b, nil
+}
+
+// Predicted counts the positions that have a label.
+func (b Batch) Predicted() (n int) {
+	for _, label := range b.Labels {
+		if label != NoLabel {
+			n++
+		}
+	}
+	return n
 }
 
 // rows are the tokens of a batch that are computed.

@@ -74,19 +74,15 @@ func (n *Net) Next(m *nn.Model, tape *ops.Tape, cache *Cache, tokens []int32) ([
 	if cache.len+len(tokens) > cache.capacity {
 		return nil, fmt.Errorf("a cache for %d tokens cannot take %d", cache.capacity, cache.len+len(tokens))
 	}
-	r := &run{Net: n, model: m, tape: tape, cache: cache}
+	r := &run{Net: n, model: m.In(nn.Evaluation), tape: tape, cache: cache}
 	lastOnly := append(slices.Repeat([]int32{NoLabel}, max(len(tokens)-1, 0)), 0)
-	x := r.headInput(Batch{Lengths: []int{len(tokens)}, Tokens: tokens, Labels: lastOnly})
-	defer x.Free()
-	logits := make([]float32, 0, n.config.Vocab)
-	for _, tile := range m.Tiles(tape, n.head) {
-		y := x.Linear(tile, nil)
-		values, err := y.Floats()
-		if y.Free(); err != nil {
-			return nil, err
-		}
-		logits = append(logits, values...)
+	x := r.hidden(Batch{Lengths: []int{len(tokens)}, Tokens: tokens, Labels: lastOnly}, true)
+	y := then(x, func(x *ops.Tensor) *ops.Tensor { return n.Logits(m, x) })
+	defer y.Free()
+	logits, err := y.Floats()
+	if err != nil {
+		return nil, err
 	}
 	cache.len += len(tokens)
-	return logits, tape.Err()
+	return logits, nil
 }

@@ -36,10 +36,14 @@ type Config struct {
 	heads, kvHeads, headDim int
 	eps                     float32
 	tied                    bool   // the head is the embedding
+	pad                     int32  // the token whose lookups give no gradient, or -1
 	traits                  Traits // but for those above
 
-	build    func(*builder) // adds the model's layers
-	original map[string]json.RawMessage
+	root       string // starts the name of every parameter but the head
+	embedding  string // the layer's name
+	transposed bool   // linear weights are [in, out], unless they are quantised
+	build      func(*run) parts
+	original   map[string]json.RawMessage
 }
 
 // Width returns the size of a token's hidden state.
@@ -68,7 +72,7 @@ func ParseConfig(data []byte) (*Config, error) {
 	}
 	types := slices.Sorted(maps.Keys(architectures))
 	f.require(f.has("model_type"), "model_type", "one of "+strings.Join(types, ", "))
-	c := &Config{ModelType: f.choice("model_type", "", types...), original: f.values}
+	c := &Config{ModelType: f.choice("model_type", "", types...), original: f.values, pad: -1}
 	if err := f.faults.Err(); err != nil {
 		return nil, err
 	}

@@ -62,14 +62,14 @@ func TestEndTokens(t *testing.T) {
 
 func TestConfigOfTransformers4(t *testing.T) {
 	v := fixture(t, "llama3", lm.Options{})
-	want := v.meanLoss(t, v.Batches[0], lm.Pass{})
+	want := v.meanLoss(t, v.Batches[0], pass{})
 	text := strings.NewReplacer(`"rope_parameters"`, `"rope_theta": 500, "rope_scaling"`, `"rope_theta": 500.0,`, "",
 		`"rope_type"`, `"type"`, `"dtype"`, `"torch_dtype"`).Replace(string(readFile(t, "testdata/llama3/config.json")))
 	config, err := lm.ParseConfig([]byte(text))
 	require.NoError(t, err)
 	v.Net, err = lm.New(config, lm.Options{})
 	require.NoError(t, err)
-	assert.Equal(t, want, v.meanLoss(t, v.Batches[0], lm.Pass{}))
+	assert.Equal(t, want, v.meanLoss(t, v.Batches[0], pass{}))
 }
 
 var refusedConfigs = map[string]string{

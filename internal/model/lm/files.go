@@ -24,29 +24,33 @@ var buffers = regexp.MustCompile(`(^|\.)(attn\.bias|attn\.masked_bias|rotary_emb
 func (n *Net) InitFrom(specs []zero.Spec, folder *safetensors.Folder) error {
 	names := folder.Names()
 	has := func(name string) bool { return slices.Contains(names, name) }
-	rooted := slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, n.root) })
+	rooted := slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, n.config.root) })
 	inFile := func(param string) string {
 		if rooted {
 			return param
 		}
-		return strings.TrimPrefix(param, n.root) // it was saved without the class that has the head
+		return strings.TrimPrefix(param, n.config.root) // it was saved without the class that has the head
 	}
 	// A file may hold a tied weight under either of its names, or both.
-	embedding, twice := inFile(n.embedding), false
+	embedding, twice := inFile(n.table()), false
 	if n.config.tied && has(untiedHead) {
 		if twice = has(embedding); !twice {
 			embedding = untiedHead
 		}
 	}
+	quantised := map[string]bool{}
+	for _, spec := range n.params {
+		quantised[spec.Name] = spec.Encoding == device.NF4
+	}
 	err := weights.InitFrom(folder, specs, weights.Naming{
 		Holds: func(param string) bool { return !isAdapter(param) },
 		Stored: func(param string) string {
-			if param == n.embedding {
+			if param == n.table() {
 				return embedding
 			}
 			return inFile(param)
 		},
-		Transposed: func(param string) bool { return n.transposed && n.quantised[param] },
+		Transposed: func(param string) bool { return n.config.transposed && quantised[param] },
 		InPlace:    true,
 		Ignored:    func(stored string) bool { return buffers.MatchString(stored) || twice && stored == untiedHead },
 	})
@@ -96,7 +100,7 @@ func (n *Net) Layout() weights.Layout {
 	}
 	var params []string
 	for _, p := range n.params {
-		params = append(params, p.name)
+		params = append(params, p.Name)
 	}
 	file, _ := n.Files()
 	return naming.Layout(file, params)

@@ -145,7 +145,7 @@ func saveAll(t *testing.T) []saved {
 
 func TestWhatIsSavedLoads(t *testing.T) {
 	for _, s := range saveAll(t) {
-		assert.Equal(t, s.loss, load(t, s.Dir, lm.Options{}).meanLoss(t, s.Batch.packed(), lm.Pass{}))
+		assert.Equal(t, s.loss, load(t, s.Dir, lm.Options{}).meanLoss(t, s.Batch.packed(), pass{}))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"math"
 
 	"github.com/zeroshard/zeroshard/ops"
+	"github.com/zeroshard/zeroshard/ops/nn"
 )
 
 // gpt2 is a GPT-2: learned positions, LayerNorm, one projection for queries, keys and values, and GELU.
@@ -36,34 +37,38 @@ func parseGPT2(c *Config, f fields) {
 	case "relu":
 		g.activation = (*ops.Tensor).ReLU
 	}
-	c.build = g.build
+	c.root, c.embedding, c.transposed, c.build = "transformer.", "transformer.wte", true, g.build
 }
 
-func (g gpt2) build(b *builder) {
-	b.root, b.transposed = "transformer.", true
-	embedding := b.table("transformer.wte", g.Vocab)
-	positional := b.table("transformer.wpe", g.MaxPositions)
-	drop := dropout("transformer.drop")
-	b.embed = func(r *run, tokens []int32) *ops.Tensor {
-		return drop(r, sum(r.lookUp(embedding, tokens), r.lookUp(positional, r.positions)))
-	}
+const positionTable = "transformer.wpe"
+
+func (g gpt2) build(r *run) (p parts) {
+	table := nn.Embedding(positionTable, g.MaxPositions, g.width)
+	addPositions := nn.Layer{Specs: table.Specs, Forward: func(m *nn.Model, x *ops.Tensor) *ops.Tensor {
+		return then(lookUp(table, m, r.tape, r.positions), x.Add)
+	}}
+	p.positions = nn.Sequential(addPositions, nn.Dropout("transformer.drop", r.dropout))
 	for i := range g.layers {
 		block := fmt.Sprintf("transformer.h.%d.", i)
-		b.residual(b.layerNorm(block+"ln_1"),
-			b.linear(block+"attn.c_attn", g.width, 3*g.width, true),
-			g.attention(block+"attn", i),
-			b.linear(block+"attn.c_proj", g.width, g.width, true),
-			dropout(block+"attn.resid_dropout"))
-		b.residual(b.layerNorm(block+"ln_2"),
-			b.linear(block+"mlp.c_fc", g.width, g.inner, true),
-			func(_ *run, x *ops.Tensor) *ops.Tensor { return then(x, g.activation) },
-			b.linear(block+"mlp.c_proj", g.inner, g.width, true),
-			dropout(block+"mlp.dropout"))
+		p.halves = append(p.halves, nn.Residual(
+			nn.LayerNorm(block+"ln_1", g.width, g.eps),
+			r.linear(block+"attn.c_attn", g.width, 3*g.width, true),
+			g.attention(r, block+"attn", i),
+			r.linear(block+"attn.c_proj", g.width, g.width, true),
+			nn.Dropout(block+"attn.resid_dropout", r.dropout),
+		), nn.Residual(
+			nn.LayerNorm(block+"ln_2", g.width, g.eps),
+			r.linear(block+"mlp.c_fc", g.width, g.inner, true),
+			nn.Func(g.activation),
+			r.linear(block+"mlp.c_proj", g.inner, g.width, true),
+			nn.Dropout(block+"mlp.dropout", r.dropout),
+		))
 	}
-	b.finish(b.layerNorm("transformer.ln_f"), embedding)
+	p.norm = nn.LayerNorm("transformer.ln_f", g.width, g.eps)
+	return p
 }
 
-func (g gpt2) attention(name string, index int) layer {
+func (g gpt2) attention(r *run, name string, index int) nn.Layer {
 	scale := 1.0
 	if g.scaleByDim {
 		scale /= math.Sqrt(float64(g.headDim))
@@ -71,23 +76,15 @@ func (g gpt2) attention(name string, index int) layer {
 	if g.scaleByLayer {
 		scale /= float64(index + 1)
 	}
-	return func(r *run, qkv *ops.Tensor) *ops.Tensor {
+	return nn.Func(func(x *ops.Tensor) *ops.Tensor {
 		if r.cache != nil {
-			qkv = reshaped(qkv, -1, g.width)
-			defer qkv.Free()
-			return r.attend(name, g.third(r, qkv, 0), g.third(r, qkv, 1), g.third(r, qkv, 2), scale)
+			third := func(i int) *ops.Tensor {
+				return reshaped(x.Slice(1, i*g.width, (i+1)*g.width), 1, -1, g.heads, g.headDim)
+			}
+			return r.attend(name, third(0), third(1), third(2), scale)
 		}
-		qkv = r.spread(reshaped(qkv, 1, -1, 3, g.heads, g.headDim))
+		qkv := r.spread(x.Reshape(1, -1, 3, g.heads, g.headDim))
 		defer qkv.Free()
 		return r.collect(qkv.PackedAttention(r.attentionOptions(name, scale)))
-	}
-}
-
-// third copies the queries, the keys or the values out of qkv, in which each token has a row of each.
-func (g gpt2) third(r *run, qkv *ops.Tensor, which int) *ops.Tensor {
-	rows := make([]int32, len(r.positions))
-	for i := range rows {
-		rows[i] = int32(3*i + which)
-	}
-	return reshaped(qkv.TakeRows(rows), 1, -1, g.heads, g.headDim)
+	})
 }

@@ -144,7 +144,7 @@ func (v variant) bind(t *testing.T, config zero.Config) (*nn.Model, *zero.Engine
 	engine, err := zero.New(t.Context(), comm.Single(), v.specs, config)
 	require.NoError(t, err)
 	t.Cleanup(engine.Abort)
-	model, err := nn.Bind(engine, v.Layer())
+	model, err := nn.Bind(engine, v.Layer(lm.Recompute{}))
 	require.NoError(t, err)
 	return model, engine
 }
@@ -159,11 +159,23 @@ func labelled(batch lm.Batch) int {
 	return len(slices.DeleteFunc(slices.Clone(batch.Labels), func(label int32) bool { return label == lm.NoLabel }))
 }
 
+type pass struct {
+	Training, RecomputeBlocks, RecomputeHead bool
+	Seed                                     uint64
+}
+
+func (v variant) loss(model *nn.Model, tape *ops.Tape, batch lm.Batch, how pass) *ops.Tensor {
+	if !how.Training {
+		model = model.In(nn.Evaluation)
+	}
+	return v.Loss(model.Seeded(how.Seed), tape, batch, lm.Recompute{Blocks: how.RecomputeBlocks, Head: how.RecomputeHead})
+}
+
 // meanLoss evaluates a batch.
-func (v variant) meanLoss(t *testing.T, batch lm.Batch, pass lm.Pass) float64 {
+func (v variant) meanLoss(t *testing.T, batch lm.Batch, how pass) float64 {
 	t.Helper()
 	model, _ := v.bind(t, zero.Config{})
-	loss, err := v.Loss(model, newTape(t, ops.Options{NoGrad: true}), batch, pass).Item()
+	loss, err := v.loss(model, newTape(t, ops.Options{NoGrad: true}), batch, how).Item()
 	require.NoError(t, err)
 	return loss / float64(labelled(batch))
 }
@@ -173,7 +185,7 @@ type settings struct {
 	ranks, steps int
 	engine       zero.Config
 	tape         ops.Options
-	pass         lm.Pass
+	pass         pass
 }
 
 type outcome struct {
@@ -195,9 +207,9 @@ func (v variant) train(t *testing.T, s settings) outcome {
 		defer engine.Abort()
 		own := &outcomes[group.Rank()]
 		for step := range steps {
-			batch, pass := v.Batches[step%len(v.Batches)], s.pass
-			pass.Seed += uint64(step)
-			loss, err := v.backward(ctx, engine, share(batch, group.Rank(), ranks), pass, s.tape)
+			batch, how := v.Batches[step%len(v.Batches)], s.pass
+			how.Seed += uint64(step)
+			loss, err := v.backward(ctx, engine, share(batch, group.Rank(), ranks), how, s.tape)
 			if err != nil {
 				return err
 			}
@@ -233,14 +245,14 @@ func share(batch lm.Batch, rank, ranks int) lm.Batch {
 	return lm.Batch{Lengths: batch.Lengths[rank*rows:][:rows], Tokens: batch.Tokens[lo:hi], Labels: batch.Labels[lo:hi]}
 }
 
-func (v variant) backward(ctx context.Context, engine *zero.Engine, batch lm.Batch, pass lm.Pass, options ops.Options) (float64, error) {
-	model, err := nn.Bind(engine, v.Layer())
+func (v variant) backward(ctx context.Context, engine *zero.Engine, batch lm.Batch, how pass, options ops.Options) (float64, error) {
+	model, err := nn.Bind(engine, v.Layer(lm.Recompute{}))
 	if err != nil {
 		return 0, err
 	}
 	tape := ops.NewTape(ctx, options)
 	defer tape.Close()
-	loss := v.Loss(model, tape, batch, pass)
+	loss := v.loss(model, tape, batch, how)
 	if _, err := model.Backward(loss, nn.BackwardOptions{Count: new(labelled(batch))}); err != nil {
 		return 0, err
 	}

@@ -1,27 +1,14 @@
 package lm
 
 import (
+	"slices"
+
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/compute"
 	"github.com/zeroshard/zeroshard/ops"
 )
 
-// A layer consumes its input: it frees x as soon as it has read it, so that no activation outlives its last use.
-// Every function in this file but view does the same.
-type layer func(r *run, x *ops.Tensor) *ops.Tensor
-
-// chain feeds each layer's output to the next.
-func chain(layers ...layer) layer {
-	return func(r *run, x *ops.Tensor) *ops.Tensor {
-		for _, next := range layers {
-			x = next(r, x)
-		}
-		return x
-	}
-}
-
-// view returns x again, for one of several layers to consume.
-func view(x *ops.Tensor) *ops.Tensor { return x.Reshape(x.Shape()...) }
+// The functions in this file consume their input: they free it as soon as they have read it.
 
 func then(x *ops.Tensor, op func(*ops.Tensor) *ops.Tensor) *ops.Tensor {
 	defer x.Free()
@@ -36,11 +23,6 @@ func reshaped(x *ops.Tensor, shape ...int) *ops.Tensor {
 func takeRows(x *ops.Tensor, rows []int32) *ops.Tensor {
 	defer x.Free()
 	return x.TakeRows(rows)
-}
-
-func sum(x, y *ops.Tensor) *ops.Tensor {
-	defer free(x, y)
-	return x.Add(y)
 }
 
 func free(tensors ...*ops.Tensor) {
@@ -65,7 +47,7 @@ func onGradient(x *ops.Tensor, name string, edit func(on device.Device, grad dev
 // withoutPadGradient is the padding_idx of PyTorch's embedding: a lookup of that token gives its row no gradient.
 // It matters where that token also ends documents, and so occurs within the text.
 func withoutPadGradient(embedded *ops.Tensor, tokens []int32, pad int32) *ops.Tensor {
-	if pad < 0 {
+	if !slices.Contains(tokens, pad) {
 		return embedded
 	}
 	width := embedded.Len() / len(tokens)

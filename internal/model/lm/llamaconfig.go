@@ -60,12 +60,12 @@ func readLlama(c *Config, f fields, d llamaDefaults) *llama {
 	c.readEndTokens(f, d.ends...)
 	f.choice("hidden_act", "silu", "silu", "swish")
 
-	l := &llama{Config: c, frequencies: c.readFrequencies(f), pad: -1}
+	l := &llama{Config: c, frequencies: c.readFrequencies(f)}
 	if f.given("pad_token_id") {
 		id := read(f, "pad_token_id", 0, "a token id", func(id int) bool { return -c.Vocab <= id && id < c.Vocab })
-		l.pad = int32((id + c.Vocab) % c.Vocab) // PyTorch counts a negative one from the end
+		c.pad = int32((id + c.Vocab) % c.Vocab) // PyTorch counts a negative one from the end
 	}
-	c.build = l.build
+	c.root, c.embedding, c.build = "model.", "model.embed_tokens", l.build
 	return l
 }
 

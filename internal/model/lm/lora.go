@@ -11,6 +11,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/ops"
+	"github.com/zeroshard/zeroshard/ops/nn"
 )
 
 // MaxRank bounds the rank of an adapter.
@@ -32,13 +33,13 @@ type LoRA struct {
 	stabilized bool            // Alpha is divided by the square root of Rank
 }
 
-func (b *builder) useLoRA(lora LoRA, faults *fault.Fields) {
+func (n *Net) useLoRA(lora LoRA, faults *fault.Fields) {
 	faults.That(1 <= lora.Rank && lora.Rank <= MaxRank, "the LoRA rank", lora.Rank, fmt.Sprintf("from 1 to %d", MaxRank))
 	faults.That(0 <= lora.Alpha && lora.Alpha <= 1e30, "the LoRA alpha", lora.Alpha, "from 0 to 1e30")
 	lora.Alpha, lora.Targets = cmp.Or(lora.Alpha, float64(lora.Rank)), slices.Clone(lora.Targets)
 	targets, err := whole(cmp.Or(lora.pattern, endingIn(lora.Targets...)))
 	faults.Nested("the LoRA targets", err)
-	b.lora, b.targets = &lora, targets
+	n.lora, n.targets = &lora, targets
 }
 
 // endingIn returns a regular expression for the names whose last parts are one of the targets, or for all if there are none.
@@ -55,23 +56,23 @@ func endingIn(targets ...string) string {
 
 func whole(pattern string) (*regexp.Regexp, error) { return regexp.Compile("^(?:" + pattern + ")$") }
 
-func (b *builder) checkTargets() error {
-	if b.lora == nil {
+func (n *Net) checkTargets() error {
+	if n.lora == nil {
 		return nil
 	}
-	for _, target := range b.lora.Targets {
-		if !slices.ContainsFunc(b.adapted, func(name string) bool { return strings.HasSuffix("."+name, "."+target) }) {
-			return b.noSuchTarget(target)
+	for _, target := range n.lora.Targets {
+		if !slices.ContainsFunc(n.adapted, func(name string) bool { return strings.HasSuffix("."+name, "."+target) }) {
+			return n.noSuchTarget(target)
 		}
 	}
-	if len(b.adapted) == 0 {
-		return b.noSuchTarget(b.lora.pattern)
+	if len(n.adapted) == 0 {
+		return n.noSuchTarget(n.lora.pattern)
 	}
 	return nil
 }
 
-func (b *builder) noSuchTarget(target string) error {
-	all, err := New(b.config, Options{LoRA: &LoRA{Rank: 1}})
+func (n *Net) noSuchTarget(target string) error {
+	all, err := New(n.config, Options{LoRA: &LoRA{Rank: 1}})
 	if err != nil {
 		return err
 	}
@@ -102,17 +103,15 @@ func (l *LoRA) PlainAlpha() float64 { return cmp.Or(float64(l.scale()), 1) * flo
 func isAdapter(param string) bool { return strings.Contains(param, ".lora_") }
 
 // adapt adds an adapter to a linear layer. Their sum has the layer's type, as in peft.
-func (b *builder) adapt(name string, in, out int, base layer) layer {
-	rank, scale := b.lora.Rank, b.lora.scale()
-	b.adapted = append(b.adapted, name)
-	down := b.add(param{name: name + ".lora_A.weight", shape: []int{rank, in}, bound: float32(1 / math.Sqrt(float64(in)))})
-	up := b.weight(name+".lora_B.weight", out, rank)
-	drop := dropout(name + ".lora_dropout")
-	return func(r *run, x *ops.Tensor) *ops.Tensor {
-		y := base(r, view(x))
-		low := then(drop(r, x), func(x *ops.Tensor) *ops.Tensor { return x.Linear(r.weight(down), nil) })
-		low = then(low, func(x *ops.Tensor) *ops.Tensor { return x.Scale(scale) }) // where it is smallest
-		change := then(low, func(x *ops.Tensor) *ops.Tensor { return x.Linear(r.weight(up), nil) })
-		return then(sum(y, change), func(x *ops.Tensor) *ops.Tensor { return x.Cast(y.DType()) })
+func (n *Net) adapt(name string, in, out int, base nn.Layer) nn.Layer {
+	plain := nn.LinearOptions{NoBias: true}
+	add := func(y ...*ops.Tensor) *ops.Tensor {
+		return then(y[0].Add(y[1]), func(sum *ops.Tensor) *ops.Tensor { return sum.Cast(y[0].DType()) })
 	}
+	return nn.Parallel(add, base, nn.Sequential(
+		nn.Dropout(name+".lora_dropout", n.dropout),
+		nn.Linear(name+".lora_A", in, n.lora.Rank, plain),
+		nn.Func(func(x *ops.Tensor) *ops.Tensor { return x.Scale(n.lora.scale()) }), // where it is smallest
+		nn.Linear(name+".lora_B", n.lora.Rank, out, plain),
+	))
 }

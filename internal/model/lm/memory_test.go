@@ -52,9 +52,9 @@ func TestOnlyTheHeadsInputOutlivesForward(t *testing.T) {
 		v := fixture(t, name, lm.Options{Dropout: 0.1})
 		model, _ := v.bind(t, zero.Config{})
 		batch, width := v.Batches[0], v.specs[0].Shape[1]
-		for _, pass := range []lm.Pass{{Training: true}, recomputeAll} {
+		for _, how := range []pass{{Training: true}, recomputeAll} {
 			var m meter
-			loss := v.Loss(model, newTape(t, m.options()), batch, pass)
+			loss := v.loss(model, newTape(t, m.options()), batch, how)
 			assert.Equal(t, labelled(batch)*width+1, m.live)
 			_, err := model.Backward(loss, nn.BackwardOptions{})
 			require.NoError(t, err)
@@ -70,14 +70,14 @@ func TestRecomputedBlocksSaveOnlyTheStream(t *testing.T) {
 		batch := v.Batches[0]
 		stream := len(batch.Tokens) * v.specs[0].Shape[1]
 		var m meter
-		require.NoError(t, v.Loss(model, newTape(t, m.options()), batch, recomputeAll).Tape().Err())
+		require.NoError(t, v.loss(model, newTape(t, m.options()), batch, recomputeAll).Tape().Err())
 		large := slices.DeleteFunc(m.packed, func(n int) bool { return n < stream })
 		assert.Equal(t, slices.Repeat([]int{stream}, 4), large, "one for each half of two blocks")
 	}
 }
 
 // dryRun returns the room that a pass takes, as a device with no memory shows it.
-func (v variant) dryRun(t *testing.T, batch lm.Batch, pass lm.Pass) nn.ActivationSize {
+func (v variant) dryRun(t *testing.T, batch lm.Batch, how pass) nn.ActivationSize {
 	t.Helper()
 	on, release := dryrun.New()
 	t.Cleanup(release)
@@ -86,7 +86,7 @@ func (v variant) dryRun(t *testing.T, batch lm.Batch, pass lm.Pass) nn.Activatio
 	defer memory.Close()
 	v.specs = blank(v.Specs(0))
 	_, engine := v.bind(t, zero.Config{Memory: pool})
-	_, err := v.backward(t.Context(), engine, batch, pass, memory.Options())
+	_, err := v.backward(t.Context(), engine, batch, how, memory.Options())
 	require.NoError(t, err)
 	return memory.Peak()
 }
@@ -101,7 +101,7 @@ func TestADryRunsBudgetKeepsTheBits(t *testing.T) {
 		assert.Equal(t, size.Working, memory.Peak().Working)
 		memory.Close()
 		assert.Positive(t, pool.Stats().Disk.Peak)
-		assert.Equal(t, v.train(t, settings{steps: 3, pass: lm.Pass{Training: true}}), got)
+		assert.Equal(t, v.train(t, settings{steps: 3, pass: pass{Training: true}}), got)
 	}
 }
 

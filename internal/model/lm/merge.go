@@ -81,7 +81,7 @@ func (m *merger) load(layer string) error {
 		return err
 	}
 	m.layer, m.left, m.right = layer, b, a
-	if rank := m.lora.Rank; m.transposed {
+	if rank := m.lora.Rank; m.config.transposed {
 		m.left, m.right = transpose(a, len(a)/rank), transpose(b, rank)
 	}
 	return nil

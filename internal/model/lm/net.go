@@ -5,13 +5,16 @@
 package lm
 
 import (
+	"cmp"
 	"fmt"
+	"math"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
-	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -34,50 +37,78 @@ type Options struct {
 type Net struct {
 	config  *Config
 	lora    *LoRA
+	targets *regexp.Regexp // of the linear layers that get an adapter
 	dropout float32
+	nf4     bool
 
-	params     []param         // in order of use
-	root       string          // starts the name of every parameter but the head
-	transposed bool            // linear weights are [in, out], unless they are quantised
-	quantised  map[string]bool // the names of the weights that are
-	adapted    []string        // the linear layers that have an adapter
-
-	embed           func(r *run, tokens []int32) *ops.Tensor // gives [tokens, width], in float32
-	branches        []layer                                  // each adds to the residual stream: two to a block
-	norm            layer                                    // before the head
-	embedding, head string                                   // their weights' names
+	params  []zero.Spec // in order of use
+	adapted []string    // the linear layers that have an adapter
 }
 
-type param struct {
-	name   string
-	shape  []int
-	tiled  bool // it is leased a tile at a time
-	frozen bool
-	bound  float32 // an adapter starts uniform within it
-}
+const untiedHead = "lm_head.weight"
 
 // New returns the net that a config from [ParseConfig] describes.
 func New(config *Config, options Options) (*Net, error) {
 	var faults fault.Fields
 	faults.That(0 <= options.Dropout && options.Dropout < 1, "dropout", options.Dropout, "at least 0 and below 1")
-	b := &builder{Net: &Net{config: config, dropout: options.Dropout, quantised: map[string]bool{}}, nf4: options.NF4}
+	n := &Net{config: config, dropout: options.Dropout, nf4: options.NF4}
 	if options.LoRA != nil {
-		b.useLoRA(*options.LoRA, &faults)
+		n.useLoRA(*options.LoRA, &faults)
 	}
 	if err := faults.Err(); err != nil {
 		return nil, err
 	}
-	config.build(b)
-	if err := b.checkTargets(); err != nil {
+	n.describe()
+	if err := n.checkTargets(); err != nil {
 		return nil, err
 	}
-	if b.elements > maxElements {
-		return nil, fmt.Errorf("the model has %d parameters, and %d is the most", b.elements, maxElements)
+	if elements := countElements(n.params, func(string) bool { return true }); elements > maxElements {
+		return nil, fmt.Errorf("the model has %d parameters, and %d is the most", elements, maxElements)
 	}
-	if err := b.freeze(options.Freeze); err != nil {
+	if err := n.freeze(options.Freeze); err != nil {
 		return nil, err
 	}
-	return b.Net, nil
+	return n, nil
+}
+
+// describe lists the parameters of the net's layers, and the layers that have adapters.
+func (n *Net) describe() {
+	p := n.config.build(&run{Net: n})
+	n.params = nn.Sequential(n.embedding(), p.positions, nn.Sequential(p.halves...), p.norm).Specs(0)
+	if !n.config.tied {
+		n.params = append(n.params, zero.Spec{Name: untiedHead, Shape: []int{n.config.Vocab, n.config.width}})
+	}
+	for i, spec := range n.params {
+		n.params[i].Init, n.params[i].Frozen = nil, spec.Frozen || n.lora != nil && !isAdapter(spec.Name)
+		if layer, ok := strings.CutSuffix(spec.Name, ".lora_A.weight"); ok {
+			n.adapted = append(n.adapted, layer)
+		}
+	}
+}
+
+func (n *Net) embedding() nn.Layer {
+	return nn.Embedding(n.config.embedding, n.config.Vocab, n.config.width)
+}
+
+// table and head return the names of the embedding's weight and of the head's.
+func (n *Net) table() string { return n.config.embedding + ".weight" }
+func (n *Net) head() string  { return cmp.Or(n.Tied(), untiedHead) }
+
+// linear returns one of the blocks' linear layers, quantised and with an adapter if the net's options say so.
+func (n *Net) linear(name string, in, out int, biased bool) nn.Layer {
+	// NF4's blocks run along the inputs, as they do in transformers.
+	layer := nn.Linear(name, in, out, nn.LinearOptions{NoBias: !biased, Transposed: n.config.transposed && !n.nf4})
+	if plain := layer.Specs; n.nf4 {
+		layer.Specs = func(seed uint64) []zero.Spec {
+			specs := plain(seed)
+			specs[0].Frozen, specs[0].Encoding = true, device.NF4
+			return specs
+		}
+	}
+	if n.targets != nil && n.targets.MatchString(name) {
+		return n.adapt(name, in, out, layer)
+	}
+	return layer
 }
 
 // Specs returns the parameters in order of use. The model's own have no Init, and the Source of a frozen one has only the
@@ -86,19 +117,17 @@ func New(config *Config, options Options) (*Net, error) {
 // Adapters are float32 at any precision. So is what Options.Freeze freezes in a model that is saved whole: a frozen
 // parameter has no master, and would come out rounded.
 func (n *Net) Specs(seed uint64) []zero.Spec {
-	specs := make([]zero.Spec, len(n.params))
-	for i, p := range n.params {
-		specs[i] = zero.Spec{Name: p.name, Shape: slices.Clone(p.shape), Frozen: p.frozen}
-		if p.bound > 0 {
-			specs[i].Init = nn.Uniform(p.name, seed, p.bound).Init
+	specs := slices.Clone(n.params)
+	for i := range specs {
+		spec := &specs[i]
+		if spec.Shape = slices.Clone(spec.Shape); strings.HasSuffix(spec.Name, ".lora_A.weight") {
+			spec.Init = nn.Uniform(spec.Name, seed, float32(1/math.Sqrt(float64(spec.Shape[1])))).Init
 		}
-		if p.frozen && !isAdapter(p.name) {
-			specs[i].Source.DType = n.config.StoredType()
+		if spec.Frozen && !isAdapter(spec.Name) {
+			spec.Source.DType = n.config.StoredType()
 		}
-		if n.quantised[p.name] {
-			specs[i].Encoding = device.NF4
-		} else if isAdapter(p.name) || p.frozen && n.lora == nil {
-			specs[i].Precision = device.Float32
+		if isAdapter(spec.Name) || spec.Frozen && n.lora == nil && spec.Encoding == 0 {
+			spec.Precision = device.Float32
 		}
 	}
 	return specs
@@ -108,20 +137,24 @@ func (n *Net) Specs(seed uint64) []zero.Spec {
 // It may be float32 at any precision: see [Net.Specs].
 func (n *Net) LargestLease() (largest int) {
 	for _, p := range n.params {
-		rows := p.shape[0]
-		if p.tiled {
+		rows := p.Shape[0]
+		if p.Name == n.table() || p.Name == untiedHead || p.Name == positionTable+".weight" {
 			rows = min(rows, nn.TileRows)
 		}
-		largest = max(largest, rows*safetensors.Elements(p.shape[1:]))
+		largest = max(largest, rows*safetensors.Elements(p.Shape[1:]))
 	}
 	return largest
 }
 
 // BaseElements counts those of the parameters that are not adapters.
-func (n *Net) BaseElements() (elements int64) {
-	for _, p := range n.params {
-		if !isAdapter(p.name) {
-			elements += int64(safetensors.Elements(p.shape))
+func (n *Net) BaseElements() int64 {
+	return countElements(n.params, func(name string) bool { return !isAdapter(name) })
+}
+
+func countElements(specs []zero.Spec, counts func(name string) bool) (elements int64) {
+	for _, spec := range specs {
+		if counts(spec.Name) {
+			elements += int64(safetensors.Elements(spec.Shape))
 		}
 	}
 	return elements
@@ -129,22 +162,8 @@ func (n *Net) BaseElements() (elements int64) {
 
 // Tied returns the name of the weight that is both the embedding and the head, or "" if they are two.
 func (n *Net) Tied() string {
-	if n.embedding != n.head {
-		return ""
+	if n.config.tied {
+		return n.table()
 	}
-	return n.embedding
-}
-
-// Layer returns the net for [nn.Bind]. Its Forward takes int32 tokens [rows, len] to the head's input [rows, len, width].
-func (n *Net) Layer() nn.Layer {
-	return nn.Layer{Specs: n.Specs, Forward: func(m *nn.Model, x *ops.Tensor) *ops.Tensor {
-		tokens, err := x.Ints()
-		shape := x.Shape()
-		if err != nil || len(shape) != 2 {
-			return x.Tape().Fail(fmt.Errorf("the tokens %v are not int32[rows len]", x))
-		}
-		r := &run{Net: n, model: m, tape: x.Tape()}
-		batch := Batch{Lengths: slices.Repeat(shape[1:], shape[0]), Tokens: tokens, Labels: tokens}
-		return reshaped(n.norm(r, r.stream(batch, len(n.branches))), shape[0], shape[1], n.config.width)
-	}}
+	return ""
 }

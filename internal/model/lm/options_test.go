@@ -77,7 +77,7 @@ func TestLoRATargets(t *testing.T) {
 
 func TestNewAdaptersChangeNothing(t *testing.T) {
 	plain, adapted := fixture(t, "gpt2", lm.Options{}), fixture(t, "gpt2", lm.Options{LoRA: &lm.LoRA{Rank: 8}})
-	assert.Equal(t, plain.meanLoss(t, plain.Batches[0], lm.Pass{}), adapted.meanLoss(t, plain.Batches[0], lm.Pass{}))
+	assert.Equal(t, plain.meanLoss(t, plain.Batches[0], pass{}), adapted.meanLoss(t, plain.Batches[0], pass{}))
 
 	const name, bound = "transformer.h.0.mlp.c_proj.lora_A.weight", 1.0 / 8 // of 64 inputs
 	a := adapted.values(t)[name]

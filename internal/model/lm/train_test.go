@@ -16,7 +16,7 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-var recomputeAll = lm.Pass{Training: true, RecomputeBlocks: true, RecomputeHead: true}
+var recomputeAll = pass{Training: true, RecomputeBlocks: true, RecomputeHead: true}
 
 func TestTrainingMatchesTransformers(t *testing.T) {
 	eachVariant(t, func(t *testing.T, name string) {
@@ -66,10 +66,10 @@ func TestSequencesEndToEndLearnAsTheyDoOneByOne(t *testing.T) {
 		batch.Labels[first-1] = lm.NoLabel
 		learn := func(passes int, compact bool, memory ops.Options) (loss float64, grads []float32) {
 			_, engine := v.bind(t, zero.Config{})
-			for pass := range passes {
-				part := share(batch, pass, passes)
+			for i := range passes {
+				part := share(batch, i, passes)
 				part.Compact = compact
-				sum, err := v.backward(t.Context(), engine, part, lm.Pass{}, memory)
+				sum, err := v.backward(t.Context(), engine, part, pass{}, memory)
 				require.NoError(t, err)
 				loss += sum
 			}
@@ -105,10 +105,10 @@ func TestMemorySettingsKeepTheBits(t *testing.T) {
 		v := fixture(t, name, lm.Options{Dropout: 0.1})
 		opaque := devicetest.Opaque(t)
 		for _, precision := range []device.DType{device.Float32, device.BFloat16} {
-			want := v.train(t, settings{steps: 2, pass: lm.Pass{Training: true}, engine: zero.Config{Precision: precision}})
+			want := v.train(t, settings{steps: 2, pass: pass{Training: true}, engine: zero.Config{Precision: precision}})
 			for label, s := range map[string]settings{
-				"blocks": {pass: lm.Pass{Training: true, RecomputeBlocks: true}},
-				"head":   {pass: lm.Pass{Training: true, RecomputeHead: true}},
+				"blocks": {pass: pass{Training: true, RecomputeBlocks: true}},
+				"head":   {pass: pass{Training: true, RecomputeHead: true}},
 				"chunks": {pass: recomputeAll, engine: zero.Config{ChunkBytes: 4 << 10}},
 				"opaque": {pass: recomputeAll, engine: zero.Config{Memory: newPool(t, offload.Budget{On: opaque})}, tape: ops.Options{Device: opaque}},
 			} {
@@ -143,7 +143,7 @@ func TestMemorySettingsKeepTheBitsOnAGPU(t *testing.T) {
 	for _, name := range gpuVariants {
 		v := fixture(t, name, lm.Options{Dropout: 0.1})
 		for _, precision := range []device.DType{device.Float32, device.BFloat16} {
-			plain := settings{steps: 2, pass: lm.Pass{Training: true}, engine: zero.Config{Precision: precision, Stage: zero.Stage1}}
+			plain := settings{steps: 2, pass: pass{Training: true}, engine: zero.Config{Precision: precision, Stage: zero.Stage1}}
 			recomputing := settings{steps: 2, pass: recomputeAll, engine: zero.Config{Precision: precision, Stage: zero.Stage3, ChunkBytes: 4 << 10}}
 			assert.Equal(t, v.train(t, onGPU(t, plain)), v.train(t, onGPU(t, recomputing)), "%s in %v", name, precision)
 		}
@@ -165,11 +165,11 @@ func TestDropout(t *testing.T) {
 	for _, name := range []string{"gpt2", "llama", "llama-lora"} {
 		plain, dropping := fixture(t, name, lm.Options{}), fixture(t, name, lm.Options{Dropout: 0.3})
 		batch := plain.Batches[0]
-		off, on := plain.meanLoss(t, batch, lm.Pass{Training: true}), dropping.meanLoss(t, batch, lm.Pass{Training: true})
-		assert.Equal(t, off, dropping.meanLoss(t, batch, lm.Pass{}), "evaluation has none")
+		off, on := plain.meanLoss(t, batch, pass{Training: true}), dropping.meanLoss(t, batch, pass{Training: true})
+		assert.Equal(t, off, dropping.meanLoss(t, batch, pass{}), "evaluation has none")
 		assert.NotEqual(t, off, on)
-		assert.Equal(t, on, dropping.meanLoss(t, batch, lm.Pass{Training: true}))
-		assert.NotEqual(t, on, dropping.meanLoss(t, batch, lm.Pass{Training: true, Seed: 1}))
+		assert.Equal(t, on, dropping.meanLoss(t, batch, pass{Training: true}))
+		assert.NotEqual(t, on, dropping.meanLoss(t, batch, pass{Training: true, Seed: 1}))
 	}
 }
 
@@ -200,7 +200,7 @@ func TestBadBatchesAreErrors(t *testing.T) {
 			"302": {Lengths: []int{1}, Tokens: []int32{1}, Labels: []int32{302}},
 			"-2":  {Lengths: []int{1}, Tokens: []int32{1}, Labels: []int32{-2}},
 		} {
-			_, err := v.Loss(model, newTape(t, ops.Options{}), batch, recomputeAll).Item()
+			_, err := v.loss(model, newTape(t, ops.Options{}), batch, recomputeAll).Item()
 			assert.ErrorContains(t, err, want)
 		}
 		for _, tokens := range [][]int32{nil, long, {300}} {

@@ -39,7 +39,9 @@ type architecture interface {
 	plain(data imageset.Shape) Config
 	// check covers all of c but its classes.
 	check(c Config) error
-	layer(c Config, level int) nn.Layer
+	// backbone is all but the head, and gives each image so many features.
+	backbone(c Config, level int) nn.Layer
+	features() int
 	recomputeLevels() int
 	// head names the last layer, which is linear.
 	head() string
@@ -100,4 +102,12 @@ const (
 func (c Config) RecomputeLevels() int { return c.family().recomputeLevels() }
 
 // Layer returns the network, which maps images [batch, channels, height, width] with values in [0, 1] to logits.
-func (c Config) Layer(level int) nn.Layer { return c.family().layer(c, level) }
+func (c Config) Layer(level int) nn.Layer {
+	return nn.Sequential(c.Backbone(level), nn.Linear(c.family().head(), c.Features(), c.Classes, nn.LinearOptions{}))
+}
+
+// Backbone returns the network without its head, which maps images to [batch, features].
+func (c Config) Backbone(level int) nn.Layer { return c.family().backbone(c, level) }
+
+// Features returns the number that the backbone gives an image.
+func (c Config) Features() int { return c.family().features() }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/internal/data/imageset"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -44,7 +45,7 @@ func weightsFile(t *testing.T, m *Model, rename func(string) string) string {
 	t.Helper()
 	var tensors []safetensors.Tensor
 	for _, spec := range m.Specs {
-		if name := rename(spec.Name); name != "" && !countsBatches(name) {
+		if name := rename(spec.Name); name != "" && !weights.CountsBatches(name) {
 			read := func(dst []float32, lo, _ int) error { return spec.Init(dst, lo*elements(spec.Shape[1:])) }
 			tensors = append(tensors, safetensors.Tensor{Name: name, Shape: spec.Shape, ReadRows: read})
 		}
@@ -61,7 +62,7 @@ func without(prefix string) func(string) string {
 func TestResultsAreReadBack(t *testing.T) {
 	for _, architecture := range []string{SmallCNN, tinyBottleneck} {
 		m := find(t, Request{Model: architecture, Classes: 300, Size: 33, Names: []string{"cat", "dög"}, Seed: 1})
-		if i := slices.IndexFunc(m.Specs, func(spec zero.Spec) bool { return countsBatches(spec.Name) }); i >= 0 {
+		if i := slices.IndexFunc(m.Specs, func(spec zero.Spec) bool { return weights.CountsBatches(spec.Name) }); i >= 0 {
 			m.Specs[i].Init = nn.Constant("", 374981).Init
 		}
 		again, err := Open(saved(t, m))

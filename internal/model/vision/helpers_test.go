@@ -15,6 +15,7 @@ import (
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
+	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -69,7 +70,7 @@ func byFormula(t *testing.T, architecture string) *Model {
 	for i, spec := range m.Specs {
 		scale, shift := 0.25, 0.0
 		switch {
-		case countsBatches(spec.Name):
+		case weights.CountsBatches(spec.Name):
 			continue
 		case len(spec.Shape) > 1:
 			scale = math.Sqrt(6 / float64(elements(spec.Shape[1:])))

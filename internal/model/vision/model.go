@@ -62,15 +62,13 @@ func (m *Model) load(withHead bool) error {
 		Holds:   func(param string) bool { return withHead || !strings.HasPrefix(param, head) },
 		Stored:  func(param string) string { return prefix + param },
 		Ignored: func(stored string) bool { return stored == prefix+head+"weight" || stored == prefix+head+"bias" },
-		Counter: countsBatches,
+		Counter: weights.CountsBatches,
 	})
 	if err != nil {
 		return fmt.Errorf("%w; the weights must be those of a %s for images of %v", err, m.Config.Architecture, m.Config.Shape)
 	}
 	return nil
 }
-
-func countsBatches(param string) bool { return strings.HasSuffix(param, ".num_batches_tracked") }
 
 // Layout describes the model.safetensors of the classifier in an engine: its state_dict, with the counts of batches
 // in int64.
@@ -79,7 +77,7 @@ func Layout(engine *zero.Engine) weights.Layout {
 	for _, param := range engine.Params() {
 		params = append(params, param.Name())
 	}
-	return weights.Naming{Counter: countsBatches}.Layout(weightsName, params)
+	return weights.Naming{Counter: weights.CountsBatches}.Layout(weightsName, params)
 }
 
 // build fits a model to the request. locate finds the folder of its own weights, and is nil if it has none.

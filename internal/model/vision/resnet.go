@@ -67,7 +67,7 @@ func (resnet) head() string         { return "fc" }
 func (r resnet) channels(stage int) int { return r.width << stage * r.branch[len(r.branch)-1].widening }
 func (r resnet) features() int          { return r.channels(len(r.depths) - 1) }
 
-func (r resnet) layer(c Config, level int) nn.Layer {
+func (r resnet) backbone(c Config, level int) nn.Layer {
 	pool := nn.MaxPool2d(ops.Window{Size: 3, Stride: 2, Padding: 1, Layout: layout})
 	stem := nn.Sequential(
 		standardise(c.Mean, c.Std), nn.Func((*ops.Tensor).ToChannelsLast), conv("conv1", c.Channels, stemWidth, 7, 2),
@@ -84,7 +84,7 @@ func (r resnet) layer(c Config, level int) nn.Layer {
 			layers, in = append(layers, recomputed(level == recomputeBlocks, block)), r.channels(stage)
 		}
 	}
-	return nn.Sequential(append(layers, nn.GlobalAvgPool2d(layout), nn.Flatten(), nn.Linear(r.head(), in, c.Classes, nn.LinearOptions{}))...)
+	return nn.Sequential(append(layers, nn.GlobalAvgPool2d(layout), nn.Flatten())...)
 }
 
 func (r resnet) block(name string, in, width, stride, level int) nn.Layer {
@@ -106,7 +106,8 @@ func (r resnet) block(name string, in, width, stride, level int) nn.Layer {
 	if stride != 1 || in != out {
 		shortcut = nn.Sequential(conv(name+".downsample.0", in, out, 1, stride), norm(name+".downsample.1", out))
 	}
-	return residual(nn.Sequential(append(branch, zeroInit(lastNorm))...), shortcut)
+	addReLU := func(y ...*ops.Tensor) *ops.Tensor { return y[0].AddReLU(y[1]) }
+	return nn.Parallel(addReLU, nn.Sequential(append(branch, zeroInit(lastNorm))...), shortcut)
 }
 
 // layout is that of a ResNet's activations.
@@ -161,24 +162,9 @@ func withSpecs(layer nn.Layer, change func(spec *zero.Spec, seed uint64)) nn.Lay
 	}}
 }
 
-// residual adds what a branch and a shortcut make of one input, and applies a ReLU.
-func residual(branch, shortcut nn.Layer) nn.Layer {
-	return nn.Layer{Specs: nn.Sequential(branch, shortcut).Specs, Forward: func(m *nn.Model, x *ops.Tensor) *ops.Tensor {
-		y, z := branch.Forward(m, x), shortcut.Forward(m, x)
-		defer y.Free()
-		if z != x {
-			defer z.Free()
-		}
-		return y.AddReLU(z)
-	}}
-}
-
-// recomputed returns the layer, run under [ops.Tape.Recompute] if wanted.
 func recomputed(wanted bool, layer nn.Layer) nn.Layer {
-	if !wanted {
-		return layer
+	if wanted {
+		return nn.Recompute(layer)
 	}
-	return nn.Layer{Specs: layer.Specs, Forward: func(m *nn.Model, x *ops.Tensor) *ops.Tensor {
-		return x.Tape().Recompute(func() *ops.Tensor { return layer.Forward(m, x) })
-	}}
+	return layer
 }

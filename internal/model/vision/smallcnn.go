@@ -26,16 +26,16 @@ func (smallCNN) check(c Config) error {
 }
 
 func (smallCNN) recomputeLevels() int { return 1 }
+func (smallCNN) features() int        { return 100 }
 func (smallCNN) head() string         { return "fc2" }
 
-func (s smallCNN) layer(c Config, _ int) nn.Layer {
+func (s smallCNN) backbone(c Config, _ int) nn.Layer {
 	halve := nn.ConvOptions{Stride: 2, Padding: 1}
 	return nn.Sequential(
 		nn.Conv2d("conv1", c.Channels, 16, 4, halve), nn.GroupNorm("norm1", 4, 16, nn.GroupNormOptions{}), nn.ReLU(),
 		nn.Conv2d("conv2", 16, 32, 4, halve), nn.GroupNorm("norm2", 8, 32, nn.GroupNormOptions{}), nn.ReLU(),
 		nn.Flatten(),
-		nn.Linear("fc1", 32*(c.Height/4)*(c.Width/4), 100, nn.LinearOptions{}), nn.ReLU(),
-		nn.Linear(s.head(), 100, c.Classes, nn.LinearOptions{}),
+		nn.Linear("fc1", 32*(c.Height/4)*(c.Width/4), s.features(), nn.LinearOptions{}), nn.ReLU(),
 	)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
@@ -29,6 +30,9 @@ type Naming struct {
 	// InPlace makes the folder the Source of frozen parameters, so it must stay open for as long as their engine.
 	InPlace bool
 }
+
+// CountsBatches is the Counter of a model with BatchNorm.
+func CountsBatches(param string) bool { return strings.HasSuffix(param, ".num_batches_tracked") }
 
 func (n Naming) holds(param string) bool  { return n.Holds == nil || n.Holds(param) }
 func (n Naming) counts(param string) bool { return n.Counter != nil && n.Counter(param) }
@@ -72,7 +76,7 @@ func (n Naming) initFloats(folder *safetensors.Folder, name string, spec *zero.S
 		return err
 	}
 	spec.Init = func(dst []float32, offset int) error { return source.Read(device.Floats(dst), offset) }
-	if n.InPlace && spec.Frozen {
+	if n.InPlace && spec.Frozen && spec.Kind == zero.Dense && spec.Storage.Len() == 0 {
 		spec.Source = source
 	}
 	return nil

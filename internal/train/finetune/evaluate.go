@@ -7,8 +7,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/launch"
 	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
@@ -104,7 +104,7 @@ func Evaluate(ctx context.Context, t Evaluation, progress train.Progress) error 
 
 type evaluator struct {
 	Evaluation
-	model  *pretrained.Model
+	model  *language.Model
 	reader *reader
 	set    *corpus.Set // nil if there is no data
 	passes lmsizing.Passes

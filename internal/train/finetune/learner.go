@@ -6,7 +6,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/internal/backend/random"
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
 )
@@ -54,7 +54,7 @@ func (l learner) learn(ctx context.Context, step train.Step) (tally train.Tally,
 			return tally, err
 		}
 		tally.Loss += loss
-		tally.Tokens += float64(pretrained.Predicted(batch))
+		tally.Tokens += float64(batch.Predicted())
 	}
 	return tally, nil
 }
@@ -76,7 +76,7 @@ func cut(set *corpus.Set, how lmsizing.Passes, batches ...[]int) (passes [][]int
 }
 
 // score returns the mean loss of a set's predicted tokens, taking its batches on each rank in turn. It is collective.
-func score(ctx context.Context, model *pretrained.Model, w train.Worker, set *corpus.Set, how lmsizing.Passes) (float64, error) {
+func score(ctx context.Context, model *language.Model, w train.Worker, set *corpus.Set, how lmsizing.Passes) (float64, error) {
 	sums := []float64{0}
 	for samples := range train.Batches(w.Group, set.Len(), how.Batch) {
 		loss, _, err := sumLosses(ctx, model, w, set, how, samples)
@@ -90,7 +90,7 @@ func score(ctx context.Context, model *pretrained.Model, w train.Worker, set *co
 }
 
 // sumLosses returns the sum of the losses in a batch, and the number of tokens that were predicted.
-func sumLosses(ctx context.Context, model *pretrained.Model, w train.Worker, set *corpus.Set, how lmsizing.Passes, samples []int) (loss, count float64, _ error) {
+func sumLosses(ctx context.Context, model *language.Model, w train.Worker, set *corpus.Set, how lmsizing.Passes, samples []int) (loss, count float64, _ error) {
 	passes, err := cut(set, how, samples)
 	for _, samples := range passes {
 		batch, err := how.Read(set, samples)
@@ -101,7 +101,7 @@ func sumLosses(ctx context.Context, model *pretrained.Model, w train.Worker, set
 		if err != nil {
 			return 0, 0, err
 		}
-		loss, count = loss+sum, count+float64(pretrained.Predicted(batch))
+		loss, count = loss+sum, count+float64(batch.Predicted())
 	}
 	return loss, count, err
 }

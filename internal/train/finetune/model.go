@@ -2,13 +2,11 @@ package finetune
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"hash/crc32"
-	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,8 +14,8 @@ import (
 
 	"github.com/zeroshard/zeroshard/internal/format/plaintext"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
@@ -25,9 +23,9 @@ import (
 )
 
 // openModel downloads no weights. It is collective among the processes, and checks that all have the same configuration.
-func openModel(ctx context.Context, name string, options lm.Options, resources train.Resources, progress train.Progress) (model *pretrained.Model, err error) {
+func openModel(ctx context.Context, name string, options lm.Options, resources train.Resources, progress train.Progress) (model *language.Model, err error) {
 	err = resources.Processes.LeadThenFollow(ctx, "the opening of the model", func() (err error) {
-		model, err = pretrained.Open(ctx, pretrained.Request{Name: name, Want: hub.AllButWeights, Options: options, Progress: progress.Reading})
+		model, err = language.Open(ctx, language.Request{Name: name, Want: hub.AllButWeights, Options: options, Progress: progress.Reading})
 		return err
 	})
 	if err != nil {
@@ -44,7 +42,7 @@ func openModel(ctx context.Context, name string, options lm.Options, resources t
 }
 
 // loadWeights downloads those of a model from the hub, and makes specs take their values. It is collective.
-func loadWeights(ctx context.Context, model *pretrained.Model, specs []zero.Spec, resources train.Resources, progress train.Progress) error {
+func loadWeights(ctx context.Context, model *language.Model, specs []zero.Spec, resources train.Resources, progress train.Progress) error {
 	if err := resources.Processes.LeadThenFollow(ctx, "the download of the weights", func() error { return model.Fetch(ctx, progress.Reading) }); err != nil {
 		return err
 	}
@@ -94,19 +92,9 @@ func canonical(path string) ([]byte, error) {
 
 // describeModel writes the model's config and companions to the run's folder.
 func (j *job) describeModel(dir *rundir.Dir) error {
-	_, config := j.model.Files()
-	base, revision := j.model.Base()
-	if err := dir.Write(config, func(w io.Writer) error { return j.model.WriteConfig(w, base, revision) }); err != nil {
-		return err
-	}
-	for _, name := range rundir.Companions {
-		file, err := os.Open(filepath.Join(j.model.TextDir(), name))
-		if err == nil {
-			err = cmp.Or(dir.Copy(name, file), file.Close())
-		} else if errors.Is(err, os.ErrNotExist) {
-			continue
-		}
-		if err != nil {
+	files := j.model.Description()
+	for _, name := range slices.Sorted(maps.Keys(files)) {
+		if err := dir.Write(name, files[name]); err != nil {
 			return err
 		}
 	}

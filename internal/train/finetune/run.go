@@ -8,8 +8,8 @@ import (
 	"path/filepath"
 
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/lmsizing"
@@ -51,7 +51,7 @@ type job struct {
 	settings   Settings
 	progress   train.Progress
 	run        *train.Run
-	model      *pretrained.Model
+	model      *language.Model
 	data, held *corpus.Set // the second is nil if there is no evaluation
 
 	passes lmsizing.Passes

@@ -14,7 +14,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
 	"github.com/zeroshard/zeroshard/internal/model/chat"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/tokenizer"
 	"github.com/zeroshard/zeroshard/internal/train"
 )
@@ -31,7 +31,7 @@ type Reading struct {
 }
 
 // settle gives Seq its default.
-func (r *Reading) settle(model *pretrained.Model) (err error) {
+func (r *Reading) settle(model *language.Model) (err error) {
 	r.whole = r.Seq == 0 && r.rules != corpus.FirstRules
 	r.Seq, err = model.Seq(r.Seq)
 	return lowerSeq(err)
@@ -40,12 +40,12 @@ func (r *Reading) settle(model *pretrained.Model) (err error) {
 // A reader turns text into a model's tokens.
 type reader struct {
 	*tokenizer.Tokenizer
-	model *pretrained.Model
+	model *language.Model
 	end   int32
 	now   time.Time // for a chat template that writes the date
 }
 
-func newReader(model *pretrained.Model, rules corpus.Rules, now time.Time) (*reader, error) {
+func newReader(model *language.Model, rules corpus.Rules, now time.Time) (*reader, error) {
 	load := tokenizer.LoadAsTransformers
 	if rules == corpus.FirstRules {
 		load = tokenizer.Load
@@ -57,7 +57,7 @@ func newReader(model *pretrained.Model, rules corpus.Rules, now time.Time) (*rea
 	end, named := t.End()
 	if !named {
 		if len(model.Config.EndTokens) == 0 {
-			return nil, pretrained.ErrNoEnd
+			return nil, language.ErrNoEnd
 		}
 		end = model.Config.EndTokens[0]
 	}
@@ -102,7 +102,7 @@ func checkData(paths ...string) error {
 }
 
 // ReadData tokenises a file or a folder as a new run of a model would. The caller must Close the set.
-func ReadData(ctx context.Context, model *pretrained.Model, path string, how Reading, resources train.Resources, progress train.Progress) (*corpus.Set, error) {
+func ReadData(ctx context.Context, model *language.Model, path string, how Reading, resources train.Resources, progress train.Progress) (*corpus.Set, error) {
 	if err := cmp.Or(checkData(path), how.settle(model)); err != nil {
 		return nil, err
 	}
@@ -124,7 +124,7 @@ func (r *reader) read(ctx context.Context, flag, path string, how Reading, resou
 	if how.whole {
 		options.Seq = r.model.Config.MaxPositions
 	}
-	set, err := train.ReadData(ctx, resources, flag, r.model.TokenizerBytes(), pretrained.ReadingBytes, func(room int64) (*corpus.Set, int64, error) {
+	set, err := train.ReadData(ctx, resources, flag, r.model.TokenizerBytes(), language.ReadingBytes, func(room int64) (*corpus.Set, int64, error) {
 		options.Room = room
 		set, err := corpus.Build(ctx, path, options)
 		if large, ok := errors.AsType[*corpus.TooLarge](err); ok {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/host/system"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
 
@@ -76,7 +77,7 @@ func (e *Export) WriteFile(ctx context.Context, path string, overwrite bool) (si
 	}
 	defer os.Remove(draft)
 	write := func(w io.Writer) error { return e.Write(ctx, w) }
-	if err := rundir.Fill(file, write, func(err error) error { return unwritable(path, err) }); err != nil {
+	if err := system.Fill(file, write, func(err error) error { return unwritable(path, err) }); err != nil {
 		return 0, err
 	}
 	info, err := os.Stat(draft)

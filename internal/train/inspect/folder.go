@@ -15,7 +15,9 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+	"github.com/zeroshard/zeroshard/internal/host/system"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 )
 
@@ -71,7 +73,7 @@ func (m *Model) replaced(dir string, overwrite bool) (names []string, err error)
 		return nil, unwritable(dir, err)
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); name == rundir.Config || safetensors.OfStem(hub.Stem, name) || slices.Contains(rundir.Companions, name) {
+		if name := entry.Name(); name == rundir.Config || safetensors.OfStem(hub.Stem, name) || slices.Contains(hub.Companions, name) {
 			names = append(names, name)
 		}
 	}
@@ -87,17 +89,9 @@ func (m *Model) replaced(dir string, overwrite bool) (names []string, err error)
 // companions returns the tokenizer's files and a card. An adapter's own card would tell the hub to load it with peft.
 func (m *Model) companions() safetensors.Files {
 	files := safetensors.Files{}
-	for _, name := range append([]string{rundir.Readme}, rundir.Companions...) {
+	for _, name := range append([]string{rundir.Readme}, hub.Companions...) {
 		if path := m.model.Companion(name); path != "" {
-			files[name] = func(w io.Writer) error {
-				file, err := os.Open(path)
-				if err != nil {
-					return err
-				}
-				defer file.Close()
-				_, err = io.Copy(w, file)
-				return err
-			}
+			files[name] = language.CopyOf(path)
 		}
 	}
 	if lora := m.model.LoRA; lora != nil {
@@ -118,7 +112,7 @@ func fill(dir string, files safetensors.Files, explain func(error) error) (size 
 		if err != nil {
 			return 0, explain(err)
 		}
-		if err := rundir.Fill(file, files[name], explain); err != nil {
+		if err := system.Fill(file, files[name], explain); err != nil {
 			return 0, err
 		}
 		info, err := os.Stat(file.Name())

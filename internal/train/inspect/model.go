@@ -15,7 +15,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/host/disk"
 	"github.com/zeroshard/zeroshard/internal/host/system"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/vision"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
@@ -23,7 +23,7 @@ import (
 
 // A Model is a language model to be exported whole, with its adapter merged in if it has one. The caller must Close it.
 type Model struct {
-	model    *pretrained.Model
+	model    *language.Model
 	progress train.Progress
 
 	saved    *Checkpoint // whose weights stand in for the folder's, if any
@@ -34,14 +34,14 @@ type Model struct {
 // gives its results, and a stopped one its checkpoint. No weights are downloaded yet.
 func OpenModel(ctx context.Context, name string, progress train.Progress) (_ *Model, err error) {
 	m, folder := &Model{progress: progress}, name
-	bare := rundir.Has(name, checkpoint.ManifestName) && !pretrained.Recognises(name)
+	bare := rundir.Has(name, checkpoint.ManifestName) && !language.Recognises(name)
 	if bare {
 		folder = filepath.Join(name, "..")
 	}
-	if vision.Recognises(folder) || bare && !pretrained.Recognises(folder) {
+	if vision.Recognises(folder) || bare && !language.Recognises(folder) {
 		return nil, fmt.Errorf("%s is not a language model, nor a checkpoint within the folder of one; without --merge or GGUF, export writes any run's weights", name)
 	}
-	if m.model, err = pretrained.Open(ctx, pretrained.Request{Name: folder, Want: hub.AllButWeights, Progress: progress.Reading}); err != nil {
+	if m.model, err = language.Open(ctx, language.Request{Name: folder, Want: hub.AllButWeights, Progress: progress.Reading}); err != nil {
 		return nil, err
 	}
 	if bare || rundir.HasCheckpoint(name) && !rundir.Has(name, rundir.Summary) {
@@ -72,7 +72,7 @@ type Written struct {
 
 // readsFrom reports whether any of the model's files are in a folder.
 func (m *Model) readsFrom(dir string) bool {
-	return rundir.Has(dir, checkpoint.ManifestName) && !pretrained.Recognises(dir) ||
+	return rundir.Has(dir, checkpoint.ManifestName) && !language.Recognises(dir) ||
 		slices.ContainsFunc(m.model.Folders(), func(folder string) bool { return sameFile(folder, dir) })
 }
 

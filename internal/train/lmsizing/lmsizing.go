@@ -6,15 +6,15 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
 // Training returns the workload of a language model that learns in some passes, and is scored in others.
-func Training(m *pretrained.Model, specs []zero.Spec, learnt, scored Passes) (sizing.Workload, error) {
+func Training(m *language.Model, specs []zero.Spec, learnt, scored Passes) (sizing.Workload, error) {
 	w, err := workload(m, specs, max(learnt.Tokens, learnt.Longest, scored.Tokens, scored.Longest), max(learnt.Longest, scored.Longest))
 	w.RecomputeLevels = len(learnt.levels())
 	w.DryRun = func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
@@ -27,7 +27,7 @@ func Training(m *pretrained.Model, specs []zero.Spec, learnt, scored Passes) (si
 }
 
 // Learning returns the dry run of a pass on each of some batches.
-func Learning(m *pretrained.Model, passes Passes, batches []lm.Batch) sizing.Passes {
+func Learning(m *language.Model, passes Passes, batches []lm.Batch) sizing.Passes {
 	return func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
 		for _, batch := range batches {
 			if _, err := m.Learn(ctx, engine, memory, passes.Recompute(level, len(batch.Tokens)), batch, 0); err != nil {
@@ -39,8 +39,8 @@ func Learning(m *pretrained.Model, passes Passes, batches []lm.Batch) sizing.Pas
 }
 
 // Scoring returns the workload of scoring some passes, and of continuing a prompt until the text has so many tokens.
-func Scoring(m *pretrained.Model, specs []zero.Spec, scored Passes, prompt, text int) (sizing.Workload, error) {
-	prompt = min(prompt, pretrained.PromptPiece)
+func Scoring(m *language.Model, specs []zero.Spec, scored Passes, prompt, text int) (sizing.Workload, error) {
+	prompt = min(prompt, language.PromptPiece)
 	w, err := workload(m, specs, max(scored.Tokens, scored.Longest, prompt), max(scored.Longest, prompt))
 	w.RecomputeLevels = 1
 	w.DryRun = func(ctx context.Context, engine *zero.Engine, memory ops.Options, _ int) error {
@@ -58,7 +58,7 @@ func Scoring(m *pretrained.Model, specs []zero.Spec, scored Passes, prompt, text
 	return w, err
 }
 
-func score(ctx context.Context, m *pretrained.Model, engine *zero.Engine, memory ops.Options, passes Passes) error {
+func score(ctx context.Context, m *language.Model, engine *zero.Engine, memory ops.Options, passes Passes) error {
 	for _, batch := range passes.Largest() {
 		if _, err := m.Score(ctx, engine, memory, batch); err != nil {
 			return err
@@ -68,8 +68,8 @@ func score(ctx context.Context, m *pretrained.Model, engine *zero.Engine, memory
 }
 
 // workload takes the most tokens in a pass, and in one of its samples.
-func workload(m *pretrained.Model, specs []zero.Spec, tokens, longest int) (sizing.Workload, error) {
-	if most := pretrained.MaxBatchTokens; tokens > most {
+func workload(m *language.Model, specs []zero.Spec, tokens, longest int) (sizing.Workload, error) {
+	if most := language.MaxBatchTokens; tokens > most {
 		return sizing.Workload{}, fmt.Errorf("%d tokens are more than the %d tokens that one pass may have", tokens, most)
 	}
 	const perToken = 256        // bytes for a batch's ids, labels and rows, and the operators' lists of them
@@ -77,6 +77,6 @@ func workload(m *pretrained.Model, specs []zero.Spec, tokens, longest int) (sizi
 	return sizing.Workload{
 		Specs: specs, Lease: m.LargestLease(), Tied: m.Tied(), OmitsSources: m.LoRA != nil,
 		Slack: 4 * int64(tokens) * int64(specs[0].Shape[1]), // the rows with labels are a copy of any size up to that
-		Heap:  int64(tokens)*perToken + int64(longest)*perPosition, Prelude: 4*m.TokenizerBytes() + pretrained.ReadingBytes,
+		Heap:  int64(tokens)*perToken + int64(longest)*perPosition, Prelude: 4*m.TokenizerBytes() + language.ReadingBytes,
 	}, nil
 }

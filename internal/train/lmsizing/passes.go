@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/zeroshard/zeroshard/internal/data/corpus"
+	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
-	"github.com/zeroshard/zeroshard/internal/model/pretrained"
 )
 
 // tokensPerSample is the room that a pass of examples has for each one in a batch. Matrix products are no faster
@@ -67,7 +67,7 @@ func (p Passes) Cut(samples, lengths []int) [][]int {
 // levels lists the ways to trade time for memory, each as the recompute level of a pass of at most Tokens and that of a
 // longer one. The long ones give way first, so that they do not slow down the rest.
 func (p Passes) levels() (all [][2]int) {
-	const highest = pretrained.RecomputeLevels - 1
+	const highest = language.RecomputeLevels - 1
 	for level := range highest + 1 {
 		if p.Longest <= p.Tokens {
 			all = append(all, [2]int{level, level})

@@ -19,8 +19,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/host/system"
 )
 
-// partial ends the name of a file or folder that is not whole yet.
-const partial = ".partial"
+const partial = system.Partial
 
 const lockName = ".lock"
 
@@ -131,35 +130,7 @@ func (d *Dir) Continue(steps int) (lacking int, err error) {
 
 // Write replaces a file with what write produces, wholly or not at all.
 func (d *Dir) Write(name string, write func(io.Writer) error) error {
-	file, err := os.Create(d.file(name + partial)) // Unlike os.CreateTemp, this leaves the mode to the umask.
-	if err != nil {
-		return d.unwritable(err)
-	}
-	defer os.Remove(file.Name())
-	if err := Fill(file, write, d.unwritable); err != nil {
-		return err
-	}
-	return d.unwritable(atomic.ReplaceFile(file.Name(), d.file(name)))
-}
-
-// Fill has write produce a file's content, and then syncs and closes it. The file's own errors go through explain, which
-// takes nil too, and those of write do not.
-func Fill(file *os.File, write func(io.Writer) error, explain func(error) error) error {
-	defer file.Close()
-	if err := write(explained{system.NewWriter(file), explain}); err != nil {
-		return err
-	}
-	return explain(cmp.Or(file.Sync(), file.Close()))
-}
-
-type explained struct {
-	file    io.Writer
-	explain func(error) error
-}
-
-func (e explained) Write(p []byte) (int, error) {
-	n, err := e.file.Write(p)
-	return n, e.explain(err)
+	return system.Replace(d.file(name), write, d.unwritable)
 }
 
 // Copy replaces a file with what a reader has, wholly or not at all.

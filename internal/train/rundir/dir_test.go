@@ -142,10 +142,10 @@ func TestOverwritingLeavesNoFileOfAnotherLanguageModel(t *testing.T) {
 		}
 		dir := claim(t, path, true)
 		require.NoError(t, dir.Start())
-		require.NoError(t, dir.WriteJSON(Tokenizer, 1))
+		require.NoError(t, dir.WriteJSON("tokenizer.json", 1))
 		require.NoError(t, dir.WriteJSON(weights, 2))
 		require.NoError(t, dir.Close())
-		want := map[string]string{Tokenizer: "1\n", weights: "2\n", Metrics: "", "README.md": "old", "model-00001-of-00002.safetensors": "old"}
+		want := map[string]string{"tokenizer.json": "1\n", weights: "2\n", Metrics: "", "README.md": "old", "model-00001-of-00002.safetensors": "old"}
 		assert.Equal(t, want, contents(t, path))
 	}
 }

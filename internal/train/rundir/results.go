@@ -7,6 +7,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
+	"github.com/zeroshard/zeroshard/internal/model/hub"
 )
 
 // The results of any run.
@@ -28,22 +29,13 @@ const (
 	DamagedMetrics = Metrics + ".damaged"
 )
 
-// The further results of a run on a language model. An adapter's files stand in for Config and Weights.
+// The further results of a run on a language model, beside [hub.Companions]. An adapter's files stand in for Config and Weights.
 // Write the weights last: from then on, an earlier run's files are not brought back.
 const (
-	AdapterConfig    = "adapter_config.json"
-	AdapterWeights   = "adapter_model.safetensors"
-	AddedTokens      = "added_tokens.json"
-	ChatTemplate     = "chat_template.jinja"
-	GenerationConfig = "generation_config.json"
-	Readme           = "README.md" // a [Card], or the user's own
-	SpecialTokens    = "special_tokens_map.json"
-	Tokenizer        = "tokenizer.json"
-	TokenizerConfig  = "tokenizer_config.json"
+	AdapterConfig  = "adapter_config.json"
+	AdapterWeights = "adapter_model.safetensors"
+	Readme         = "README.md" // a [Card], or the user's own
 )
-
-// Companions are the files that go with a language model's weights, and that training does not change.
-var Companions = []string{Tokenizer, TokenizerConfig, SpecialTokens, AddedTokens, ChatTemplate, GenerationConfig}
 
 // results is in the order of leaving a folder, so that a summary never marks one that lacks the rest. No run writes
 // an index, but one that stayed would lead a loader to an earlier model's files.
@@ -53,7 +45,7 @@ var (
 	// outcome is what only a run that has trained writes.
 	outcome = []string{Summary, Report, Weights, AdapterWeights, Shelved, "model" + safetensors.IndexSuffix, "adapter_model" + safetensors.IndexSuffix}
 
-	preliminaries = []string{Config, AdapterConfig, GenerationConfig, Tokenizer, TokenizerConfig, SpecialTokens, AddedTokens, ChatTemplate, DamagedMetrics, Metrics}
+	preliminaries = slices.Concat([]string{Config, AdapterConfig}, hub.Companions, []string{DamagedMetrics, Metrics})
 )
 
 // CheckpointIn returns where a run's folder keeps its checkpoint.

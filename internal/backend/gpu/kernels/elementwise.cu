@@ -1,7 +1,8 @@
 // In package compute's order.
 enum MapFunc : u8 {
   MapAdd, MapSub, MapMul, MapScale, MapShift, MapSign, MapGate, MapAddReLU, MapClamp, MapClampGrad, MapMax, MapMin, MapMaxGrad,
-  MapGELU, MapGELUGrad, MapGELUTanh, MapGELUTanhGrad, MapSwiGLU, MapSwiGLUGrad,
+  MapDiv, MapDivGrad, MapSqrt, MapSqrtGrad, MapAddScaled, MapLerp,
+  MapExp, MapLog, MapSiLU, MapSiLUGrad, MapGELU, MapGELUGrad, MapGELUTanh, MapGELUTanhGrad, MapSwiGLU, MapSwiGLUGrad,
 };
 
 // A NaN stays one.
@@ -60,6 +61,16 @@ inline float apply(const Map& k, float a, float b, float c) {
     case MapMax: return greatest(a, b);
     case MapMin: return -greatest(-a, -b);
     case MapMaxGrad: return b < c ? 0 : b == c ? a / 2 : a;
+    case MapDiv: return a / b;
+    case MapDivGrad: return -a * (b / c);
+    case MapSqrt: return sqrtf(a);
+    case MapSqrtGrad: return a / (2 * b);
+    case MapAddScaled: return a + k.Alpha * b;
+    case MapLerp: return a + k.Alpha * (b - a);
+    case MapExp: return expf(a);
+    case MapLog: return logf(a);
+    case MapSiLU: return silu(a);
+    case MapSiLUGrad: return a * silu.slope(b);
     case MapGELU: return a * normalCDF(a);
     case MapGELUGrad: return a * geluSlope(b);
     case MapGELUTanh: return geluTanh(a);

@@ -24,11 +24,11 @@ func TestMapsAreTheCPUs(t *testing.T) {
 		}
 	}
 	compare(t, exactly, func(r *rig) {
-		each(r, compute.MapAdd, compute.MapMaxGrad)
+		each(r, compute.MapAdd, compute.MapLerp)
 		x := r.normal(device.BFloat16, 1030)
 		r.launch(compute.Map{Func: compute.MapScale, Dst: x, A: x, Alpha: 3})
 	})
-	compare(t, 1e-5, func(r *rig) { each(r, compute.MapGELU, compute.MapSwiGLUGrad) })
+	compare(t, 1e-5, func(r *rig) { each(r, compute.MapExp, compute.MapSwiGLUGrad) })
 }
 
 func TestDropoutHasTheCPUsDraws(t *testing.T) {

@@ -45,6 +45,7 @@ func init() {
 	each(updateSource, "sgd", func(k compute.SGD) int { return fours(k.Master) })
 	implement(convert)
 	implement(fill)
+	each(convertSource, "strided", compute.Strided.Len)
 	each(convertSource, "follow", func(k compute.Follow) int { return k.Master.Len() })
 
 	each(elementwiseSource, "map", func(k compute.Map) int { return fours(k.Dst) })
@@ -86,6 +87,8 @@ func init() {
 	implement(sumRows)
 	each(rowsSource, "fillEachRow", func(k compute.FillEachRow) int { return fours(k.Dst) })
 	eachRow(rowsSource, "argMax", func(k compute.ArgMax) (int, int) { return k.Dst.Len(), k.Src.Len() })
+	each(rowsSource, "pick", func(k compute.Pick) int { return k.Dst.Len() })
+	each(rowsSource, "pickGrad", func(k compute.PickGrad) int { return fours(k.Dst) })
 	eachRow(rowsSource, "unitRows", func(k compute.UnitRows) (int, int) { return k.Factors.Len(), k.Src.Len() })
 	eachRow(rowsSource, "unitRowsGrad", func(k compute.UnitRowsGrad) (int, int) { return k.Factors.Len(), k.Dst.Len() })
 

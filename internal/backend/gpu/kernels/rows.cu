@@ -37,6 +37,14 @@ KERNEL(argMax, ArgMax) {
   if (threadIdx.x == 0) k.Dst.as<int>()[blockIdx.x] = ~u32(best);
 }
 
+KERNEL(pick, Pick) {
+  for (i64 row : each(k.Dst.len)) k.Dst.set(row, k.Src[row * (k.Src.len / k.Dst.len) + k.Places.as<int>()[row]]);
+}
+
+KERNEL(pickGrad, PickGrad) {
+  mapRows(k.Dst, Buffer{}, k.Src.len, [&](i64 row, i64 column, float) { return column == k.Places.as<int>()[row] ? k.Src[row] : 0; });
+}
+
 // A thread sums one column of one slab.
 KERNEL(sumSlabs, SlabSums) {
   for (i64 i : each(k.Dst.len)) {

@@ -34,6 +34,15 @@ func TestReductionsOfEachRowAreTheCPUs(t *testing.T) {
 			r.launch(compute.FillEachRow{Dst: r.blank(t, rows*width), Src: r.awkward(t, rows), Divisor: width})
 			r.launch(compute.ArgMax{Dst: r.blankInts(rows), Src: coarse})
 			r.launch(compute.ArgMax{Dst: r.blankInts(rows), Src: awkward})
+			places := make([]int32, rows)
+			for i := range places {
+				places[i] = r.random.Int32N(int32(width))
+			}
+			r.launch(compute.Pick{Dst: r.blank(t, rows), Src: awkward, Places: r.ints(places...)})
+			r.launch(compute.PickGrad{Dst: r.blank(t, rows*width), Src: r.awkward(t, rows), Places: r.ints(places...)})
+			turned := []compute.Axis{{Len: width, DstStep: rows, SrcStep: 1}, {Len: rows, DstStep: 1, SrcStep: width}}
+			r.launch(compute.Strided{Dst: r.blank(device.Float32, rows*width), Src: awkward, Axes: turned, Inner: 1})
+			r.launch(compute.Strided{Dst: r.blank(t, rows*width), Src: r.awkward(t, width), Axes: []compute.Axis{{Len: rows, DstStep: width}}, Inner: width})
 		})
 		inf, minusZero := float32(math.Inf(1)), float32(math.Copysign(0, -1))
 		edges := r.values(device.Float32, -1, minusZero, 0, -inf, -inf, -inf, -3, -2, -4, 1e30, 1, inf, inf, -inf, 0)

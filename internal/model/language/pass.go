@@ -1,4 +1,4 @@
-package pretrained
+package language
 
 import (
 	"cmp"
@@ -13,7 +13,7 @@ import (
 )
 
 // recomputations lists the ways to make a pass, by recompute level.
-var recomputations = [...]lm.Pass{{}, {RecomputeBlocks: true}, {RecomputeBlocks: true, RecomputeHead: true}}
+var recomputations = [...]lm.Recompute{{}, {Blocks: true}, {Blocks: true, Head: true}}
 
 // RecomputeLevels is the number of ways to trade a pass's time for memory. None changes a bit of any result.
 const RecomputeLevels = len(recomputations)
@@ -41,17 +41,15 @@ func (m *Model) Seq(asked int) (int, error) {
 // Learn makes one pass of the engine, and returns the sum of the batch's losses. A batch with nothing to predict makes
 // an empty pass. The level is below [RecomputeLevels], and the seed decides what dropout drops.
 func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Options, level int, batch lm.Batch, seed uint64) (float64, error) {
-	predicted := Predicted(batch)
+	predicted := batch.Predicted()
 	if predicted == 0 {
 		return 0, engine.Backward(ctx, func(pass *zero.Pass) error {
 			pass.Count(0)
 			return nil
 		})
 	}
-	pass := recomputations[level]
-	pass.Training, pass.Seed = true, seed
-	return onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
-		loss := m.Loss(model, tape, batch, pass)
+	return onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
+		loss := m.Loss(model.Seeded(seed), tape, batch, recomputations[level])
 		if _, err := model.Backward(loss, nn.BackwardOptions{Count: &predicted}); err != nil {
 			return 0, err
 		}
@@ -62,8 +60,8 @@ func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Optio
 // Score returns the sum of a batch's losses.
 func (m *Model) Score(ctx context.Context, engine *zero.Engine, memory ops.Options, batch lm.Batch) (float64, error) {
 	memory.NoGrad = true
-	return onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
-		return m.Loss(model, tape, batch, lm.Pass{}).Item()
+	return onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
+		return m.Loss(model.In(nn.Evaluation), tape, batch, lm.Recompute{}).Item()
 	})
 }
 
@@ -74,7 +72,7 @@ const PromptPiece = 256
 func (m *Model) Next(ctx context.Context, engine *zero.Engine, memory ops.Options, cache *lm.Cache, tokens []int32) (logits []float32, err error) {
 	memory.NoGrad = true
 	for piece := range slices.Chunk(tokens, PromptPiece) {
-		if logits, err = onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) ([]float32, error) {
+		if logits, err = onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) ([]float32, error) {
 			return m.Net.Next(model, tape, cache, piece)
 		}); err != nil {
 			break
@@ -83,24 +81,13 @@ func (m *Model) Next(ctx context.Context, engine *zero.Engine, memory ops.Option
 	return logits, err
 }
 
-func onTape[T any](ctx context.Context, m *Model, engine *zero.Engine, memory ops.Options,
+func onTape[T any](ctx context.Context, engine *zero.Engine, memory ops.Options,
 	body func(*nn.Model, *ops.Tape) (T, error)) (none T, _ error) {
-	// The engine was made from the net's specs. Given them, Bind would list and check them all again for every token.
-	model, err := nn.Bind(engine, nn.Layer{Forward: m.Layer().Forward})
+	model, err := nn.Bind(engine, nn.Sequential()) // The engine was made from the net's specs, which need no check for every token.
 	if err != nil {
 		return none, err
 	}
 	tape := ops.NewTape(ctx, memory)
 	defer tape.Close()
 	return body(model, tape)
-}
-
-// Predicted counts the positions of a batch that have a label.
-func Predicted(batch lm.Batch) (n int) {
-	for _, label := range batch.Labels {
-		if label != lm.NoLabel {
-			n++
-		}
-	}
-	return n
 }

@@ -1,6 +1,8 @@
-package pretrained
+package language
 
 import (
+	"io"
+	"os"
 	"path/filepath"
 
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
@@ -22,6 +24,32 @@ func (m *Model) Merge(trained *safetensors.Folder) (_ []safetensors.Tensor, err 
 		}
 	}
 	return m.Merged(specs), err
+}
+
+// Description returns the files that go with the model's trained weights: its config, and those of its tokenizer.
+func (m *Model) Description() safetensors.Files {
+	_, config := m.Files()
+	base, revision := m.Base()
+	files := safetensors.Files{config: func(w io.Writer) error { return m.WriteConfig(w, base, revision) }}
+	for _, name := range hub.Companions {
+		if path := filepath.Join(m.TextDir(), name); exists(path) {
+			files[name] = CopyOf(path)
+		}
+	}
+	return files
+}
+
+// CopyOf returns a function that writes what a file holds.
+func CopyOf(path string) func(io.Writer) error {
+	return func(w io.Writer) error {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		_, err = io.Copy(w, file)
+		return err
+	}
 }
 
 // Companion returns the path of a file that goes with the weights, or "" if the model has none. That is the one beside

@@ -1,5 +1,5 @@
-// Package pretrained opens a language model, or an adapter with the model under it, from a folder or the hub.
-package pretrained
+// Package language opens a language model, or an adapter with the model under it, from a folder or the hub.
+package language
 
 import (
 	"bytes"

@@ -1,4 +1,4 @@
-package pretrained
+package language
 
 import (
 	"encoding/json"
