@@ -22,15 +22,19 @@ linters:
     depguard: # Imports point down the table of folders in docs/architecture.md.
       rules:
         front-ends:
-          files: ["!$test", "${base-path}/{internal/train,internal/model,internal/data,ops,zero,internal/engine,chunk,clip,offload,optim,comm,internal/format,internal/backend,internal/ranks,internal/host,internal/fault,device}/**"]
+          files: ["!$test", "${base-path}/{internal/train,pretrained,internal/model,internal/data,ops,zero,internal/engine,chunk,clip,offload,optim,comm,internal/format,internal/backend,internal/ranks,internal/host,internal/fault,device}/**"]
           deny:
             - {pkg: github.com/zeroshard/zeroshard/cmd, desc: it is a higher layer}
             - {pkg: github.com/zeroshard/zeroshard/plan, desc: it is a higher layer}
             - {pkg: github.com/zeroshard/zeroshard/internal/bridge, desc: it is a higher layer}
         trainers:
-          files: ["!$test", "${base-path}/{internal/model,internal/data,ops,zero,internal/engine,chunk,clip,offload,optim,comm,internal/format,internal/backend,internal/ranks,internal/host,internal/fault,device}/**"]
+          files: ["!$test", "${base-path}/{pretrained,internal/model,internal/data,ops,zero,internal/engine,chunk,clip,offload,optim,comm,internal/format,internal/backend,internal/ranks,internal/host,internal/fault,device}/**"]
           deny:
             - {pkg: github.com/zeroshard/zeroshard/internal/train, desc: it is a higher layer}
+        pretrained:
+          files: ["!$test", "${base-path}/{internal/model,internal/data,ops,zero,internal/engine,chunk,clip,offload,optim,comm,internal/format,internal/backend,internal/ranks,internal/host,internal/fault,device}/**"]
+          deny:
+            - {pkg: github.com/zeroshard/zeroshard/pretrained, desc: it is a higher layer}
         models:
           files: ["!$test", "${base-path}/{ops,zero,internal/engine,chunk,clip,offload,optim,comm,internal/format,internal/backend,internal/ranks,internal/host,internal/fault,device}/**"]
           deny:

@@ -1,5 +1,7 @@
 // Gomlx trains a GoMLX model twice: with GoMLX's Adam, and with the engine, sharded over two ranks and offloaded to
 // disk. The losses agree. The model and its trainer are plain GoMLX; optimizer.go is all the glue, and can be copied.
+//
+// GoMLX needs Go 1.27. With an older one, run this with GOTOOLCHAIN=go1.27.3.
 package main
 
 import (
@@ -8,9 +10,9 @@ import (
 	"log"
 	"os"
 
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	ml "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
+	"github.com/gomlx/gomlx/core/tensors"
+	ml "github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
 
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/offload"
@@ -25,7 +27,7 @@ var adam = optim.AdamW{LR: rate, Beta1: 0.9, Beta2: 0.999, Eps: 1e-7, WeightDeca
 
 // A run is a trained model, and its loss at each step.
 type run struct {
-	model  *ml.Context
+	model  *ml.Store
 	losses []float64
 }
 
@@ -63,10 +65,9 @@ func trainPlain() (r run, err error) {
 	if r.model, err = newModel(); err != nil {
 		return r, err
 	}
-	trainer := newTrainer(r.model, optimizers.Adam().LearningRate(rate).WeightDecay(decay).Done())
+	trainer := newTrainer(r.model, optimizer.Adam().LearningRate(rate).WeightDecay(decay).Done())
 	for step := range steps {
-		inputs, labels := batch(step, 0, 1)
-		metrics, err := trainer.TrainStep(nil, inputs, labels)
+		metrics, err := trainer.TrainStep(batch(step, 0, 1))
 		if err != nil {
 			return r, err
 		}
@@ -87,8 +88,7 @@ func trainSharded(ctx context.Context, group comm.Group, config zero.Config) (r 
 
 	trainer := newTrainer(r.model, optimizer)
 	for step := range steps {
-		inputs, labels := batch(step, group.Rank(), group.Size())
-		metrics, err := trainer.TrainStep(nil, inputs, labels)
+		metrics, err := trainer.TrainStep(batch(step, group.Rank(), group.Size()))
 		if err != nil {
 			return r, err
 		}

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/gomlx/gomlx/pkg/core/tensors"
+	"github.com/gomlx/gomlx/core/tensors"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -19,9 +19,9 @@ import (
 func Example() {
 	main()
 	// Output:
-	// step  0: loss 5.442 with GoMLX's Adam, 5.442 sharded
-	// step 10: loss 3.037 with GoMLX's Adam, 3.037 sharded
-	// step 20: loss 2.269 with GoMLX's Adam, 2.269 sharded
+	// step  0: loss 5.365 with GoMLX's Adam, 5.365 sharded
+	// step 10: loss 3.073 with GoMLX's Adam, 3.073 sharded
+	// step 20: loss 2.390 with GoMLX's Adam, 2.390 sharded
 	// used the disk: true
 }
 
@@ -67,7 +67,7 @@ func gaps(t *testing.T, a, b run) (loss, weight float64) {
 		if !v.Trainable {
 			continue
 		}
-		others := tensors.MustCopyFlatData[float32](b.model.GetVariableByScopeAndName(v.Scope(), v.Name()).MustValue())
+		others := tensors.MustCopyFlatData[float32](b.model.GetVariable(v.Path()).MustValue())
 		for i, w := range tensors.MustCopyFlatData[float32](v.MustValue()) {
 			weight = max(weight, math.Abs(float64(w-others[i])))
 		}
@@ -109,7 +109,7 @@ func TestMatchesGoMLXAdam(t *testing.T) {
 func unsharded(r run) (size int64) {
 	for v := range r.model.IterVariables() {
 		if v.Trainable {
-			size += 4 * int64(v.Shape().Memory())
+			size += 4 * v.Shape().ByteSize()
 		}
 	}
 	return size

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	ml "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/context/initializers"
-	"github.com/gomlx/gomlx/pkg/ml/train/optimizers"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/core/tensors"
+	ml "github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/model/initializer"
+	"github.com/gomlx/gomlx/ml/train/optimizer"
 
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/comm"
@@ -37,7 +37,7 @@ type Optimizer struct {
 
 // NewOptimizer makes an engine for a model's trainable variables. They must be float32 and have their initial values,
 // the same on every rank. It is collective.
-func NewOptimizer(ctx context.Context, group comm.Group, model *ml.Context, config zero.Config) (*Optimizer, error) {
+func NewOptimizer(ctx context.Context, group comm.Group, model *ml.Store, config zero.Config) (*Optimizer, error) {
 	if config.LossScale != (clip.LossScale{}) {
 		return nil, errors.New("GoMLX's trainer does not scale the loss: leave LossScale unset")
 	}
@@ -57,7 +57,7 @@ func NewOptimizer(ctx context.Context, group comm.Group, model *ml.Context, conf
 }
 
 func specOf(v *ml.Variable) zero.Spec {
-	return zero.Spec{Name: v.ScopeAndName(), Shape: v.Shape().Dimensions, Init: func(dst []float32, offset int) error {
+	return zero.Spec{Name: v.Path(), Shape: v.Shape().Dimensions, Init: func(dst []float32, offset int) error {
 		initial, err := v.Value()
 		if err != nil {
 			return err
@@ -67,26 +67,25 @@ func specOf(v *ml.Variable) zero.Spec {
 }
 
 // UpdateGraph is called by the trainer as it builds a graph. It keeps the gradients, and changes no weight.
-func (o *Optimizer) UpdateGraph(model *ml.Context, g *graph.Graph, loss *graph.Node) {
-	grads := model.BuildTrainableVariablesGradientsGraph(loss)
-	store := model.Checked(false).WithInitializer(initializers.Zero)
+func (o *Optimizer) UpdateGraph(scope *ml.Scope, g *graph.Graph, loss *graph.Node) {
+	model, grads := scope.Store(), scope.BuildTrainableVariablesGradientsGraph(loss)
 	for v := range model.IterVariables() {
 		if !v.Trainable || !v.InUseByGraph(g) {
 			continue
 		}
-		if err := o.Param(v.ScopeAndName()).Err(); err != nil {
+		if err := o.Param(v.Path()).Err(); err != nil {
 			panic(fmt.Errorf("make every trainable variable before NewOptimizer: %w", err)) // TrainStep returns it.
 		}
-		o.gradients[v] = store.InAbsPath(gradientScope+v.Scope()).VariableWithShape(v.Name(), v.Shape()).SetTrainable(false)
-		o.gradients[v].SetValueGraph(grads[0])
+		o.gradients[v] = model.VariableWithShape(gradientScope+v.Path(), v.Shape(), initializer.Zero).SetTrainable(false)
+		o.gradients[v].SetNodeValue(grads[0])
 		grads = grads[1:]
 	}
-	optimizers.IncrementGlobalStepGraph(model, g, loss.DType())
+	optimizer.IncrementGlobalStep(g, loss.DType())
 }
 
 // Clear deletes the gradients' variables, once training is over.
-func (o *Optimizer) Clear(model *ml.Context) error {
-	return model.InAbsPath(gradientScope).DeleteVariablesInScope()
+func (o *Optimizer) Clear(scope *ml.Scope) error {
+	return scope.Store().DeleteVariablesInScope(gradientScope)
 }
 
 // Step hands the last TrainStep's gradients to the engine, steps, and gives the model its new weights. It is collective.

@@ -3,10 +3,10 @@ package main
 import (
 	"testing"
 
-	"github.com/gomlx/gomlx/pkg/core/graph"
-	"github.com/gomlx/gomlx/pkg/core/tensors"
-	ml "github.com/gomlx/gomlx/pkg/ml/context"
-	"github.com/gomlx/gomlx/pkg/ml/train"
+	"github.com/gomlx/gomlx/core/graph"
+	"github.com/gomlx/gomlx/core/tensors"
+	ml "github.com/gomlx/gomlx/ml/model"
+	"github.com/gomlx/gomlx/ml/train"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -18,23 +18,23 @@ import (
 
 // A pair is two scalars, a and b, that start at 10. A step on either takes 1 from it.
 type pair struct {
-	model     *ml.Context
+	model     *ml.Store
 	optimizer *Optimizer
 	trainer   *train.Trainer
 }
 
 func newPair(t *testing.T) pair {
 	t.Helper()
-	model := ml.New().Checked(false)
+	model := ml.NewStore()
 	model.VariableWithValue("a", float32(10))
 	model.VariableWithValue("b", float32(10))
 	optimizer, err := NewOptimizer(t.Context(), comm.Single(), model, zero.Config{Rule: optim.NewSGD(1)})
 	require.NoError(t, err)
 	t.Cleanup(optimizer.Abort)
 
-	scale := func(model *ml.Context, name any, inputs []*graph.Node) []*graph.Node {
+	scale := func(model *ml.Scope, name any, inputs []*graph.Node) []*graph.Node {
 		v := model.VariableWithValue(name.(string), float32(10))
-		return []*graph.Node{graph.Mul(inputs[0], v.ValueGraph(inputs[0].Graph()))}
+		return []*graph.Node{graph.Mul(inputs[0], v.NodeValue(inputs[0].Graph()))}
 	}
 	loss := func(_, predictions []*graph.Node) *graph.Node { return predictions[0] }
 	return pair{model, optimizer, train.NewTrainer(backend, model, scale, loss, optimizer, nil, nil)}
@@ -43,7 +43,7 @@ func newPair(t *testing.T) pair {
 func (p pair) step(t *testing.T, name string) error {
 	t.Helper()
 	one := []*tensors.Tensor{tensors.FromValue([]float32{1})}
-	if _, err := p.trainer.TrainStep(name, one, one); err != nil {
+	if _, err := p.trainer.TrainStep(train.Batch{Spec: name, Inputs: one, Labels: one}); err != nil {
 		return err
 	}
 	result, err := p.optimizer.Step(t.Context())
@@ -64,7 +64,7 @@ func TestAVariableThatAStepDoesNotUseIsLeftAlone(t *testing.T) {
 	assert.EqualValues(t, 5, p.trainer.GlobalStep())
 
 	before := p.model.NumVariables()
-	require.NoError(t, p.optimizer.Clear(p.model))
+	require.NoError(t, p.optimizer.Clear(p.model.RootScope()))
 	assert.Equal(t, before-2, p.model.NumVariables())
 }
 
@@ -85,7 +85,7 @@ func TestRefusals(t *testing.T) {
 	assert.ErrorContains(t, err, "before NewOptimizer")
 	assert.ErrorContains(t, err, "/late")
 
-	model := ml.New()
+	model := ml.NewStore()
 	model.VariableWithValue("wide", []float64{1})
 	_, err = NewOptimizer(t.Context(), comm.Single(), model, zero.Config{Rule: adam})
 	assert.ErrorContains(t, err, "/wide")
