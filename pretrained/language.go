@@ -23,7 +23,7 @@ type LanguageOptions struct {
 	Freeze []string
 	// Dropout is the rate wherever the architecture has dropout, and at an adapter's input. The config's rates are not used.
 	Dropout float32
-	// Recompute saves little for backward and computes the rest again, which takes about a third longer. No bit changes.
+	// Recompute saves little for backward and computes the rest again. No bit changes.
 	Recompute bool
 	// Seed decides the first values of new adapters.
 	Seed uint64

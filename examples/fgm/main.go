@@ -43,7 +43,7 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	j := job{model, zero.Config{Rule: optim.NewAdamW(5e-5), Clip: clip.ByNorm(1)}, func(step int, clean, attacked float64) {
+	j := job{model, zero.Config{Rule: optim.NewAdamW(3e-4), Clip: clip.ByNorm(1)}, func(step int, clean, attacked float64) {
 		fmt.Printf("step %d: loss %.3f, under attack %.3f\n", step, clean, attacked)
 	}}
 	err = comm.Run(context.Background(), *ranks, j.train)
