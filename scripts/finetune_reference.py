@@ -73,6 +73,9 @@ def load(name: str, quantize: str | None) -> nn.Module:
     if Path(name, "adapter_config.json").exists():
         auto, options = peft.AutoPeftModelForCausalLM, options | {"is_trainable": True}
     model: nn.Module = auto.from_pretrained(name, **options)
+    for layer in model.modules():
+        # Or bitsandbytes would score in bfloat16, where the processor has it.
+        vars(layer)["support_avx512bf16_for_cpu"] = False
     return model.eval()
 
 

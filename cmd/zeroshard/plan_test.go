@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/plan"
 )
 
@@ -29,7 +30,7 @@ func TestPlanPrints(t *testing.T) {
 	for row, bytes := range map[string]int64{
 		"weights": p.Weights, "gradients": p.Gradients, "optimizer": p.Optimizer, "activations": p.SavedActivations + p.WorkingActivations,
 		"network, a step": p.Network, "peak memory": p.Host, "disk space": p.Disk,
-		"disk reads, a step": p.DiskRead, "disk writes, a step": p.DiskWritten, "least budget": p.Least,
+		"disk reads, a step": p.DiskRead, "disk writes, a step": p.DiskWritten, "least budget": sizing.RoundUp(p.Least),
 		"a checkpoint": p.Checkpoint, "disk space to save": p.CheckpointDisk,
 	} {
 		assert.Positive(t, bytes, row)
