@@ -22,6 +22,7 @@ from . import (
     partialfc,
     quantised,
     resnet,
+    robustness,
     smallcnn,
 )
 from .results import HEADING, Note, Result, Row
@@ -49,7 +50,9 @@ PARTS = {
     "batchnorm": norms.batch_norm,
     "frontend": frontend.steps,
     "large": gpt2.ten_times_larger,
+    "methods": robustness.methods,
     "partialfc": partialfc.training,
+    "scores": robustness.scores,
 }
 
 

@@ -1,4 +1,4 @@
-# What the benchmarks need besides environment.yml. bench/run adds DeepSpeed, which builds against that PyTorch.
+# What the benchmarks need besides environment.yml. bench/run adds pyautoattack, and DeepSpeed, which builds against that PyTorch.
 channels:
   - conda-forge
 dependencies:

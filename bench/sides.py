@@ -36,7 +36,8 @@ def peer(name: str, **job: object) -> list[object]:
 
 def run(*command: object) -> str:
     """Return what a command prints."""
-    return subprocess.check_output(list(map(str, command)), cwd=ROOT, text=True)
+    words, env = list(map(str, command)), {**os.environ, **KEEP_MEMORY}
+    return subprocess.check_output(words, cwd=ROOT, env=env, text=True)
 
 
 def reports(text: str) -> list[dict[str, Any]]:

@@ -17,6 +17,7 @@ def training(setting: Setting) -> Iterator[Result]:
         out = setting.path()
         command = [setting.program("cmd/zeroshard"), "adversarial", "--data", DATA]
         command += ["--epochs", EPOCHS, "--seed", setting.seed, "--out", out]
+        command += ["--method", "fgsm", "--recover=false", "--eval-samples", 0]
         command += ["--ranks", ranks, "--batch", 100 // ranks]
         return Trainer(command, out / "metrics.jsonl", STEPS_A_TURN)
 

@@ -43,7 +43,8 @@ def fgm(name: str) -> list[list[float]]:
     params = [*model.parameters(), *head.parameters()]
     optimizer = torch.optim.AdamW(params, lr=1e-2)
     tokenizer = Tokenizer.from_file(str(TOKENIZER))
-    rows = list(csv.reader((ROOT / "examples/fgm/reviews.csv").read_text().splitlines()))
+    lines = (ROOT / "examples/fgm/reviews.csv").read_text().splitlines()
+    rows = list(csv.reader(lines))
 
     def backward(batch: list[list[str]]) -> float:
         texts = [torch.tensor([tokenizer.encode(text).ids]) for _, text in batch]

@@ -8,6 +8,8 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/zeroshard/zeroshard/chunk"
+	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/engine"
 	"github.com/zeroshard/zeroshard/internal/fault"
 	"github.com/zeroshard/zeroshard/internal/host/system"
@@ -23,6 +25,8 @@ type Footprint struct {
 	Weights, Masters, Gradients, State int64
 	// Trained is the part of Weights that is not frozen, and Sourced the part that needs no room in a swap file.
 	Trained, Sourced int64
+	// Backups is what [Engine.Perturb] and [Engine.UseAverage] add, once they are used.
+	Backups int64
 	// Passing is about what a step holds besides: gathered weights, and gradients on their way.
 	Passing int64
 	// Least is the least budget that New accepts, given an offload directory.
@@ -51,6 +55,9 @@ func Measure(specs []Spec, cfg Config, ranks int) (f Footprint, err error) {
 		f.Gradients, f.State = f.Gradients+sizes.Gradient, f.State+sizes.Optimizer
 		if f.Chunk = max(f.Chunk, sizes.WholeFloats); !c.Frozen {
 			f.Trained += sizes.Weights
+		}
+		if !c.Frozen && c.Kind == chunk.Dense {
+			f.Backups += offload.PageSize(device.Float32.Bytes(c.Shard.Len()))
 		}
 	}
 	work, callers := s.layout.Needs()

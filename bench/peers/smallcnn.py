@@ -101,4 +101,5 @@ def main(job: Job) -> None:
     tell(score(model, data))
 
 
-main(job())
+if __name__ == "__main__":
+    main(job())

@@ -33,7 +33,7 @@ func TestLearnsAndWritesItsResults(t *testing.T) {
 	assert.Less(t, r.metrics[14]["loss"], 0.5)
 
 	assert.Subset(t, r.summary, map[string]any{"clean_accuracy": 1.0, "pgd_accuracy": 1.0, "steps": 15.0, "stopped_early": false})
-	assert.Subset(t, r.summary["settings"], map[string]any{"ranks": 2.0, "stage": 3.0, "eps": 0.1, "alpha": 0.125, "clip": 1.0, "weight_decay": 0.01})
+	assert.Subset(t, r.summary["settings"], map[string]any{"ranks": 2.0, "stage": 3.0, "eps": 0.1, "method": "nfgsm", "alpha": 0.1, "clip": 1.0, "weight_decay": 0.01})
 	assert.Positive(t, r.summary["train_seconds"])
 	assert.Regexp(t, `(?s)\nepoch 5/5  loss 0\.\d+  accuracy .*\nclean accuracy +100.00%\nPGD-20 accuracy +100.00% at eps 0.1\n`, r.printed)
 	assert.NotContains(t, r.printed, "\r", "off a terminal there is no bar")
@@ -93,7 +93,8 @@ func TestEveryTrainingFlagHasAnEffect(t *testing.T) {
 		"", "--seed 1", "--steps 4", "--optimizer sgd", "--optimizer adam --weight-decay 0.01", "--weight-decay 0.5", "--momentum 0.5",
 		"--lr 1e-3", "--lr-min 1e-3", "--warmup 3", "--schedule cosine", "--clip 0", "--precision bfloat16", "--precision float16",
 		"--method none", "--method pgd", "--method pgd --attack-steps 2", "--eps 8/255", "--alpha 2/255",
-		"--delta-init zero", "--delta-init previous",
+		"--delta-init zero", "--delta-init previous", "--method fgsm", "--method trades", "--method trades --beta 1", "--norm l2", "--ramp 0.9",
+		"--awp 0.01", "--ema 0.5",
 	} {
 		weights := trainUnscored(t, data, flags).weights
 		other, repeated := seen[weights]
@@ -137,19 +138,6 @@ func TestIntegersAreDecimal(t *testing.T) {
 	t.Parallel()
 	r := trainOn(t, tiny.write(t), "--epochs 010 --steps 010 --seed 08")
 	assert.Subset(t, r.summary["settings"], map[string]any{"epochs": 10.0, "steps": 10.0, "seed": 8.0})
-}
-
-func TestEarlyStopKeepsTheLastGoodEpoch(t *testing.T) {
-	t.Parallel()
-	data := tiny.write(t)
-	const ruinous = "--lr 0.3 --warmup 60 --weight-decay 5 --epochs 20 --seed 1" // As the rate rises, decay wipes out what was learnt.
-	stopped := trainOn(t, data, ruinous+" --early-stop")
-	require.Equal(t, true, stopped.summary["stopped_early"], stopped.printed)
-	good := len(stopped.metrics)/3 - 1
-	assert.Contains(t, stopped.printed, fmt.Sprintf("Keeping the weights of epoch %d.", good))
-	assert.True(t, stopped.sameBits(trainUnscored(t, data, fmt.Sprint(ruinous, " --steps ", 3*good))))
-
-	assert.True(t, trainUnscored(t, data, "--early-stop").sameBits(trainUnscored(t, data, "")), "with no collapse, it changes nothing")
 }
 
 func TestStartsFromAnEarlierRun(t *testing.T) {

@@ -10,12 +10,14 @@ import (
 	"slices"
 
 	"github.com/alecthomas/kong"
+	"github.com/dustin/go-humanize/english"
 
 	"github.com/zeroshard/zeroshard/internal/model/hub"
 	"github.com/zeroshard/zeroshard/internal/model/language"
 	"github.com/zeroshard/zeroshard/internal/model/vision"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/adversarial"
+	"github.com/zeroshard/zeroshard/internal/train/attack"
 	"github.com/zeroshard/zeroshard/internal/train/finetune"
 	"github.com/zeroshard/zeroshard/internal/train/launch"
 )
@@ -26,9 +28,11 @@ type evaluateCommand struct {
 	Seed  *uint64 `placeholder:"N" help:"Fixes an attack's random starts, or the draws of --temperature. Default: 0."`
 
 	Weights     path       `group:"Classifiers" placeholder:"FILE" help:"A safetensors file of weights for --model, which may then be an architecture, such as resnet50."`
-	Eps         []fraction `group:"Classifiers" placeholder:"X" default:"0.1" help:"Bounds on the change to a pixel, each scored by itself, such as 0.05,0.1,8/255. For a run, its own takes the place of the default."`
+	Attack      string     `group:"Classifiers" placeholder:"NAME" default:"apgd" enum:"pgd,apgd,auto" help:"pgd alone; apgd, which adds APGD-CE and targeted APGD at up to 50 times the cost; or auto, which adds Square too."`
+	Norm        string     `group:"Classifiers" placeholder:"NAME" default:"linf" enum:"linf,l2" help:"What --eps bounds: linf or l2. For a run, its own takes the place of the default."`
+	Eps         []fraction `group:"Classifiers" placeholder:"X" help:"Bounds on the change to an image, each scored by itself, such as 0.05,0.1,8/255. Default: a run's own; otherwise 0.1, or 0.5 for l2."`
 	AttackSteps int        `group:"Classifiers" placeholder:"N" default:"20" help:"Steps of PGD, each of eps/4."`
-	Restarts    int        `group:"Classifiers" placeholder:"N" default:"1" help:"Random starts. An image is robust only if it is right when clean and after every one."`
+	Restarts    int        `group:"Classifiers" placeholder:"N" default:"1" help:"Random starts of PGD. An image is robust only if it is right when clean and after every one."`
 	Samples     *int       `group:"Classifiers" placeholder:"N" help:"Score only N images, spread evenly over the set. Default: all."`
 	Size        *int       `group:"Classifiers" placeholder:"N" help:"Side to which images are resized. Default: the model's."`
 
@@ -48,7 +52,10 @@ type evaluateCommand struct {
 
 func (c *evaluateCommand) Validate() error {
 	var f faults
-	f.That(len(c.Eps) > 0, "--eps", "empty", "one or more numbers")
+	f.That(c.Eps == nil || len(c.Eps) > 0, "--eps", "empty", "one or more numbers")
+	for _, eps := range c.Eps {
+		f.change("--eps", eps, c.Norm)
+	}
 	f.count("--attack-steps", c.AttackSteps, maxCount)
 	f.count("--restarts", c.Restarts, maxCount)
 	f.count("--samples", valueOr(c.Samples, 1), math.MaxInt32)
@@ -109,16 +116,24 @@ func (c *evaluateCommand) classifier(ctx context.Context, p *progress, resources
 		Model: string(c.Model), Weights: string(c.Weights), Data: dataFolder(c.Data), Size: valueOr(c.Size, 0), Samples: valueOr(c.Samples, 0),
 		Ranks: valueOr(c.Ranks, 0), Resources: resources,
 	}
+	if c.Eps == nil {
+		c.Eps = []fraction{defaultEps[c.Norm]}
+	}
 	for _, eps := range c.Eps {
-		e.Trials = append(e.Trials, adversarial.Trial{Eps: float64(eps), Steps: c.AttackSteps, Restarts: c.Restarts, Seed: valueOr(c.Seed, 0)})
+		e.Trials = append(e.Trials, adversarial.Trial{
+			Norm: attack.Norm(c.Norm), Eps: float64(eps), Steps: c.AttackSteps, Restarts: c.Restarts, Suite: adversarial.Suites[c.Attack], Seed: valueOr(c.Seed, 0),
+		})
 	}
 	first := true
-	return adversarial.Evaluate(ctx, e, p, func(trial adversarial.Trial, score adversarial.Score) {
+	return adversarial.Evaluate(ctx, e, p, func(score adversarial.Score) {
 		if first {
-			p.Note(fmt.Sprintf("%-17s%s", "clean accuracy", percent(score.Clean)))
+			p.Note(fmt.Sprintf("%-17s%s", "clean accuracy", percent(score.Clean())))
 		}
 		first = false
-		p.Note(fmt.Sprintf("%-16s %s at eps %.4g", fmt.Sprintf("PGD-%d accuracy", trial.Steps), percent(score.Robust), trial.Eps))
+		p.Note(fmt.Sprintf("%-16s %s at %s", fmt.Sprintf("PGD-%d accuracy", score.Steps), percent(score.PGD()), score.Bound()))
+		if score.Suite != nil {
+			p.Note(robustLines(score, english.Plural(score.Images, "image", "")))
+		}
 	})
 }
 

@@ -13,10 +13,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// scores returns the clean accuracy and then that under each eps, in percent.
+// scores returns the clean accuracy and then that under PGD at each eps, in percent.
 func scores(t *testing.T, flags string, args ...string) (percents []float64) {
 	t.Helper()
-	for _, match := range regexp.MustCompile(`accuracy +([\d.]+)%`).FindAllStringSubmatch(succeed(t, with("evaluate "+flags, args...)), -1) {
+	for _, match := range regexp.MustCompile(`accuracy +([\d.]+)%`).FindAllStringSubmatch(succeed(t, with("evaluate --attack pgd "+flags, args...)), -1) {
 		value, err := strconv.ParseFloat(match[1], 64)
 		require.NoError(t, err)
 		percents = append(percents, value)
@@ -33,6 +33,15 @@ func TestEvaluate(t *testing.T) {
 	t.Run("repeats the run's own score", func(t *testing.T) {
 		require.Less(t, r.summary["pgd_accuracy"], r.summary["clean_accuracy"])
 		assert.InDeltaSlice(t, []float64{100 * r.summary["clean_accuracy"].(float64), 100 * r.summary["pgd_accuracy"].(float64)}, score("--eps 0.2"), 0.005)
+	})
+	t.Run("names the attacks of its robust accuracy, which is the run's", func(t *testing.T) {
+		robust := r.number("robust_accuracy")
+		require.Less(t, robust, r.summary["pgd_accuracy"])
+		assert.Subset(t, r.summary, map[string]any{"robust_images": 125.0, "robust_attacks": []any{"PGD-20", "APGD-CE", "APGD-T"}})
+		assert.Regexp(t, "robust accuracy  "+percent(robust)+` at eps 0.2 \(95% interval .*\n +under PGD-20, APGD-CE and APGD-T, on 125 images\n$`,
+			succeed(t, with("evaluate --ranks 3 --model", r.dir)))
+		assert.Regexp(t, `at L2 eps 0.5 .*\n +under PGD-20, APGD-CE, APGD-T and Square, on 5 images\n$`,
+			succeed(t, with("evaluate --attack auto --norm l2 --samples 5 --model", r.dir)))
 	})
 	t.Run("falls as eps grows", func(t *testing.T) {
 		got := score("--eps 0,51/255,1 --attack-steps 5 --samples 20")

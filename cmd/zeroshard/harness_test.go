@@ -146,6 +146,8 @@ func training(data, out, flags string, args []string) []string {
 	return with("adversarial --epochs 2 --batch 6 "+flags, append(args, "--data", data, "--out", out)...)
 }
 
+const everyOption = "--method trades --attack-steps 2 --norm l2 --awp 0.01 --ema 0.5 --ramp 0.5 --augment crop,flip "
+
 func trainOn(t *testing.T, data, flags string) results {
 	t.Helper()
 	dir := filepath.Join(t.TempDir(), "out")

@@ -112,7 +112,7 @@ func TestScoresHeldOutImagesOrNone(t *testing.T) {
 	for _, key := range []string{"clean_accuracy", "pgd_accuracy", "test_images", "scored_on"} {
 		assert.NotContains(t, r.summary, key)
 	}
-	assert.NotRegexp(t, "Scoring|Warning: the data|PGD", r.printed)
+	assert.NotRegexp(t, "Scoring|Warning: the data|PGD-", r.printed)
 	assert.Len(t, snapshot(t, r.dir), 5)
 }
 

@@ -106,8 +106,9 @@ func assertEndsUnbroken(t *testing.T, c course, out, flags string) {
 
 func endlessCourses(t *testing.T) map[string]course {
 	return map[string]course{
-		"finetune":    tuningOn(tinyModel(t, "gpt2"), saved(t, "a.jsonl", completions(1, 11)), endless+"--batch 2 --dropout 0.1 --warmup 40 --eval-every 4", ""),
-		"adversarial": attacking(tiny.write(t), endless+"--warmup 300 --delta-init previous --alpha 0.03 --augment crop --early-stop"),
+		"finetune":     tuningOn(tinyModel(t, "gpt2"), saved(t, "a.jsonl", completions(1, 11)), endless+"--batch 2 --dropout 0.1 --warmup 40 --eval-every 4", ""),
+		"adversarial":  attacking(tiny.write(t), endless+"--warmup 300 --delta-init previous --alpha 0.03 --augment crop --early-stop"),
+		"every option": attacking(tiny.write(t), endless+everyOption+"--ramp 0.0001 --eps 0.05 --lr 1e-3 --warmup 300 --early-stop"),
 	}
 }
 

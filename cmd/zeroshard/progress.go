@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -26,6 +27,7 @@ type progress struct {
 	heading string
 	plan    train.Plan
 	steps   int                      // taken
+	watched *rundir.Float            // the PGD accuracy, if it has been measured in this epoch
 	saved   string                   // the folder, once the steps are over and it has the weights
 	bar     *progressbar.ProgressBar // nil off a terminal
 	printed time.Time
@@ -75,7 +77,7 @@ func (p *progress) Start(plan train.Plan, sizes sizing.Sizes) {
 }
 
 func (p *progress) Step(step rundir.Step) {
-	p.steps = step.Step
+	p.steps, p.watched = step.Step, cmp.Or(step.PGDAccuracy, p.watched)
 	switch {
 	case p.bar != nil:
 		p.bar.Describe(fmt.Sprintf("loss %.4f", step.Loss))
@@ -90,6 +92,10 @@ func (p *progress) Epoch(sums train.Epoch, last rundir.Step) {
 	if last.Accuracy != nil {
 		line += "  accuracy " + percent(float64(sums.Correct)/sums.Count)
 	}
+	if p.watched != nil {
+		line += fmt.Sprintf("  under PGD %.0f%%", 100**p.watched)
+	}
+	p.watched = nil
 	line += fmt.Sprintf("  %.1f s", sums.Seconds)
 	if sums.Skipped > 0 {
 		line += fmt.Sprintf("  steps skipped (gradient not finite): %d", sums.Skipped)

@@ -38,9 +38,9 @@ func TestBadFlagsAreNamed(t *testing.T) {
 			--loss-scale=0 --loss-scale=NaN --loss-scale=auto --ranks=0 --ranks=100000 --stage=4 --device=tpu --device-memory=1GiB --device-memory=most
 			--memory=0 --memory=-1MiB --memory=lots --memory=1,5GiB --memory=99EiB --restart
 			--model= --data= --out= --offload-dir= --steps=0x10 --seed=0b1 --epochs=1_0
-			--method=cw --eps=8 --eps=-0.1 --eps=NaN --eps=1/0 --eps=0/0 --eps=0,1 --alpha=2 --attack-steps=3 --delta-init=last --attack-backward=no
+			--norm=l1 --ramp=2 --beta=3 --awp=-1 --ema=1 --method=cw --eps=8 --eps=-0.1 --eps=NaN --eps=1/0 --eps=0/0 --eps=0,1 --alpha=2 --attack-steps=3 --delta-init=last --attack-backward=no
 			--weights= --classes=1 --size=0 --augment=rotate --augment=crop,none --augment= --eval-data= --eval-samples=-1 --attack-mode=probe`,
-		"evaluate --model": `--eps=0.1,2 --eps= --attack-steps=0 --restarts=0 --samples=0 --size=0 --model= --data= --ranks=0 --device=tpu --device-memory=min`,
+		"evaluate --model": `--attack=fab --eps=0.1,2 --eps= --attack-steps=0 --restarts=0 --samples=0 --size=0 --model= --data= --ranks=0 --device=tpu --device-memory=min`,
 	} {
 		for flag := range strings.FieldsSeq(flags) {
 			name, _, _ := strings.Cut(flag, "=")
@@ -120,8 +120,8 @@ func TestBadInputHarmsNoOutput(t *testing.T) {
 		"the least that would do":         with("--memory 64KiB"),
 		"choose a writable --offload-dir": with("--offload-dir", filepath.Join(file, "swap")),
 
-		"--model takes small-cnn, resnet18": with("--model", filepath.Join(root, "nothing")),
-		"not finite":                        badModel(edit("model.safetensors", endInNaN)),
+		"--model takes small-cnn, preact": with("--model", filepath.Join(root, "nothing")),
+		"not finite":                      badModel(edit("model.safetensors", endInNaN)),
 	} {
 		for _, out := range []string{earlier, filepath.Join(root, "new", "run")} {
 			complaint := fail(t, statusFailed, append(with("adversarial --overwrite --steps 1", "--data", data, "--out", out), args...))

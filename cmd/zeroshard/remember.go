@@ -93,12 +93,18 @@ func (l commandLine) ofEvaluatedRun() train.Flags {
 	if held := flags["--eval-data"]; held != nil {
 		flags["--data"] = held
 	}
+	if l.given["--norm"] != nil && slices.Contains(flags["--norm"], "l2") != (l.given.Last("--norm") == "l2") {
+		delete(flags, "--eps")
+	}
+	if slices.Contains(flags["--norm"], "linf") { // which goes without saying
+		delete(flags, "--norm")
+	}
 	flags = l.lacking(flags)
 	takesData := flags["--data"] != nil && l.given["--prompt"] == nil
 	maps.DeleteFunc(flags, func(name string, _ []string) bool {
 		group := cmp.Or(l.flag(name).Group, new(kong.Group)).Key
 		reads := name == "--data" || name == "--size" || group == "Text" && name != "--batch" && name != "--precision"
-		return name != "--eps" && (!reads || !takesData)
+		return name != "--eps" && name != "--norm" && (!reads || !takesData)
 	})
 	return flags
 }

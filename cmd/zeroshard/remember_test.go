@@ -79,7 +79,7 @@ func TestEvaluateTakesAClassifiersDataAndEps(t *testing.T) {
 	printed := succeed(t, with("evaluate --model", out))
 	assert.Contains(t, printed, "on 12 images")
 	assert.Contains(t, printed, percent(readRun(t, out).number("pgd_accuracy"))+" at eps 0.2\n")
-	assert.Regexp(t, `(?s)on 9 images.*accuracy[^\n]*\n[^\n]*at eps 0.05\n$`, succeed(t, with("evaluate --size 8 --eps 0.05 --model", out, "--data", data)))
+	assert.Regexp(t, `(?s)on 9 images.*accuracy[^\n]*\n[^\n]*at eps 0.05\n$`, succeed(t, with("evaluate --attack pgd --size 8 --eps 0.05 --model", out, "--data", data)))
 
 	stopped := t.TempDir()
 	interrupt(t, "epoch 1/2", training(data, stopped, "--eps 0.3", nil))

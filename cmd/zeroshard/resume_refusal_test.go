@@ -43,7 +43,7 @@ func TestResumingAnotherAttackIsRefusedByName(t *testing.T) {
 	c, out := attacking(tiny.write(t), "--steps 1 --optimizer sgd --early-stop --resume"), t.TempDir()
 	c.unfinished(t, out, "")
 	for flags, want := range map[string]string{
-		"--size 8": "--size", "--classes 5": "--classes", "--early-stop=false": "--early-stop", "--eps 0.2": "--early-stop", "--momentum 0": "--optimizer",
+		"--size 8": "--size", "--classes 5": "--classes", "--ema 0.9": "--ema", "--momentum 0": "--optimizer",
 	} {
 		assertRefused(t, out, ": "+want+" was ", c.in(out, flags))
 	}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,6 +24,7 @@ func TestResumedRunsHaveTheBitsOfUnbrokenOnes(t *testing.T) {
 		"dropout on each rank": tuningOn(tinyModel(t, "gpt2"), text, "--epochs 3 --ranks 2 --batch 1 --accumulate 2 --dropout 0.2 --schedule cosine --warmup 2 --eval-every 4", "9"),
 		"LoRA":                 tuningOn(tinyModel(t, "llama"), text, "--epochs 3 --lora-rank 2 --dropout 0.1 --precision bfloat16 --eval-every 2", "9"),
 		"previous delta":       attacking(images, "--epochs 3 --ranks 3 --batch 2 --accumulate 2 --delta-init previous --alpha 0.03 --augment crop,flip --early-stop"),
+		"every option":         attacking(images, everyOption+"--epochs 3 --early-stop"),
 		"dynamic loss scale":   tuningOn(amplified(t, tinyModel(t, "gpt2"), 4), text, "--epochs 3 --schedule linear --stage 1 --precision float16", "9"),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -115,34 +115,6 @@ func TestAJobThatLostARankCarriesOn(t *testing.T) {
 	r = c.unfinished(t, out, "--ranks 2 --resume --epochs 3 --lr 0.09")
 	assert.Contains(t, r.printed, `--lr was "0.01", and is now "0.09".`)
 	assert.InDelta(t, 0.03, r.column("lr")[6], 1e-15)
-}
-
-func TestEarlyStopKeepsTheSameWeightsWhereverTheRunIsBroken(t *testing.T) {
-	t.Parallel()
-	c := attacking(tiny.write(t), "--lr 0.3 --warmup 60 --weight-decay 5 --epochs 20 --seed 6 --early-stop --resume")
-	unbroken := c.unfinished(t, t.TempDir(), "")
-	require.Contains(t, unbroken.printed, "Stopped early")
-	last := len(unbroken.metrics)
-	carryOn := func(out string) {
-		t.Helper()
-		resumed := c.unfinished(t, out, "")
-		assertSameSteps(t, unbroken, resumed)
-		assert.Contains(t, resumed.printed, fmt.Sprintf("Keeping the weights of epoch %d.", last/3-1))
-	}
-	carryOn(unbroken.dir)
-
-	out := t.TempDir()
-	c.unfinished(t, out, fmt.Sprint("--steps ", last-3))
-	unwritten := copyOf(t, out) // as if killed between the checkpoint and the weights
-	writeFile(t, filepath.Join(unwritten, "model.safetensors"), "of the epoch before")
-	carryOn(unwritten)
-
-	require.False(t, c.unfinished(t, out, fmt.Sprint("--steps ", last-2)).sameBits(unbroken), "a part of an epoch has weights of its own")
-	bare := t.TempDir()
-	require.NoError(t, os.CopyFS(filepath.Join(bare, "checkpoint"), os.DirFS(filepath.Join(out, "checkpoint"))))
-	assert.Contains(t, fail(t, statusFailed, c.in(bare, "")), "model.safetensors, which is gone")
-	carryOn(out)
-	assert.NoFileExists(t, filepath.Join(out, "last-epoch.safetensors"))
 }
 
 func TestTheChatTemplateKeepsTheDateOfTheFirstStart(t *testing.T) {

@@ -41,7 +41,7 @@ func decimal[T int | uint64](parse func(string) (T, error)) kong.Option {
 	}))
 }
 
-// A fraction is a number from 0 to 1, written as 0.03 or 8/255.
+// A fraction is a number that is not negative, written as 0.03 or 8/255.
 type fraction float64
 
 func (f *fraction) UnmarshalText(text []byte) error {
@@ -51,8 +51,8 @@ func (f *fraction) UnmarshalText(text []byte) error {
 	}
 	a, errA := strconv.ParseFloat(strings.TrimSpace(above), 64)
 	b, errB := strconv.ParseFloat(strings.TrimSpace(below), 64)
-	if cmp.Or(errA, errB) != nil || !within(a/b, 0, 1) {
-		return fmt.Errorf("%q is not a number from 0 to 1, such as 0.1 or 8/255", text)
+	if cmp.Or(errA, errB) != nil || !within(a/b, 0, maxCount) {
+		return fmt.Errorf("%q is not a size of change, such as 0.1 or 8/255", text)
 	}
 	*f = fraction(math.Abs(a / b))
 	return nil

@@ -7,26 +7,29 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/model/weights"
-	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// Under KeepBest each trained parameter has a frozen copy in the engine, which holds its weights as of the best of the
-// evaluations. So the copies are sharded and offloaded like any weights, and a checkpoint has them together with the
-// evaluations that name their step.
+// Under KeepBest or GoesBack, each parameter that is not frozen has a frozen copy in the engine. That holds its weights as of
+// the best evaluation, or of the last verdict to keep them. So the copies are sharded and offloaded like any weights, and a
+// checkpoint has them together with the state that names their step.
 
 // keptPrefix makes a parameter's name that of its copy. It is part of the checkpoints' format.
 const keptPrefix = "kept."
 
+func isKept(param string) bool { return strings.HasPrefix(param, keptPrefix) }
+
 // keptPiece is about how many weights are copied at a time.
 const keptPiece = 1 << 18
 
-// keptSpecs returns those of the parameters that have a copy. Each has rows.
+// keptSpecs returns those of the parameters that have a copy.
 func (t Task) keptSpecs() []zero.Spec {
-	if !t.KeepBest {
+	if !t.KeepBest && !t.GoesBack {
 		return nil
 	}
 	return slices.DeleteFunc(slices.Clone(t.Specs), func(spec zero.Spec) bool { return spec.Frozen })
@@ -41,7 +44,7 @@ func (t Task) engineSpecs() []zero.Spec {
 	return specs
 }
 
-func rowLen(spec zero.Spec) int { return int(sizing.Elements(spec)) / spec.Shape[0] }
+func rowLen(spec zero.Spec) int { return safetensors.Elements(spec.Shape[min(len(spec.Shape), 1):]) }
 
 // pieceLen returns the most weights that a rank reads at a time, of a parameter or of its copy.
 func (t Task) pieceLen() (most int) {
@@ -51,9 +54,10 @@ func (t Task) pieceLen() (most int) {
 	return most
 }
 
-// layout says what the run's file of weights holds, which is the copy of any parameter that has one.
+// layout says what the run's file of weights holds. Under KeepBest, that is the copy of any parameter that has one.
 func (r *rank) layout() weights.Layout {
 	layout := r.task.Layout(r.Engine)
+	layout.Tensors, layout.Average = slices.DeleteFunc(layout.Tensors, func(t weights.Tensor) bool { return isKept(t.Param) }), r.task.Average > 0
 	for i, t := range layout.Tensors {
 		if r.task.KeepBest && !r.Engine.Param(t.Param).Frozen() {
 			layout.Tensors[i].Param = keptPrefix + t.Param
@@ -66,6 +70,12 @@ func (r *rank) layout() weights.Layout {
 func (r *rank) eachPiece(move func(live, kept *zero.Param) error) error {
 	for _, spec := range r.task.keptSpecs() {
 		live, kept, rows := r.Engine.Param(spec.Name), r.Engine.Param(keptPrefix+spec.Name), max(keptPiece/rowLen(spec), 1)
+		if live.Len() <= keptPiece {
+			if err := move(live, kept); err != nil {
+				return err
+			}
+			continue
+		}
 		for lo := 0; lo < spec.Shape[0]; lo += rows {
 			hi := min(lo+rows, spec.Shape[0])
 			if err := move(live.Rows(lo, hi), kept.Rows(lo, hi)); err != nil {
@@ -79,13 +89,38 @@ func (r *rank) eachPiece(move func(live, kept *zero.Param) error) error {
 // keep gives the copies the weights as they are.
 func (r *rank) keep(ctx context.Context) error {
 	buffer := make([]float32, r.task.pieceLen())
-	return r.eachPiece(func(live, kept *zero.Param) error {
-		values := buffer[:live.Len()]
-		if err := live.ReadMaster(ctx, values); err != nil {
+	return r.eachPiece(func(live, kept *zero.Param) error { return copyMaster(ctx, kept, live, buffer) })
+}
+
+// goBack gives the weights the values of their copies. The optimizer starts afresh, since its state leads away from those.
+func (r *rank) goBack(ctx context.Context) error {
+	for _, spec := range r.task.keptSpecs() {
+		if spec.Kind == zero.Buffer {
+			continue
+		}
+		if err := r.Engine.Param(spec.Name).WriteState(ctx, 0); err != nil {
 			return err
 		}
-		return kept.WriteMaster(ctx, values)
-	})
+	}
+	buffer := make([]float32, r.task.pieceLen())
+	return r.eachPiece(func(live, kept *zero.Param) error { return copyMaster(ctx, live, kept, buffer) })
+}
+
+func copyMaster(ctx context.Context, to, from *zero.Param, buffer []float32) error {
+	values := buffer[:from.Len()]
+	if err := from.ReadMaster(ctx, values); err != nil {
+		return err
+	}
+	return to.WriteMaster(ctx, values)
+}
+
+// load gives the engine the run's checkpoint. The copies are all that either may lack.
+func (r *rank) load(ctx context.Context) error {
+	loaded, err := r.Engine.LoadWith(ctx, r.checkpoints().Path, zero.LoadOptions{Partial: true})
+	if odd := slices.DeleteFunc(slices.Concat(loaded.Missing, loaded.Unused), isKept); err == nil && len(odd) > 0 {
+		return r.unresumable(fmt.Errorf("only one of it and the model has the parameter %.80q", odd[0]))
+	}
+	return err
 }
 
 // swapKept exchanges the weights with their copies.

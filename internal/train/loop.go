@@ -19,9 +19,9 @@ type rank struct {
 
 	latest      Step // that was taken
 	evaluations Evaluations
-	samples     int // that the steps so far have taken
-	skips       int // the latest steps, that were all skipped
-	watch       Watch
+	samples     int  // that the steps so far have taken
+	skips       int  // the latest steps, that were all skipped
+	ended       bool // early, by a verdict
 	firstLoss   *float64
 	baseline    float64 // see measureBaseline
 	checked     bool    // checkDivergence has passed the weights as they are
@@ -46,9 +46,6 @@ func (r *rank) train(ctx context.Context) error {
 	if err := r.evaluateFirst(ctx); err != nil {
 		return err
 	}
-	if err := r.judgeEpoch(ctx); err != nil { // A run may resume at the end of one.
-		return err
-	}
 
 	r.holdStop(true)
 	if err := r.steps(ctx); err != nil {
@@ -61,13 +58,10 @@ func (r *rank) train(ctx context.Context) error {
 // steps takes all that are left, and writes the weights.
 func (r *rank) steps(ctx context.Context) error {
 	for step := range r.Plan.For(r.Group.Rank()) {
-		if r.watch.Collapsed() {
+		if r.ended {
 			break
 		}
 		if err := r.step(ctx, step); err != nil {
-			return err
-		}
-		if err := r.judgeEpoch(ctx); err != nil {
 			return err
 		}
 	}
@@ -80,10 +74,10 @@ func (r *rank) start(ctx context.Context) (err error) {
 		r.evaluations = slices.Clone(*r.task.Evaluations)
 	}
 	if r.resumed != nil {
-		if err := r.Engine.Load(ctx, r.checkpoints().Path); err != nil {
+		if err := r.load(ctx); err != nil {
 			return err
 		}
-		r.skips = r.resumed.Skips
+		r.skips, r.ended = r.resumed.Skips, r.task.Ended
 	}
 	unshared := []float64{vote(!r.leads() && r.firstInProcess() && !rundir.Claimed(r.Out))}
 	if err := r.Group.Sum(ctx, unshared); err != nil {
@@ -103,9 +97,6 @@ func (r *rank) start(ctx context.Context) (err error) {
 	}
 	if r.learner, err = r.task.Bind(r.Worker); err != nil {
 		return err
-	}
-	if r.learner.Probe != nil {
-		r.watch = *r.task.Watch
 	}
 	return r.inherit()
 }
@@ -131,15 +122,16 @@ func (r *rank) step(ctx context.Context, step Step) error {
 	}
 	stops, autosaves, last := sums[3] > 0, sums[4] > 0, step.Number == r.Plan.Steps
 	r.latest, r.samples, r.checked = step, r.samples+step.Samples, false
-	r.saveDue = r.saveDue || r.saving() && last || r.SaveEvery > 0 && step.Number%r.SaveEvery == 0
+	r.saveDue = r.saveDue || r.SaveEvery > 0 && step.Number%r.SaveEvery == 0
 
 	skipped, err := r.update(ctx, Tally{sums[0], sums[1], sums[2]}, last || stops || r.saveDue || autosaves)
+	last = last || r.ended
 	switch {
 	case err != nil:
 		return err
 	case stops:
 		return r.saveAndStop(ctx)
-	case r.saveDue && (!skipped || last):
+	case r.saveDue && !skipped, r.saving() && last:
 		r.saveDue = false
 		return r.trySave(ctx, true)
 	case autosaves && !skipped && !last:
@@ -148,15 +140,15 @@ func (r *rank) step(ctx context.Context, step Step) error {
 	return nil
 }
 
-// update steps the engine, evaluates if that is due, and records the latest step with the tally of all ranks. Updates
+// update steps the engine, evaluates or watches if that is due, and records the latest step with the tally of all ranks. Updates
 // may run behind the engine's Step and belong in the time of training, so it waits for them before any pause.
 func (r *rank) update(ctx context.Context, tally Tally, pauses bool) (skipped bool, _ error) {
-	lossScale, evaluates := r.Engine.LossScale(), r.evaluationDue()
+	lossScale, evaluates, watches := r.Engine.LossScale(), r.evaluationDue(), r.watchDue()
 	result, err := r.Engine.Step(ctx)
 	if err != nil && !errors.Is(err, zero.ErrDiverged) {
 		return false, err
 	}
-	if pauses || evaluates {
+	if pauses || evaluates || watches {
 		if err := r.Engine.Wait(ctx); err != nil {
 			return false, err
 		}
@@ -175,6 +167,9 @@ func (r *rank) update(ctx context.Context, tally Tally, pauses bool) (skipped bo
 	if evaluates && err == nil {
 		line.EvalLoss, err = r.evaluate(ctx)
 	}
+	if watches && err == nil {
+		line.PGDAccuracy, err = r.watch(ctx)
+	}
 	if r.leads() {
 		r.state.FirstLoss = r.firstLoss
 		err = cmp.Or(err, r.record(r.latest, line, count, r.Group.Sent()))
@@ -191,12 +186,13 @@ func (r *rank) update(ctx context.Context, tally Tally, pauses bool) (skipped bo
 // keepWeights leaves the run's final weights in its folder. A checkpoint that nobody asked for then goes, since it is
 // older than they are.
 func (r *rank) keepWeights(ctx context.Context) error {
-	keep := r.saveWeights
-	if r.learner.Probe != nil {
-		keep = r.judgeCut
+	if !r.ended {
+		if err := r.saveWeights(ctx); err != nil {
+			return err
+		}
 	}
-	if err := keep(ctx); err != nil || !r.leads() {
-		return err
+	if !r.leads() {
+		return nil
 	}
 	if !r.saving() {
 		if err := r.dir.RemoveCheckpoint(); err != nil {

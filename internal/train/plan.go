@@ -3,6 +3,7 @@ package train
 import (
 	"iter"
 
+	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/internal/backend/random"
 	"github.com/zeroshard/zeroshard/optim"
 )
@@ -75,6 +76,7 @@ type Step struct {
 	Number, Epoch int // from 1
 	EndsEpoch     bool
 	Samples       int // of all ranks
+	Before        int // samples that the earlier steps took
 	// Passes holds the indices of the rank's samples. All ranks have the same number of passes, though in the short
 	// last step of an epoch some may be empty. A place in a step falls to the same rank and pass in every step.
 	Passes [][]int
@@ -95,7 +97,7 @@ func (p Plan) For(rank int) iter.Seq[Step] {
 func (p Plan) step(at Position, rank int) Step {
 	epoch, first := at.Samples/p.Samples+1, at.Samples%p.Samples
 	end := min(first+p.perStep, p.Samples)
-	step := Step{Number: at.Step + 1, Epoch: epoch, EndsEpoch: end == p.Samples, Samples: end - first}
+	step := Step{Number: at.Step + 1, Epoch: epoch, EndsEpoch: end == p.Samples, Samples: end - first, Before: at.Samples}
 	for pass := first; pass < end; pass += p.split.pass() {
 		lo := pass + rank*p.split.batch
 		step.Passes = append(step.Passes, p.samples(epoch, min(lo, end), min(lo+p.split.batch, end)))
@@ -125,6 +127,18 @@ func (s split) place(rank, slot int) int { return slot/s.batch*s.pass() + rank*s
 
 func (s split) slot(place int) (rank, slot int) {
 	return place % s.pass() / s.batch, place/s.pass()*s.batch + place%s.batch
+}
+
+// Batches cuts so many samples into batches in order, deals those out to a group's ranks in turn, and yields this rank's.
+func Batches(group comm.Group, samples, size int) iter.Seq[[]int] {
+	return func(yield func([]int) bool) {
+		inOrder := Plan{inOrder: true}
+		for lo := group.Rank() * size; lo < samples; lo += group.Size() * size {
+			if !yield(inOrder.samples(0, lo, min(lo+size, samples))) {
+				return
+			}
+		}
+	}
 }
 
 func ceilDiv(a, b int) int { return (a + b - 1) / b }

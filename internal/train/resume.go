@@ -1,6 +1,7 @@
 package train
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -49,6 +50,12 @@ type state struct {
 	Own     json.RawMessage   `json:"trainer_state"`
 }
 
+// These are the facts of a checkpoint that does not give them.
+var (
+	unsaidFixed = map[string]string{"--keep-best": "false", "--ema": "0"}
+	unsaidFree  = map[string]string{"--device": "cpu", "--norm": "linf", "--ramp": "0", "--beta": "0", "--awp": "0"}
+)
+
 // errDamaged is the reason for not resuming from a state that no run would have saved.
 var errDamaged = errors.New("its record of the run is damaged")
 
@@ -83,8 +90,12 @@ func decodeState(c *checkpoint.Checkpoint, trainer string) (s state, err error) 
 	case head.Version > StateVersion:
 		return s, fmt.Errorf("its record of the run has version %d, which takes a newer zeroshard than this one", head.Version)
 	}
+	s.Fixed, s.Free = maps.Clone(unsaidFixed), maps.Clone(unsaidFree)
 	if err := json.Unmarshal(text, &s); err != nil {
 		return s, fmt.Errorf("%w (%.200s)", errDamaged, err.Error())
+	}
+	if s.Free != nil {
+		s.Free["--optimizer"] = cmp.Or(s.Free["--optimizer"], s.Fixed["--optimizer"])
 	}
 	return s, s.check(c.Manifest)
 }
@@ -130,7 +141,7 @@ func (f Flags) Args() (args []string) {
 }
 
 // chosenFlags are those whose defaults a trainer may choose from its inputs, or choose otherwise in another release.
-var chosenFlags = []string{"--epochs", "--lr", "--schedule"}
+var chosenFlags = []string{"--epochs", "--lr", "--schedule", "--method", "--ramp"}
 
 // SavedFlags returns the flags that a run's checkpoint remembers. Unless trainer is empty, the run must be that one's.
 // They include the values that were chosen for it, and those come even with the error of one that has no other flags.
@@ -187,9 +198,7 @@ func (r *Run) SavedState(own any) (resumes bool, err error) {
 // has changed.
 func (r *Run) admit() error {
 	saved := &r.state
-	fixed := map[string]string{"--keep-best": "false"} // for a checkpoint that does not say
-	maps.Copy(fixed, saved.Fixed)
-	if changed := changes(r.identity.Fixed, fixed); changed != nil {
+	if changed := changes(r.identity.Fixed, saved.Fixed); changed != nil {
 		return errors.New(changed[0] + ", which would make it another run")
 	}
 	if saved.ScheduleEpoch > r.Plan.Samples || json.Unmarshal(saved.Own, r.task.State) != nil {
@@ -203,15 +212,11 @@ func (r *Run) admit() error {
 			r.outdated, *made = *made, nil
 		}
 	}
-	if r.task.Watch != nil {
-		if err := r.checkWatch(r.task.Watch); err != nil {
-			return err
-		}
+	if err := r.checkEnded(); err != nil {
+		return err
 	}
 	r.notef("Resuming after step %d, from %s.", saved.Step, r.checkpoints().Path)
-	free := map[string]string{"--device": "cpu", "--optimizer": fixed["--optimizer"]} // for a checkpoint that names none
-	maps.Copy(free, saved.Free)
-	for _, change := range changes(r.identity.Free, free) {
+	for _, change := range changes(r.identity.Free, saved.Free) {
 		r.progress.Note(change + ".")
 	}
 	if was := min(len(r.resumed.Files)*saved.Batch*saved.Accumulate, r.Plan.Samples); was != r.Plan.StepSamples() {

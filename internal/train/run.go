@@ -145,7 +145,7 @@ func (r *Run) prepare(ctx context.Context) (err error) {
 
 func (r *Run) job(task Task, schedule optim.Schedule) sizing.Job {
 	job := sizing.Job{Workload: task.Workload, Config: r.engineConfig(schedule), Passes: r.Accumulate * max(task.Parts, 1)}
-	job.Specs = task.engineSpecs()
+	job.Specs, job.Config.Average, job.Perturbs = task.engineSpecs(), task.Average, task.Perturbs || task.Average > 0
 	job = r.Spread(job, r.Ranks)
 	job.Heap += int64(job.Local) * 2 * 4 * int64(task.pieceLen()) // for swapKept
 	return job

@@ -26,13 +26,18 @@ func (r *rank) saveWeights(ctx context.Context) error {
 }
 
 func (r *rank) writeWeights(ctx context.Context) error {
+	layout := r.layout()
+	if layout.Average {
+		if err := r.Engine.UseAverage(ctx); err != nil {
+			return err
+		}
+	}
 	if r.leads() {
-		layout := r.layout()
 		if err := r.dir.Write(layout.File, func(w io.Writer) error { return layout.WriteMasters(ctx, w, r.Engine) }); err != nil {
 			return err
 		}
 	}
-	return r.Group.Sum(ctx, nil) // The other ranks serve their shards while they wait here.
+	return r.Engine.Restore(ctx) // The other ranks serve their shards while they wait here.
 }
 
 // checksumBase ends the first step's passes, which have just read the same files. No later save then waits for them, or depends on them.
@@ -135,11 +140,14 @@ func (r *rank) read(ctx context.Context, step Step) error {
 	return fmt.Errorf("%w; step %d is saved, and once the data is as it was, %s goes on from it", failure, r.latest.Number, resumeFlags(r.Out))
 }
 
-func resumeFlags(out string) string {
-	if strings.ContainsAny(out, " \t'") {
-		out = strconv.Quote(out)
+func resumeFlags(out string) string { return "--resume --out " + Quoted(out) }
+
+// Quoted returns a path as one word of a command that the user is told to run.
+func Quoted(path string) string {
+	if strings.ContainsAny(path, " \t'") {
+		return strconv.Quote(path)
 	}
-	return "--resume --out " + out
+	return path
 }
 
 // placeBytes returns the size of the state that so many ranks have for their places.

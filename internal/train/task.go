@@ -49,15 +49,22 @@ type Task struct {
 	// ResultBytes is about how much the folder will hold.
 	ResultBytes int64
 
-	// State points to the task's part of a checkpoint, which is saved as JSON. Evaluations and Watch point into it, unless
-	// they are nil, and the loop keeps them up to date.
+	// State points to the task's part of a checkpoint, which is saved as JSON. Evaluations points into it, unless
+	// it is nil, and the loop keeps it up to date.
 	State       any
 	Evaluations *Evaluations
-	Watch       *Watch
 	// EvalEvery is the number of steps between evaluations, if the learners make any. The start and the end get one too.
 	EvalEvery int
 	// KeepBest makes the run's weights those of the best evaluation, instead of the last step's.
 	KeepBest bool
+	// Looks is the number of times that the learners Watch the weights. The last is at the end of the last epoch.
+	Looks int
+	// GoesBack gives the engine room for a copy of the weights, for their verdicts.
+	GoesBack bool
+	// Ended says that a verdict had ended the run by the time of its checkpoint.
+	Ended bool
+	// Average is the decay of a moving average of the weights, which takes their place in the results. 0 means none.
+	Average float64
 	// PlaceBytes is the size of what each place of a step carries over to the next: see [Learner].
 	PlaceBytes int
 }
@@ -75,8 +82,8 @@ type Learner struct {
 	Read func(Step) error
 	// Evaluate returns the loss on held-out data, for the task's Evaluations.
 	Evaluate func(context.Context) (float64, error)
-	// Probe returns the accuracy that the task's Watch follows. With it, the run stops early if that collapses.
-	Probe func(context.Context) (float64, error)
+	// Watch looks at the weights after a step, as often as the task's Looks say. All ranks must reach the same verdict.
+	Watch func(context.Context, Step) (Verdict, error)
 	// Places returns PlaceBytes of state for each of the rank's first slots, which are its places in a step. After
 	// resuming, Inherit takes each back, whichever rank had saved it.
 	Places  func() []byte

@@ -101,13 +101,3 @@ func TestOneHardBatchIsNotDivergence(t *testing.T) {
 	assert.True(t, farAbove(2, 16, 6, 7))
 	assert.True(t, farAbove(2, 16, 0, 1000), "the latest batch was learnt by heart")
 }
-
-func TestCollapseIsAFallOfTwentyPointsInOneEpoch(t *testing.T) {
-	var watch Watch
-	for _, accuracy := range []float64{0, 0.9, 0.705, 0.6} {
-		watch.observe(accuracy)
-		assert.False(t, watch.Collapsed())
-	}
-	watch.observe(0.4)
-	assert.Equal(t, Watch{4, 0.6, new(0.4)}, watch)
-}

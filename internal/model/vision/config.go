@@ -4,9 +4,7 @@ package vision
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"github.com/zeroshard/zeroshard/internal/data/imageset"
@@ -51,22 +49,34 @@ type architecture interface {
 }
 
 var architectures = map[string]architecture{
-	SmallCNN:    smallCNN{},
-	"resnet18":  resnet{basic, []int{2, 2, 2, 2}, 64},
-	"resnet34":  resnet{basic, []int{3, 4, 6, 3}, 64},
-	"resnet50":  resnet{bottleneck, []int{3, 4, 6, 3}, 64},
-	"resnet101": resnet{bottleneck, []int{3, 4, 23, 3}, 64},
-	"resnet152": resnet{bottleneck, []int{3, 8, 36, 3}, 64},
+	SmallCNN:         smallCNN{},
+	"preactresnet18": preActResNet18,
+	"resnet18":       resnet{basic, []int{2, 2, 2, 2}, 64},
+	"resnet34":       resnet{basic, []int{3, 4, 6, 3}, 64},
+	"resnet50":       resnet{bottleneck, []int{3, 4, 6, 3}, 64},
+	"resnet101":      resnet{bottleneck, []int{3, 4, 23, 3}, 64},
+	"resnet152":      resnet{bottleneck, []int{3, 8, 36, 3}, 64},
 }
 
-// architectureNames lists them from the smallest up.
-func architectureNames() string {
-	resnets := slices.DeleteFunc(slices.Sorted(maps.Keys(architectures)), func(name string) bool { return name == SmallCNN })
-	slices.SortStableFunc(resnets, func(a, b string) int { return len(a) - len(b) })
-	return SmallCNN + ", " + strings.Join(resnets, ", ")
+// familyOf returns nil for a name that is no architecture's.
+func familyOf(name string) architecture {
+	if family, ok := architectures[name]; ok {
+		return family
+	}
+	return wideResNet(name)
 }
 
-func (c Config) family() architecture { return architectures[c.Architecture] }
+// architectureNames is for a message.
+const architectureNames = "small-cnn, preactresnet18, a WideResNet such as wrn-28-10, resnet18, resnet34, resnet50, resnet101, resnet152"
+
+func (c Config) family() architecture { return familyOf(c.Architecture) }
+
+// TakesDataShape reports whether a model is named by an architecture that is built for its data's images. The others are timm's
+// ResNets, which have a shape of their own, and shrink it by 32.
+func TakesDataShape(model string) bool {
+	_, timm := familyOf(model).(resnet)
+	return IsArchitecture(model) && !timm
+}
 
 func (c Config) validate() error {
 	if err := c.family().check(c); err != nil {

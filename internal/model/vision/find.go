@@ -24,7 +24,7 @@ type Request struct {
 	Classes int
 	// Size is the side of the model's images. Zero keeps its own.
 	Size int
-	// Data is the shape of the data's images, or zero if they differ. A new small-cnn takes it.
+	// Data is the shape of the data's images, or zero if they differ. See [TakesDataShape].
 	Data imageset.Shape
 	// Names are the data's classes. Nil keeps the model's, as long as the head is kept.
 	Names []string
@@ -42,7 +42,7 @@ func (r Request) notef(format string, args ...any) {
 }
 
 // IsArchitecture reports whether a model is named by its architecture, whatever folder may have that name.
-func IsArchitecture(model string) bool { return architectures[model] != nil }
+func IsArchitecture(model string) bool { return familyOf(model) != nil }
 
 // Recognises reports whether a model is an architecture, or a folder whose configuration is meant for a classifier's.
 func Recognises(model string) bool {
@@ -57,7 +57,7 @@ func Open(dir string) (*Model, error) {
 
 // Find returns the classifier that is asked for. Its configuration is checked before any weights are downloaded.
 func Find(ctx context.Context, r Request) (*Model, error) {
-	if family, ok := architectures[r.Model]; ok {
+	if family := familyOf(r.Model); family != nil {
 		if _, err := os.Stat(filepath.Join(r.Model, hub.Config)); err == nil {
 			r.notef("Taking %s for the architecture. For the folder of that name, give --model ./%[1]s.", r.Model)
 		}

@@ -155,11 +155,13 @@ func TestRefusalsNameTheCause(t *testing.T) {
 	whole := weightsFile(t, m, without("none"))
 	small := saved(t, find(t, Request{Model: SmallCNN, Size: 8, Classes: 2}))
 	for want, r := range map[string]Request{
-		`no folder "resnet19".*takes small-cnn, resnet18, resnet34, resnet50, resnet101, `: {Model: "resnet19"},
+		`no folder "resnet19".*takes small-cnn, .* resnet18, resnet34, resnet50, resnet101, `: {Model: "resnet19"},
 
 		"config.json: .*--model takes":                        {Model: t.TempDir()},
 		"is a file, and .* goes to --weights":                 {Model: whole},
 		"3x31x31, .* 32 to 2048 pixels a side; .* --size":     {Model: tinyBasic, Size: 31},
+		`no folder "wrn-27-10"`:                               {Model: "wrn-27-10"},
+		"3x15x15, .* 16 to 256":                               {Model: "preactresnet18", Size: 15},
 		"3x257x257, .* 4 to 256":                              {Model: SmallCNN, Size: 257},
 		"classes is 100001":                                   {Model: tinyBasic, Classes: maxClasses + 1},
 		"3 names for 2 classes":                               {Model: tinyBasic, Classes: 2, Names: []string{"a", "b", "c"}},

@@ -46,11 +46,11 @@ func readConfig(r io.Reader) (Config, error) {
 	if err := unmarshal(text, &kind); err != nil {
 		return Config{}, err
 	}
-	family, known := architectures[kind.Architecture]
+	family := familyOf(kind.Architecture)
 	switch {
 	case kind.Architecture == "" && kind.ModelType != "":
 		return Config{}, fmt.Errorf("it describes a %.40q model in the format of transformers, not of timm", kind.ModelType)
-	case !known:
+	case family == nil:
 		return Config{Architecture: kind.Architecture}, fmt.Errorf("the architecture is %.80q, which is not known", kind.Architecture)
 	}
 	c, err := family.parse(text)

@@ -34,6 +34,9 @@ func (m *Model) Close() {
 	}
 }
 
+// unusedBlocks are in the weights of TRADES' WideResNet and its many heirs, though no pass goes through them.
+const unusedBlocks = "sub_block1."
+
 // wrapped matches the first weight of every architecture, under the prefixes that DistributedDataParallel, Lightning
 // and torch.compile give to all names.
 var wrapped = regexp.MustCompile(`^((?:(?:module|model|_orig_mod)\.)*)conv1\.weight$`)
@@ -59,9 +62,11 @@ func (m *Model) storedClasses() int {
 func (m *Model) load(withHead bool) error {
 	prefix, head := m.prefix(), m.Config.family().head()+"."
 	err := weights.InitFrom(m.stored, m.Specs, weights.Naming{
-		Holds:   func(param string) bool { return withHead || !strings.HasPrefix(param, head) },
-		Stored:  func(param string) string { return prefix + param },
-		Ignored: func(stored string) bool { return stored == prefix+head+"weight" || stored == prefix+head+"bias" },
+		Holds:  func(param string) bool { return withHead || !strings.HasPrefix(param, head) },
+		Stored: func(param string) string { return prefix + param },
+		Ignored: func(stored string) bool {
+			return stored == prefix+head+"weight" || stored == prefix+head+"bias" || strings.HasPrefix(stored, prefix+unusedBlocks)
+		},
 		Counter: weights.CountsBatches,
 	})
 	if err != nil {

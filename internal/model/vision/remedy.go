@@ -36,7 +36,7 @@ func withModelRemedy(err error) error {
 	if pickle, ok := errors.AsType[*safetensors.PickleError](err); ok {
 		return refusePickle(pickle)
 	}
-	return fmt.Errorf("%w; --model takes %s, a finished run's folder, or one of timm's ResNets, such as timm/resnet50.a1_in1k", err, architectureNames())
+	return fmt.Errorf("%w; --model takes %s, a finished run's folder, or one of timm's ResNets, such as timm/resnet50.a1_in1k", err, architectureNames)
 }
 
 // withWeightsRemedy adds the remedy, where that is particular to classifiers, to an error in opening their weights.

@@ -44,18 +44,25 @@ func (resnet) plain(imageset.Shape) Config {
 }
 
 func (resnet) check(c Config) error {
-	const minSide, maxSide, minCrop, minStd = 32, 2048, 0.25, 1e-4
+	const minSide, maxSide, minCrop = 32, 2048, 0.25
 	switch {
 	case min(c.Height, c.Width) < minSide || max(c.Height, c.Width) > maxSide || c.Channels != 3:
 		return fmt.Errorf("images are %v, and %s takes 3 channels of %d to %d pixels a side", c.Shape, c.Architecture, minSide, maxSide)
-	case len(c.Mean) != c.Channels || len(c.Std) != c.Channels:
-		return fmt.Errorf("mean and std have %d and %d values, and not one for each of %d channels", len(c.Mean), len(c.Std), c.Channels)
-	case slices.Min(c.Std) < minStd || slices.Max(c.Std) > 1/minStd:
-		return fmt.Errorf("std is %v, and must be from %v to %v", c.Std, minStd, 1/minStd)
 	case c.CropPct < minCrop || c.CropPct > 1:
 		return fmt.Errorf("crop_pct is %v, and must be from %v to 1", c.CropPct, minCrop)
 	case c.Filter != "bilinear" && c.Filter != "bicubic":
 		return fmt.Errorf("interpolation is %.40q, and must be bilinear or bicubic", c.Filter)
+	}
+	return c.checkStatistics()
+}
+
+func (c Config) checkStatistics() error {
+	const minStd = 1e-4
+	switch {
+	case len(c.Mean) != c.Channels || len(c.Std) != c.Channels:
+		return fmt.Errorf("mean and std have %d and %d values, and not one for each of %d channels", len(c.Mean), len(c.Std), c.Channels)
+	case slices.Min(c.Std) < minStd || slices.Max(c.Std) > 1/minStd:
+		return fmt.Errorf("std is %v, and must be from %v to %v", c.Std, minStd, 1/minStd)
 	}
 	return nil
 }
@@ -76,15 +83,19 @@ func (r resnet) backbone(c Config, level int) nn.Layer {
 	layers, in := []nn.Layer{recomputed(level == recomputeBlocks, stem)}, stemWidth
 	for stage, depth := range r.depths {
 		for i := range depth {
-			stride := 1
-			if stage > 0 && i == 0 {
-				stride = 2
-			}
-			block := r.block(fmt.Sprintf("layer%d.%d", stage+1, i), in, r.width<<stage, stride, level)
+			block := r.block(fmt.Sprintf("layer%d.%d", stage+1, i), in, r.width<<stage, strideOf(stage, i), level)
 			layers, in = append(layers, recomputed(level == recomputeBlocks, block)), r.channels(stage)
 		}
 	}
 	return nn.Sequential(append(layers, nn.GlobalAvgPool2d(layout), nn.Flatten())...)
+}
+
+// strideOf returns that of a stage's block.
+func strideOf(stage, block int) int {
+	if stage > 0 && block == 0 {
+		return 2
+	}
+	return 1
 }
 
 func (r resnet) block(name string, in, width, stride, level int) nn.Layer {

@@ -17,10 +17,13 @@ func (smallCNN) plain(data imageset.Shape) Config {
 	return Config{Shape: cmp.Or(data, imageset.Shape{Channels: 3, Height: 64, Width: 64})}
 }
 
-func (smallCNN) check(c Config) error {
-	const minSide, maxSide = 4, 256
+func (smallCNN) check(c Config) error { return c.checkSmall(4) }
+
+// checkSmall is the check of an architecture that takes its data's shape.
+func (c Config) checkSmall(minSide int) error {
+	const maxSide = 256
 	if min(c.Height, c.Width) < minSide || max(c.Height, c.Width) > maxSide || c.Channels != 1 && c.Channels != 3 {
-		return fmt.Errorf("images are %v, and %s takes 1 or 3 channels of %d to %d pixels a side", c.Shape, SmallCNN, minSide, maxSide)
+		return fmt.Errorf("images are %v, and %s takes 1 or 3 channels of %d to %d pixels a side", c.Shape, c.Architecture, minSide, maxSide)
 	}
 	return nil
 }
@@ -46,9 +49,11 @@ type smallDocument struct {
 	Names   []string `json:"label_names,omitempty"`
 }
 
-func (smallCNN) document(c Config) any {
+func documentOf(c Config) smallDocument {
 	return smallDocument{c.Architecture, c.Shape, c.Classes, c.Names}
 }
+
+func (smallCNN) document(c Config) any { return documentOf(c) }
 
 func (smallCNN) parse(text []byte) (Config, error) {
 	var d smallDocument

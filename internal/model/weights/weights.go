@@ -109,6 +109,8 @@ type Layout struct {
 	File string `json:"file"`
 	// Tensors are in the file's order, except that those of wider types go first.
 	Tensors []Tensor `json:"tensors"`
+	// Average says that a parameter's moving average, where it has one, takes the place of its weights.
+	Average bool `json:"average,omitzero"`
 }
 
 // A Tensor is one parameter's weights, in its own shape.

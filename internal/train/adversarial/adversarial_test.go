@@ -47,7 +47,11 @@ func (*listener) Note(string)             {}
 
 func scoreOf(t *testing.T, model *vision.Model, set *imageset.Set, trial Trial, progress train.Progress) (score Score) {
 	t.Helper()
-	require.NoError(t, scorer{model, set, set.Heap, train.Resources{}}.score(t.Context(), []Trial{trial}, 1, progress, func(_ Trial, s Score) { score = s }))
+	_, err := scorer{model, set, set.Heap, train.Resources{}}.run(t.Context(), 1, progress, func(scoring scoring, _ bool) (err error) {
+		score, err = scoring(trial, set.Len())
+		return err
+	})
+	require.NoError(t, err)
 	return score
 }
 
@@ -56,11 +60,11 @@ func TestImageThatIsWrongWhenCleanIsNeverRobust(t *testing.T) {
 	for label := range byte(2) {
 		set, model := blanks(t, label)
 		score := scoreOf(t, model, set, Trial{Eps: 1, Steps: 0, Restarts: 1, Seed: 1}, new(listener))
-		if score.Clean == 0 {
+		if score.Right == 0 {
 			wrong++
 			right := func(p report.Picture) bool { return p.Mistake == "" }
 			assert.True(t, slices.ContainsFunc(score.gallery[2].Pictures, right), "noise makes some images right")
-			assert.Zero(t, score.Robust)
+			assert.Zero(t, score.Robust())
 		}
 	}
 	assert.Equal(t, 1, wrong)
@@ -71,6 +75,21 @@ func TestProgressIsToldAtEveryStepOfTheAttack(t *testing.T) {
 	var heard listener
 	scoreOf(t, model, set, Trial{Eps: 0.1, Steps: 2, Restarts: 2}, &heard)
 	assert.Equal(t, []float64{0.25, 0.5, 0.75, 1}, heard.shares)
+}
+
+// The intervals are those of Newcombe 1998, "Two-sided confidence intervals for the single proportion", table I.
+func TestTheIntervalIsWilsons(t *testing.T) {
+	for counts, want := range map[[2]int][]float64{{81, 263}: {0.2553, 0.3662}, {0, 20}: {0, 0.1611}, {1, 29}: {0.0061, 0.1718}} {
+		got := Score{Images: counts[1], Standing: counts[:1]}.Interval()
+		assert.InDeltaSlice(t, want, got[:], 5e-5)
+	}
+}
+
+func TestMaskingIsSuspectedBeyondChance(t *testing.T) {
+	masked := func(standing ...int) int {
+		return Score{Trial: Trial{Suite: Suites["auto"]}, Images: 1000, Standing: standing}.Masked()
+	}
+	assert.Equal(t, []int{0, 3}, []int{masked(600, 550, 500, 498), masked(600, 550, 500, 497)})
 }
 
 func TestTheLeastBudgetCoversOpeningTheData(t *testing.T) {
@@ -89,7 +108,7 @@ func TestGalleryHasColoursAndNames(t *testing.T) {
 		cleanClasses: []int32{1}, attackClasses: []int32{2},
 	}
 	o.batch.Images, o.attacked.Images = []float32{0, 1, 0, 0.25, 0, 0}, []float32{0, 0.75, 0, 0.5, 0, 0}
-	rows := o.gallery(0.25, []string{"cat", "dog"})
+	rows := o.gallery([]string{"cat", "dog"})
 	for row, want := range []struct {
 		colour           color.RGBA
 		caption, mistake string
@@ -107,8 +126,8 @@ func TestOverflowingModelIsNeverRight(t *testing.T) {
 		model.Specs[i] = nn.Constant(spec.Name, 1e30, spec.Shape...)
 	}
 	score := scoreOf(t, model, set, Trial{Eps: 0.1, Steps: 1, Restarts: 1}, new(listener))
-	assert.Zero(t, score.Clean)
-	assert.Zero(t, score.Robust)
+	assert.Zero(t, score.Clean())
+	assert.Zero(t, score.Robust())
 }
 
 func TestClassifierComputesOnItsEnginesDevice(t *testing.T) {
@@ -123,8 +142,11 @@ func TestClassifierComputesOnItsEnginesDevice(t *testing.T) {
 		defer engine.Abort()
 		c, err := newClassifier(train.Worker{Engine: engine, Tape: ops.Options{Device: on}}, model.Config)
 		require.NoError(t, err)
-		classes, err := c.predict(t.Context(), make([]float32, 16))
+		image := slices.Repeat([]float32{0.5}, 16)
+		require.NoError(t, underAttack{t.Context(), c}.Gradient(image, func(logits []float32) { copy(logits, []float32{0, 0}) }))
+		assert.Equal(t, make([]float32, 16), image)
+		logits, err := c.logits(t.Context(), image)
 		require.NoError(t, err)
-		assert.Len(t, classes, 1)
+		assert.Len(t, logits, 2)
 	})
 }

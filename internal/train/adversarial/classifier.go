@@ -2,11 +2,9 @@ package adversarial
 
 import (
 	"context"
-	"math"
 	"slices"
 
 	"github.com/zeroshard/zeroshard/device"
-	"github.com/zeroshard/zeroshard/internal/data/imageset"
 	"github.com/zeroshard/zeroshard/internal/model/vision"
 	"github.com/zeroshard/zeroshard/internal/train"
 	"github.com/zeroshard/zeroshard/internal/train/attack"
@@ -17,14 +15,15 @@ import (
 // A classifier runs a model on one rank. Its losses are sums, so that an image's gradient does not depend on
 // the size of its batch.
 type classifier struct {
-	model  *nn.Model
-	config vision.Config
-	memory ops.Options
+	model   *nn.Model
+	config  vision.Config
+	memory  ops.Options
+	queried func(images int) // by an attack
 }
 
 func newClassifier(w train.Worker, config vision.Config) (classifier, error) {
 	model, err := nn.Bind(w.Engine, config.Layer(w.Recompute))
-	return classifier{model, config, w.Tape}, err
+	return classifier{model, config, w.Tape, func(int) {}}, err
 }
 
 // in returns the same classifier in a mode.
@@ -33,41 +32,80 @@ func (c classifier) in(mode nn.Mode) classifier {
 	return c
 }
 
-// input puts images on a new tape, which the caller must close.
-func (c classifier) input(ctx context.Context, images []float32, noGrad bool) (*ops.Tape, *ops.Tensor) {
+// tape returns a new one, which the caller must close.
+func (c classifier) tape(ctx context.Context, noGrad bool) *ops.Tape {
 	options := c.memory
 	options.NoGrad = noGrad
-	tape, shape := ops.NewTape(ctx, options), c.config.Shape
-	return tape, tape.Tensor(device.Floats(images), len(images)/shape.Len(), shape.Channels, shape.Height, shape.Width)
+	return ops.NewTape(ctx, options)
 }
 
-// gradient returns what an attack on batch follows. With weightsToo, each call is also a pass of the engine.
-func (c classifier) gradient(ctx context.Context, batch *imageset.Batch, weightsToo bool) attack.Gradient {
-	return func(grad, images []float32) error {
-		tape, x := c.input(ctx, images, false)
-		defer tape.Close()
-		result, err := c.inputGradient(x, batch.Labels, weightsToo)
-		if err != nil {
-			return err
-		}
-		return result.CopyTo(device.Floats(grad))
+func (c classifier) input(tape *ops.Tape, images []float32) *ops.Tensor {
+	shape := c.config.Shape
+	return tape.Tensor(device.Floats(images), len(images)/shape.Len(), shape.Channels, shape.Height, shape.Width)
+}
+
+// An objective turns a batch's logits into the loss that an attack raises.
+type objective func(logits *ops.Tensor) *ops.Tensor
+
+func crossEntropy(labels []int32) objective {
+	return func(logits *ops.Tensor) *ops.Tensor { return logits.CrossEntropy(labels).Sum() }
+}
+
+// divergence is TRADES' objective: how far the predictions are from those on the clean images.
+func divergence(clean []float32) objective {
+	return func(logits *ops.Tensor) *ops.Tensor {
+		return logits.Tape().Tensor(device.Floats(clean), logits.Shape()...).KLDivergence(logits).Sum()
 	}
 }
 
-func (c classifier) inputGradient(x *ops.Tensor, labels []int32, weightsToo bool) (*ops.Tensor, error) {
+// seeded is the objective whose gradient by the logits is what seed makes of them.
+func seeded(seed func(logits []float32)) objective {
+	return func(logits *ops.Tensor) *ops.Tensor {
+		values, err := logits.Floats()
+		if err != nil {
+			return logits
+		}
+		seed(values)
+		return logits.Mul(logits.Tape().Tensor(device.Floats(values), logits.Shape()...)).Sum()
+	}
+}
+
+// gradient returns what an attack follows. With weightsToo, each call is also a pass of the engine.
+func (c classifier) gradient(ctx context.Context, raise objective, weightsToo bool) attack.Gradient {
+	return func(images []float32) error {
+		defer c.queried(len(images) / c.config.Len())
+		tape := c.tape(ctx, false)
+		defer tape.Close()
+		grad, err := c.inputGradient(c.input(tape, images), raise, weightsToo)
+		if err != nil {
+			return err
+		}
+		return grad.CopyTo(device.Floats(images))
+	}
+}
+
+func (c classifier) inputGradient(x *ops.Tensor, raise objective, weightsToo bool) (*ops.Tensor, error) {
 	x = x.Watch()
-	loss := c.model.Forward(x).CrossEntropy(labels).Sum()
-	grads, err := c.model.Backward(loss, nn.BackwardOptions{Inputs: []*ops.Tensor{x}, InputsOnly: !weightsToo})
+	grads, err := c.model.Backward(raise(c.model.Forward(x)), nn.BackwardOptions{Inputs: []*ops.Tensor{x}, InputsOnly: !weightsToo})
 	if err != nil {
 		return nil, err
 	}
 	return grads[0], nil
 }
 
-// learn is one pass of the engine, which it adds to a tally.
-func (c classifier) learn(x *ops.Tensor, labels []int32, tally *train.Tally) error {
-	logits := c.model.Forward(x)
-	loss := logits.CrossEntropy(labels).Sum()
+// learn is one pass of the engine on attacked images, which it adds to a tally. With a beta, the loss is TRADES':
+//
+//	cross-entropy(clean) + beta · KL(clean ‖ attacked)
+func (c classifier) learn(attacked *ops.Tensor, clean func() *ops.Tensor, labels []int32, beta float64, tally *train.Tally) error {
+	var logits, loss *ops.Tensor
+	if beta == 0 {
+		logits = c.model.Forward(attacked)
+		loss = crossEntropy(labels)(logits)
+	} else {
+		natural := c.model.Forward(clean())
+		logits = c.model.Forward(attacked)
+		loss = crossEntropy(labels)(natural).Add(natural.KLDivergence(logits).Sum().Scale(float32(beta)))
+	}
 	if _, err := c.model.Backward(loss, nn.BackwardOptions{Count: new(len(labels))}); err != nil {
 		return err
 	}
@@ -75,41 +113,25 @@ func (c classifier) learn(x *ops.Tensor, labels []int32, tally *train.Tally) err
 	if err != nil {
 		return err
 	}
-	predicted, err := c.decide(logits)
+	values, err := logits.Floats()
 	tally.Loss += sum
-	tally.Correct += countEqual(predicted, labels)
+	tally.Correct += countEqual(c.decide(values), labels)
 	return err
 }
 
-// loss returns that of a batch, and takes no gradient.
-func (c classifier) loss(ctx context.Context, batch *imageset.Batch) (float64, error) {
-	tape, x := c.input(ctx, batch.Images, true)
+// logits returns those of some images, and takes no gradient.
+func (c classifier) logits(ctx context.Context, images []float32) ([]float32, error) {
+	tape := c.tape(ctx, true)
 	defer tape.Close()
-	return c.model.Forward(x).CrossEntropy(batch.Labels).Sum().Item()
+	return c.model.Forward(c.input(tape, images)).Floats()
 }
 
-// predict returns the class of each image.
-func (c classifier) predict(ctx context.Context, images []float32) ([]int32, error) {
-	tape, x := c.input(ctx, images, true)
-	defer tape.Close()
-	return c.decide(c.model.Forward(x))
-}
-
-// noClass is the prediction from logits that overflowed. No attack can follow their gradient, so any real class
-// might be counted as robust.
-const noClass = -1
-
-func (c classifier) decide(logits *ops.Tensor) ([]int32, error) {
-	values, err := logits.Floats()
-	classes := make([]int32, 0, len(values)/c.config.Classes)
-	for row := range slices.Chunk(values, c.config.Classes) {
-		class := noClass
-		if greatest := slices.Max(row); math.Abs(float64(greatest)) <= math.MaxFloat32 {
-			class = slices.Index(row, greatest)
-		}
-		classes = append(classes, int32(class))
+// decide returns the class of each image.
+func (c classifier) decide(logits []float32) (classes []int32) {
+	for row := range slices.Chunk(logits, c.config.Classes) {
+		classes = append(classes, int32(attack.Class(row)))
 	}
-	return classes, err
+	return classes
 }
 
 func countEqual(predicted, labels []int32) (n float64) {
@@ -119,4 +141,19 @@ func countEqual(predicted, labels []int32) (n float64) {
 		}
 	}
 	return n
+}
+
+// underAttack is a classifier as an [attack.Classifier].
+type underAttack struct {
+	ctx context.Context
+	classifier
+}
+
+func (u underAttack) Logits(images []float32) ([]float32, error) {
+	defer u.queried(len(images) / u.config.Len())
+	return u.logits(u.ctx, images)
+}
+
+func (u underAttack) Gradient(images []float32, seed func([]float32)) error {
+	return u.gradient(u.ctx, seeded(seed), false)(images)
 }

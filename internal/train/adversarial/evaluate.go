@@ -31,7 +31,7 @@ type Evaluation struct {
 
 // Evaluate scores a model on the data's test split, or else on all of it. The leading process calls scored as
 // each trial ends.
-func Evaluate(ctx context.Context, e Evaluation, progress train.Progress, scored func(Trial, Score)) error {
+func Evaluate(ctx context.Context, e Evaluation, progress train.Progress, scored func(Score)) error {
 	var model *vision.Model
 	request := vision.Request{Model: e.Model, Weights: e.Weights, Size: e.Size, Note: progress.Note, Progress: progress.Reading}
 	err := e.Processes.LeadThenFollow(ctx, "the opening of the model", func() (err error) {
@@ -64,7 +64,19 @@ func Evaluate(ctx context.Context, e Evaluation, progress train.Progress, scored
 	}
 	set := all.Spread(cmp.Or(e.Samples, all.Len()))
 	progress.Note(fmt.Sprintf("Scoring %s on %s of %s.\n", cmp.Or(e.Weights, e.Model), english.Plural(set.Len(), "image", ""), e.Data.Name))
-	return scorer{model, set, all.Heap, e.Resources}.score(ctx, e.Trials, e.Ranks, progress, scored)
+	_, err = scorer{model, set, all.Heap, e.Resources}.run(ctx, e.Ranks, progress, func(score scoring, leads bool) error {
+		for _, trial := range e.Trials {
+			found, err := score(trial, set.Len())
+			if err != nil {
+				return err
+			}
+			if leads {
+				scored(found)
+			}
+		}
+		return nil
+	})
+	return err
 }
 
 // A scorer scores a model on a set, in float32, on engines of its own.
@@ -75,35 +87,31 @@ type scorer struct {
 	train.Resources
 }
 
-// score calls scored as each trial ends. With 0 ranks, it takes as many as there are processors and memory for. Under
-// a launcher it takes the launcher's.
-func (e scorer) score(ctx context.Context, trials []Trial, ranks int, progress train.Progress, scored func(Trial, Score)) (err error) {
+// A scoring makes a trial on so many of a scorer's images, spread evenly. It is collective.
+type scoring func(trial Trial, images int) (Score, error)
+
+// run calls body on each rank, and returns the size at which the process was to peak. With 0 ranks, it takes as many as there
+// are processors and memory for. Under a launcher it takes the launcher's.
+func (e scorer) run(ctx context.Context, ranks int, progress train.Progress, body func(score scoring, leads bool) error) (planned int64, err error) {
 	if ranks == 0 && !e.Processes.Launched() {
 		if ranks, err = e.ranksWithin(ctx); err != nil {
-			return err
+			return 0, err
 		}
 	}
 	machine, err := train.NewMachine(ctx, e.job(ranks), e.Resources, progress.Note)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	err = machine.Run(ctx, func(ctx context.Context, w train.Worker) error {
 		c, err := newClassifier(w, e.model.Config)
 		if err != nil {
 			return err
 		}
-		for _, trial := range trials {
-			score, err := c.score(ctx, w.Group, e.set, trial, progress)
-			if err != nil {
-				return err
-			}
-			if score.planned = machine.Sizes.Peak; w.Group.Rank() == 0 {
-				scored(trial, score)
-			}
-		}
-		return nil
+		return body(func(trial Trial, images int) (Score, error) {
+			return c.score(ctx, w.Group, e.set.Spread(images), trial, progress)
+		}, w.Group.Rank() == 0)
 	})
-	return cmp.Or(err, machine.Close())
+	return machine.Sizes.Peak, cmp.Or(err, machine.Close())
 }
 
 // ranksWithin halves the ranks until they need no slower tier. Fewer still use every processor, only less well.

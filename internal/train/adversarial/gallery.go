@@ -5,20 +5,25 @@ import (
 	"image"
 
 	"github.com/zeroshard/zeroshard/internal/data/imageset"
+	"github.com/zeroshard/zeroshard/internal/train/attack"
 	"github.com/zeroshard/zeroshard/internal/train/report"
 )
 
 const galleryRows = 3
 
 // gallery shows the first images before and after the attack, and the difference stretched over the whole range.
-func (o *outcome) gallery(eps float64, names classNames) []report.Row {
+func (o *outcome) gallery(names classNames) []report.Row {
 	rows := [galleryRows]report.Row{{Title: "Clean image"}, {Title: "Perturbation"}, {Title: "After attack"}}
 	shape := o.batch.Shape
 	for i, label := range o.batch.Labels[:min(o.batch.Len(), report.RowLen)] {
 		clean, attacked := o.batch.Images[i*shape.Len():], o.attacked.Images[i*shape.Len():]
+		greatest := float32(1e-9)
+		for j := range shape.Len() {
+			greatest = max(greatest, attacked[j]-clean[j], clean[j]-attacked[j])
+		}
 		for row, picture := range [galleryRows]report.Picture{
 			names.caption(paint(shape, func(j int) float32 { return clean[j] }), o.cleanClasses[i], label),
-			{Image: paint(shape, func(j int) float32 { return 0.5 + (attacked[j]-clean[j])/float32(2*max(eps, 1e-9)) })},
+			{Image: paint(shape, func(j int) float32 { return 0.5 + (attacked[j]-clean[j])/(2*greatest) })},
 			names.caption(paint(shape, func(j int) float32 { return attacked[j] }), o.attackClasses[i], label),
 		} {
 			rows[row].Pictures = append(rows[row].Pictures, picture)
@@ -44,7 +49,7 @@ type classNames []string
 
 func (n classNames) of(class int32) string {
 	switch {
-	case class == noClass:
+	case class == attack.NoClass:
 		return "nothing"
 	case int(class) < len(n) && report.Legible(n[class]):
 		return n[class]

@@ -66,7 +66,7 @@ func checkModel(ctx context.Context, s Settings, request vision.Request) error {
 	if filepath.Base(s.Weights) == rundir.Weights && s.CheckOutIsNot(filepath.Dir(s.Weights)) != nil {
 		return fmt.Errorf("the run would replace --weights %s; choose an --out other than its folder", s.Weights)
 	}
-	if s.Model == vision.SmallCNN { // which takes its shape from the data
+	if vision.TakesDataShape(s.Model) {
 		return nil
 	}
 	request.Classes = cmp.Or(s.Classes, 2)
@@ -167,9 +167,9 @@ func agreeOnModel(ctx context.Context, resources train.Resources, config vision.
 	})
 }
 
-// checkShape refuses to resize a set like MNIST for small-cnn unasked: it is then most likely the wrong set.
+// checkShape refuses to resize a set like MNIST unasked, for a model that took its data's shape: it is then most likely the wrong set.
 func checkShape(config vision.Config, set *imageset.Set, name string) error {
-	if shape, uniform := set.Shape(); config.Architecture == vision.SmallCNN && uniform && shape.Channels == 1 && shape != config.Shape {
+	if shape, uniform := set.Shape(); vision.TakesDataShape(config.Architecture) && uniform && shape.Channels == 1 && shape != config.Shape {
 		return fmt.Errorf("%s does not suit the model: the images are %v, and the model takes %v; give data like its training images, or --size to resize",
 			name, shape, config.Shape)
 	}

@@ -3,7 +3,9 @@ package adversarial
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -15,23 +17,6 @@ import (
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 )
 
-// A Summary is the content of summary.json.
-type Summary struct {
-	*Accuracies       // nil if the run was not scored
-	TrainImages  int  `json:"train_images"`
-	StoppedEarly bool `json:"stopped_early"`
-	train.Summary
-	Settings Settings `json:"settings"`
-}
-
-// Accuracies are a run's final score.
-type Accuracies struct {
-	Clean  float64 `json:"clean_accuracy"`
-	PGD    float64 `json:"pgd_accuracy"`
-	Images int     `json:"test_images"`
-	Source Source  `json:"scored_on"`
-}
-
 // A job is the [train.Trainer], and what the ranks of a run share.
 type job struct {
 	inputs
@@ -39,17 +24,33 @@ type job struct {
 	data     imageset.Folder
 	progress train.Progress
 	run      *train.Run
-	watch    train.Watch // the task's part of a checkpoint
-	summary  Summary
-	gallery  []report.Row
+
+	samplesGiven bool // by --eval-samples
+	watched      *imageset.Set
+	guard        guard // rank 0's
+	summary      Summary
+	gallery      []report.Row
 }
 
 // Run trains a classifier on data, scores the weights that it saved, and writes the results. Only the leading
-// process gets a whole summary.
+// process gets a whole summary, which comes with [ErrNotRobust] too.
 func Run(ctx context.Context, s Settings, data imageset.Folder, progress train.Progress) (Summary, error) {
-	j := &job{settings: s, data: data, progress: progress}
+	j := &job{settings: s, data: data, progress: progress, samplesGiven: s.EvalSamples != nil}
 	err := train.Train(ctx, &j.settings.Settings, j, progress)
+	if err == nil && j.guard.Failed && s.Processes.Leads() {
+		err = fmt.Errorf("%w at %s, though its last are in %s; %s", ErrNotRobust, s.trial().Bound(), j.settings.Out, j.settings.remedy())
+	}
 	return j.summary, err
+}
+
+// ErrNotRobust is the error of a run whose results are whole, but do no better under PGD than a guess.
+var ErrNotRobust = errors.New("the run reached no robust weights")
+
+func (s *Settings) remedy() string {
+	if s.AttackSteps == 1 {
+		return "try --method pgd, a smaller --eps, or more --epochs"
+	}
+	return "try a longer --ramp, a lower --lr, a smaller --eps, or more --epochs"
 }
 
 // Open reads the data and the model, and fills in the settings that depend on them.
@@ -68,11 +69,16 @@ func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err er
 		return task, err
 	}
 	j.warn()
+	watched, looks := s.watchPlan(j.train.Len())
+	j.watched = j.train.Spread(watched)
+	if _, err := run.SavedState(&j.guard); err != nil {
+		return task, err
+	}
 	task = train.Task{
 		Workload: j.workload(), Samples: j.train.Len(), Load: j.identity, Bind: j.bind,
 		Describe: func(dir *rundir.Dir) error { return dir.WriteJSON(rundir.Config, j.model.Config) },
 		Layout:   vision.Layout, ResultBytes: 4 * sizing.Elements(j.model.Specs...),
-		State: &j.watch, Watch: &j.watch,
+		State: &j.guard, Looks: looks, GoesBack: s.goesBack(), Ended: j.guard.FellTo != nil, Average: s.EMA,
 	}
 	if s.DeltaInit == "previous" { // Each place of a step passes its delta on to the next step.
 		task.PlaceBytes = 4 * j.model.Config.Len()
@@ -91,7 +97,11 @@ func (j *job) warn() {
 	if j.source == TrainingData && s.scores() {
 		j.progress.Note("Warning: the data has no test split, so the final score will be on training images. Give --eval-data for a held-out score.")
 	}
-	if lone(j.model.Config, j.run.PlanFor(j.train.Len()).LastPass()) {
+	plan := j.run.PlanFor(j.train.Len())
+	if first := math.Pow(s.EMA, float64(s.Epochs*plan.StepsPerEpoch)); first > 0.05 {
+		j.progress.Note(fmt.Sprintf("Warning: at --ema %g, the first step's weights will still be %.0f%% of the final ones. Lower it, or raise --epochs.", s.EMA, 100*first))
+	}
+	if lone(j.model.Config, plan.LastPass()) {
 		j.progress.Note("At this size one image is too few for BatchNorm, so a pass that has no more uses the running statistics.")
 	}
 }
@@ -104,62 +114,16 @@ func (j *job) identity(context.Context) (train.Identity, error) {
 		specs = nil
 	}
 	model, err := train.ModelFact(c.Architecture, fmt.Append(nil, c.Channels, c.Mean, c.Std, c.CropPct, c.Filter), specs)
-	earlyStop := "off"
-	if s.EarlyStop {
-		earlyStop = fmt.Sprint("on, at --eps ", s.Eps) // Accuracies under two attacks cannot be compared.
-	}
 	return train.Identity{
 		Fixed: []train.Fact{
 			train.DataFact("--data", j.train), model,
-			{Flag: "--size", Value: fmt.Sprintf("%dx%d", c.Height, c.Width)}, {Flag: "--classes", Value: c.Classes}, {Flag: "--early-stop", Value: earlyStop},
+			{Flag: "--size", Value: fmt.Sprintf("%dx%d", c.Height, c.Width)}, {Flag: "--classes", Value: c.Classes}, {Flag: "--ema", Value: s.EMA},
 		},
 		Free: []train.Fact{
 			{Flag: "--augment", Value: strings.Join(slices.Sorted(slices.Values(s.Augment)), ",")},
 			{Flag: "--method", Value: s.Method}, {Flag: "--eps", Value: s.Eps}, {Flag: "--alpha", Value: s.Alpha},
 			{Flag: "--attack-steps", Value: s.AttackSteps}, {Flag: "--delta-init", Value: s.DeltaInit}, {Flag: "--attack-mode", Value: s.AttackMode},
+			{Flag: "--norm", Value: s.Norm}, {Flag: "--ramp", Value: s.Ramp}, {Flag: "--beta", Value: s.Beta}, {Flag: "--awp", Value: s.AWP},
 		},
 	}, err
-}
-
-// scorer returns that of the final score.
-func (j *job) scorer(model *vision.Model) scorer {
-	e := scorer{model, j.held.Spread(*j.settings.EvalSamples), j.heap, j.settings.Resources}
-	e.Trace = "" // that is of the training
-	return e
-}
-
-// Conclude reads the weights back to score them, so that the score is the one that anyone gets from the file.
-func (j *job) Conclude(ctx context.Context) (train.Results, error) {
-	s, w := &j.settings, j.watch
-	if w.Collapsed() {
-		j.progress.Note(fmt.Sprintf("Stopped early: PGD-%d accuracy fell from %.1f%% to %.1f%% in epoch %d. Keeping the weights of epoch %d.",
-			probeSteps, 100*w.Accuracy, 100**w.FellTo, w.Epoch+1, w.Epoch))
-	}
-	j.summary = Summary{TrainImages: j.train.Len(), StoppedEarly: w.Collapsed(), Settings: *s}
-	if !s.scores() {
-		return &j.summary, nil
-	}
-	j.progress.Note("Scoring " + j.source.Count(*s.EvalSamples) + ".")
-	model, err := vision.Open(s.Out)
-	if err != nil {
-		return nil, err
-	}
-	defer model.Close()
-	trial := Trial{Eps: s.Eps, Steps: ScoreSteps, Restarts: 1, Seed: s.Seed}
-	return &j.summary, j.scorer(model).score(ctx, []Trial{trial}, 0, j.progress, func(_ Trial, score Score) {
-		j.summary.Accuracies = &Accuracies{score.Clean, score.Robust, *s.EvalSamples, j.source}
-		j.summary.PlannedBytes, j.gallery = score.planned, score.gallery
-	})
-}
-
-func (j *job) Annotate(page *report.Report) {
-	s := &j.settings
-	page.Title, page.Gallery = fmt.Sprintf("Trained at eps %.3g, and not scored", s.Eps), j.gallery
-	if a := j.summary.Accuracies; a != nil {
-		page.Title = fmt.Sprintf("%.1f%% clean, %.1f%% under PGD-%d at eps %.3g, on %s", 100*a.Clean, 100*a.PGD, ScoreSteps, s.Eps, a.Source.Count(a.Images))
-	}
-	page.Subtitle = strings.Join([]string{
-		TrainingData.Count(j.train.Len()), "method " + s.Method, s.Optimizer, s.Precision,
-		fmt.Sprintf("ranks %d, stage %d", s.Ranks, s.Stage), fmt.Sprintf("trained in %.1f s", j.summary.TrainSeconds),
-	}, "   ·   ")
 }

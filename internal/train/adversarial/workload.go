@@ -7,6 +7,7 @@ import (
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/model/vision"
 	"github.com/zeroshard/zeroshard/internal/train"
+	"github.com/zeroshard/zeroshard/internal/train/attack"
 	"github.com/zeroshard/zeroshard/internal/train/report"
 	"github.com/zeroshard/zeroshard/internal/train/sizing"
 	"github.com/zeroshard/zeroshard/ops"
@@ -15,22 +16,24 @@ import (
 )
 
 // A dryRun is one kind of pass that a rank makes. A smaller one may pack worse, so each kind gets one.
-type dryRun struct {
-	images int
-	mode   nn.Mode
-	// It learns, or else it attacks, with or without the weights' gradients.
-	learns, weightsToo bool
+type dryRun func(c classifier, tape *ops.Tape) error
+
+func (c classifier) blank(tape *ops.Tape, images int) *ops.Tensor {
+	return tape.Full(device.Float32, 0, images, c.config.Channels, c.config.Height, c.config.Width)
 }
 
-func (r dryRun) run(ctx context.Context, c classifier) error {
-	tape := ops.NewTape(ctx, c.memory)
-	defer tape.Close()
-	x, labels := tape.Full(device.Float32, 0, r.images, c.config.Channels, c.config.Height, c.config.Width), make([]int32, r.images)
-	if r.learns {
-		return c.in(r.mode).learn(x, labels, new(train.Tally))
+func attacking(images int, mode nn.Mode, raise objective, weightsToo bool) dryRun {
+	return func(c classifier, tape *ops.Tape) error {
+		_, err := c.in(mode).inputGradient(c.blank(tape, images), raise, weightsToo)
+		return err
 	}
-	_, err := c.in(r.mode).inputGradient(x, labels, r.weightsToo)
-	return err
+}
+
+func learning(images int, mode nn.Mode, beta float64) dryRun {
+	return func(c classifier, tape *ops.Tape) error {
+		blank := func() *ops.Tensor { return c.blank(tape, images) }
+		return c.in(mode).learn(blank(), blank, make([]int32, images), beta, new(train.Tally))
+	}
 }
 
 // workload leaves out the heap.
@@ -44,8 +47,10 @@ func workload(config vision.Config, specs []zero.Spec, dryRuns []dryRun) sizing.
 		if err != nil {
 			return err
 		}
-		for _, r := range dryRuns {
-			if err := r.run(ctx, c); err != nil {
+		for _, pass := range dryRuns {
+			tape := c.tape(ctx, false)
+			err := pass(c, tape)
+			if tape.Close(); err != nil {
 				return err
 			}
 			engine.ZeroGrad()
@@ -67,25 +72,29 @@ func (j *job) workload() sizing.Workload {
 	}
 	var dryRuns []dryRun
 	for _, images := range sizes {
-		attack, learn := s.modes(config, images)
+		raise := crossEntropy(make([]int32, images))
+		if s.Beta > 0 {
+			raise = divergence(make([]float32, images*config.Classes))
+		}
 		dryRuns = append(dryRuns,
-			dryRun{images: images, mode: attack, weightsToo: s.AttackBackward == "full"},
-			dryRun{images: images, mode: learn, learns: true})
+			attacking(images, modeFor(config, images, attackModes[s.AttackMode]), raise, s.AttackBackward == "full"),
+			learning(images, modeFor(config, images, nn.Training), s.Beta))
+	}
+	for _, images := range batchSizes(j.watched.Len(), scoreBatch(config)) {
+		dryRuns = append(dryRuns, attacking(images, nn.Evaluation, crossEntropy(make([]int32, images)), false))
 	}
 	_, local := s.Processes.Ranks(s.Ranks)
-	heap := j.heap(config.View(), local) + attackHeap(config, min(local*s.Batch*s.Accumulate, samples))
-	if probed := min(probeImages, samples); s.EarlyStop {
-		dryRuns = append(dryRuns, scoringDryRuns(config, probed)...)
-		heap += scoringHeap(config, probed, local)
-	}
+	attacked := min(local*s.Batch*s.Accumulate, samples) + min(local*scoreBatch(config), j.watched.Len())
 	w := workload(config, j.model.Specs, dryRuns)
-	w.Heap, w.Prelude = heap, max(j.train.Opening(), j.held.Opening())
+	w.Heap, w.Prelude = j.heap(config.View(), local)+imagesHeap(config, pgdCopies*attacked), max(j.train.Opening(), j.held.Opening())
+	w.Perturbs = s.AWP > 0
 	return w
 }
 
+// scoringDryRuns has every size of batch, since a batch shrinks as its images fall.
 func scoringDryRuns(config vision.Config, samples int) (dryRuns []dryRun) {
-	for _, images := range batchSizes(samples, scoreBatch(config)) {
-		dryRuns = append(dryRuns, dryRun{images: images, mode: nn.Evaluation})
+	for images := range min(samples, scoreBatch(config)) {
+		dryRuns = append(dryRuns, attacking(images+1, nn.Evaluation, seeded(func([]float32) {}), false))
 	}
 	return dryRuns
 }
@@ -95,15 +104,16 @@ func batchSizes(samples, batch int) []int {
 	return slices.Compact([]int{min(batch, samples), 1 + (samples-1)%batch})
 }
 
-// attackHeap is for so many images under attack at once.
-func attackHeap(config vision.Config, images int) int64 {
-	const copies = 3 // in float32: clean, attacked, and the change
-	return copies * 4 * int64(config.Len()) * int64(images)
+// pgdCopies is the number that PGD holds of each image: clean, attacked, and the change.
+const pgdCopies = 3
+
+func imagesHeap(config vision.Config, images int) int64 {
+	return 4 * int64(config.Len()) * int64(images)
 }
 
 // scoringHeap is for the attacks of a process's ranks, and the gallery.
 func scoringHeap(config vision.Config, samples, ranks int) int64 {
 	batch := scoreBatch(config)
 	gallery := galleryRows * 4 * config.Height * config.Width * min(batch, samples, report.RowLen)
-	return attackHeap(config, min(ranks*batch, samples)) + int64(gallery)
+	return imagesHeap(config, (pgdCopies+attack.Copies(len(Suites["auto"])))*min(ranks*batch, samples)) + int64(gallery)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/engine/update"
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
@@ -77,7 +78,12 @@ func (e *checkpointWeights) check() error {
 func (e *checkpointWeights) Write(ctx context.Context, w io.Writer) error {
 	var spans []checkpoint.Span
 	for _, t := range e.layout.Tensors {
-		spans = append(spans, checkpoint.Span{Param: e.places[t.Param], Hi: e.param(t.Param).Len()})
+		param := e.param(t.Param)
+		span := checkpoint.Span{Param: e.places[t.Param], Hi: param.Len()}
+		if e.layout.Average && param.Updates > 0 {
+			span.Plane = 1 + slices.Index(param.State, update.AverageState)
+		}
+		spans = append(spans, span)
 	}
 	stream, err := e.from.Read(spans, 0)
 	if err != nil {

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"image/color"
 	"math"
@@ -42,6 +43,24 @@ func (r Report) evalLosses() (points plotter.XYs) {
 		add(s.Step, s.EvalLoss)
 	}
 	return points
+}
+
+// accuracy returns nil for a run that has none.
+func (r Report) accuracy() *plot.Plot {
+	if len(r.Steps) == 0 || r.Steps[0].Accuracy == nil {
+		return nil
+	}
+	c := r.newChart("Accuracy (%)")
+	c.Legend.Add("on its own attack", c.curve(blue, func(s rundir.Step) rundir.Float { return 100 * *cmp.Or(s.Accuracy, new(rundir.Float)) }))
+	var watched plotter.XYs
+	for _, s := range r.Steps {
+		if s.PGDAccuracy != nil {
+			watched = append(watched, plotter.XY{X: float64(s.Step), Y: 100 * float64(*s.PGDAccuracy)})
+		}
+	}
+	c.Legend.Add("under PGD", c.dots(orange, watched, 3.5))
+	c.Y.Max = 100
+	return c.Plot
 }
 
 func (r Report) gradNorm() *plot.Plot {

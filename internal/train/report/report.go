@@ -72,14 +72,12 @@ func (r Report) WritePNG(w io.Writer) error {
 	header.FillText(style(17, ink, draw.XLeft, draw.YTop), vg.Point{X: header.Min.X, Y: header.Max.Y}, r.Title)
 	header.FillText(style(11, muted, draw.XLeft, draw.YTop), vg.Point{X: header.Min.X, Y: header.Max.Y - 23}, r.Subtitle)
 
-	charts := [][]*plot.Plot{{r.loss(), r.gradNorm()}, {r.rate(), r.memory()}}
-	for _, chart := range slices.Concat(charts...) {
-		chart.Y.Max *= 1.12 // headroom
-	}
-	tiles := draw.Tiles{Rows: 2, Cols: 2, PadX: 28, PadY: 14, PadBottom: 14}
-	for i, cells := range plot.Align(charts, tiles, cutTop(&page, chartsHeight)) {
-		for j, cell := range cells {
-			charts[i][j].Draw(cell)
+	for _, row := range [][]*plot.Plot{{r.loss(), r.accuracy(), r.gradNorm()}, {r.rate(), r.memory()}} {
+		row = slices.DeleteFunc(row, func(chart *plot.Plot) bool { return chart == nil })
+		strip, tiles := cutTop(&page, chartsHeight/2), draw.Tiles{Rows: 1, Cols: len(row), PadX: 28, PadBottom: 14}
+		for i, chart := range row {
+			chart.Y.Max *= 1.12 // headroom
+			chart.Draw(tiles.At(strip, i, 0))
 		}
 	}
 

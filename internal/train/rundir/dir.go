@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
-	"github.com/natefinch/atomic"
 
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
 	"github.com/zeroshard/zeroshard/internal/host/system"
@@ -120,7 +119,7 @@ func (d *Dir) Start() (err error) {
 // Continue stands in for Start when a run goes on from its checkpoint, which was saved after so many steps. The folder
 // no longer looks finished, and metrics.jsonl ends at that step. Continue returns how many of the steps the file lacks.
 func (d *Dir) Continue(steps int) (lacking int, err error) {
-	for _, err := range []error{os.Remove(d.file(Summary)), os.Remove(d.file(Report)), atomic.ReplaceFile(d.file(Shelved), d.file(Weights))} {
+	for _, err := range []error{os.Remove(d.file(Summary)), os.Remove(d.file(Report))} {
 		if !errors.Is(err, fs.ErrNotExist) && err != nil {
 			return 0, d.unwritable(err)
 		}
@@ -148,11 +147,6 @@ func (d *Dir) WriteJSON(name string, value any) error {
 		encoder.SetIndent("", "  ")
 		return encoder.Encode(value)
 	})
-}
-
-// Shelve moves the weights out of the way of provisional ones. Continue puts them back.
-func (d *Dir) Shelve() error {
-	return d.unwritable(atomic.ReplaceFile(d.file(Weights), d.file(Shelved)))
 }
 
 // RemoveCheckpoint deletes what saves have written, and nothing else.

@@ -18,9 +18,10 @@ type Step struct {
 	Step        int     `json:"step"`  // from 1
 	Epoch       int     `json:"epoch"` // from 1
 	Loss        Float   `json:"loss"`
-	Accuracy    *Float  `json:"accuracy,omitzero"`  // of a classifier
-	EvalLoss    *Float  `json:"eval_loss,omitzero"` // after this step, if it was measured
-	Tokens      int64   `json:"tokens,omitzero"`    // that a language model predicted in this step
+	Accuracy    *Float  `json:"accuracy,omitzero"`     // of a classifier
+	PGDAccuracy *Float  `json:"pgd_accuracy,omitzero"` // on the images that it watches, if they were tried after this step
+	EvalLoss    *Float  `json:"eval_loss,omitzero"`    // after this step, if it was measured
+	Tokens      int64   `json:"tokens,omitzero"`       // that a language model predicted in this step
 	GradNorm    Float   `json:"grad_norm"`
 	LR          Float   `json:"lr"`
 	LossScale   Float   `json:"loss_scale"`

@@ -23,8 +23,6 @@ const (
 const (
 	// Checkpoint is a folder.
 	Checkpoint = "checkpoint"
-	// Shelved holds the weights that provisional ones have taken the place of: see [Dir.Shelve].
-	Shelved = "last-epoch.safetensors"
 	// DamagedMetrics is a copy of Metrics from when it was found to lack steps.
 	DamagedMetrics = Metrics + ".damaged"
 )
@@ -43,7 +41,7 @@ var results = slices.Concat(outcome, []string{Checkpoint}, preliminaries)
 
 var (
 	// outcome is what only a run that has trained writes.
-	outcome = []string{Summary, Report, Weights, AdapterWeights, Shelved, "model" + safetensors.IndexSuffix, "adapter_model" + safetensors.IndexSuffix}
+	outcome = []string{Summary, Report, Weights, AdapterWeights, "model" + safetensors.IndexSuffix, "adapter_model" + safetensors.IndexSuffix}
 
 	preliminaries = slices.Concat([]string{Config, AdapterConfig}, hub.Companions, []string{DamagedMetrics, Metrics})
 )

@@ -170,8 +170,6 @@ func TestMetricsContinueFromTheCheckpoint(t *testing.T) {
 
 func TestContinuedRunDoesNotLookFinished(t *testing.T) {
 	dir := resume(t, map[string]string{manifest: "", Summary: "old", Report: "old", Weights: "of the epoch"})
-	require.NoError(t, dir.Shelve())
-	require.NoError(t, dir.WriteJSON(Weights, "provisional"))
 	lacking, err := dir.Continue(3)
 	require.NoError(t, err)
 	assert.Equal(t, 3, lacking)

@@ -25,6 +25,8 @@ type Workload struct {
 	Tied string
 	// OmitsSources says that checkpoints leave out the weights that have a Source.
 	OmitsSources bool
+	// Perturbs says that the engine's weights are perturbed or averaged for a while, and so need backups.
+	Perturbs bool
 	// Heap is what the caller keeps on the Go heap while the engines exist. Before then, it may have Prelude.
 	Heap, Prelude int64
 	// Afterwards is the least budget of what the process goes on to do once the engines are gone.
@@ -182,6 +184,9 @@ func (j Job) chunkings() ([]chunking, error) {
 		footprint, err := zero.Measure(j.Specs, config, j.Ranks)
 		if err != nil {
 			return nil, err
+		}
+		if !j.Perturbs {
+			footprint.Backups = 0
 		}
 		all = append(all, chunking{config.ChunkBytes, total/max(footprint.Chunk, 1) + 1, footprint})
 		if config.ChunkBytes == 0 {

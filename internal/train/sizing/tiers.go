@@ -1,6 +1,8 @@
 package sizing
 
 import (
+	"slices"
+
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/gpu"
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
@@ -22,7 +24,9 @@ func (s Sizes) pinned() int64 { return s.working() + s.Engine.Least + s.Lease }
 func (s Sizes) working() int64 { return s.Activations.Need().Pinned }
 
 // stored is what a rank keeps in whichever tier has room.
-func (s Sizes) stored() int64 { return s.Engine.Kept() + s.Activations.Need().Stored }
+func (s Sizes) stored() int64 {
+	return s.Engine.Kept() + s.Engine.Backups + s.Activations.Need().Stored
+}
 
 // staging is the room that a rank on a GPU must be sure of on the host, for the chunks that are updated there and
 // the pages on their way to and from the disk.
@@ -151,6 +155,9 @@ func (j Job) NetworkTraffic(s Sizes) int64 {
 // During a save there are two. The job must train, by one rule, and have passed [Fit].
 func (j Job) CheckpointBytes() int64 {
 	rule, _ := update.Compile(j.Config.Rule)
+	if j.Config.Average > 0 {
+		rule.State = append(slices.Clone(rule.State), update.AverageState)
+	}
 	var params []checkpoint.Param
 	for _, spec := range j.Specs {
 		param := checkpoint.Param{Name: spec.Name, Shape: spec.Shape, DType: device.Float32, State: rule.State, StateTypes: rule.StateTypes}
