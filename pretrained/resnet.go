@@ -3,6 +3,7 @@ package pretrained
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"io"
 	"slices"
 
@@ -39,6 +40,10 @@ func OpenResNet(ctx context.Context, name string, options ResNetOptions) (*ResNe
 	model, err := vision.Find(ctx, vision.Request{Model: name, Classes: options.Classes, Size: options.Size, Seed: options.Seed})
 	if err != nil {
 		return nil, err
+	}
+	if vision.TakesDataShape(model.Config.Architecture) {
+		model.Close()
+		return nil, fmt.Errorf("%s is a %s, and not one of timm's ResNets", name, model.Config.Architecture)
 	}
 	m := &ResNet{model: model}
 	if options.Recompute {

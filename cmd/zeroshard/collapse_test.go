@@ -60,6 +60,7 @@ func TestARunWithNoRobustWeightsFailsAndKeepsItsResults(t *testing.T) {
 		assert.Contains(t, readRun(t, out).summary, "robust_accuracy")
 		if strings.Contains(flags, "--resume") {
 			assert.Contains(t, fail(t, statusFailed, training(data, out, flags, nil)), "no robust weights", "nor does it pass by being resumed")
+			succeed(t, training(data, out, flags+" --epochs 60 --steps 91", nil))
 		}
 	}
 }
@@ -79,8 +80,27 @@ func TestEarlyStopKeepsTheLastRobustWeightsWhereverTheRunIsBroken(t *testing.T) 
 	assertSameSteps(t, unbroken, readRun(t, out))
 	assert.Equal(t, true, readRun(t, out).summary["stopped_early"])
 
+	assert.Len(t, c.unfinished(t, copyOf(t, out), fmt.Sprint("--early-stop=false --lr 1e-3 --steps ", after+2)).metrics, after+2)
+
 	require.NoError(t, os.Remove(filepath.Join(out, "model.safetensors")))
 	assert.Contains(t, fail(t, statusFailed, c.in(out, "")), "model.safetensors, which is gone")
+}
+
+func TestAnAverageThatIsNotRobustFails(t *testing.T) {
+	t.Parallel()
+	args := training(stripes{4, 10, 10, 180, 50}.write(t), t.TempDir(), "--batch 30 --epochs 30 --ema 0.99999", nil)
+	assert.Contains(t, fail(t, statusFailed, args), "no robust weights")
+}
+
+func TestARunThatHadNoCopyGoesBackToTheWeightsThatItResumedWith(t *testing.T) {
+	t.Parallel()
+	c, out := attacking(enoughToJudge.write(t), "--method fgsm --batch 30 --epochs 60 --resume"), t.TempDir()
+	c.unfinished(t, out, "--steps 60")
+	want := c.unfinished(t, out, "--steps 61 --recover=false")
+	got := c.unfinished(t, out, "--early-stop --lr 1 --weight-decay 1.9")
+	_, to := got.rollback(t)
+	assert.Equal(t, 61, to)
+	assert.True(t, want.sameBits(got))
 }
 
 func TestWatchingChangesNoBitOfAHealthyRun(t *testing.T) {

@@ -54,12 +54,16 @@ func (t Task) pieceLen() (most int) {
 	return most
 }
 
-// layout says what the run's file of weights holds. Under KeepBest, that is the copy of any parameter that has one.
-func (r *rank) layout() weights.Layout {
+// layout says what the run's file of weights holds.
+func (r *rank) layout() weights.Layout { return r.layoutOf(r.task.KeepBest) }
+
+// layoutOf returns that of the copies, for the parameters that have one, or else that of the weights or their average.
+func (r *rank) layoutOf(copies bool) weights.Layout {
 	layout := r.task.Layout(r.Engine)
-	layout.Tensors, layout.Average = slices.DeleteFunc(layout.Tensors, func(t weights.Tensor) bool { return isKept(t.Param) }), r.task.Average > 0
+	layout.Tensors = slices.DeleteFunc(layout.Tensors, func(t weights.Tensor) bool { return isKept(t.Param) })
+	layout.Average = r.task.Average > 0 && !copies
 	for i, t := range layout.Tensors {
-		if r.task.KeepBest && !r.Engine.Param(t.Param).Frozen() {
+		if copies && !r.Engine.Param(t.Param).Frozen() {
 			layout.Tensors[i].Param = keptPrefix + t.Param
 		}
 	}
@@ -156,11 +160,15 @@ func (r *rank) rescueKept(ctx context.Context, failure error) error {
 	if !errors.Is(failure, zero.ErrDiverged) {
 		return failure
 	}
-	if !r.task.KeepBest || r.evaluations.Best().Step == 0 {
+	step := r.keptStep
+	if r.task.KeepBest {
+		step = r.evaluations.Best().Step
+	}
+	if step == 0 {
 		return cmp.Or(r.Group.Sum(ctx, nil), failure) // No rank fails before the leader has recorded the step.
 	}
-	if err := r.writeWeights(ctx); err != nil {
+	if err := r.writeWeights(ctx, r.layoutOf(true)); err != nil {
 		return err
 	}
-	return fmt.Errorf("%w, though %s has the best weights, of step %d", failure, filepath.Join(r.Out, r.layout().File), r.evaluations.Best().Step)
+	return fmt.Errorf("%w, though %s has the best weights, of step %d", failure, filepath.Join(r.Out, r.layout().File), step)
 }

@@ -21,6 +21,7 @@ type rank struct {
 	evaluations Evaluations
 	samples     int  // that the steps so far have taken
 	skips       int  // the latest steps, that were all skipped
+	keptStep    int  // whose weights a verdict last kept, or 0
 	ended       bool // early, by a verdict
 	firstLoss   *float64
 	baseline    float64 // see measureBaseline
@@ -44,6 +45,9 @@ func (r *rank) train(ctx context.Context) error {
 		return err
 	}
 	if err := r.evaluateFirst(ctx); err != nil {
+		return err
+	}
+	if err := r.adopt(ctx); err != nil {
 		return err
 	}
 
@@ -77,7 +81,7 @@ func (r *rank) start(ctx context.Context) (err error) {
 		if err := r.load(ctx); err != nil {
 			return err
 		}
-		r.skips, r.ended = r.resumed.Skips, r.task.Ended
+		r.skips, r.keptStep, r.ended = r.resumed.Skips, r.task.KeptStep, r.task.Ended
 	}
 	unshared := []float64{vote(!r.leads() && r.firstInProcess() && !rundir.Claimed(r.Out))}
 	if err := r.Group.Sum(ctx, unshared); err != nil {

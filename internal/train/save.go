@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/zeroshard/zeroshard/internal/engine/checkpoint"
+	"github.com/zeroshard/zeroshard/internal/model/weights"
 	"github.com/zeroshard/zeroshard/internal/train/rundir"
 	"github.com/zeroshard/zeroshard/zero"
 )
@@ -22,11 +23,10 @@ func (r *rank) saveWeights(ctx context.Context) error {
 	if err := r.checkDivergence(ctx); err != nil {
 		return err
 	}
-	return r.writeWeights(ctx)
+	return r.writeWeights(ctx, r.layout())
 }
 
-func (r *rank) writeWeights(ctx context.Context) error {
-	layout := r.layout()
+func (r *rank) writeWeights(ctx context.Context, layout weights.Layout) error {
 	if layout.Average {
 		if err := r.Engine.UseAverage(ctx); err != nil {
 			return err

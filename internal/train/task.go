@@ -61,8 +61,9 @@ type Task struct {
 	Looks int
 	// GoesBack gives the engine room for a copy of the weights, for their verdicts.
 	GoesBack bool
-	// Ended says that a verdict had ended the run by the time of its checkpoint.
-	Ended bool
+	// As of the checkpoint, KeptStep is that of the copy, or 0, and Ended says that a verdict had ended the run.
+	KeptStep int
+	Ended    bool
 	// Average is the decay of a moving average of the weights, which takes their place in the results. 0 means none.
 	Average float64
 	// PlaceBytes is the size of what each place of a step carries over to the next: see [Learner].
@@ -84,6 +85,8 @@ type Learner struct {
 	Evaluate func(context.Context) (float64, error)
 	// Watch looks at the weights after a step, as often as the task's Looks say. All ranks must reach the same verdict.
 	Watch func(context.Context, Step) (Verdict, error)
+	// Adopt reports whether to keep the weights that the run resumes with, which are those of a step.
+	Adopt func(ctx context.Context, step int) (bool, error)
 	// Places returns PlaceBytes of state for each of the rank's first slots, which are its places in a step. After
 	// resuming, Inherit takes each back, whichever rank had saved it.
 	Places  func() []byte

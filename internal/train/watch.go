@@ -34,7 +34,7 @@ func (r *rank) watch(ctx context.Context) (*rundir.Float, error) {
 	switch {
 	case err != nil:
 	case verdict.Keep:
-		err = r.keep(ctx)
+		r.keptStep, err = r.latest.Number, r.keep(ctx)
 	case verdict.GoBack:
 		err = r.goBack(ctx)
 	}
@@ -42,6 +42,19 @@ func (r *rank) watch(ctx context.Context) (*rundir.Float, error) {
 		err = r.saveWeights(ctx)
 	}
 	return new(rundir.Float(verdict.Accuracy)), err
+}
+
+// adopt keeps the weights that the run resumes with, if the learner says so.
+func (r *rank) adopt(ctx context.Context) error {
+	if r.learner.Adopt == nil {
+		return nil
+	}
+	defer r.untimed()()
+	if keep, err := r.learner.Adopt(ctx, r.latest.Number); err != nil || !keep {
+		return err
+	}
+	r.keptStep = r.latest.Number
+	return r.keep(ctx)
 }
 
 // checkEnded says why a run that has ended early cannot be resumed, if it cannot.

@@ -105,6 +105,17 @@ func (j *job) affordable(trial Trial, standing float64) int {
 	return min(max(images, 1), j.held.Len())
 }
 
+// failed reports whether a run has come to its end with no robust weights. The score has the last word, since a look has few images
+// and a weaker attack, and does not see the average.
+func (j *job) failed() bool {
+	uncut, plan := j.settings.Settings, j.run.Plan
+	if uncut.Steps = 0; j.settings.Method == "none" || uncut.Plan(plan.Samples, plan.From).Steps > plan.Steps {
+		return false
+	}
+	a := j.summary.Accuracies
+	return j.guard.Failed || a != nil && a.Images >= leastJudged && a.PGD <= min(2/float64(j.model.Config.Classes), 0.2)
+}
+
 func (j *job) Annotate(page *report.Report) {
 	s := &j.settings
 	page.Title, page.Gallery = fmt.Sprintf("Trained at %s, and not scored", s.trial().Bound()), j.gallery
@@ -112,7 +123,7 @@ func (j *job) Annotate(page *report.Report) {
 		page.Title = fmt.Sprintf("%.1f%% robust (%.0f–%.0f%%) at %s; %.1f%% clean and %.1f%% under PGD-%d, on %s",
 			100*a.Robust, 100*a.Interval[0], 100*a.Interval[1], s.trial().Bound(), 100*a.Clean, 100*a.PGD, ScoreSteps, a.Source.Count(a.Images))
 	}
-	if j.guard.Failed {
+	if j.failed() {
 		page.Title = "Not robust. " + page.Title
 	}
 	method := "method " + s.Method

@@ -33,11 +33,9 @@ type pass struct {
 
 func (j *job) bind(w train.Worker) (train.Learner, error) {
 	c, err := newClassifier(w, j.model.Config)
-	l := &learner{job: j, classifier: c, group: w.Group, engine: w.Engine, guard: j.guard}
-	if terms := j.watchTerms(); l.guard.Terms != terms {
-		l.guard = guard{Terms: terms, FellTo: l.guard.FellTo}
-	}
-	return train.Learner{Read: l.load, Learn: l.learn, Loss: l.loss, Watch: l.watch, Places: l.deltas, Inherit: l.inherit}, err
+	l := &learner{job: j, classifier: c, group: w.Group, engine: w.Engine, guard: j.resumed}
+	l.publish()
+	return train.Learner{Read: l.load, Learn: l.learn, Loss: l.loss, Watch: l.watch, Adopt: l.adopt, Places: l.deltas, Inherit: l.inherit}, err
 }
 
 // extend makes sure of so many passes.

@@ -25,11 +25,11 @@ type job struct {
 	progress train.Progress
 	run      *train.Run
 
-	samplesGiven bool // by --eval-samples
-	watched      *imageset.Set
-	guard        guard // rank 0's
-	summary      Summary
-	gallery      []report.Row
+	samplesGiven   bool // by --eval-samples
+	watched        *imageset.Set
+	resumed, guard guard // as the run starts, and rank 0's as it goes on
+	summary        Summary
+	gallery        []report.Row
 }
 
 // Run trains a classifier on data, scores the weights that it saved, and writes the results. Only the leading
@@ -37,7 +37,7 @@ type job struct {
 func Run(ctx context.Context, s Settings, data imageset.Folder, progress train.Progress) (Summary, error) {
 	j := &job{settings: s, data: data, progress: progress, samplesGiven: s.EvalSamples != nil}
 	err := train.Train(ctx, &j.settings.Settings, j, progress)
-	if err == nil && j.guard.Failed && s.Processes.Leads() {
+	if err == nil && s.Processes.Leads() && j.failed() {
 		err = fmt.Errorf("%w at %s, though its last are in %s; %s", ErrNotRobust, s.trial().Bound(), j.settings.Out, j.settings.remedy())
 	}
 	return j.summary, err
@@ -71,14 +71,14 @@ func (j *job) Open(ctx context.Context, run *train.Run) (task train.Task, err er
 	j.warn()
 	watched, looks := s.watchPlan(j.train.Len())
 	j.watched = j.train.Spread(watched)
-	if _, err := run.SavedState(&j.guard); err != nil {
+	if err := j.resumeGuard(); err != nil {
 		return task, err
 	}
 	task = train.Task{
 		Workload: j.workload(), Samples: j.train.Len(), Load: j.identity, Bind: j.bind,
 		Describe: func(dir *rundir.Dir) error { return dir.WriteJSON(rundir.Config, j.model.Config) },
 		Layout:   vision.Layout, ResultBytes: 4 * sizing.Elements(j.model.Specs...),
-		State: &j.guard, Looks: looks, GoesBack: s.goesBack(), Ended: j.guard.FellTo != nil, Average: s.EMA,
+		State: &j.guard, Looks: looks, GoesBack: s.goesBack(), KeptStep: j.resumed.RobustStep, Ended: j.resumed.FellTo != nil, Average: s.EMA,
 	}
 	if s.DeltaInit == "previous" { // Each place of a step passes its delta on to the next step.
 		task.PlaceBytes = 4 * j.model.Config.Len()

@@ -71,11 +71,24 @@ type guard struct {
 	FellTo *float64 `json:"fell_to,omitzero"`
 	// Failed says that the last epoch has ended with no robust weights.
 	Failed bool `json:"failed,omitzero"`
+
+	unseen bool // The run resumes with weights that it has not looked at under these terms.
 }
 
-func (j *job) watchTerms() string {
-	s := &j.settings
-	return fmt.Sprintf("%s at %s, going back %t", s.Method, s.trial().Bound(), s.goesBack())
+// resumeGuard takes what still holds of the checkpoint's guard, if there is one.
+func (j *job) resumeGuard() error {
+	s, g := &j.settings, &j.resumed
+	resumes, err := j.run.SavedState(g)
+	if terms := fmt.Sprintf("%s at %s, going back %t", s.Method, s.trial().Bound(), s.goesBack()); g.Terms != terms {
+		*g = guard{Terms: terms, FellTo: g.FellTo, unseen: resumes && s.goesBack()}
+	}
+	if !s.EarlyStop {
+		g.FellTo = nil
+	}
+	if g.FellTo != nil {
+		j.progress.Note("The run has stopped early, and takes no more steps unless you give --early-stop=false.")
+	}
+	return err
 }
 
 // goesBack reports whether the run keeps robust weights to go back to.
@@ -126,14 +139,32 @@ func (l *learner) watch(ctx context.Context, step train.Step) (train.Verdict, er
 	s := &l.settings
 	if last := step.EndsEpoch && step.Epoch == s.Epochs; err == nil && (last || l.ramp(step) == 1) {
 		verdict, note := l.guard.judge(s, seen, step.Number, last)
-		if l.group.Rank() == 0 {
-			if l.job.guard = l.guard; note != "" {
-				l.progress.Note(note)
-			}
+		if l.publish(); note != "" && l.group.Rank() == 0 {
+			l.progress.Note(note)
 		}
 		return verdict, nil
 	}
 	return train.Verdict{Accuracy: seen.pgd}, err
+}
+
+// adopt keeps weights that are unseen, if they are robust, so that a collapse cannot lose them.
+func (l *learner) adopt(ctx context.Context, step int) (keep bool, _ error) {
+	if !l.guard.unseen || l.guard.FellTo != nil {
+		return false, nil
+	}
+	seen, err := l.look(ctx)
+	if seen.robust {
+		l.guard.RobustStep, l.guard.RobustPGD = step, seen.pgd
+		l.publish()
+	}
+	return seen.robust, err
+}
+
+// publish gives the job the guard, for checkpoints and the summary.
+func (l *learner) publish() {
+	if l.group.Rank() == 0 {
+		l.job.guard = l.guard
+	}
 }
 
 func (l *learner) look(ctx context.Context) (sight, error) {
