@@ -40,6 +40,7 @@ USUAL = {
     "8bit": quantised.update,
     "gpt2": gpt2.in_memory,
     "budgets": gpt2.in_budgets,
+    "bfloat16": gpt2.in_bfloat16,
     "processes": gpt2.on_processes,
     "overhead": overhead.growth,
 }

@@ -1,8 +1,9 @@
-"""Full fine-tuning of GPT-2 small with AdamW, in float32 on sequences of 256."""
+"""Full fine-tuning of GPT-2 small with AdamW, on sequences of 256."""
 
 import filecmp
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -83,42 +84,67 @@ def peak_of(setting: Setting, **job: object) -> int:
     return side.peak
 
 
+def beside_fastest(
+    work: str, ours: Trainer, peers: Mapping[str, Trainer], target: float
+) -> Row:
+    """Compare with whichever of some peers was fastest."""
+    name = min(peers, key=lambda name: median(peers[name]["seconds"]))
+    return Row(work, ours["seconds"], name, peers[name]["seconds"], target)
+
+
+def both_blas(setting: Setting, **job: Any) -> dict[str, Trainer]:
+    """Return PyTorch with each of its libraries for matrix products."""
+    return {
+        "PyTorch with MKL": pytorch(setting, **job),
+        OPENBLAS: pytorch(setting, env=with_openblas(), **job),
+    }
+
+
 def in_memory(setting: Setting) -> Iterator[Result]:
     """Time batch 4, and two ranks that share it."""
     one = Finetune(setting, "--batch", 4)
     two = Finetune(setting, "--batch", 2, "--ranks", 2)
-    torch = pytorch(setting, batch=4)
-    openblas = pytorch(setting, env=with_openblas(), batch=4)
-    take_turns([torch, openblas, one, two], TURNS, WARM_UP)
-    work = "GPT-2 step in memory, batch 4"
-    yield Row(work, one["seconds"], "PyTorch", torch["seconds"], 1.25)
-    yield Row(work, one["seconds"], OPENBLAS, openblas["seconds"])
+    peers = both_blas(setting, batch=4)
+    take_turns([*peers.values(), one, two], TURNS, WARM_UP)
+    yield beside_fastest("GPT-2 step in memory, batch 4", one, peers, 1.25)
     work = "the same on 2 ranks at stage 3"
     yield Row(work, two["seconds"], "our single rank", one["seconds"], 0.9)
 
 
 def in_budgets(setting: Setting) -> Iterator[Result]:
     """Time batch 8 with no cap and with some, and draw the chart."""
-    free, torch = Finetune(setting, "--batch", 8), pytorch(setting, batch=8)
+    free, peers = Finetune(setting, "--batch", 8), both_blas(setting, batch=8)
     capped = [Finetune(setting, "--batch", 8, "--memory", f"{n}MiB") for n in BUDGETS]
-    openblas = pytorch(setting, env=with_openblas(), batch=8)
-    take_turns([torch, free, openblas, *capped], TURNS, WARM_UP)
+    take_turns([*peers.values(), free, *capped], TURNS, WARM_UP)
     places = ["memory", *(f"{n} MiB" for n in BUDGETS)]
     sides, points = [free, *capped], []
     for place, side, target in zip(
         places, sides, [1.25, *BUDGETS.values()], strict=True
     ):
         work = f"GPT-2 step in {place}, batch 8"
-        yield Row(work, side["seconds"], "PyTorch", torch["seconds"], target)
-        yield Row(work, side["seconds"], OPENBLAS, openblas["seconds"])
+        yield beside_fastest(work, side, peers, target)
         yield side.memory(work, free)
         points.append((side.peak, 8 * SEQ / median(side["seconds"])))
     peak = peak_of(setting, batch=8)
     yield Note(f"PyTorch at batch 8: a peak of {peak >> 20} MiB")
     series = {"zeroshard": sorted(points)}
-    for name, theirs in (("PyTorch", torch), (OPENBLAS, openblas)):
+    for name, theirs in peers.items():
         series[name] = [(peak, 8 * SEQ / median(theirs["seconds"]))]
     speed_against_memory(series, setting.out / "speed.svg")
+
+
+def in_bfloat16(setting: Setting) -> Iterator[Result]:
+    """Time batch 8 beside autocast, whose products are oneDNN's under either BLAS."""
+    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
+        yield Note("bfloat16 is left out: the processor has no products for it")
+        return
+    wide = Finetune(setting, "--batch", 8)
+    narrow = Finetune(setting, "--batch", 8, "--precision", "bfloat16")
+    peers = both_blas(setting, batch=8, autocast=True)
+    take_turns([*peers.values(), narrow, wide], TURNS, WARM_UP)
+    work = "GPT-2 step in bfloat16, batch 8"
+    yield beside_fastest(work, narrow, peers, 1.2)
+    yield Row(work, narrow["seconds"], "our float32", wide["seconds"], 1.5)
 
 
 def on_processes(setting: Setting) -> Iterator[Result]:

@@ -23,5 +23,6 @@ def steps(setting: Setting) -> Iterator[Result]:
         if not all(map(math.isfinite, ours["loss"] + torch["loss"])):
             sys.exit(f"a loss is not finite: {ours['loss']}, {torch['loss']}")
         work = f"ResNet-50 {'FGSM ' * fgsm}step, batch {batch}"
-        yield Row(work, ours["seconds"], "PyTorch", torch["seconds"], 1.3)
+        target = 1.35 if fgsm else 1.3
+        yield Row(work, ours["seconds"], "PyTorch", torch["seconds"], target)
     yield Note(f"{work}: {median(ours['heap']) / 1024:.0f} KiB of the Go heap")

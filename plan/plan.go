@@ -151,6 +151,7 @@ func For(ctx context.Context, job Job) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
+	sized.SwapDir = cmp.Or(job.OffloadDir, ".")
 	s, err := sizing.Fit(ctx, sized, budget)
 	if err != nil {
 		return Plan{}, err
@@ -178,7 +179,7 @@ func For(ctx context.Context, job Job) (Plan, error) {
 		return Plan{}, err
 	}
 	if p.Samples, p.Steps = data.samples, data.steps; job.Probe && job.GPUs == 0 && job.Processes == 1 {
-		p.StepSeconds, err = sized.StepSeconds(ctx, s, lmsizing.Learning(model, data.passes, data.typical), data.batches, job.OffloadDir)
+		p.StepSeconds, err = sized.StepSeconds(ctx, s, lmsizing.Learning(model, data.passes, data.typical), data.batches)
 		p.RunSeconds = p.StepSeconds * data.fullSteps
 	}
 	return p, err

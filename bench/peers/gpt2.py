@@ -119,7 +119,8 @@ def train(rank: int, job: Job) -> None:
         for _ in range(job["steps"]):
             tokens = torch.randint(model.config.vocab_size, shape, generator=draws)
             tokens = tokens.to(job["device"])
-            loss = model(tokens, labels=tokens, use_cache=False).loss
+            with torch.autocast(job["device"], torch.bfloat16, job["autocast"]):
+                loss = model(tokens, labels=tokens, use_cache=False).loss
             learn(loss)
             print(json.dumps({"loss": loss.item()}), file=log, flush=True)
 
@@ -138,7 +139,7 @@ def train_in_group(rank: int, job: Job, store: str) -> None:
 
 def main(job: Job) -> None:
     """Train here, or start the job's ranks."""
-    job = {"optimizer": "pytorch", "device": "cpu", **job}
+    job = {"optimizer": "pytorch", "device": "cpu", "autocast": False, **job}
     if "ranks" not in job:
         return train(0, job)
     os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")

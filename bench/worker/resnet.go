@@ -8,6 +8,8 @@ import (
 	"github.com/zeroshard/zeroshard/clip"
 	"github.com/zeroshard/zeroshard/comm"
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/backend/random"
+	"github.com/zeroshard/zeroshard/internal/data/imageset"
 	"github.com/zeroshard/zeroshard/internal/model/vision"
 	"github.com/zeroshard/zeroshard/internal/train/attack"
 	"github.com/zeroshard/zeroshard/offload"
@@ -60,12 +62,13 @@ func (j *resNetJob) step(ctx context.Context) figures {
 	}
 	start, images, engine := time.Now(), j.images, j.model.Engine()
 	if j.FGSM {
-		j.perturbation.Zero()
-		err := j.perturbation.Run(attack.Attack{Eps: 8.0 / 255, Alpha: 10.0 / 255, Steps: 1}, images, func(grad, images []float32) error {
+		ball := attack.Ball{Norm: attack.Linf, Eps: 8.0 / 255, Shape: imageset.Shape{Channels: 3, Height: side, Width: side}}
+		batch := imageset.Batch{Indices: make([]int, j.Batch), Images: images}
+		err := j.perturbation.Run(attack.PGD{Ball: ball, Alpha: 10.0 / 255, Steps: 1}, &batch, random.Stream{}, func(images []float32) error {
 			tape, x := j.input(ctx, images)
 			defer tape.Close()
 			x = x.Watch()
-			return j.model.InputGrad(j.loss(x), x).CopyTo(device.Floats(grad))
+			return j.model.InputGrad(j.loss(x), x).CopyTo(device.Floats(images))
 		})
 		check(err)
 		images = j.perturbation.Images

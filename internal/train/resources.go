@@ -46,7 +46,7 @@ func (r Resources) library() int64 { return r.Processes.Share.Library + r.gpus.l
 // Spread completes a job that would like so many ranks, with those that it has and where they run.
 func (r Resources) Spread(job sizing.Job, ranks int) sizing.Job {
 	job.Ranks, job.Local = r.Processes.Ranks(ranks)
-	job.GPUs, job.Library = min(job.Local, len(r.gpus.open)), r.library()
+	job.GPUs, job.Library, job.SwapDir = min(job.Local, len(r.gpus.open)), r.library(), r.OffloadDir
 	return job
 }
 

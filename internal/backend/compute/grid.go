@@ -172,25 +172,35 @@ func (w *workspace) open(g grid, b box) view {
 	return g.dense(g.bounds(), floats(g.buffer)).part(b)
 }
 
-func (g grid) flush(v view) { g.cast(v, narrow) }
+func (g grid) flush(v view) {
+	narrow := cpu.ToBFloat16
+	if g.buffer.DType() == device.Float16 {
+		narrow = cpu.ToFloat16
+	}
+	g.eachRun(v, narrow)
+}
 
-// cast pairs each run of a view that open made with the same run of a 16-bit grid.
-func (g grid) cast(v view, convert func(device.Buffer, []float32)) {
+// eachRun pairs each run of a view that open made with the same run of a 16-bit grid.
+func (g grid) eachRun(v view, convert func(stored []uint16, wide []float32)) {
 	if g.buffer.DType() == device.Float32 {
 		return
 	}
 	g, b := g.stored(v.box)
 	v = planar(b, v.data)
-	run := v.row
+	run, samples, planes, rows := v.row, b.n.len(), b.c.len(), b.y.len()
 	if run == g.width {
-		if run = v.plane; v.y.len() == g.height {
-			run = v.sample
+		if run, rows = v.plane, 1; b.y.len() == g.height {
+			run, planes = v.sample, 1
 		}
 	}
-	whole := planar(g.bounds(), nil)
-	for i := 0; i < len(v.data); i += run {
-		from := whole.at(v.n.lo+i/v.sample, v.c.lo+i%v.sample/v.plane, v.y.lo+i%v.plane/v.row, v.x.lo)
-		convert(g.buffer.Slice(from, from+run), v.data[i:i+run])
+	whole, stored, wide := planar(g.bounds(), nil), elements[uint16](g.buffer), v.data
+	for n := 0; n < samples && run > 0; n++ {
+		for c := range planes {
+			for y := range rows {
+				convert(stored[whole.at(b.n.lo+n, b.c.lo+c, b.y.lo+y, b.x.lo):][:run], wide[:run])
+				wide = wide[run:]
+			}
+		}
 	}
 }
 
@@ -200,7 +210,11 @@ func (w *workspace) read(g grid, b box) view {
 		return w.stage(g, b)
 	}
 	v := w.open(g, b)
-	g.cast(v, func(src device.Buffer, dst []float32) { widen(dst, src) })
+	widen := cpu.FromBFloat16
+	if g.buffer.DType() == device.Float16 {
+		widen = cpu.FromFloat16
+	}
+	g.eachRun(v, func(stored []uint16, wide []float32) { widen(wide, stored) })
 	return v
 }
 

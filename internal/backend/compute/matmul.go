@@ -26,7 +26,10 @@ const (
 // Run implements driver.Kernel.
 func (k MatMul) Run() {
 	checkOptionalLen(k.N, k.Bias)
-	m := matMul{newOperand(k.A, k.M, k.K, k.TransA), newOperand(k.B, k.K, k.N, k.TransB), newOperand(k.C, k.M, k.N, false), k.Bias, k.K}
+	m := matMul{newOperand(k.A, k.M, k.K, k.TransA), newOperand(k.B, k.K, k.N, k.TransB), newOperand(k.C, k.M, k.N, false), k.Bias, k.K, k.pairs()}
+	if m.pairs {
+		m.a, m.b, m.depth = m.a.paired(k.TransA), m.b.paired(!k.TransB), ceilDiv(k.K, 2)
+	}
 	// Each block packs its part of B anew, so blocks are only as many as keep the threads evenly busy.
 	cols := cutCols(k.N, matMulCols)
 	pieces := ceilDiv(runtime.GOMAXPROCS(0), max(cols.count(), 1))
@@ -35,15 +38,25 @@ func (k MatMul) Run() {
 	eachBlock(uncut(1), rows, cols, func(w *workspace, _, rows, cols span) { m.block(w, rows, cols) })
 }
 
+// pairs reports whether to multiply bfloat16 values as they are. A stored row of odd length cannot be taken for pairs.
+func (k MatMul) pairs() bool {
+	return cpu.MultipliesPairs() && k.A.DType() == device.BFloat16 && k.B.DType() == device.BFloat16 && (k.K%2 == 0 || k.TransA && !k.TransB)
+}
+
 type matMul struct {
 	a, b, c operand
 	bias    device.Buffer
 	depth   int
+	pairs   bool // the elements of a and b are those of [cpu.MultiplyPairs]
 }
 
 // block computes a block of C. Its sums start from the bias, lie in scratch memory between one piece of the
 // depth and the next, and end in C.
 func (m *matMul) block(w *workspace, rows, cols span) {
+	multiply := cpu.Multiply
+	if m.pairs {
+		multiply = cpu.MultiplyPairs
+	}
 	sums := w.blankProduct(rows.len(), cols.len())
 	bias := w.zeros(sums.pitch)
 	copy(bias, w.input(section(m.bias, cols.lo, cols.hi)))
@@ -62,14 +75,14 @@ func (m *matMul) block(w *workspace, rows, cols span) {
 			}
 			switch {
 			case inner.hi < m.depth:
-				w.run(p)
+				w.runWith(multiply, p)
 			case len(part.sums) > strip.len()*cols.len(): // C has no room for the padding
-				w.run(p)
+				w.runWith(multiply, p)
 				m.c.store(w, strip, cols, part)
 			default:
 				out := w.open(m.c.grid, m.c.box(strip, cols))
 				p.Dst = cpu.Rows{Data: out.data, Pitch: out.plane}
-				w.run(p)
+				w.runWith(multiply, p)
 				m.c.flush(out)
 			}
 		}
@@ -89,13 +102,38 @@ func (m *matMul) next(w *workspace, rows, strip, inner span) []int {
 type operand struct {
 	grid
 	transposed bool
+	// pairsRows says that each row of the matrix, as it is stored, is the pairs of two of the grid's.
+	pairsRows bool
 }
 
 func newOperand(b device.Buffer, rows, cols int, transposed bool) operand {
 	if transposed {
 		rows, cols = cols, rows
 	}
-	return operand{newGrid(b, 1, rows, 1, cols), transposed}
+	return operand{newGrid(b, 1, rows, 1, cols), transposed, false}
+}
+
+// paired returns a bfloat16 operand as pairs along the depth, which runs either across its stored rows or along them.
+func (o operand) paired(across bool) operand {
+	if o.pairsRows = across; !across {
+		o.buffer, o.width = o.buffer.As(device.Float32), o.width/2
+	}
+	return o
+}
+
+// pair lends some stored rows of an operand that pairsRows.
+func (o operand) pair(w *workspace, stored box) view {
+	v, values := w.blankPlanes(stored), elements[uint16](o.buffer)
+	row := func(i int) []uint16 {
+		if i == o.channels {
+			return elements[uint16](device.Floats(w.zeros(stored.x.len())))[:stored.x.len()]
+		}
+		return values[i*o.width+stored.x.lo:][:stored.x.len()]
+	}
+	for i := range stored.c.len() {
+		cpu.Pair(v.data[i*v.plane:][:stored.x.len()], row(2*(stored.c.lo+i)), row(2*(stored.c.lo+i)+1))
+	}
+	return v
 }
 
 func (o operand) box(rows, cols span) box {
@@ -114,6 +152,9 @@ func (o operand) matrix(w *workspace, v view) cpu.Matrix {
 
 // read returns a block of o, to be read only.
 func (o operand) read(w *workspace, rows, cols span) cpu.Matrix {
+	if o.pairsRows {
+		return o.matrix(w, o.pair(w, o.box(rows, cols)))
+	}
 	return o.matrix(w, w.read(o.grid, o.box(rows, cols)))
 }
 
@@ -134,14 +175,17 @@ func (o operand) pack(w *workspace, rows, cols span) []float32 {
 		Rows: w.offsets(cpu.Block, axis{cpu.TileCols, pitch}), Cols: w.offsets(0, axis{stored.x.len(), 1}),
 	}
 	for some := range w.blocks(stored.c, cpu.TileCols) {
+		to := packed
+		if to.Rows = to.Rows[some.lo-stored.c.lo:][:some.len()]; o.pairsRows {
+			cpu.Copy(to, w.planes(o.pair(w, stored.of(some))))
+			continue
+		}
 		for i, at := range wide.Rows[:some.len()] {
 			first := (some.lo + i) * o.width
 			row := o.buffer.Slice(first+stored.x.lo, first+stored.x.hi)
 			blocks := row.As(row.DType())
 			widen(wide.Data[at-row.Offset():][:blocks.Len()], blocks)
 		}
-		to := packed
-		to.Rows = to.Rows[some.lo-stored.c.lo:][:some.len()]
 		cpu.Copy(to, firstRows(wide, some.len()))
 	}
 	return packed.Data
@@ -157,6 +201,9 @@ func (o operand) store(w *workspace, rows, cols span, p product) {
 // addresses lists an address in each cache line of a block of o.
 func (o operand) addresses(w *workspace, rows, cols span) []int {
 	g, b := o.grid, o.box(rows, cols)
+	if o.pairsRows {
+		b.c = span{2 * b.c.lo, 2 * b.c.hi}.within(g.channels)
+	}
 	if t := g.buffer.DType(); t.IsQuantised() { // Addresses are only hints, so those of rows that start within a block may be off.
 		g.buffer, g.width, b.x = g.buffer.As(device.Byte), t.Bytes(g.width), span{t.Bytes(b.x.lo - b.x.lo%cpu.Block), t.Bytes(b.x.hi)}
 	}

@@ -43,13 +43,14 @@ func TestMatMulMatchesFloat64(t *testing.T) {
 	shapes := [][3]int{
 		{0, 3, 4}, {3, 0, 4}, {3, 4, 0}, {1, 1, 1}, {6, 16, 32}, {50, 10, 100},
 		{matMulRows + 7, 19, 9}, {7, 2*matMulCols + 5, 11}, {9, 17, 2*blockDepth + 3}, {2*stripRows + 1, 32, blockDepth + 1},
+		{stripRows + 1, 70, 4*blockDepth + 2},
 	}
 	for range 30 {
 		shapes = append(shapes, [3]int{1 + s.IntN(40), 1 + s.IntN(40), 1 + s.IntN(40)})
 	}
 	for _, shape := range shapes {
 		for orientation := range 4 {
-			for _, dtype := range []func() device.DType{single, s.dtype} {
+			for _, dtype := range []func() device.DType{single, s.dtype, func() device.DType { return device.BFloat16 }} {
 				k := s.matMul(dtype, shape[0], shape[1], shape[2], orientation&1 != 0, orientation&2 != 0)
 				k.Bias = s.perhaps(k.Bias)
 				k.Run()

@@ -80,12 +80,14 @@ func (w *workspace) blankPacked(depth, cols int) cpu.Matrix {
 }
 
 // run is cpu.Multiply for any number of rows: it pads A to whole tiles, and lends the scratch.
-func (w *workspace) run(p cpu.Product) {
+func (w *workspace) run(p cpu.Product) { w.runWith(cpu.Multiply, p) }
+
+func (w *workspace) runWith(multiply func(cpu.Product), p cpu.Product) {
 	defer w.rewind(w.checkpoint())
 	rows := w.ints.take(roundUp(len(p.A.Rows), cpu.TileRows))
 	clear(rows[copy(rows, p.A.Rows):])
 	p.A.Rows, p.Scratch = rows, w.floats.take(len(p.A.Cols)*cpu.ScratchRows)
-	cpu.Multiply(p)
+	multiply(p)
 }
 
 // times lends the product of a and the first cols columns of a packed operand.

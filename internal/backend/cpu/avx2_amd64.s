@@ -4308,6 +4308,31 @@ test2:
 	VZEROUPPER
 	RET
 
+// func pairAVX2(dst []float32, first []uint16, second []uint16)
+// Requires: AVX, AVX2
+TEXT ·pairAVX2(SB), NOSPLIT, $0-72
+	MOVQ dst_base+0(FP), AX
+	MOVQ first_base+24(FP), CX
+	MOVQ second_base+48(FP), DX
+	XORQ BX, BX
+	MOVQ dst_len+8(FP), SI
+	SUBQ $0x00000007, SI
+	JMP  test2
+
+loop1:
+	VPMOVZXWD (CX)(BX*2), Y0
+	VPMOVZXWD (DX)(BX*2), Y1
+	VPSLLD    $0x10, Y1, Y1
+	VPOR      Y1, Y0, Y0
+	VMOVUPS   Y0, (AX)(BX*4)
+	ADDQ      $0x00000008, BX
+
+test2:
+	CMPQ BX, SI
+	JLT  loop1
+	VZEROUPPER
+	RET
+
 // func transformAVX2(t int, dst Matrix, src Matrix)
 // Requires: AVX, AVX2, FMA3
 TEXT ·transformAVX2(SB), NOSPLIT, $0-152

@@ -21,7 +21,7 @@ func TestEveryTwinIsReplacedAtStartUp(t *testing.T) {
 		source, err := os.ReadFile(file)
 		require.NoError(t, err)
 		for _, twin := range regexp.MustCompile(`(?m)= (\w+)Go$`).FindAllSubmatch(source, -1) {
-			assert.Regexp(t, `= .*\b`+string(twin[1])+`AVX2\b`, string(startUp))
+			assert.Regexp(t, `= .*\b`+string(twin[1])+`AVX(2|512)\b`, string(startUp))
 			twins++
 		}
 	}

@@ -68,6 +68,20 @@ func TestCopyMatchesItsDefinition(t *testing.T) {
 
 func TestMultiplyTwins(t *testing.T) { compareMultiply(t, multiply, multiplyGo, exactValues) }
 
+func TestMultiplyPairsTwins(t *testing.T) {
+	compareMultiply(t, multiplyPairs, multiplyPairsGo, []draw{wholePairs})
+}
+
+func TestPairTwins(t *testing.T) {
+	first, second := make([]uint16, 40), make([]uint16, 40)
+	for i := range first {
+		first[i], second[i] = uint16(0xff00+i), uint16(1000*i)
+	}
+	for n := range first {
+		compareTwins(t, Pair, pairGo, anyValues, func(pair func([]float32, []uint16, []uint16), b *bench) { pair(b.operand(n), first[:n], second[:n]) })
+	}
+}
+
 func compareMultiply(t *testing.T, chosen, twin func(Product, int, int), draws []draw) {
 	for depth := 1; depth < 19; depth++ {
 		rows, width := (1+depth%3)*TileRows, (1+depth%9)*TileCols

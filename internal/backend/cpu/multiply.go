@@ -40,7 +40,9 @@ type Product struct {
 
 // Multiply sets Dst to Src + A B, unless A or B is empty. Every element of A B is summed from zero in the order
 // of A's columns, and so does not depend on the other rows and columns.
-func Multiply(p Product) {
+func Multiply(p Product) { p.run(multiply) }
+
+func (p Product) run(multiply func(p Product, width, perTile int)) {
 	if p.A.empty() || len(p.B) == 0 {
 		return
 	}

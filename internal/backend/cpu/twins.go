@@ -45,6 +45,9 @@ var (
 	multiply  = multiplyGo
 	transform = transformGo
 
+	pair          = pairGo
+	multiplyPairs = multiplyPairsGo
+
 	gate        = gateGo
 	addReLU     = addReLUGo
 	confine     = confineGo

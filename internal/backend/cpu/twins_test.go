@@ -37,6 +37,10 @@ func awkward(r *rand.Rand) float32 {
 // whole values have exact sums and products, so that loops which round differently must still agree.
 func whole(r *rand.Rand) float32 { return float32(r.IntN(15) - 7) }
 
+func wholePairs(r *rand.Rand) float32 {
+	return math.Float32frombits(math.Float32bits(whole(r)) | math.Float32bits(whole(r))>>16)
+}
+
 func wholeOrNotFinite(r *rand.Rand) float32 {
 	if r.IntN(100) == 0 {
 		return specials[r.IntN(3)]

@@ -22,7 +22,10 @@ func init() {
 	if hasAVX512 {
 		multiply = multiplyAVX512
 	}
-	transform = transformAVX2
+	if multipliesPairs = hasAVX512 && cpu.X86.HasAVX512BF16; multipliesPairs {
+		multiplyPairs = multiplyPairsAVX512
+	}
+	transform, pair = transformAVX2, pairAVX2
 	gate, addReLU, confine = gateAVX2, addReLUAVX2, confineAVX2
 	raise, addAt = raiseAVX2, addAtAVX2
 	mul, scale, dot, rotate = mulAVX2, scaleAVX2, dotAVX2, rotateAVX2
@@ -61,6 +64,7 @@ func copyEachAVX2(dst, src Matrix)
 func copyRunsAVX2(dst, src Matrix, width int)
 func transposeAVX2(dst []float32, dstRows []int, src []float32, srcRows []int)
 func multiplyAVX2(p Product, width, perTile int)
+func pairAVX2(dst []float32, first, second []uint16)
 func transformAVX2(t int, dst, src Matrix)
 
 func gateAVX2(dst, values, control []float32)
@@ -97,3 +101,4 @@ func channelInputGradAVX2(s Channels, dx, dy, x Values, scale, offset, slope []f
 
 // multiplyAVX512 has the bits of multiplyAVX2. Wider vectors do little for the other loops, which wait for memory.
 func multiplyAVX512(p Product, width, perTile int)
+func multiplyPairsAVX512(p Product, width, perTile int)

@@ -13,7 +13,9 @@ import (
 )
 
 // recomputations lists the ways to make a pass, by recompute level.
-var recomputations = [...]lm.Recompute{{}, {Blocks: true}, {Blocks: true, Head: true}}
+var recomputations = [...]lm.Recompute{
+	{}, {Blocks: true, KeepProducts: true}, {Blocks: true, KeepProducts: true, Head: true}, {Blocks: true}, {Blocks: true, Head: true},
+}
 
 // RecomputeLevels is the number of ways to trade a pass's time for memory. None changes a bit of any result.
 const RecomputeLevels = len(recomputations)

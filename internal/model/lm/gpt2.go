@@ -53,7 +53,7 @@ func (g gpt2) build(r *run) (p parts) {
 		p.halves = append(p.halves, nn.Residual(
 			nn.LayerNorm(block+"ln_1", g.width, g.eps),
 			r.linear(block+"attn.c_attn", g.width, 3*g.width, true),
-			g.attention(r, block+"attn", i),
+			r.product(g.attention(r, block+"attn", i)),
 			r.linear(block+"attn.c_proj", g.width, g.width, true),
 			nn.Dropout(block+"attn.resid_dropout", r.dropout),
 		), nn.Residual(

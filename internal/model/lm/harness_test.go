@@ -160,15 +160,15 @@ func labelled(batch lm.Batch) int {
 }
 
 type pass struct {
-	Training, RecomputeBlocks, RecomputeHead bool
-	Seed                                     uint64
+	Training, RecomputeBlocks, KeepProducts, RecomputeHead bool
+	Seed                                                   uint64
 }
 
 func (v variant) loss(model *nn.Model, tape *ops.Tape, batch lm.Batch, how pass) *ops.Tensor {
 	if !how.Training {
 		model = model.In(nn.Evaluation)
 	}
-	return v.Loss(model.Seeded(how.Seed), tape, batch, lm.Recompute{Blocks: how.RecomputeBlocks, Head: how.RecomputeHead})
+	return v.Loss(model.Seeded(how.Seed), tape, batch, lm.Recompute{Blocks: how.RecomputeBlocks, KeepProducts: how.KeepProducts, Head: how.RecomputeHead})
 }
 
 // meanLoss evaluates a batch.

@@ -25,7 +25,7 @@ func (l *llama) build(r *run) (p parts) {
 		block := fmt.Sprintf("model.layers.%d.", i)
 		p.halves = append(p.halves, nn.Residual(
 			nn.RMSNorm(block+"input_layernorm", l.width, l.eps),
-			l.attention(r, block+"self_attn"),
+			r.product(l.attention(r, block+"self_attn")),
 			r.linear(block+"self_attn.o_proj", l.heads*l.headDim, l.width, l.outBias),
 		), nn.Residual(
 			nn.RMSNorm(block+"post_attention_layernorm", l.width, l.eps),

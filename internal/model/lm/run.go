@@ -10,10 +10,13 @@ import (
 	"github.com/zeroshard/zeroshard/ops/nn"
 )
 
-// Recompute says what a pass computes again in backward, instead of saving it. Neither changes a bit of any result.
+// Recompute says what a pass computes again in backward, instead of saving it. None changes a bit of any result.
 type Recompute struct {
 	Blocks bool // all but the input of each half of a block
-	Head   bool // the logits
+	// KeepProducts still saves what the blocks' linear layers and attention give. That leaves what is quicker to compute than to
+	// read from a disk: norms, activations and casts.
+	KeepProducts bool
+	Head         bool // the logits
 }
 
 // parts are an architecture's layers between the embedding and the head, for one run.
@@ -67,6 +70,19 @@ func (r *run) hidden(batch Batch, labelledOnly bool) *ops.Tensor {
 		}
 	}
 	return x
+}
+
+// product returns a layer that multiplies matrices, whose result is saved if those are to be.
+func (r *run) product(layer nn.Layer) nn.Layer {
+	if r.recompute.KeepProducts {
+		return nn.Recompute(layer) // within that of its block
+	}
+	return layer
+}
+
+// linear is the net's, as a product.
+func (r *run) linear(name string, in, out int, biased bool) nn.Layer {
+	return r.product(r.Net.linear(name, in, out, biased))
 }
 
 // lookUp returns the rows of an embedding.

@@ -107,10 +107,11 @@ func TestMemorySettingsKeepTheBits(t *testing.T) {
 		for _, precision := range []device.DType{device.Float32, device.BFloat16} {
 			want := v.train(t, settings{steps: 2, pass: pass{Training: true}, engine: zero.Config{Precision: precision}})
 			for label, s := range map[string]settings{
-				"blocks": {pass: pass{Training: true, RecomputeBlocks: true}},
-				"head":   {pass: pass{Training: true, RecomputeHead: true}},
-				"chunks": {pass: recomputeAll, engine: zero.Config{ChunkBytes: 4 << 10}},
-				"opaque": {pass: recomputeAll, engine: zero.Config{Memory: newPool(t, offload.Budget{On: opaque})}, tape: ops.Options{Device: opaque}},
+				"blocks":           {pass: pass{Training: true, RecomputeBlocks: true}},
+				"all but products": {pass: pass{Training: true, RecomputeBlocks: true, KeepProducts: true}},
+				"head":             {pass: pass{Training: true, RecomputeHead: true}},
+				"chunks":           {pass: recomputeAll, engine: zero.Config{ChunkBytes: 4 << 10}},
+				"opaque":           {pass: recomputeAll, engine: zero.Config{Memory: newPool(t, offload.Budget{On: opaque})}, tape: ops.Options{Device: opaque}},
 			} {
 				s.steps, s.engine.Precision = 2, precision
 				assert.Equal(t, want, v.train(t, s), "%s in %v", label, precision)

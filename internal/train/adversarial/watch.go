@@ -206,10 +206,11 @@ func (l *learner) look(ctx context.Context) (sight, error) {
 // robustness is judged without the class that has the most images standing.
 func sightOf(images, underPGD, underWeak []float64) sight {
 	n, best := sum(images), slices.Index(underPGD, slices.Max(underPGD))
+	const fewest = 3 // Fewer may be right by luck.
 	least := min(1.5/float64(len(images)), 0.15)
 	return sight{
 		images: int(n), pgd: sum(underPGD) / n, weak: sum(underWeak) / n,
-		robust: underPGD[best] > 0 && sum(underPGD)-underPGD[best] >= least*(n-images[best]),
+		robust: sum(underPGD)-underPGD[best] >= max(least*(n-images[best]), fewest),
 	}
 }
 

@@ -9,22 +9,33 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/driver"
 	"github.com/zeroshard/zeroshard/internal/backend/dryrun"
 	"github.com/zeroshard/zeroshard/offload"
+	"github.com/zeroshard/zeroshard/ops"
 	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// dryRun returns the room that a pass takes at each recompute level. It runs the real pass on a device that has no
+// dryRun returns what a pass takes at each recompute level. It runs the real pass on a device that has no
 // memory and does no work, so there is no formula to keep in step with the model.
-func (j Job) dryRun(ctx context.Context) ([]nn.ActivationSize, error) {
-	sizes := make([]nn.ActivationSize, j.RecomputeLevels)
-	for level := range sizes {
-		var err error
-		if sizes[level], err = j.dryRunAt(ctx, level, j.DryRun, func(driver.Kernel) {}); err != nil {
+func (j Job) dryRun(ctx context.Context) ([]cost, error) {
+	costs := make([]cost, j.RecomputeLevels)
+	for level := range costs {
+		c := &costs[level]
+		size, err := j.dryRunAt(ctx, level, func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
+			if pack := memory.SaveHook.Pack; pack != nil {
+				memory.SaveHook.Pack = func(ctx context.Context, values device.Buffer) (any, error) {
+					c.spilled += int64(values.Size())
+					return pack(ctx, values)
+				}
+			}
+			return j.DryRun(ctx, engine, memory, level)
+		}, func(k driver.Kernel) { c.multiplyAdds += multiplyAdds(k) })
+		if err != nil {
 			return nil, fmt.Errorf("sizing a pass: %w", err)
 		}
-		sizes[level].Working += j.Slack
+		c.ActivationSize = size
+		c.Working += j.Slack
 	}
-	return sizes, nil
+	return costs, nil
 }
 
 // dryRunAt shows observe the kernels that passes launch.

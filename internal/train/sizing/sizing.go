@@ -52,6 +52,7 @@ type Job struct {
 	Passes int // in a step
 
 	Library int64   // resident in each process for MPI and NVIDIA's libraries, which the Go runtime does not count
+	SwapDir string  // where the swap file would be; with none, a job that spills recomputes all that it can
 	Choice  *Choice // nil for whatever suits the budget
 }
 
@@ -81,10 +82,10 @@ type Choice struct {
 }
 
 // Fit sizes a job for a budget. It takes the lowest recompute level with which everything fits where it computes, and
-// failing that the highest, to leave room for hiding the slower tiers. A budget that is too small, or [Minimum], is
+// failing that the quickest that leaves room for hiding the slower tiers. A budget that is too small, or [Minimum], is
 // raised to the least.
 func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
-	activations, err := job.dryRun(ctx)
+	costs, err := job.dryRun(ctx)
 	if err != nil {
 		return Sizes{}, err
 	}
@@ -98,7 +99,7 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	lease := job.leaseBytes()
 	sized := func(c chunking, level int) Sizes {
 		return Sizes{
-			Choice: Choice{c.bytes, level}, Engine: c.Footprint, Lease: lease, Activations: activations[level],
+			Choice: Choice{c.bytes, level}, Engine: c.Footprint, Lease: lease, Activations: costs[level].ActivationSize,
 		}
 	}
 	least := job.least(sized(finest, highest), outside)
@@ -109,7 +110,7 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	outside = job.runtime(finest, threads) + job.saving()
 
 	pool := Budget{budget.Host - outside, budget.Device - job.deviceOverhead()}
-	s := job.choose(chunkings, job.room(pool), sized)
+	s := job.choose(chunkings, costs, job.room(pool), sized)
 	for _, c := range chunkings {
 		if job.Choice != nil && job.Choice.ChunkBytes == c.bytes {
 			s = sized(c, job.Choice.Recompute)
@@ -141,20 +142,19 @@ func (j Job) leaseBytes() (largest int64) {
 }
 
 // choose picks the sizes for a rank with so much room in the pool.
-func (j Job) choose(chunkings []chunking, room Budget, sized func(chunking, int) Sizes) Sizes {
+func (j Job) choose(chunkings []chunking, costs []cost, room Budget, sized func(chunking, int) Sizes) Sizes {
 	for level := range j.RecomputeLevels {
 		if s := sized(chunkings[0], level); room.Covers(j.need(s, s.stored())) {
 			return s
 		}
 	}
 	// What an engine pins is a few chunks. As much again must be on its way in, and as much on its way out.
-	var s Sizes
 	for _, c := range chunkings {
-		if s = sized(c, j.RecomputeLevels-1); room.Covers(j.need(s, 2*s.Engine.Least)) {
-			break
+		if s := sized(c, j.RecomputeLevels-1); room.Covers(j.need(s, 2*s.Engine.Least)) {
+			return sized(c, j.swappingLevel(costs, s, room))
 		}
 	}
-	return s
+	return sized(chunkings[len(chunkings)-1], j.RecomputeLevels-1)
 }
 
 // Leanest returns a choice that has room wherever any of some had.

@@ -21,9 +21,9 @@ import (
 )
 
 // StepSeconds estimates a step of one process on the CPU, in which each rank makes some passes so many times over.
-// A dry run counts the step's work by kind, and a little of each kind is then timed on this machine: the swap file's in dir.
-// The estimate is 0 if it needs that, and dir cannot be written.
-func (j Job) StepSeconds(ctx context.Context, s Sizes, passes Passes, times float64, dir string) (float64, error) {
+// A dry run counts the step's work by kind, and a little of each kind is then timed on this machine: the swap file's in SwapDir.
+// The estimate is 0 if it needs that, and the folder cannot be written.
+func (j Job) StepSeconds(ctx context.Context, s Sizes, passes Passes, times float64) (float64, error) {
 	amounts, repeats := map[probe]float64{}, times*float64(j.Local)
 	_, err := j.dryRunAt(ctx, s.Recompute, func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
 		if err := passes(ctx, engine, memory, level); err != nil {
@@ -44,7 +44,7 @@ func (j Job) StepSeconds(ctx context.Context, s Sizes, passes Passes, times floa
 		computing += amount * kind.seconds()
 	}
 	if read, written := j.DiskTraffic(s); read > 0 && err == nil {
-		if swapping, err = swapSeconds(dir, read, written); err != nil {
+		if swapping, err = swapSeconds(j.SwapDir, read, written); err != nil {
 			return 0, nil //nolint:nilerr // The rest of a plan holds, and is what the owner of a full disk most needs.
 		}
 	}
@@ -131,14 +131,19 @@ type attention struct {
 	backward bool
 }
 
-func attentionLike(p compute.AttentionPlan, lengths []int, backward bool) (probe, float64) {
+// scores counts those of one head, the masked ones too.
+func scores(p compute.AttentionPlan, lengths []int) (n float64) {
 	if lengths == nil {
 		lengths = slices.Repeat([]int{p.Seq}, p.Batch)
 	}
-	var scores float64
-	for _, n := range lengths {
-		scores += float64(n) * float64(n)
+	for _, length := range lengths {
+		n += float64(length) * float64(length)
 	}
+	return n
+}
+
+func attentionLike(p compute.AttentionPlan, lengths []int, backward bool) (probe, float64) {
+	scores := scores(p, lengths)
 	like := compute.AttentionPlan{Batch: runtime.GOMAXPROCS(0), Heads: min(p.Heads/p.KVHeads, 2), KVHeads: 1, Dim: p.Dim, Causal: true, Scale: 1}
 	like.Seq = min(rounded(int(scores)/(p.Batch*p.Seq)), 512)
 	return attention{like, backward}, scores * float64(p.Heads) / float64(like.Batch*like.Heads*like.Seq*like.Seq)

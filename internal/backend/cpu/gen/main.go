@@ -30,7 +30,7 @@ func main() {
 	case "avx2":
 		loops(toBFloat16, fromBFloat16, toFloat16, fromFloat16, add, measure, deposit, settle, adam, amsgrad, sgd)
 		loops(fromNF4, toNF4, adam8)
-		loops(farthest, extend, copyEach, copyRuns, transpose, multiply, transform)
+		loops(farthest, extend, copyEach, copyRuns, transpose, multiply, pair, transform)
 		loops(gate, addReLU, confine, raise, addAt, mul, scale, dot, rotate)
 		loops(greatest, exp, softmaxGrad, gelu, geluGrad, swish, swishGrad)
 	case "norms":
@@ -38,8 +38,14 @@ func main() {
 		normLoops(normalize, gradSums, inputGrad, channelMoments, channelNormalize, channelGradSums, channelInputGrad)
 	case "avx512":
 		function("multiplyAVX512", avx512.multiply)
+		function("multiplyPairsAVX512", avx512Pairs.multiply)
 	}
 	Generate()
+	if *part == "avx512" {
+		if err := spellPairProducts("avx512_amd64.s"); err != nil {
+			log.Fatal(err)
+		}
+	}
 }
 
 // loops emits a function for each body.

@@ -26,11 +26,14 @@ type multiplier struct {
 	// the left operand to fill the registers.
 	panels  int
 	copying func(leftOperand) leftOperand
+	// accumulate adds the products of its first two operands to the third.
+	accumulate func(...Op)
 }
 
 var (
-	avx2   = multiplier{lanes, YMM, 1, copyingColumns}
-	avx512 = multiplier{2 * lanes, ZMM, 4, copyingElements}
+	avx2        = multiplier{lanes, YMM, 1, copyingColumns, VFMADD231PS}
+	avx512      = multiplier{2 * lanes, ZMM, 4, copyingElements, VFMADD231PS}
+	avx512Pairs = multiplier{2 * lanes, ZMM, 4, copyingElements, VPDPWSSD} // See standIn.
 )
 
 func multiply() { avx2.multiply() }
@@ -100,7 +103,7 @@ func (t tile) product(left leftOperand, fetched Mem) (s sums) {
 					l := t.vector()
 					column(r, l)
 					for v, factor := range factors {
-						VFMADD231PS(factor, l, s[r][v])
+						t.accumulate(factor, l, s[r][v])
 					}
 				}
 			}
