@@ -92,11 +92,11 @@ def beside_fastest(
     return Row(work, ours["seconds"], name, peers[name]["seconds"], target)
 
 
-def both_blas(setting: Setting, **job: Any) -> dict[str, Trainer]:
+def both_blas(setting: Setting, batch: int, autocast: bool = False) -> dict[str, Trainer]:
     """Return PyTorch with each of its libraries for matrix products."""
     return {
-        "PyTorch with MKL": pytorch(setting, **job),
-        OPENBLAS: pytorch(setting, env=with_openblas(), **job),
+        "PyTorch with MKL": pytorch(setting, batch=batch, autocast=autocast),
+        OPENBLAS: pytorch(setting, env=with_openblas(), batch=batch, autocast=autocast),
     }
 
 

@@ -43,7 +43,7 @@ func TestABatchOfWindowsIsOnePassInItsOwnOrder(t *testing.T) {
 func TestOneLongExampleRecomputesBeforeTheRestDo(t *testing.T) {
 	p := PassesFor(corpus.Stats{Kind: corpus.Conversations, Tokens: 20_000, Longest: 8192}, 100, 8)
 	require.Equal(t, Passes{Batch: 8, Tokens: 1024, Longest: 8192, PerBatch: 2, Examples: true}, p)
-	assert.Equal(t, [][2]int{{0, 0}, {0, 1}, {0, 2}, {1, 2}, {2, 2}}, p.levels())
+	assert.Equal(t, [][2]int{{0, 0}, {0, 1}, {0, 2}, {0, 3}, {0, 4}, {1, 4}, {2, 4}, {3, 4}, {4, 4}}, p.levels())
 	assert.Equal(t, 0, p.Recompute(2, 1024))
 	assert.Equal(t, 2, p.Recompute(2, 1025))
 }
