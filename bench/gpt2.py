@@ -92,7 +92,9 @@ def beside_fastest(
     return Row(work, ours["seconds"], name, peers[name]["seconds"], target)
 
 
-def both_blas(setting: Setting, batch: int, autocast: bool = False) -> dict[str, Trainer]:
+def both_blas(
+    setting: Setting, batch: int, autocast: bool = False
+) -> dict[str, Trainer]:
     """Return PyTorch with each of its libraries for matrix products."""
     return {
         "PyTorch with MKL": pytorch(setting, batch=batch, autocast=autocast),
