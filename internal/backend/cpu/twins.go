@@ -2,7 +2,8 @@
 //
 // Each loop has a twin, in plain Go, that says what it computes and runs anywhere. Assembly replaces it at start-up,
 // unless the build has the tag purego. On x86 with AVX2 and FMA that is so for every loop that a step runs, and [Multiply] uses AVX-512
-// where there is that; the program in gen generates both. On arm64 it is so for the optimizer's loops and Multiply.
+// where there is that; the program in gen generates both. On arm64 it is so for the optimizer's loops, Multiply, and the
+// other loops that LoRA and ResNets spend their time in.
 // An exported function checks lengths, panicking on a mismatch, and then calls whichever was chosen; the assembly
 // checks nothing.
 //
