@@ -132,7 +132,8 @@ func (p Plan) Fits() bool {
 	return p.Budget >= p.Least && (p.DeviceBudget == 0 || p.DeviceBudget >= p.DeviceLeast)
 }
 
-// For plans a job. A budget that is too small is not an error: see [Plan.Fits].
+// For plans a job. A budget that is too small is not an error: see [Plan.Fits]. For a job that must swap, it may time
+// OffloadDir for a moment, as a run does to choose between swapping activations and computing them again.
 func For(ctx context.Context, job Job) (Plan, error) {
 	scratch := system.Nearest(cmp.Or(job.OffloadDir, os.TempDir()))
 	model, err := job.open(ctx)

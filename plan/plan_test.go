@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/host/system"
 	"github.com/zeroshard/zeroshard/optim"
 	"github.com/zeroshard/zeroshard/plan"
 	"github.com/zeroshard/zeroshard/zero"
@@ -103,6 +104,27 @@ func TestSmallerBudgetsRecomputeAndThenSpill(t *testing.T) {
 	assert.True(t, least.Fits())
 	least.Budget, least.Volumes = none.Budget, none.Volumes // What is free changes by itself.
 	assert.Equal(t, least, none, "a budget that is too small gets the plan of the least")
+}
+
+// swapping plans LoRA on SmolLM2-135M's shapes, where a fast disk is quicker than computing products again.
+func swapping(t *testing.T, memory int64, dir string) plan.Plan {
+	t.Helper()
+	p, err := plan.For(t.Context(), plan.Job{Model: "testdata/llama-135m", LoRARank: 8, Batch: 2, Seq: 256, Ranks: 2, Memory: memory, OffloadDir: dir})
+	require.NoError(t, err)
+	return p
+}
+
+func TestAJobThatFitsWithSmallerChunksDoesNotSwap(t *testing.T) {
+	t.Parallel()
+	assert.Zero(t, swapping(t, 900<<20, t.TempDir()).Disk)
+}
+
+func TestNoMoreIsSwappedToMemoryThanMustBe(t *testing.T) {
+	t.Parallel()
+	if inMemory, _ := system.InMemory("/dev/shm"); !inMemory {
+		t.Skip("/dev/shm is not a tmpfs")
+	}
+	assert.Equal(t, swapping(t, 1, "/dev/shm").SavedActivations, swapping(t, 600<<20, "/dev/shm").SavedActivations)
 }
 
 func TestBadJobsAreNamed(t *testing.T) {

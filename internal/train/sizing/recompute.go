@@ -51,6 +51,9 @@ func (j Job) swappingLevel(costs []cost, s Sizes, room Budget) int {
 	if j.GPUs > 0 || j.SwapDir == "" || costs[min(1, highest)].Saved-costs[highest].Saved < worthTiming {
 		return highest
 	}
+	if inMemory, err := system.InMemory(j.SwapDir); inMemory || err != nil {
+		return highest
+	}
 	free, err := system.FreeDisk(j.SwapDir)
 	if err != nil {
 		return highest

@@ -1,5 +1,5 @@
 // Package sizing shares a process's memory budgets out among the Go runtime, activations and engines, and says what
-// will then lie where. A run and its plan both come from here, so they cannot disagree.
+// will then lie where. A run and its plan both come from here, so only what they time can make them disagree.
 package sizing
 
 import (
@@ -73,6 +73,8 @@ type Sizes struct {
 	Activations nn.ActivationSize
 	Engine      zero.Footprint
 	Lease       int64
+
+	repeatsProducts bool // backward computes some of the forward pass's again
 }
 
 // A Choice is the part of the sizes that all of a job's ranks must have in common.
@@ -100,6 +102,7 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	sized := func(c chunking, level int) Sizes {
 		return Sizes{
 			Choice: Choice{c.bytes, level}, Engine: c.Footprint, Lease: lease, Activations: costs[level].ActivationSize,
+			repeatsProducts: costs[level].multiplyAdds > costs[0].multiplyAdds,
 		}
 	}
 	least := job.least(sized(finest, highest), outside)
@@ -143,13 +146,13 @@ func (j Job) leaseBytes() (largest int64) {
 
 // choose picks the sizes for a rank with so much room in the pool.
 func (j Job) choose(chunkings []chunking, costs []cost, room Budget, sized func(chunking, int) Sizes) Sizes {
-	for level := range j.RecomputeLevels {
-		if s := sized(chunkings[0], level); room.Covers(j.need(s, s.stored())) {
-			return s
-		}
-	}
 	// What an engine pins is a few chunks. As much again must be on its way in, and as much on its way out.
 	for _, c := range chunkings {
+		for level := range j.RecomputeLevels {
+			if s := sized(c, level); room.Covers(j.need(s, s.stored())) {
+				return s
+			}
+		}
 		if s := sized(c, j.RecomputeLevels-1); room.Covers(j.need(s, 2*s.Engine.Least)) {
 			return sized(c, j.swappingLevel(costs, s, room))
 		}

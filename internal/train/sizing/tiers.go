@@ -134,7 +134,10 @@ func (j Job) NetworkTraffic(s Sizes) int64 {
 		if spec.Name == j.Tied {
 			uses = 2
 		}
-		gathers := uses + 1 + int64(min(s.Recompute, 1)) // forward, backward, and to compute activations again
+		gathers := uses + 1 // forward and backward
+		if s.repeatsProducts {
+			gathers++
+		}
 		weights, gradient := int64(spec.KeptAs(j.Config.Precision).Bytes(int(Elements(spec)))), 4*Elements(spec)
 		switch {
 		case j.Config.Stage == zero.Stage3 && spec.Frozen:
