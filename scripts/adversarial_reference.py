@@ -159,7 +159,7 @@ def restoring(tensors: list[Tensor]) -> Iterator[None]:
 def train(model: nn.Module, case: Case, inputs: dict[str, Tensor]) -> list[list[float]]:
     """Take an epoch's steps, and return their losses and gradient norms."""
     optimizer = torch.optim.SGD(model.parameters(), LR, momentum=0.9)
-    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(case.ema))
+    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(case.ema))  # type: ignore[no-untyped-call]
     count, losses, norms = len(inputs["labels"]), [], []
     for start in range(0, count, BATCH):
         data = {name: values[start : start + BATCH] for name, values in inputs.items()}

@@ -1,6 +1,10 @@
 package compute
 
-import "github.com/zeroshard/zeroshard/device"
+import (
+	"slices"
+
+	"github.com/zeroshard/zeroshard/device"
+)
 
 // An Axis is a dimension of a block of values, with the elements from one index to the next in each of two buffers.
 type Axis struct{ Len, DstStep, SrcStep int }
@@ -43,8 +47,7 @@ func (k Strided) Run() {
 // places returns where the block's ith value lies in Dst and in Src.
 func (k Strided) places(i int) (to, from int) {
 	to, from, i = i%k.Inner, i%k.Inner, i/k.Inner
-	for a := len(k.Axes) - 1; a >= 0; a-- {
-		axis := k.Axes[a]
+	for _, axis := range slices.Backward(k.Axes) {
 		to, from, i = to+i%axis.Len*axis.DstStep, from+i%axis.Len*axis.SrcStep, i/axis.Len
 	}
 	return to, from
