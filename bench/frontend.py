@@ -25,8 +25,8 @@ def steps(setting: Setting) -> Iterator[Result]:
     )
     take_turns([plain, torch, sharded], TURNS)
     for work, side, target, share in (
-        ("a PyTorch script with `zeroshard.AdamW`", plain, 1, math.inf),
-        ("the same with `shard`, in 256 MiB", sharded, 0, TARGET_MEMORY),
+        ("a PyTorch script with `zeroshard.AdamW`", plain, 1, 1),
+        ("the same with `shard`, in 256 MiB", sharded, 0.8, TARGET_MEMORY),
     ):
         loss, expected = side.logged("loss")[-1], torch.logged("loss")[-1]
         if not math.isclose(loss, expected, rel_tol=1e-3):
