@@ -81,6 +81,17 @@ def test_rank_0s_weights_win(place):
     assert_same_weights(got, want, rtol=0, atol=0)
 
 
+@everywhere
+def test_a_checkpoint_gives_every_rank_the_frozen_weights(tmp_path, place):
+    want, got, folder = mlp(), mlp(), shared(tmp_path)
+    for model in (want, got):
+        model[2].requires_grad_(False)
+    train(want, optimizer := ours(want, "plain"))
+    zeroshard.save(folder, want, optimizer)
+    zeroshard.load(folder, got, ours(got, place))
+    assert_same_weights(got, want, rtol=0, atol=0)
+
+
 def test_models_of_different_sizes_are_refused():
     with pytest.raises(zeroshard.Error, match=r"models differ.*\[4, 8"):
         zeroshard.SGD(nn.Linear(RANK + 1, 1).parameters())

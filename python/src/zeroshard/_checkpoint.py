@@ -29,8 +29,9 @@ def save(
     optimizer = inside(optimizer, "save")
     link = optimizer._link
     engine = link.gradients.sweep()
+    rest = ModelState(unwrapped(model), link)
+    frozen = rest.lend_frozen()
     with link.lend(optimizer.state):
-        rest = ModelState(unwrapped(model), link)
         tensors = [{"name": n, "param": param} for param, n in rest.names().items()]
         head = {
             "step": max(engine.call("updates", params=[*range(len(link.entries))])),
@@ -45,7 +46,7 @@ def save(
             "extra": extra,
         }
         path, shared = os.fspath(folder), _record.encode(head, body)
-        engine.call("save", dir=path, shared=shared, tensors=rest.lend_frozen())
+        engine.call("save", dir=path, shared=shared, tensors=frozen)
 
 
 def load(
@@ -81,12 +82,12 @@ def load(
         _check_groups(path, record["groups"], optimizer, strict)
         _check_tensors(path, record["buffers"], rest.buffers, strict)
 
+    frozen = rest.lend_frozen()
     with link.lend(optimizer.state):
-        engine.call("load", dir=path, partial=not strict, tensors=rest.lend_frozen())
+        engine.call("load", dir=path, partial=not strict, tensors=frozen)
         link.gradients.clear()
     rest.restore(record.get("buffers", {}), record.get("others", {}))
-    changed = [*rest.frozen.values(), *(entry.param for entry in link.entries)]
-    torch.autograd.graph.increment_version(changed)
+    torch.autograd.graph.increment_version([*rest.params().values()])
     _show_state(optimizer, record.get("state", {}), saved)
     groups = zip(optimizer.param_groups, record.get("groups", []), strict=False)
     for group, hyperparameters in groups:

@@ -81,6 +81,10 @@ class Gradients:
             return False
         return grad.source is held and grad.is_whole()
 
+    def may_have(self, key: int) -> bool:
+        """Tell whether a step may find a gradient, which could be another rank's."""
+        return key in self._in_engine or self.resources.group.size > 1
+
     def _is(self, key: int, status: Status) -> bool:
         return self.holds(key) and self._held[key].status is status
 

@@ -67,6 +67,17 @@ def with_unique_names(entries: Iterable[Entry]) -> list[Entry]:
     return list(named.values())
 
 
+def for_engine(entries: list[Entry]) -> list[Entry]:
+    """Return those that an engine trains or shards or, since it needs one, the least.
+
+    It has no use for the rest but in a checkpoint, for which `ModelState` lends them.
+    """
+    if any(entry.param.is_meta and not entry.sharded for entry in entries):
+        raise Error("a parameter is on the meta device: give shard() its weights")
+    needed = [entry for entry in entries if entry.sharded or entry.group is not None]
+    return needed or sorted(entries, key=lambda entry: entry.shape.numel())[:1]
+
+
 def refuse_repeats(request: Request) -> None:
     seen = set()
     for name, param in (named for group in request.groups for named in group):

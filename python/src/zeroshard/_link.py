@@ -20,7 +20,7 @@ from torch.nn.parameter import is_lazy
 from ._engine import Cell, Engine
 from ._gradients import Gradients, owners
 from ._host import on_host, overlapping
-from ._layout import Entry, Request, refuse_repeats, with_unique_names
+from ._layout import Entry, Request, for_engine, refuse_repeats, with_unique_names
 from ._modules import has_values
 from ._proxy import Proxy
 from ._resources import Resources
@@ -71,7 +71,8 @@ class Link:
         self.trained: set[int] = set()  # One that is frozen for a while stays here.
         self.quantised: set[int] = set()  # of the sharded ones, while they are frozen
         self.engine: Engine | None = None
-        self.entries: list[Entry] = []
+        self.listed: list[Entry] = []  # all that are in a group, or sharded
+        self.entries: list[Entry] = []  # those that the engine has, in its order
         self.cells: dict[int, Cell] = {}
         self.masters: dict[int, Master] = {}
         self._mirrors: dict[int, Mirror] = {}
@@ -96,11 +97,11 @@ class Link:
     def prepare(self, origin: Origin | None = None) -> Engine:
         """Return an engine that suits the parameters as they are now."""
         request = self._request()
-        entries = self._entries(request)
+        listed = self._entries(request)
         lost = any(mirror.lost() for mirror in self._mirrors.values())
-        if self.engine is None or entries != self.entries or lost:
+        if self.engine is None or listed != self.listed or lost:
             with torch.inference_mode(False), torch.no_grad():
-                return self._start(request, entries, origin or Origin())
+                return self._start(request, listed, origin or Origin())
         return self.engine
 
     def trained_entries(self) -> list[Entry]:
@@ -116,12 +117,18 @@ class Link:
             ) is not None and entry.key in self.masters:
                 self.masters[entry.key].write(master)
 
+    def overwritten(self) -> set[int]:
+        """Return the addresses of the storages that hold other values during `lend`."""
+        apart = (m.values for m in self._mirrors.values() if not m.shared())
+        return {values.untyped_storage().data_ptr() for values in apart}
+
     @contextmanager
     def lend(self, state: State, updating: bool = False) -> Iterator[None]:
         """Surround what reads or changes the weights and state of a prepared engine."""
         self.take_state(state)
         keys = [e.key for e in (self.trained_entries() if updating else self.entries)]
-        mirrors = [self._mirrors[key] for key in keys if key in self._mirrors]
+        used = filter(self.gradients.may_have, keys) if updating else keys
+        mirrors = [self._mirrors[key] for key in used if key in self._mirrors]
         weights = [self._weights[key] for key in keys if key in self._weights]
         sources = [*weights, *self.masters.values(), *self.states.sources()]
         with reflecting(mirrors, sources, updating):
@@ -152,9 +159,10 @@ class Link:
                 entries[key] = Entry.of(name, param, key in self.sharded, *training)
         return with_unique_names(entries.values())
 
-    def _start(self, request: Request, entries: list[Entry], origin: Origin) -> Engine:
+    def _start(self, request: Request, listed: list[Entry], origin: Origin) -> Engine:
         """Make an engine. Nothing changes unless it has taken all from the old one."""
         refuse_repeats(request)
+        entries = for_engine(listed)
         tied = overlapping([e.param for e in entries if not e.sharded])
         spare = self.resources.spare
         mirrors = {
@@ -179,7 +187,7 @@ class Link:
                 for key, cell in trained.items()
                 if _has_master(cell)
             }
-            old, self.engine = self.engine, engine
+            old, self.engine, self.listed = self.engine, engine, listed
             self.entries, self.cells, self._mirrors = entries, cells, mirrors
             fresh = [
                 k for k, (_, p) in self.sharded.items() if not isinstance(p, Proxy)

@@ -18,14 +18,15 @@ class ModelState:
 
     def __init__(self, model: nn.Module, link: Link) -> None:
         self._model, self._link = model, link
-        taken = {entry.name for entry in link.entries}  # They may be mere positions.
+        listed = {entry.key for entry in link.listed}
+        taken = {entry.name for entry in link.listed}  # They may be mere positions.
         self.frozen: dict[str, Tensor] = {
             _uncompiled(name) + " (frozen)" * (name in taken): param
             for name, param in model.named_parameters()
-            if id(param) not in link.cells and param.dtype in TYPES
+            if id(param) not in listed and param.dtype in TYPES
             if not (param.is_meta or nn.parameter.is_lazy(param))
         }
-        """The floating parameters that the engine lacks."""
+        """The floating parameters that the optimizer lacks."""
         self._state = state = model.state_dict(keep_vars=True)
         self.buffers = {
             _uncompiled(n): b.detach() for n, b in model.named_buffers() if n in state
@@ -42,16 +43,27 @@ class ModelState:
         """The rest: parameters of other types, and modules' extra state."""
         self._on_host: dict[str, Tensor] = {}
 
+    def params(self) -> dict[str, Tensor]:
+        """Return all of the checkpoint's parameters."""
+        return {entry.name: entry.param for entry in self._link.listed} | self.frozen
+
     def names(self) -> dict[str, str]:
         """Map the names of the checkpoint's parameters to the model's."""
         own = {id(p): _uncompiled(name) for name, p in self._model.named_parameters()}
-        params = {entry.name: entry.param for entry in self._link.entries} | self.frozen
-        return {name: own.get(id(param), name) for name, param in params.items()}
+        return {name: own.get(id(param), name) for name, param in self.params().items()}
 
     def lend_frozen(self) -> list[dict[str, Any]]:
-        """Describe memory in which the engine may save or load those parameters."""
-        for name, param in self.frozen.items():
+        """Describe memory in which the engine may save or load those that it lacks.
+
+        It comes before `Link.lend`, since one may have been given a mirror's memory.
+        """
+        overwritten = self._link.overwritten()
+        for name, param in self.params().items():
+            if id(param) in self._link.cells:
+                continue
             values = on_host(param)
+            if values.untyped_storage().data_ptr() in overwritten:
+                values = values.clone()
             own = values.is_set_to(param.data) if type(param.data) is Tensor else False
             self._on_host[name] = values if own else self._link.resources.spare(values)
         return [
@@ -66,8 +78,9 @@ class ModelState:
 
     def restore(self, buffers: dict[str, Tensor], others: dict[str, Any]) -> None:
         """Take what a record has, and what the engine has loaded."""
+        params = self.params()
         for name, values in self._on_host.items():
-            self.frozen[name].data.copy_(values)
+            params[name].data.copy_(values)
         for name in self.buffers.keys() & buffers.keys():
             self.buffers[name].copy_(buffers[name])
         names = [name for name in self._state if _uncompiled(name) in others]

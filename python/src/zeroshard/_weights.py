@@ -9,7 +9,6 @@ from torch import Tensor
 
 from ._engine import Cell
 from ._host import empty_for, on_host, overlapping, users
-from ._library import Error
 from ._proxy import Proxy
 from ._source import Source
 
@@ -24,8 +23,6 @@ class Mirror:
     def __init__(
         self, param: Tensor, tied: bool, spare: Callable[[Tensor], Tensor]
     ) -> None:
-        if param.is_meta:
-            raise Error("a parameter is on the meta device: give shard() its weights")
         self.param = param
         self.values = empty_for(param).copy_(param.data) if tied else on_host(param)
         if isinstance(param, Proxy):  # Its weights are not meant to take memory.
