@@ -10,7 +10,16 @@ from typing import Any
 from .chart import speed_against_memory
 from .results import MIB, Note, Result, Row
 from .setting import Setting
-from .sides import KEEP_MEMORY, OPENBLAS, Trainer, peer, run, take_turns, with_openblas
+from .sides import (
+    KEEP_MEMORY,
+    OPENBLAS,
+    Trainer,
+    fastest,
+    peer,
+    run,
+    take_turns,
+    with_openblas,
+)
 
 MODEL, SEQ, TURNS = "openai-community/gpt2", 256, 5
 WARM_UP = 2  # steps in which ours learns the order of use, and PyTorch's heap grows
@@ -88,7 +97,7 @@ def beside_fastest(
     work: str, ours: Trainer, peers: Mapping[str, Trainer], target: float
 ) -> Row:
     """Compare with whichever of some peers was fastest."""
-    name = min(peers, key=lambda name: median(peers[name]["seconds"]))
+    name = fastest(peers)
     return Row(work, ours["seconds"], name, peers[name]["seconds"], target)
 
 

@@ -5,11 +5,10 @@ import math
 import random
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from statistics import median
 
 from .results import Note, Result, Row
 from .setting import Setting
-from .sides import KEEP_MEMORY, Trainer, peer, take_turns, with_openblas
+from .sides import KEEP_MEMORY, Trainer, fastest, peer, take_turns, with_openblas
 
 MODEL, RANK = "HuggingFaceTB/SmolLM2-135M-Instruct", 16
 LENGTHS = [180, 420, 80, 270, 130, 370, 230, 320]  # tokens in each step's chats
@@ -59,7 +58,7 @@ def chats(setting: Setting) -> Iterator[Result]:
     blases = {"OpenBLAS": with_openblas(), "MKL": KEEP_MEMORY}
     peers = {blas: with_peft("alone", env, TURNS) for blas, env in blases.items()}
     take_turns([peers["OpenBLAS"], ours, peers["MKL"]], TURNS, WARM_UP)
-    best = min(peers, key=lambda blas: median(peers[blas]["seconds"]))
+    best = fastest(peers)
     for blas, side in peers.items():
         name, target = f"peft with {blas}, a chat at a time", TARGET * (blas == best)
         yield Row(work, ours["seconds"], name, side["seconds"], target)

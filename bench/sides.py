@@ -8,6 +8,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import psutil  # type: ignore[import-untyped]
@@ -138,6 +139,11 @@ class Trainer(Side):
     def logged(self, figure: str) -> list[float]:
         """Return a figure of each step, from a log in JSON."""
         return [step[figure] for step in reports(self.log.read_text())]
+
+
+def fastest(sides: Mapping[str, Side]) -> str:
+    """Return the name of the side whose median turn was shortest."""
+    return min(sides, key=lambda name: median(sides[name]["seconds"]))
 
 
 def take_turns(sides: Sequence[Side], turns: int, warm_up: int = 2) -> None:

@@ -19,14 +19,6 @@ const neonLanes = 4
 // inVectors returns how many of some values fill whole vectors.
 func inVectors(values []float32) int { return len(values) - len(values)%neonLanes }
 
-func withTail(vectors, twin func(dst, a, b []float32)) func(dst, a, b []float32) {
-	return func(dst, a, b []float32) {
-		n := inVectors(dst)
-		vectors(dst[:n], a, b)
-		twin(dst[n:], a[n:], b[n:])
-	}
-}
-
 func scaleNEON(dst, x []float32, factor float32) {
 	n := inVectors(dst)
 	scaleVectors(dst[:n], x, factor)

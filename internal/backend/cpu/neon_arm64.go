@@ -8,15 +8,17 @@ import "github.com/zeroshard/zeroshard/internal/backend/norm"
 func init() {
 	toBFloat16, fromBFloat16 = toBFloat16NEON, fromBFloat16NEON
 	toFloat16, fromFloat16 = toFloat16NEON, fromFloat16NEON
-	add, measure = addNEON, measureNEON
+	add, measure = withTail(addVectors, addGo), measureNEON
 	adam, amsgrad, adam8, sgd = adamNEON, amsgradNEON, adam8NEON, sgdNEON
 	multiply = multiplyNEON
 }
 
-func addNEON(dst, a, b []float32) {
-	n := len(dst) - len(dst)%lanes
-	addVectors(dst[:n], a, b)
-	addGo(dst[n:], a[n:], b[n:])
+func withTail(vectors, twin func(dst, a, b []float32)) func(dst, a, b []float32) {
+	return func(dst, a, b []float32) {
+		n := len(dst) - len(dst)%lanes
+		vectors(dst[:n], a, b)
+		twin(dst[n:], a[n:], b[n:])
+	}
 }
 
 func measureNEON(squares []float64, values []float32) (largest uint32) {

@@ -114,11 +114,6 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 
 	pool := Budget{budget.Host - outside, budget.Device - job.deviceOverhead()}
 	s := job.choose(chunkings, costs, job.room(pool), sized)
-	for _, c := range chunkings {
-		if job.Choice != nil && job.Choice.ChunkBytes == c.bytes {
-			s = sized(c, job.Choice.Recompute)
-		}
-	}
 	s.Budget, s.Least, s.Threads, s.Pool = budget, least, threads, pool
 	s.Runtime, s.Saving = job.runtime(finest, threads), job.saving()
 	if job.Placement(s).Disk > 0 {
@@ -144,8 +139,13 @@ func (j Job) leaseBytes() (largest int64) {
 	return largest
 }
 
-// choose picks the sizes for a rank with so much room in the pool.
+// choose picks the sizes for a rank with so much room in the pool, unless the job has its Choice.
 func (j Job) choose(chunkings []chunking, costs []cost, room Budget, sized func(chunking, int) Sizes) Sizes {
+	for _, c := range chunkings {
+		if j.Choice != nil && j.Choice.ChunkBytes == c.bytes {
+			return sized(c, j.Choice.Recompute)
+		}
+	}
 	// What an engine pins is a few chunks. As much again must be on its way in, and as much on its way out.
 	for _, c := range chunkings {
 		for level := range j.RecomputeLevels {
