@@ -80,12 +80,4 @@ func (g *DenseGradient) measure(i int, values View)      { g.Replace(values, g.P
 func (g *DenseGradient) drop(f *Fragment)                { g.ledger.Drop(f.Index) }
 
 // claim gives zeros to a fragment that has no gradient, as when only other rows of its tensor were given one.
-func (g *DenseGradient) claim(f *Fragment) claim {
-	absent := !g.Has(f)
-	return claim{pages: 1, whole: true, writes: absent, eachRun: func(_ *Pins, values View, apply applyRun) error {
-		if absent {
-			values.Fill(f.Own(), noGradient)
-		}
-		return apply(f.Own(), values.At(f.Own()))
-	}}
-}
+func (g *DenseGradient) claim(f *Fragment) claim { return claim{pages: 1, absent: !g.Has(f)} }

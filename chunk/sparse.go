@@ -104,7 +104,7 @@ func (g *SparseGradient) freeSlots() { g.rows, g.slots = nil, nil }
 // claim updates each run of consecutive rows that have a gradient, and no others.
 func (g *SparseGradient) claim(*Fragment) claim {
 	pages := slices.Collect(slices.Chunk(g.rows, g.perPage))
-	return claim{pages: len(pages), eachRun: func(held *Pins, _ View, apply applyRun) (err error) {
+	return claim{pages: len(pages), eachRun: func(held *Pins, apply applyRun) (err error) {
 		for i := 0; i < len(pages) && err == nil; i++ {
 			rows := pages[i]
 			unpinned := held.with(g.pages[i], offload.Read, func(values View) {

@@ -16,6 +16,9 @@ type Update struct {
 	Apply func(Operands) error
 	// Follow has the master first take in changes that were made to 16-bit weights.
 	Follow bool
+	// Like, unless it is nil, is equal for updates that do the same to an element, whatever its tensor and offset. Such
+	// fragments are one run if no padding lies between them, so that an accelerator has few kernels to launch.
+	Like any
 }
 
 // Operands are the buffers for updating consecutive elements of one tensor.
@@ -29,10 +32,10 @@ type Operands struct {
 
 // A claim is the gradient that an update will read. It outlasts the ledger's reset.
 type claim struct {
-	pages   int  // how many of the gradient's planes hold it; with none there is nothing to update
-	whole   bool // it reaches every element of the fragment
-	writes  bool // eachRun writes to the first plane, which it is given pinned
-	eachRun func(held *Pins, first View, apply applyRun) error
+	pages  int  // how many of the gradient's planes hold it; with none there is nothing to update
+	absent bool // it is zeros, which have yet to be written to the first plane
+	// eachRun finds the rows that have a gradient. It is nil if that is every element of the fragment.
+	eachRun func(held *Pins, apply applyRun) error
 }
 
 type applyRun func(r Range, grad device.Buffer) error
@@ -41,6 +44,12 @@ type queuedUpdate struct {
 	Update
 	claim
 	fragment *Fragment
+	run      Range // the fragment's own elements, and those of the earlier ones that it has joined; empty if a later one has
+}
+
+// joins reports whether u can take over the run of the update before it.
+func (u queuedUpdate) joins(before queuedUpdate) bool {
+	return u.Like != nil && u.Like == before.Like && u.Follow == before.Follow && u.run.Lo == before.run.Hi && !u.fragment.Chunk.External
 }
 
 // Changes reports whether a step changes the chunk, given which tensors have a gradient on any rank.
@@ -57,12 +66,15 @@ func (c *Chunk) QueueUpdate(decide func(*Fragment) Update) {
 		if f.Own().Len() == 0 {
 			continue
 		}
-		u := queuedUpdate{Update: decide(f), fragment: f}
+		u := queuedUpdate{Update: decide(f), fragment: f, run: f.Own()}
 		if u.Apply != nil {
 			u.claim = c.gradient.claim(f)
+			if last := len(c.queued) - 1; last >= 0 && u.joins(c.queued[last]) {
+				u.run.Lo, c.queued[last].run = c.queued[last].run.Lo, Range{}
+			}
 			c.queued = append(c.queued, u)
 		}
-		overwrites = overwrites && u.whole && !u.Follow
+		overwrites = overwrites && u.Apply != nil && u.eachRun == nil && !u.Follow
 	}
 	if overwrites && len(c.queued) > 0 && c.Master != c.Weights && c.Weights.Span == c.Shard {
 		c.Weights.page.Discard() // or they would be read back from disk for nothing
@@ -82,12 +94,12 @@ func (c *Chunk) RunUpdate(ctx context.Context) error {
 	held.Near(offload.Write, c.private(), append([]*Plane{c.Weights}, grads[:queued[0].pages]...)...)
 	var patched []*Plane
 	change := offload.Write
-	if u := queued[0]; !u.whole && u.fragment.HasState { // Only the rows that it reaches need go back to disk.
+	if u := queued[0]; u.eachRun != nil && u.fragment.HasState { // Only the rows that it reaches need go back to disk.
 		change, patched = offload.Patch, append([]*Plane{c.Weights}, c.private()...)
 	}
 	master, weights := held.pin(c.Master, change), held.pin(c.Weights, change)
 	access := offload.Read
-	if slices.ContainsFunc(queued, func(u queuedUpdate) bool { return u.writes }) {
+	if slices.ContainsFunc(queued, func(u queuedUpdate) bool { return u.absent }) {
 		access = offload.Write
 	}
 	grad, state := held.pin(grads[0], access), make([]View, len(c.Optimizer))
@@ -120,7 +132,16 @@ func (c *Chunk) RunUpdate(ctx context.Context) error {
 			state[i].Fill(u.fragment.Own(), 0)
 		}
 		u.fragment.HasState = true
-		if err := u.eachRun(&held, grad, apply); err != nil {
+		if u.absent {
+			grad.Fill(u.fragment.Own(), noGradient)
+		}
+		var err error
+		if u.eachRun != nil {
+			err = u.eachRun(&held, apply)
+		} else if u.run.Len() > 0 {
+			err = apply(u.run, grad.At(u.run))
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -25,7 +25,7 @@ func custom(r optim.Custom, faults *fault.Fields) Rule {
 		state = append(state, fmt.Sprint(r.Name, ".", i))
 	}
 	var staging []float32
-	return Rule{LR: r.LR, MaxLR: math.MaxFloat32, State: state, Apply: func(a Args) error {
+	return Rule{LR: r.LR, MaxLR: math.MaxFloat32, State: state, SeesParam: true, Apply: func(a Args) error {
 		if staging == nil {
 			staging = make([]float32, (2+r.States)*pieceLen)
 		}

@@ -22,7 +22,9 @@ type Rule struct {
 	// State names the values that the rule keeps for each weight. Checkpoints know them by these names.
 	State      []string
 	StateTypes chunk.StateTypes // but in a sparse parameter, whose rows are updated apart and so cannot share a scale
-	Apply      func(Args) error
+	// SeesParam says that Apply reads the Param and Offset of its Args. Otherwise those may span several parameters.
+	SeesParam bool
+	Apply     func(Args) error
 }
 
 // Args are the buffers and numbers for updating consecutive elements of one parameter.

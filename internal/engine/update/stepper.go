@@ -141,7 +141,11 @@ func (s *Stepper) next(t *engine.Tensor, factor, schedule float64) chunk.Update 
 	if s.Averages(t.Kind) {
 		rule = averaged(rule, s.Average)
 	}
-	return chunk.Update{Follow: t.MasterMayLag(), Apply: func(o chunk.Operands) error {
+	var like any
+	if !s.Rules[t.Group].SeesParam {
+		like = [2]any{t.Group, step}
+	}
+	return chunk.Update{Follow: t.MasterMayLag(), Like: like, Apply: func(o chunk.Operands) error {
 		return rule(Args{Operands: o, Scale: scale, Limit: limit, LR: lr, Step: step, Param: t.Name})
 	}}
 }
