@@ -11,10 +11,23 @@ func (p *planner) ahead() (m move, ok bool) {
 	if !p.memories[top].overflowed && !p.memories[p.host()].overflowed { // everything has fitted so far
 		return move{}, false
 	}
+	if page := p.memories[top].idle.last; page != nil && p.finishedAtTop(page) && page.size <= p.memories[p.host()].free() {
+		return move{page, p.host()}, true
+	}
 	for t := top; t <= p.host() && !ok; t++ {
 		m, ok = p.prepare(t)
 	}
 	return m, ok
+}
+
+// finishedAtTop reports whether an accelerator has written an idle page, such as a gradient, that the host will use next.
+// That goes down at once, and so crosses while the work goes on.
+func (p *planner) finishedAtTop(page *Page) bool {
+	if p.host() == top || page.pins > 0 || page.clean || page.claimed {
+		return false
+	}
+	_, next := page.uses.Next(p.now)
+	return next.home > top
 }
 
 // prepare returns a move that readies a memory tier for the pins to come: bringing in the page that is needed soonest,

@@ -98,6 +98,9 @@ func TestLearntPinsNeverWaitForAnyTier(t *testing.T) {
 				waits.Store(0)
 				before = pool.Stats()
 				for _, page := range pages {
+					if !page.AtTop() {
+						waits.Add(1) // The accelerator would, for its copy.
+					}
 					pin(t, account, page, offload.Write).Release()
 					pool.Drain() // stands for computing
 				}

@@ -13,3 +13,6 @@ func (p *Pool) Drain() {
 		p.changed.Wait()
 	}
 }
+
+// AtTop reports whether the page lies where a pin would have it. The pool must be quiet.
+func (page *Page) AtTop() bool { return page.tier == top }

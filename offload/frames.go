@@ -1,28 +1,41 @@
 package offload
 
-import "github.com/zeroshard/zeroshard/device"
+import (
+	"unsafe"
+
+	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
+)
+
+// A frame is the memory for one page.
+type frame struct {
+	device.Buffer
+	busy driver.Fence // the transfers to or from it, which may go on after its page has left
+}
+
+// bytes may be an accelerator's, and then only its driver can use them.
+func (f frame) bytes() []byte { return unsafe.Slice((*byte)(f.UnsafePointer()), f.Size()) }
 
 // frames is the memory of one tier. A frame that a page leaves is kept for the next page of its size, since
 // fresh memory costs a fault for every 4 KiB touched.
 type frames struct {
 	on             device.Device
+	accelerator    driver.Driver // the pool's, if it has one
 	limit          int64
-	spare          map[int64][]device.Buffer // by size
+	spare          map[int64][]frame // by size
 	inUse, busiest int64
 	stats          TierStats // Held counts spare frames too
 }
 
-// take returns a frame. The planner has made sure that it fits beside those in use.
-func (f *frames) take(size int64) (device.Buffer, error) {
+// take returns a frame. The caller has made sure that it fits beside those in use.
+func (f *frames) take(size int64) (frame, error) {
 	if len(f.spare[size]) == 0 {
-		// Where there is no cap, spare frames of ever new sizes must not pile up either.
-		const slack = 16 << 20
-		f.shrinkTo(min(f.limit, max(f.busiest, f.inUse+size)+slack) - size)
-		frame, err := f.on.Alloc(device.Byte, int(size))
+		f.shrinkTo(min(f.limit, max(f.busiest, f.inUse+size)+f.slack()) - size)
+		buffer, err := f.on.Alloc(device.Byte, int(size))
 		if err != nil {
-			return device.Buffer{}, err
+			return frame{}, err
 		}
-		f.spare[size] = append(f.spare[size], frame)
+		f.spare[size] = append(f.spare[size], frame{Buffer: buffer})
 		f.stats.hold(f.stats.Held + size)
 	}
 	f.inUse += size
@@ -30,17 +43,41 @@ func (f *frames) take(size int64) (device.Buffer, error) {
 	return f.pop(size), nil
 }
 
-func (f *frames) put(frame device.Buffer) {
-	size := int64(frame.Size())
+// slack is the room for spare frames beyond the most that was ever in use, so that those of ever new sizes cannot pile up
+// where there is no cap. To allocate or pin memory stalls an accelerator, so there the sizes that take turns all keep theirs.
+func (f *frames) slack() int64 {
+	const least = 16 << 20
+	if f.accelerator == nil {
+		return least
+	}
+	return least + f.busiest
+}
+
+// ready makes it safe for the tier's own processor to use a frame. On the host that may take a wait.
+func (f *frames) ready(busy driver.Fence) error {
+	switch {
+	case busy == driver.Fence{}:
+	case f.on == f.on.Host():
+		return f.accelerator.Await(busy)
+	default:
+		f.accelerator.Follow(busy)
+	}
+	return nil
+}
+
+func (f *frames) put(left frame) {
+	size := int64(left.Size())
 	f.inUse -= size
-	f.spare[size] = append(f.spare[size], frame)
+	f.spare[size] = append(f.spare[size], left)
 }
 
 // shrinkTo frees spare frames until no more than held bytes are left, or none is spare.
 func (f *frames) shrinkTo(held int64) {
 	for size := range f.spare {
 		for f.stats.Held > held && len(f.spare[size]) > 0 {
-			f.on.Free(f.pop(size))
+			spare := f.pop(size)
+			_ = f.ready(spare.busy) // The accelerator's next call reports its failure.
+			f.on.Free(spare.Buffer)
 			f.stats.Held -= size
 		}
 		if len(f.spare[size]) == 0 {
@@ -49,8 +86,14 @@ func (f *frames) shrinkTo(held int64) {
 	}
 }
 
-func (f *frames) pop(size int64) device.Buffer {
+// pop returns the spare frame that was left last, as a processor's cache may have it. Beside an accelerator it returns the
+// one that was left first, whose transfers are the likeliest to have ended.
+func (f *frames) pop(size int64) frame {
 	spare := f.spare[size]
+	if f.accelerator != nil {
+		f.spare[size] = spare[1:]
+		return spare[0]
+	}
 	f.spare[size] = spare[:len(spare)-1]
 	return spare[len(spare)-1]
 }

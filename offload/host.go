@@ -4,6 +4,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
 )
 
 // PinOnHost is for work that either an accelerator or the CPU can do, and that should go to some of its pages, the
@@ -23,7 +25,13 @@ func (a *Account) PinOnHost(access Access, anchors []*Page, others ...*Page) ([]
 		a.pool.observe(Wait, waitedFor, start)
 	}
 	if err == nil {
-		return pins, nil
+		var busy driver.Fence
+		for _, pin := range pins {
+			busy = busy.And(pin.busy)
+		}
+		if err = a.pool.mover.host().ready(busy); err == nil {
+			return pins, nil
+		}
 	}
 	for _, pin := range pins {
 		pin.Release()

@@ -95,3 +95,34 @@ func TestDiscardingAPinSparesThoseOfOthers(t *testing.T) {
 	assert.EqualValues(t, unit, pool.Stats().Device.Out, "only the first page had contents to keep")
 	assert.EqualValues(t, unit, pool.Stats().Device.In)
 }
+
+func TestAnUnchangedPageLeavesAnAcceleratorWithNoCopy(t *testing.T) {
+	devicetest.Accelerators(t, func(t *testing.T, on device.Device) {
+		pool, account := oneSlot(t, offload.Budget{On: on, Host: 3 * unit})
+		pages := newPages(account, 3)
+		write := func(i int, value byte) {
+			held := pin(t, account, pages[i], offload.Write)
+			defer held.Release()
+			require.NoError(t, device.Copy(held.Buffer().Slice(0, 1), device.Bytes([]byte{value})))
+		}
+		read := func(want ...byte) {
+			for i, value := range want {
+				held, got := pin(t, account, pages[i], offload.Read), []byte{0}
+				require.NoError(t, device.Copy(device.Bytes(got), held.Buffer().Slice(0, 1)))
+				assert.Equal(t, value, got[0])
+				held.Release()
+			}
+		}
+		write(0, 1)
+		write(1, 2)
+		read(1, 2)
+		read(1, 2)
+		assert.EqualValues(t, 2*unit, pool.Stats().Device.Out, "each page came down once")
+
+		write(1, 3)
+		write(2, 4)
+		read(1, 3, 4)
+		assert.EqualValues(t, 4*unit, pool.Stats().Device.Out, "and again only if it had changed")
+		assert.EqualValues(t, 3*unit, pool.Stats().Host.Peak)
+	})
+}

@@ -1,14 +1,20 @@
 package offload
 
 import (
-	"github.com/zeroshard/zeroshard/device"
+	"slices"
+
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
 	"github.com/zeroshard/zeroshard/internal/host/swap"
 )
 
 // The mover carries out the planner's moves, each in three parts: prepare and finish under the pool's lock, and
-// between them the transfer's copy without it.
+// between them any I/O without it. A copy to or from an accelerator is only queued, and leaves both frames busy.
+//
+// A page that goes up to an accelerator keeps its frame on the host as a backing, so that it comes down with no copy. The
+// planner knows nothing of that: the backing is given up when the page may change, or another page needs the room.
 type mover struct {
 	memories []frames
+	backed   []*Page    // the latest to go up last
 	swap     *swap.File // nil if there is no disk tier
 	disk     TierStats
 }
@@ -17,16 +23,22 @@ type mover struct {
 type transfer struct {
 	move
 	from  tier
-	frame device.Buffer // the new one, in a memory tier
-	bytes int64         // that are copied
-	copy  func() error  // nil if no bytes have to move. If it fails, the page is whole where it was
+	frame frame        // the new one, in a memory tier
+	bytes int64        // that are copied
+	copy  func() error // nil if there is no I/O. If it fails, the page is whole where it was
 }
+
+func (m *mover) host() *frames { return &m.memories[len(m.memories)-1] }
 
 func (m *mover) prepare(mv move) (t transfer, err error) {
 	page := mv.page
-	t = transfer{move: mv, from: page.tier, bytes: page.size}
+	t = transfer{move: mv, from: page.tier}
+	if mv.to > top && page.backing.Size() > 0 {
+		t.frame = m.takeBacking(page)
+		return t, nil
+	}
 	if mv.to >= top {
-		if t.frame, err = m.memories[mv.to].take(page.size); err != nil {
+		if t.frame, err = m.take(mv.to, page.size); err != nil {
 			return t, err
 		}
 	}
@@ -36,19 +48,56 @@ func (m *mover) prepare(mv move) (t transfer, err error) {
 		err = m.prepareSpill(&t)
 	case t.from == disk && page.source != nil:
 		source := page.source
-		t.copy = func() error { return source(block(t.frame)[:page.length]) }
+		t.bytes, t.copy = page.size, m.onHost(t.frame, func(block []byte) error { return source(block[:page.length]) })
 	case t.from == disk:
-		t.bytes += page.slot.Logged()
-		t.copy = func() error { return m.swap.Read(page.slot, block(t.frame)) }
+		t.bytes, t.copy = page.size+page.slot.Logged(), m.onHost(t.frame, func(block []byte) error { return m.swap.Read(page.slot, block) })
 	default:
-		t.copy = func() error { return device.Copy(t.frame, page.frame) }
+		err = m.queueCopy(&t)
 	}
 	return t, err
 }
 
-func block(frame device.Buffer) []byte {
-	bytes, _ := frame.HostBytes()
-	return bytes
+// take returns a frame that the planner has found room for.
+func (m *mover) take(in tier, size int64) (frame, error) {
+	memory := &m.memories[in]
+	for in > top && memory.inUse+size > memory.limit {
+		m.dropBacking(m.backed[0])
+	}
+	return memory.take(size)
+}
+
+func (m *mover) takeBacking(page *Page) (backing frame) {
+	m.backed = slices.DeleteFunc(m.backed, func(other *Page) bool { return other == page })
+	backing, page.backing = page.backing, frame{}
+	return backing
+}
+
+func (m *mover) dropBacking(page *Page) {
+	if page.backing.Size() > 0 {
+		m.host().put(m.takeBacking(page))
+	}
+}
+
+// onHost returns the I/O that uses a frame's bytes, once no transfer does.
+func (m *mover) onHost(f frame, use func(block []byte) error) func() error {
+	return func() error {
+		if err := m.host().ready(f.busy); err != nil {
+			return err
+		}
+		return use(f.bytes())
+	}
+}
+
+func (m *mover) queueCopy(t *transfer) error {
+	way, from := driver.Down, &t.page.frame
+	if t.to == top {
+		way = driver.Up
+	}
+	end, err := m.host().accelerator.Transfer(way, t.frame.bytes(), from.bytes(), t.frame.busy.And(from.busy))
+	if t.bytes, t.frame.busy, from.busy = t.page.size, end, end; err != nil {
+		m.memories[t.to].put(t.frame)
+	}
+	return err
 }
 
 // prepareSpill has a page's changes written to the swap file if that will do, and otherwise the page.
@@ -58,7 +107,7 @@ func (m *mover) prepareSpill(t *transfer) (err error) {
 	page.source, page.patched, page.changes = nil, false, nil
 	if patched {
 		if bytes, ok := m.swap.LogRoom(page.slot, changes); ok {
-			t.bytes, t.copy = bytes, func() error { return m.swap.Log(page.slot, block(page.frame), changes) }
+			t.bytes, t.copy = bytes, m.onHost(page.frame, func(block []byte) error { return m.swap.Log(page.slot, block, changes) })
 			return nil
 		}
 	}
@@ -67,21 +116,25 @@ func (m *mover) prepareSpill(t *transfer) (err error) {
 			m.disk.hold(m.disk.Held + page.size)
 		}
 	}
-	t.copy = func() error { return m.swap.Write(page.slot, block(page.frame)) }
+	t.bytes, t.copy = page.size, m.onHost(page.frame, func(block []byte) error { return m.swap.Write(page.slot, block) })
 	return err
 }
 
-// finish leaves the page with the frame of the tier that it ended in, and takes back the other.
-func (m *mover) finish(t transfer, copied bool, in tier) {
-	if copied {
+// finish leaves the page with the frame of the tier that it ended in, and takes back the other unless it is a backing.
+func (m *mover) finish(t transfer, succeeded bool, in tier) {
+	if succeeded && t.bytes > 0 {
 		m.stats(t.from).Out += t.bytes
 		m.stats(t.to).In += t.bytes
 	}
-	left := t.to
+	page, left := t.page, t.to
 	if in == t.to {
-		left, t.frame, t.page.frame = t.from, t.page.frame, t.frame
+		left, t.frame, page.frame = t.from, page.frame, t.frame
+		m.dropBacking(page)
 	}
-	if left >= top {
+	switch {
+	case left > top && in == top:
+		page.backing, m.backed = t.frame, append(m.backed, page)
+	case left >= top:
 		m.memories[left].put(t.frame)
 	}
 }

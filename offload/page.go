@@ -1,7 +1,6 @@
 package offload
 
 import (
-	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/host/hostmem"
 	"github.com/zeroshard/zeroshard/internal/host/swap"
 )
@@ -13,9 +12,10 @@ type Page struct {
 	length           int
 	discarded, freed bool
 
-	frame  device.Buffer      // while in a memory tier
-	slot   *swap.Slot         // once its contents have been on disk
-	source func([]byte) error // has its contents in place of a slot, until they change
+	frame   frame              // while in a memory tier
+	backing frame              // on the host, while it is unchanged on an accelerator
+	slot    *swap.Slot         // once its contents have been on disk
+	source  func([]byte) error // has its contents in place of a slot, until they change
 
 	patched bool // it differs from its slot's contents by changes alone
 	changes []swap.Run

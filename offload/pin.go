@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
 	"github.com/zeroshard/zeroshard/internal/host/swap"
 )
 
@@ -12,7 +13,7 @@ import (
 type Access int
 
 const (
-	// Read promises to leave the page as it is, so that it need not be written to disk again.
+	// Read promises to leave the page as it is, so that it need not be copied to a slower tier again.
 	Read Access = iota
 	// Write allows changes.
 	Write
@@ -23,7 +24,8 @@ const (
 // A Pin keeps a page in the memory of the pool's device, or if [Account.PinOnHost] made it, in the host's.
 type Pin struct {
 	account *Account
-	page    *Page // nil after Release
+	page    *Page        // nil after Release
+	busy    driver.Fence // the page's frame, when it was pinned
 }
 
 // Pin brings a page, which may be another account's, into the memory of the pool's device. If that would take
@@ -64,9 +66,15 @@ func (a *Account) await(page *Page, access Access) (pin *Pin, waited bool, err e
 	if access == Write || access == Patch && page.saved {
 		page.patched, page.changes = access == Patch, nil
 	}
+	if access != Read {
+		p.mover.dropBacking(page)
+	}
+	if page.home == top {
+		_ = p.mover.memories[top].ready(page.frame.busy) // It neither waits nor fails there.
+	}
 	p.planner.pinned(page, access)
 	p.lookAhead()
-	return &Pin{a, page}, waited, nil
+	return &Pin{a, page, page.frame.busy}, waited, nil
 }
 
 func (a *Account) withdraw(page *Page) {

@@ -26,6 +26,7 @@ type placement struct {
 	anchor    bool // work on it is done where it lies: see prefersHost
 	claimed   bool // an anchor that work in the top tier is about to pin
 	saved     bool // the swap file, or its source, has the current contents
+	clean     bool // it has not changed since it came up from the host to an accelerator
 	moving    bool // a move has begun and not ended; tier is still where from
 	idle      bool // it may be evicted, and is in its tier's queue
 	uses      forecast.Item[use]
@@ -90,7 +91,9 @@ func (p *planner) asked(by *history, page *Page, home tier) {
 // pinned records that a page that was asked for has reached its home.
 func (p *planner) pinned(page *Page, access Access) {
 	p.stopAwaiting(page)
-	page.saved = page.saved && access == Read
+	if access != Read {
+		page.saved, page.clean = false, false
+	}
 }
 
 func (p *planner) gaveUp(page *Page) {
@@ -179,12 +182,17 @@ func (p *planner) toward(m move) (move, error) {
 // victim returns the idle page of a tier that is best evicted:
 //   - one that will next be pinned in a slower tier, and so has no use for this one;
 //   - on an accelerator, the longest unused anchor, as it leaves once where any other page would come back at every step;
+//   - on an accelerator, the clean page whose next use is furthest off, as any other would have to cross both ways;
 //   - the one whose next use is furthest off, or of those with no forecast the longest unused.
 //
 // Those that are claimed, or that the latest look ahead came upon, go after all others.
 func (p *planner) victim(t tier) *Page {
-	var anchor, last *Page
-	latest := forecast.Tick(-1)
+	type choice struct {
+		page *Page
+		due  forecast.Tick
+	}
+	var anchor *Page
+	var clean, last choice
 	for page := range p.memories[t].candidates {
 		due, next := page.uses.Next(p.now)
 		switch {
@@ -194,12 +202,14 @@ func (p *planner) victim(t tier) *Page {
 			due = min(due, p.now)
 		case page.anchor && t != p.host():
 			anchor = cmp.Or(anchor, page)
+		case page.clean && due != forecast.Never && due > clean.due:
+			clean = choice{page, due}
 		}
-		if due > latest {
-			last, latest = page, due
+		if last.page == nil || due > last.due {
+			last = choice{page, due}
 		}
 	}
-	return cmp.Or(anchor, last)
+	return cmp.Or(anchor, clean.page, last.page)
 }
 
 // below returns the tier that a page is evicted to. If the disk has its contents, it goes to host memory only where that
@@ -242,6 +252,7 @@ func (p *planner) ended(m move, succeeded bool) tier {
 		if page.tier >= top {
 			p.memories[page.tier].used -= page.size
 		}
+		page.clean = m.to == top && page.tier > top
 		if page.tier = m.to; m.to >= top {
 			p.memories[m.to].used += page.size
 		}

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/zeroshard/zeroshard/device"
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
 	"github.com/zeroshard/zeroshard/internal/host/swap"
 )
 
@@ -64,7 +65,7 @@ func NewPool(budget Budget) (*Pool, error) {
 func (p *Pool) addMemory(on device.Device, limit int64) {
 	limit = cmp.Or(limit, math.MaxInt64)
 	p.planner.memories = append(p.planner.memories, occupancy{limit: limit})
-	p.mover.memories = append(p.mover.memories, frames{on: on, limit: limit, spare: map[int64][]device.Buffer{}})
+	p.mover.memories = append(p.mover.memories, frames{on: on, accelerator: driver.Handle(p.budget.On).Driver(), limit: limit, spare: map[int64][]frame{}})
 }
 
 // Device returns the device whose memory [Account.Pin] brings pages to.
@@ -74,10 +75,9 @@ func (p *Pool) Device() device.Device { return p.budget.On }
 func (p *Pool) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	memories := p.mover.memories
-	stats := Stats{Host: memories[len(memories)-1].stats, Disk: p.mover.disk}
+	stats := Stats{Host: p.mover.host().stats, Disk: p.mover.disk}
 	if p.budget.accelerated() {
-		stats.Device = memories[top].stats
+		stats.Device = p.mover.memories[top].stats
 	}
 	return stats
 }

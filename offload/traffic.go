@@ -2,7 +2,8 @@ package offload
 
 import "time"
 
-// An Event is a copy between tiers, or a pin's wait for such copies.
+// An Event is a copy to or from the disk, or a pin's wait for such copies. Those to and from an accelerator are only
+// queued, so they have no times: [Stats] counts their bytes.
 type Event struct {
 	Kind       EventKind
 	Bytes      int64
@@ -14,8 +15,8 @@ type EventKind string
 
 // The kinds of event.
 const (
-	Fetch EventKind = "fetch" // a copy to a faster tier
-	Spill EventKind = "spill" // a copy to a slower one
+	Fetch EventKind = "fetch" // a read
+	Spill EventKind = "spill" // a write
 	Wait  EventKind = "wait"
 )
 
@@ -97,7 +98,7 @@ func (p *Pool) noteFault(page *Page, err error) {
 	}
 }
 
-// begin starts a move. One that copies nothing is ended too.
+// begin starts a move. One with no I/O is ended too.
 func (p *Pool) begin(m move) (transfer, error) {
 	t, err := p.mover.prepare(m)
 	if err != nil {
@@ -112,7 +113,7 @@ func (p *Pool) begin(m move) (transfer, error) {
 // copy is the part of a move that runs without the lock.
 func (p *Pool) copy(t transfer) error {
 	kind := Spill
-	if t.from == disk || t.to >= top && t.to < t.from {
+	if t.from == disk {
 		kind = Fetch
 	}
 	defer p.observe(kind, t.page, time.Now())
@@ -130,7 +131,7 @@ func (p *Pool) end(t transfer, err error) {
 
 func (p *Pool) record(t transfer, err error) {
 	in := p.planner.ended(t.move, err == nil)
-	p.mover.finish(t, t.copy != nil && err == nil, in)
+	p.mover.finish(t, err == nil, in)
 	if t.from == nowhere {
 		t.page.owner.stored += t.page.size
 	}

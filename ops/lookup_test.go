@@ -47,7 +47,7 @@ func TestEmbeddingUsesEveryTileInTurn(t *testing.T) {
 			assert.Equal(t, []string{"2", "1", "0"}, k.arrivals)
 			assert.Equal(t, sums, append(append(k.grads["0"], k.grads["1"]...), k.grads["2"]...))
 			assert.Equal(t, 1, k.mostHeld)
-			assert.Equal(t, 4*(len(ids)+2*len(rows)+150*width), m.peak, "one tile's gradient at a time")
+			assert.Equal(t, 4*(2*len(ids)+2*len(rows)+150*width), m.peak, "one tile's gradient at a time")
 		}
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -134,8 +135,14 @@ func watchAll(tape *ops.Tape, dtype device.DType, arrays []array) tensors {
 // where only the final rounding may differ, and eight of float32, where the order of sums shows.
 func assertClose(t *testing.T, want array, got *ops.Tensor, what string) {
 	t.Helper()
+	assertWithin(t, 1, want, got, what)
+}
+
+// assertWithin is assertClose for a result that has been through so many roundings to 16 bits.
+func assertWithin(t *testing.T, roundings float64, want array, got *ops.Tensor, what string) {
+	t.Helper()
 	require.True(t, slices.Equal(want.Shape, got.Shape()), "%s has shape %v, not %v", what, got.Shape(), want.Shape)
-	tolerance := map[device.DType]float64{device.Float32: 0x1p-20, device.BFloat16: 0x1p-7, device.Float16: 0x1p-10}[got.DType()]
+	tolerance := map[device.DType]float64{device.Float32: 0x1p-20, device.BFloat16: roundings * 0x1p-7, device.Float16: roundings * 0x1p-10}[got.DType()]
 	largest := float64(max(slices.Max(want.Values), -slices.Min(want.Values)))
 	assert.InDeltaSlice(t, want.Values, floats(t, got), tolerance*largest, "%s in %v", what, got.DType())
 }
@@ -143,16 +150,20 @@ func assertClose(t *testing.T, want array, got *ops.Tensor, what string) {
 func TestOperatorsMatchPyTorch(t *testing.T) {
 	eachFixture(t, func(t *testing.T, f fixture) {
 		devicetest.Each(t, func(t *testing.T, on device.Device) {
+			roundings := 1.0
+			if strings.Contains(f.Name, "attention") && strings.HasPrefix(on.String(), "cuda") {
+				roundings++ // Tensor cores take the weights in 16 bits.
+			}
 			for _, dtype := range floatTypes {
 				tape, want := newTape(t, ops.Options{Device: on}), f.Answers[dtype.String()]
 				xs := watchAll(tape, dtype, f.Inputs)
 				y := operators[f.Name](xs)
 				require.NoError(t, tape.Err())
 				assert.Equal(t, want.DType, y.DType().String())
-				assertClose(t, want.Output, y, "the result")
+				assertWithin(t, roundings, want.Output, y, "the result")
 				for i, grad := range backward(t, y, ops.BackwardOptions{Inputs: xs, Grad: f.OutputGrad.on(tape)}) {
 					assert.Equal(t, dtype, grad.DType())
-					assertClose(t, want.Grads[i], grad, fmt.Sprint("gradient ", i))
+					assertWithin(t, roundings, want.Grads[i], grad, fmt.Sprint("gradient ", i))
 				}
 			}
 		})

@@ -65,7 +65,8 @@ type Job struct {
 	Probe bool
 }
 
-// LeastDeviceMemory is the DeviceMemory that asks for the least that would do.
+// LeastDeviceMemory is the DeviceMemory that asks for the least with which only weights go up to the GPU, and only
+// gradients come down. [Plan.DeviceLeast] is the least that would do at all.
 const LeastDeviceMemory = sizing.Minimum
 
 // A Plan is what a job takes. Sizes are in bytes.
@@ -158,7 +159,7 @@ func For(ctx context.Context, job Job) (Plan, error) {
 		return Plan{}, err
 	}
 	if job.DeviceMemory == LeastDeviceMemory {
-		job.DeviceMemory = s.Least.Device
+		job.DeviceMemory = s.Budget.Device
 	}
 	placed := sized.Placement(s)
 	p := Plan{
@@ -203,7 +204,7 @@ func (j *Job) open(ctx context.Context) (*language.Model, error) {
 	if j.LoRARank > 0 {
 		options.LoRA = &lm.LoRA{Rank: j.LoRARank, Targets: j.LoRATargets}
 	}
-	request := language.Request{Name: j.Model, Want: hub.ConfigOnly, Options: options}
+	request := language.Request{Name: j.Model, Want: hub.ConfigOnly, Options: options, OnGPU: j.GPUs > 0}
 	if j.Data != "" {
 		request.Want = hub.AllButWeights
 	}
@@ -216,7 +217,8 @@ func (j Job) sized(model *language.Model, passes lmsizing.Passes) (job sizing.Jo
 		Ranks:  j.Ranks, Local: j.Ranks / j.Processes, Passes: j.Accumulate * passes.PerBatch, Library: j.library(),
 	}
 	if job.GPUs = min(j.GPUs, job.Local); job.GPUs > 0 {
-		job.Library += sizing.GPULibraryBytes(0, job.GPUs, job.Ranks > 1 && job.GPUs == job.Local)
+		job.NCCL = job.Ranks > 1 && job.GPUs == job.Local
+		job.Library += sizing.GPULibraryBytes(0, job.GPUs, job.NCCL)
 	}
 	if j.NF4 && model.LoRA == nil {
 		return job, errors.New("a quantised model is frozen, so it needs an adapter to train")

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -21,7 +20,7 @@ import (
 	"github.com/zeroshard/zeroshard/zero"
 )
 
-// Each layer of this model is a chunk. With one rank, the size of a page tells bfloat16 weights from the other planes.
+// Each layer of this model is a chunk.
 const (
 	placedWidth             = 4096
 	weightsPage, floatsPage = 2 * placedWidth, 4 * placedWidth
@@ -45,29 +44,21 @@ func (p placed) footprint() zero.Footprint {
 // An outcome is what a placed run computed, and the traffic that it took.
 type outcome struct {
 	offload.Stats
-	masters                      []float64
-	fetchedInLastStep            int64 // bytes, to the device
-	floatsFetched, floatsSpilled int64 // pages
+	masters  []float64
+	up, down int64 // bytes to and from the device, in the last step
 }
 
 // run takes steps whose gradients depend on the weights, and then saves, loads and reads the masters.
 func (p placed) run(t *testing.T, budget offload.Budget) (o outcome) {
-	var fetched, spilled atomic.Int64
-	counts := map[offload.EventKind]*atomic.Int64{offload.Fetch: &fetched, offload.Spill: &spilled}
-	budget.Observe = func(e offload.Event) {
-		if count := counts[e.Kind]; count != nil && e.Bytes == floatsPage {
-			count.Add(1)
-		}
-	}
 	p.Memory = got(offload.NewPool(budget))
 	files := checkpointtest.New()
 	require.NoError(t, comm.Run(deadline(t), p.ranks, func(ctx context.Context, group comm.Group) error {
 		r := &rank{t: t, ctx: ctx, group: group, Engine: got(zero.New(ctx, group, layers(p.depth, placedWidth), p.Config))}
 		defer r.Abort()
 		for range p.steps {
-			before := p.Memory.Stats().Device.In
+			before := p.Memory.Stats().Device
 			if r.descend(); r.id() == 0 {
-				o.fetchedInLastStep = p.Memory.Stats().Device.In - before
+				o.up, o.down = p.Memory.Stats().Device.In-before.In, p.Memory.Stats().Device.Out-before.Out
 			}
 		}
 		r.KeepCheckpointsIn(files)
@@ -83,7 +74,7 @@ func (p placed) run(t *testing.T, budget offload.Budget) (o outcome) {
 		return r.Close(ctx)
 	}))
 	require.NoError(t, p.Memory.Close())
-	o.Stats, o.floatsFetched, o.floatsSpilled = p.Memory.Stats(), fetched.Load(), spilled.Load()
+	o.Stats = p.Memory.Stats()
 	return o
 }
 
@@ -117,8 +108,8 @@ func TestDeviceBudgetDecidesWhereUpdatesRun(t *testing.T) {
 			o := p.run(t, offload.Budget{On: on, Device: f.Least})
 			assert.True(t, sameBits(uncapped.masters, o.masters))
 			assert.LessOrEqual(t, o.Device.Peak, f.Least)
-			assert.Zero(t, o.floatsFetched, "only weights go to the device")
-			assert.EqualValues(t, p.steps*p.depth, o.floatsSpilled, "and each gradient comes back once, with no state")
+			assert.LessOrEqual(t, o.up, 2*f.Weights, "only weights go to the device, for forward and for backward")
+			assert.Equal(t, f.Gradients, o.down, "and each gradient comes back once, with no state and no weights")
 		})
 
 		const private = 3 * floatsPage // a chunk's master and two moments
@@ -128,10 +119,8 @@ func TestDeviceBudgetDecidesWhereUpdatesRun(t *testing.T) {
 				o := p.run(t, offload.Budget{On: on, Device: limit})
 				assert.True(t, sameBits(uncapped.masters, o.masters))
 				assert.LessOrEqual(t, o.Device.Peak, limit)
-				assert.Zero(t, o.floatsFetched, "state that has left stays on the host")
-				// All that is fetched is the new weights of the chunks that the host updates. How many those are depends on
-				// how soon copies end, so they are counted in package offload, whose tests can wait for that.
-				onHost := o.fetchedInLastStep / weightsPage
+				onHost := o.up / weightsPage
+				assert.Equal(t, onHost*floatsPage, o.down, "new weights go up for each gradient that comes down, and state stays where it is")
 				assert.Positive(t, onHost)
 				assert.Less(t, onHost, int64(p.depth))
 			})

@@ -60,7 +60,7 @@ type resourceFlags struct {
 // deviceFlags say what a command computes on.
 type deviceFlags struct {
 	Device       string     `group:"Engine" placeholder:"NAME" default:"cpu" enum:"cpu,cuda" help:"cpu, or cuda for NVIDIA GPUs, which the ranks take in turn."`
-	DeviceMemory deviceSize `group:"Engine" placeholder:"SIZE" help:"Cap on what each process allocates on each GPU, such as 8GiB, or min for the least; the rest goes to the host, under --memory. Default: ${gpu_default}."`
+	DeviceMemory deviceSize `group:"Engine" placeholder:"SIZE" help:"Cap on what each process allocates on each GPU, such as 8GiB, or min for just enough that only weights and gradients cross; the rest goes to the host, under --memory. Default: ${gpu_default}."`
 }
 
 func (d deviceFlags) check(f *faults) {

@@ -106,11 +106,15 @@ func TestTuningOnAGPUFollowsTheCPU(t *testing.T) {
 
 func TestAttackOnAGPUFollowsTheCPU(t *testing.T) {
 	t.Parallel()
-	g, out := withGPUs(t, 1), t.TempDir()
-	data := stripes{height: 4, width: 6, classes: 3, train: 4, test: 1}.write(t)
-	const flags = "--batch 1 --epochs 1"
-	assert.Contains(t, g.alone().succeed(t, training(data, out, flags, nil)), "share a GPU")
-	assertCloseSteps(t, trainUnscored(t, data, flags), readRun(t, out))
+	g, data := withGPUs(t, 1), stripes{height: 4, width: 6, classes: 3, train: 4, test: 1}.write(t)
+	var out string
+	// TRADES in L2 is left out. Its first gradient is a difference of nearly equal numbers, which shows the last bits of exp.
+	for _, method := range []string{"", "--method trades --attack-steps 2", "--method pgd --attack-steps 2 --norm l2 --awp 0.01 --ema 0.5"} {
+		flags := method + " --batch 1 --epochs 1"
+		out = t.TempDir()
+		assert.Contains(t, g.alone().succeed(t, training(data, out, flags, nil)), "share a GPU")
+		assertCloseSteps(t, trainUnscored(t, data, flags), readRun(t, out))
+	}
 
 	evaluate := with("evaluate --attack-steps 1 --model", out, "--data", data)
 	scores := func(printed string) string {
@@ -119,6 +123,13 @@ func TestAttackOnAGPUFollowsTheCPU(t *testing.T) {
 		return after
 	}
 	assert.Equal(t, scores(succeed(t, evaluate)), scores(g.alone().succeed(t, evaluate)))
+}
+
+func TestQuantisedTuningOfExamplesOnAGPUFollowsTheCPU(t *testing.T) {
+	t.Parallel()
+	g, data := withGPUs(t, 1), saved(t, "a.jsonl", completions(1, 8)) // of unequal lengths, so end to end in a pass
+	const flags = "--steps 3 --lr 1e-3 --lora-rank 2 --quantize nf4 --optimizer adamw8bit"
+	assertCloseSteps(t, tuneAndStop(t, tinyModel(t, "llama"), data, flags), g.tune(t, tinyModel(t, "llama"), data, flags+" --device-memory min"))
 }
 
 func numberAfter(t *testing.T, pattern, text string) float64 {
@@ -179,6 +190,7 @@ func TestRanksOnNCCLGiveTheBitsOfRanksThatShareAGPU(t *testing.T) {
 	apart := two.tune(t, model, data, flags)
 	assert.Contains(t, apart.printed, "through NCCL")
 	assert.Len(t, apart.summary["gpus"], 2)
+	assert.Greater(t, apart.number("planned_device_bytes"), shared.number("planned_device_bytes")+900<<20, "with NCCL's buffers")
 	assert.True(t, shared.sameBits(apart))
 
 	for want, gpus := range map[string]rig{"without NCCL": one, "through NCCL": two} {

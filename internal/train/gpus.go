@@ -116,11 +116,6 @@ func (g gpus) library() int64 {
 	return sizing.GPULibraryBytes(g.started, len(g.open), g.apart)
 }
 
-// overNCCL reports whether a job's ranks exchange through NCCL, which takes a GPU for each.
-func (g gpus) overNCCL(job sizing.Job) bool {
-	return g.apart && job.Ranks > 1 && job.Local == job.GPUs
-}
-
 // describe says where a job computes.
 func (g gpus) describe(job sizing.Job, s sizing.Sizes) string {
 	var names []string
@@ -135,7 +130,7 @@ func (g gpus) describe(job sizing.Job, s sizing.Sizes) string {
 		text += fmt.Sprintf(", with up to %s in pinned host memory", Bytes(s.Pinned))
 	}
 	switch {
-	case g.overNCCL(job):
+	case job.NCCL:
 		return fmt.Sprintf("%s. Each of the %d ranks has a GPU of its own, and they exchange through NCCL.", text, job.Ranks)
 	case job.Ranks > job.GPUs:
 		return text + ". Some of the job's ranks share a GPU, so they exchange without NCCL."

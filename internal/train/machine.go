@@ -66,7 +66,7 @@ func (m *Machine) Run(ctx context.Context, body func(context.Context, Worker) er
 	rank := func(ctx context.Context, group comm.Group) error { return explain(m.work(ctx, group, body)) }
 	return m.resources.Processes.Run(ctx, m.job.Ranks, func(ctx context.Context, group comm.Group) error {
 		ctx = trace.With(ctx, m.trace.rank(group.Rank()))
-		if m.resources.gpus.overNCCL(m.job) {
+		if m.job.NCCL {
 			return nccl.Run(ctx, group, m.pools.of(group.Rank()).Device(), rank)
 		}
 		return rank(ctx, group)

@@ -47,6 +47,7 @@ func (r Resources) library() int64 { return r.Processes.Share.Library + r.gpus.l
 func (r Resources) Spread(job sizing.Job, ranks int) sizing.Job {
 	job.Ranks, job.Local = r.Processes.Ranks(ranks)
 	job.GPUs, job.Library, job.SwapDir = min(job.Local, len(r.gpus.open)), r.library(), r.OffloadDir
+	job.NCCL = r.gpus.apart && job.Ranks > 1 && job.Local == job.GPUs // It takes a GPU for each rank.
 	return job
 }
 
@@ -76,6 +77,9 @@ func (r Resources) fitAlone(ctx context.Context, job sizing.Job) (sizing.Sizes, 
 		return sizing.Sizes{}, err
 	}
 	sizes, err := sizing.Fit(ctx, job, budget)
+	if most := sizing.MostOfGPU(r.gpus.free); err == nil && budget.Device == sizing.Minimum && sizes.Budget.Device > most {
+		sizes, err = sizing.Fit(ctx, job, sizing.Budget{Host: budget.Host, Device: most})
+	}
 	var refusals []string
 	refuse := func(flag, otherwise string, asked, budget, least int64) {
 		what := flag + " " + Bytes(budget)

@@ -17,8 +17,9 @@ type Model struct {
 	layer  Layer
 	mode   Mode
 
-	padding []bool
-	seed    func() uint64 // of the next random choice
+	tileRows int
+	padding  []bool
+	seed     func() uint64 // of the next random choice
 }
 
 // Bind joins a layer to an engine, which must have all its parameters and may have others.
@@ -34,7 +35,7 @@ func Bind(engine *zero.Engine, layer Layer) (*Model, error) {
 			return nil, fmt.Errorf("parameter %q has shape %v in the engine and %v in the layer", spec.Name, param.Shape(), spec.Shape)
 		}
 	}
-	return &Model{engine: engine, layer: layer, seed: freshSeeds(engine)}, nil
+	return &Model{engine: engine, layer: layer, tileRows: TileRows, seed: freshSeeds(engine)}, nil
 }
 
 // Engine returns the engine that the model is bound to.
@@ -58,6 +59,14 @@ func (m *Model) Pick(tape *ops.Tape, name string, rows []int) *ops.Tensor {
 // summed tile by tile does not depend on the chunk size.
 const TileRows = 1024
 
+// Tiled returns the same model with tiles of another height, of at least 1. Taller ones take more memory, and fewer launches
+// on a GPU. They change the order of sums.
+func (m *Model) Tiled(rows int) *Model {
+	tiled := *m
+	tiled.tileRows = max(rows, 1)
+	return &tiled
+}
+
 // Tiles returns a parameter cut into consecutive runs of [TileRows], the last perhaps shorter, for an operator such as
 // [ops.Tape.Embedding]. Each is like the result of [Model.Weight], but leases and adds to its own rows only.
 // There is always at least one: after an error, a placeholder.
@@ -68,8 +77,8 @@ func (m *Model) Tiles(tape *ops.Tape, name string) []*ops.Tensor {
 		return []*ops.Tensor{m.weight(tape, param)}
 	}
 	var tiles []*ops.Tensor
-	for lo := 0; lo < shape[0]; lo += TileRows {
-		tiles = append(tiles, m.weight(tape, param.Rows(lo, min(lo+TileRows, shape[0]))))
+	for lo := 0; lo < shape[0]; lo += m.tileRows {
+		tiles = append(tiles, m.weight(tape, param.Rows(lo, min(lo+m.tileRows, shape[0]))))
 	}
 	return tiles
 }

@@ -1,22 +1,23 @@
 package compute
 
 import (
+	"slices"
+
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/cpu"
 	"github.com/zeroshard/zeroshard/internal/backend/norm"
 )
 
-// A Lookup picks rows of a table, of which a kernel sees one tile: the rows from First on.
+// A Lookup pairs rows of a tile with places, the rows of a result. It is in order of row, and then of place.
 type Lookup struct {
-	IDs          device.Buffer // int32
-	First, Width int
+	Rows, Places device.Buffer // int32
+	Width        int
 }
 
 // lookupPiece is about the number of values that a thread takes at a time.
 const lookupPiece = 64 << 10
 
-// GatherRows copies to Dst[len(IDs),Width] the row that each id names, if that is in Tile. It leaves the other
-// rows of Dst alone.
+// GatherRows copies each row of Tile to its places in Dst. It leaves the other rows of Dst alone.
 type GatherRows struct {
 	Dst, Tile device.Buffer
 	Lookup
@@ -24,23 +25,16 @@ type GatherRows struct {
 
 // Run implements driver.Kernel.
 func (k GatherRows) Run() {
-	ids := elements[int32](k.IDs)
-	checkLen(len(ids)*k.Width, k.Dst)
-	if k.Width == 0 {
-		return
-	}
-	rows := k.Tile.Len() / k.Width
-	inParallel(len(ids), max(1, lookupPiece/k.Width), func(w *workspace, lo, hi int) {
+	rows, places := elements[int32](k.Rows), elements[int32](k.Places)
+	checkLen(len(rows), k.Places)
+	inParallel(len(rows), max(1, lookupPiece/max(k.Width, 1)), func(w *workspace, lo, hi int) {
 		for i := range w.indices(lo, hi) {
-			if row := int(ids[i]) - k.First; 0 <= row && row < rows {
-				narrow(k.row(k.Dst, i), w.input(k.row(k.Tile, row)))
-			}
+			narrow(k.row(k.Dst, int(places[i])), w.input(k.row(k.Tile, int(rows[i]))))
 		}
 	})
 }
 
-// ScatterRows sets each row of Tile to the sum, from first to last, of the rows of Src[len(IDs),Width] whose id
-// names it: zeros, if there is none.
+// ScatterRows sets each row of Tile to the sum, from first to last, of its places in Src: zeros, if it has none.
 type ScatterRows struct {
 	Tile, Src device.Buffer
 	Lookup
@@ -48,8 +42,8 @@ type ScatterRows struct {
 
 // Run implements driver.Kernel.
 func (k ScatterRows) Run() {
-	ids := elements[int32](k.IDs)
-	checkLen(len(ids)*k.Width, k.Src)
+	rows, places := elements[int32](k.Rows), elements[int32](k.Places)
+	checkLen(len(rows), k.Places)
 	if k.Width == 0 {
 		return
 	}
@@ -58,12 +52,10 @@ func (k ScatterRows) Run() {
 		sums := w.output(piece)
 		clear(sums)
 		start := w.checkpoint()
-		for i, id := range ids {
-			if row := int(id) - k.First; lo <= row && row < hi {
-				sum := sums[(row-lo)*k.Width:][:k.Width]
-				cpu.Add(sum, sum, w.input(k.row(k.Src, i)))
-				w.rewind(start)
-			}
+		for i, _ := slices.BinarySearch(rows, int32(lo)); i < len(rows) && int(rows[i]) < hi; i++ {
+			sum := sums[(int(rows[i])-lo)*k.Width:][:k.Width]
+			cpu.Add(sum, sum, w.input(k.row(k.Src, int(places[i]))))
+			w.rewind(start)
 		}
 		commit(piece, sums)
 	})

@@ -30,9 +30,35 @@ type Driver interface {
 	Download(dst, src []byte) error
 	// Copy queues a copy within the device.
 	Copy(dst, src []byte) error
-	// Wait returns when the stream is idle.
+	// Wait returns when the stream is idle, and all transfers have ended.
 	Wait() error
+
+	// Transfer queues a copy to or from the host's pinned memory beside the stream, after a fence and the work queued so
+	// far. Neither end may be changed, nor dst read, except after the fence that it returns.
+	Transfer(way Direction, dst, src []byte, after Fence) (Fence, error)
+	// Follow has all work that is queued from now on come after a fence. It does not block.
+	Follow(Fence)
+	// Await returns when a fence's transfers have ended.
+	Await(Fence) error
 }
+
+// A Direction is that of a transfer.
+type Direction int
+
+// Up is to the device, and Down to the host.
+const (
+	Up Direction = iota
+	Down
+)
+
+// A Fence stands for the first so many transfers in each Direction.
+type Fence [2]uint64
+
+// And returns the fence of the transfers of both.
+func (f Fence) And(other Fence) Fence { return Fence{max(f[Up], other[Up]), max(f[Down], other[Down])} }
+
+// Covers reports whether f has all the transfers of another.
+func (f Fence) Covers(other Fence) bool { return f.And(other) == f }
 
 // A Fallible allocator may refuse for another cause than a lack of memory.
 type Fallible interface {

@@ -55,10 +55,19 @@ func (d *dryRun) Launch(k driver.Kernel) { d.observe(k) }
 func (*dryRun) Upload(_, _ []byte) error { return nil }
 func (*dryRun) Copy(_, _ []byte) error   { return nil }
 func (*dryRun) Wait() error              { return nil }
+func (*dryRun) Follow(driver.Fence)      {}
+func (*dryRun) Await(driver.Fence) error { return nil }
 
 func (*dryRun) Download(dst, _ []byte) error {
 	clear(dst)
 	return nil
+}
+
+func (d *dryRun) Transfer(way driver.Direction, dst, src []byte, _ driver.Fence) (none driver.Fence, err error) {
+	if way == driver.Down {
+		err = d.Download(dst, src)
+	}
+	return none, err
 }
 
 func (d *dryRun) release() {

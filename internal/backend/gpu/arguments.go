@@ -54,6 +54,8 @@ func (d *declarations) fields(to io.Writer, t reflect.Type) {
 		case field.Type.Kind() == reflect.Pointer:
 		case field.Anonymous:
 			d.fields(to, field.Type)
+		case field.Type.Kind() == reflect.Struct: // The word lets a field have the name of a type.
+			fmt.Fprintf(to, " struct %s %s;", d.name(field.Type), field.Name)
 		default:
 			fmt.Fprintf(to, " %s %s;", d.name(field.Type), field.Name)
 		}

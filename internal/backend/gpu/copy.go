@@ -5,6 +5,7 @@ import (
 	"errors"
 	"runtime"
 
+	"github.com/zeroshard/zeroshard/internal/backend/driver"
 	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
 )
 
@@ -18,10 +19,7 @@ func (g *GPU) Upload(dst, src []byte) error {
 		defer g.mu.Unlock()
 		return g.Do(func() error { return g.work.staging.send(dst, src) })
 	}
-	defer runtime.KeepAlive(src)
-	return g.beside(g.upload, func() nvidia.Result {
-		return g.cu.MemcpyHtoDAsync(nvidia.AddressOf(dst), &src[0], uint64(len(src)), g.upload)
-	})
+	return g.transferNow(driver.Up, dst, src)
 }
 
 // Download implements driver.Driver.
@@ -29,10 +27,7 @@ func (g *GPU) Download(dst, src []byte) error {
 	if len(src) == 0 {
 		return g.Wait()
 	}
-	defer runtime.KeepAlive(dst)
-	return g.beside(g.download, func() nvidia.Result {
-		return g.cu.MemcpyDtoHAsync(&dst[0], nvidia.AddressOf(src), uint64(len(src)), g.download)
-	})
+	return g.transferNow(driver.Down, dst, src)
 }
 
 // Copy implements driver.Driver.
@@ -42,30 +37,22 @@ func (g *GPU) Copy(dst, src []byte) error {
 	})
 }
 
-// beside queues a copy on a stream of its own, after the work queued so far, and waits for it.
-func (g *GPU) beside(stream nvidia.Stream, queue func() nvidia.Result) error {
-	return g.Do(func() error {
-		var e nvidia.Event // It sleeps, since the host's processors may have updates to make.
-		if err := g.cu.EventCreate(&e, nvidia.EventUntimed|nvidia.EventSleeps).Err(); err != nil {
-			return err
-		}
-		defer g.cu.EventDestroy(e)
-		if err := cmp.Or(g.cu.EventRecord(e, g.compute), g.cu.StreamWaitEvent(stream, e, 0)).Err(); err != nil {
-			return err
-		}
-		return cmp.Or(queue(), g.cu.EventRecord(e, stream), g.cu.EventSynchronize(e)).Err()
-	})
+// transferNow waits, and so takes any memory of the host's.
+func (g *GPU) transferNow(way driver.Direction, dst, src []byte) error {
+	defer runtime.KeepAlive(dst)
+	defer runtime.KeepAlive(src)
+	end, err := g.Transfer(way, dst, src, driver.Fence{})
+	return cmp.Or(err, g.Await(end))
 }
 
 const stagingBytes = 4 << 20
 
-// staging is pinned memory for the copies that are queued on the compute stream. It is used from the start, and again
+// staging is pinned memory for the uploads that are queued on the compute stream. It is used from the start, and again
 // once the stream has been idle.
 type staging struct {
-	gpu     *GPU
-	memory  []byte
-	used    int
-	onDrain []func()
+	gpu    *GPU
+	memory []byte
+	used   int
 }
 
 func (s *staging) open(g *GPU) error {
@@ -102,23 +89,7 @@ func (s *staging) send(dst, src []byte) error {
 	return nil
 }
 
-// receive queues a small copy to the host, which drain hands over.
-func (s *staging) receive(src nvidia.Address, n int, arrived func([]byte)) error {
-	piece, err := s.take(n)
-	if err != nil {
-		return err
-	}
-	s.onDrain = append(s.onDrain, func() { arrived(piece) })
-	return s.gpu.cu.MemcpyDtoHAsync(&piece[0], src, uint64(n), s.gpu.compute).Err()
-}
-
 func (s *staging) drain() error {
-	if err := s.gpu.cu.StreamSynchronize(s.gpu.compute).Err(); err != nil {
-		return err
-	}
-	for _, arrived := range s.onDrain {
-		arrived()
-	}
-	s.used, s.onDrain = 0, nil
-	return nil
+	s.used = 0
+	return s.gpu.cu.StreamSynchronize(s.gpu.compute).Err()
 }

@@ -1,9 +1,8 @@
 // Package gpu drives one NVIDIA GPU: its memory, its streams, and the launching of kernels written in CUDA C.
 // Package kernels has those, and device/cuda joins the two.
 //
-// Kernels and small uploads are queued on one stream. Other copies have a stream for each direction, which first waits
-// for what that one held at the time; their caller waits for them, while the kernels queued since go on. So nothing but
-// the one stream ever has work outstanding, and memory that is freed can be given out again at once.
+// Kernels and small uploads are queued on one stream, so memory that is freed can be given out again at once. Other copies
+// are transfers: they have a stream for each direction, and fences say what must come after them.
 package gpu
 
 import (
@@ -33,10 +32,11 @@ type GPU struct {
 	arch     string
 	self     device.Device
 
-	compute, upload, download nvidia.Stream
-	memory, pinned            *cache
-	failure                   atomic.Pointer[error]
-	closing                   sync.Once
+	compute        nvidia.Stream
+	transfers      transfers
+	memory, pinned *cache
+	failure        atomic.Pointer[error]
+	closing        sync.Once
 
 	mu   sync.Mutex // is held to queue on the compute stream
 	work Work
@@ -86,11 +86,11 @@ func Open(ordinal int, launch func(*Work, driver.Kernel)) (*GPU, error) {
 	g.Allocator = g.memory
 	g.self = device.Device(driver.NewHandle(g, hostMemory{g.pinned, g}))
 	g.work = Work{gpu: g, launch: launch, modules: map[*Source]*module{}}
-	err = g.Do(func() (err error) {
-		for _, stream := range []*nvidia.Stream{&g.compute, &g.upload, &g.download} {
-			err = cmp.Or(err, g.cu.StreamCreate(stream, nvidia.StreamNonBlocking).Err())
+	err = g.Do(func() error {
+		if err := g.cu.StreamCreate(&g.compute, nvidia.StreamNonBlocking).Err(); err != nil {
+			return err
 		}
-		return cmp.Or(err, g.work.staging.open(g), g.blas.open(g))
+		return cmp.Or(g.transfers.open(g.cu), g.work.staging.open(g), g.work.results.open(g), g.blas.open(g))
 	})
 	if err != nil {
 		_ = g.Close() // It has the same error.
@@ -173,7 +173,10 @@ func (g *GPU) inContext(f func() error) error {
 func (g *GPU) Wait() error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.Do(g.work.staging.drain)
+	all, _ := g.transfers.progress()
+	g.Follow(all)
+	defer g.transfers.haveEnded(all)
+	return g.Do(g.work.finish)
 }
 
 // Close waits for the work queued, and returns the GPU's first failure. Memory that is still allocated must not be used.
@@ -185,13 +188,12 @@ func (g *GPU) Close() (err error) {
 		defer g.mu.Unlock()
 		_ = g.inContext(func() error { // Nothing could be done about a failure to tidy up.
 			_ = g.cu.StreamSynchronize(g.compute) // Wait does not, after a failure.
+			g.transfers.close(g.cu)
 			g.work.close()
 			g.blas.close()
 			g.memory.close()
 			g.pinned.close()
-			for _, stream := range []nvidia.Stream{g.compute, g.upload, g.download} {
-				g.cu.StreamDestroy(stream)
-			}
+			g.cu.StreamDestroy(g.compute)
 			return nil
 		})
 		g.cu.PrimaryCtxRelease(g.handle)

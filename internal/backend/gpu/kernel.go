@@ -24,6 +24,7 @@ type Source struct {
 	Names   []string
 	Kernels []string       // that have been defined
 	args    []reflect.Type // of each
+	threads []int          // the most in a block of each
 }
 
 // A Kernel is a function that a source defines with the macro KERNEL.
@@ -33,8 +34,11 @@ type Kernel[Args any] struct {
 }
 
 // Define must be called before any of the source's kernels is launched.
-func Define[Args any](in *Source, name string) Kernel[Args] {
-	in.Kernels, in.args = append(in.Kernels, name), append(in.args, reflect.TypeFor[Args]())
+func Define[Args any](in *Source, name string) Kernel[Args] { return DefineFor[Args](in, name, 1024) }
+
+// DefineFor is Define for blocks of at most so many threads. The fewer they are, the more registers each may have.
+func DefineFor[Args any](in *Source, name string, threads int) Kernel[Args] {
+	in.Kernels, in.args, in.threads = append(in.Kernels, name), append(in.args, reflect.TypeFor[Args]()), append(in.threads, threads)
 	return Kernel[Args]{in, name}
 }
 
@@ -69,7 +73,7 @@ func (s *Source) text() (string, error) {
 	d.text.WriteString(prelude)
 	for i, name := range s.Kernels {
 		args := d.name(s.args[i])
-		fmt.Fprintf(&d.text, "KERNEL(%s, %s);\n", name, args)
+		fmt.Fprintf(&d.text, "constexpr int %sThreads = %d;\nKERNEL(%[1]s, %[3]s);\n", name, s.threads[i], args)
 	}
 	for _, name := range s.Names {
 		text, err := fs.ReadFile(s.Files, name)

@@ -13,8 +13,8 @@ import (
 
 // What a GPU holds beyond what it has given out, in bytes: blocks that have been freed, and what it needs for itself.
 const (
-	DeviceOverhead = deviceSlack + ScratchBytes + blasWorkspace
-	HostOverhead   = hostSlack + stagingBytes
+	DeviceOverhead = deviceSlack + ScratchBytes + blasWorkspace + resultBytes
+	HostOverhead   = hostSlack + stagingBytes + resultBytes
 )
 
 // A pool that is full frees a page of one size to make one of another, over and over. The slack is room for a few.

@@ -8,8 +8,8 @@ using u32 = unsigned int;
 using u64 = unsigned long long;
 using i64 = long long;
 
-// A kernel's one argument is k, whose type is declared from Go's. Its blocks may have any number of threads.
-#define KERNEL(name, Args) extern "C" __global__ void __launch_bounds__(1024) name(const Args __grid_constant__ k)
+// A kernel's one argument is k, whose type is declared from Go's. So is the most threads that its blocks may have.
+#define KERNEL(name, Args) extern "C" __global__ void __launch_bounds__(name##Threads) name(const Args __grid_constant__ k)
 
 enum DType : i64 { Float32 = 1, BFloat16, Float16, Int32, Byte, NF4, Mean8, Variance8 };
 

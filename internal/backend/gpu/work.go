@@ -21,6 +21,7 @@ type Work struct {
 	launch  func(*Work, driver.Kernel)
 	modules map[*Source]*module
 	staging staging
+	results results
 
 	scratch  device.Buffer
 	used     int             // of scratch
@@ -104,11 +105,6 @@ func (w *Work) Copy(dst, src device.Buffer) {
 	if src.Size() > 0 {
 		w.Must(w.gpu.cu.MemcpyDtoDAsync(w.Address(dst), w.Address(src), uint64(src.Size()), w.gpu.compute).Err())
 	}
-}
-
-// Receive has arrived called with a few bytes of results, by the time that Wait next returns.
-func (w *Work) Receive(b device.Buffer, arrived func([]byte)) {
-	w.Must(w.staging.receive(w.Address(b), b.Size(), arrived))
 }
 
 // Address returns 0 for an empty buffer, and panics if the buffer is another device's.

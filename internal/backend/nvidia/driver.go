@@ -86,7 +86,7 @@ type Driver struct {
 func LoadDriver() (*Driver, error) { return loadDriver() }
 
 var loadDriver = sync.OnceValues(func() (*Driver, error) {
-	return bind[Driver]("NVIDIA's driver", "install it, or in a container, give that the GPUs", "libcuda.so.1")
+	return Bind[Driver]("NVIDIA's driver", "install it, or in a container, give that the GPUs", "libcuda.so.1")
 })
 
 // A Result is what a function of the driver returns.

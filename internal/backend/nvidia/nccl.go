@@ -39,7 +39,7 @@ type NCCL struct {
 func LoadNCCL() (*NCCL, error) { return loadNCCL() }
 
 var loadNCCL = sync.OnceValues(func() (*NCCL, error) {
-	return bind[NCCL]("NCCL", "install it, and put its folder in LD_LIBRARY_PATH", "libnccl.so.2")
+	return Bind[NCCL]("NCCL", "install it, and put its folder in LD_LIBRARY_PATH", "libnccl.so.2")
 })
 
 // Err returns nil for a success, and for a call that goes on in the background.

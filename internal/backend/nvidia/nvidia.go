@@ -12,8 +12,8 @@ import (
 	"github.com/ebitengine/purego"
 )
 
-// bind fills in a library's functions from the first of its files that the system's loader finds.
-func bind[Library any](what, remedy string, files ...string) (*Library, error) {
+// Bind fills in a library's functions from the first of its files that the system's loader finds.
+func Bind[Library any](what, remedy string, files ...string) (*Library, error) {
 	var causes []string
 	for _, file := range files {
 		lookUp, err := open(file)
@@ -34,7 +34,7 @@ func bind[Library any](what, remedy string, files ...string) (*Library, error) {
 	return nil, fmt.Errorf("cannot load %s: %s (%s)", what, remedy, strings.Join(causes, "; "))
 }
 
-// bindFromToolkit is bind for a library that comes with CUDA. A machine may have several of those, and one that is newer
+// bindFromToolkit is Bind for a library that comes with CUDA. A machine may have several of those, and one that is newer
 // than its driver loads, but cannot run.
 func bindFromToolkit[Library any](what, stem string) (*Library, error) {
 	const oldest, newest = 12, 13
@@ -54,7 +54,7 @@ func bindFromToolkit[Library any](what, stem string) (*Library, error) {
 		return nil, fmt.Errorf("NVIDIA's driver is for CUDA %d: install one for CUDA %d or later", version/1000, oldest)
 	}
 	remedy := fmt.Sprintf("install that of CUDA %s, to suit the driver, and put its folder in LD_LIBRARY_PATH", strings.Join(majors, " or "))
-	return bind[Library](what, remedy, files...)
+	return Bind[Library](what, remedy, files...)
 }
 
 // Preload loads a library by its path, after which the system finds it by its name.

@@ -29,7 +29,7 @@ func LoadNVRTC() (*NVRTC, error) { return loadNVRTC() }
 var loadNVRTC = sync.OnceValues(func() (*NVRTC, error) { return bindFromToolkit[NVRTC]("NVRTC", "libnvrtc") })
 
 // OpenNVRTC loads the compiler in a file, with no regard to any driver.
-func OpenNVRTC(file string) (*NVRTC, error) { return bind[NVRTC]("NVRTC", "check its path", file) }
+func OpenNVRTC(file string) (*NVRTC, error) { return Bind[NVRTC]("NVRTC", "check its path", file) }
 
 // Compile returns a source's machine code, and any warnings.
 func (n *NVRTC) Compile(name, source string, options []string) (image []byte, warnings string, err error) {

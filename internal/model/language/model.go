@@ -15,6 +15,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/format/safetensors"
 	"github.com/zeroshard/zeroshard/internal/model/hub"
 	"github.com/zeroshard/zeroshard/internal/model/lm"
+	"github.com/zeroshard/zeroshard/ops/nn"
 	"github.com/zeroshard/zeroshard/zero"
 )
 
@@ -27,6 +28,8 @@ type Model struct {
 	Config *lm.Config
 	// LoRA is the adapter that was opened or asked for, if any.
 	LoRA *lm.LoRA
+	// TileRows is the height of the tiles in which its passes take the embedding and the head.
+	TileRows int
 
 	base            string // a name on the hub, or a folder's whole path
 	dir, adapterDir string
@@ -41,7 +44,11 @@ type Request struct {
 	Want     hub.Want
 	Options  lm.Options // an adapter brings its own LoRA
 	Progress func(file string, done, total int64)
+	OnGPU    bool // it will compute there
 }
+
+// gpuTileRows makes few tiles, since each takes several launches.
+const gpuTileRows = 8 * nn.TileRows
 
 // Open reads a model's configuration. That is checked before anything else is downloaded.
 func Open(ctx context.Context, r Request) (*Model, error) {
@@ -52,7 +59,10 @@ func Open(ctx context.Context, r Request) (*Model, error) {
 			return nil, err
 		}
 	}
-	m := &Model{base: r.Name}
+	m := &Model{base: r.Name, TileRows: nn.TileRows}
+	if r.OnGPU {
+		m.TileRows = gpuTileRows
+	}
 	config, err := m.locate(ctx, r)
 	if err != nil {
 		return nil, err

@@ -50,7 +50,7 @@ func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Optio
 			return nil
 		})
 	}
-	return onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
+	return onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
 		loss := m.Loss(model.Seeded(seed), tape, batch, recomputations[level])
 		if _, err := model.Backward(loss, nn.BackwardOptions{Count: &predicted}); err != nil {
 			return 0, err
@@ -62,7 +62,7 @@ func (m *Model) Learn(ctx context.Context, engine *zero.Engine, memory ops.Optio
 // Score returns the sum of a batch's losses.
 func (m *Model) Score(ctx context.Context, engine *zero.Engine, memory ops.Options, batch lm.Batch) (float64, error) {
 	memory.NoGrad = true
-	return onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
+	return onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) (float64, error) {
 		return m.Loss(model.In(nn.Evaluation), tape, batch, lm.Recompute{}).Item()
 	})
 }
@@ -74,7 +74,7 @@ const PromptPiece = 256
 func (m *Model) Next(ctx context.Context, engine *zero.Engine, memory ops.Options, cache *lm.Cache, tokens []int32) (logits []float32, err error) {
 	memory.NoGrad = true
 	for piece := range slices.Chunk(tokens, PromptPiece) {
-		if logits, err = onTape(ctx, engine, memory, func(model *nn.Model, tape *ops.Tape) ([]float32, error) {
+		if logits, err = onTape(ctx, m, engine, memory, func(model *nn.Model, tape *ops.Tape) ([]float32, error) {
 			return m.Net.Next(model, tape, cache, piece)
 		}); err != nil {
 			break
@@ -83,7 +83,7 @@ func (m *Model) Next(ctx context.Context, engine *zero.Engine, memory ops.Option
 	return logits, err
 }
 
-func onTape[T any](ctx context.Context, engine *zero.Engine, memory ops.Options,
+func onTape[T any](ctx context.Context, m *Model, engine *zero.Engine, memory ops.Options,
 	body func(*nn.Model, *ops.Tape) (T, error)) (none T, _ error) {
 	model, err := nn.Bind(engine, nn.Sequential()) // The engine was made from the net's specs, which need no check for every token.
 	if err != nil {
@@ -91,5 +91,5 @@ func onTape[T any](ctx context.Context, engine *zero.Engine, memory ops.Options,
 	}
 	tape := ops.NewTape(ctx, memory)
 	defer tape.Close()
-	return body(model, tape)
+	return body(model.Tiled(m.TileRows), tape)
 }

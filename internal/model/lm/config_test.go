@@ -150,7 +150,7 @@ func FuzzParseConfig(f *testing.F) {
 			require.ErrorContains(t, err, "is the most")
 			return
 		}
-		require.Positive(t, net.LargestLease())
+		require.Positive(t, net.LargestLease(1))
 		var saved strings.Builder
 		require.NoError(t, net.WriteConfig(&saved, "", ""))
 		if saved.Len() <= lm.MaxConfigBytes {

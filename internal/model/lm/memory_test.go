@@ -110,5 +110,5 @@ func TestLargestLease(t *testing.T) {
 	model, _ := v.bind(t, zero.Config{})
 	tiles := model.Tiles(newTape(t, ops.Options{}), "transformer.wte.weight")
 	assert.Len(t, tiles, 3)
-	assert.Equal(t, tiles[0].Len(), v.LargestLease())
+	assert.Equal(t, tiles[0].Len(), v.LargestLease(nn.TileRows))
 }

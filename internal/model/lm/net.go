@@ -135,11 +135,11 @@ func (n *Net) Specs(seed uint64) []zero.Spec {
 
 // LargestLease returns the number of elements in the largest parameter, or tile of one, that is leased at once.
 // It may be float32 at any precision: see [Net.Specs].
-func (n *Net) LargestLease() (largest int) {
+func (n *Net) LargestLease(tileRows int) (largest int) {
 	for _, p := range n.params {
 		rows := p.Shape[0]
 		if p.Name == n.table() || p.Name == untiedHead || p.Name == positionTable+".weight" {
-			rows = min(rows, nn.TileRows)
+			rows = min(rows, tileRows)
 		}
 		largest = max(largest, rows*safetensors.Elements(p.Shape[1:]))
 	}

@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"math"
 	"reflect"
 	"sync"
 	"testing"
@@ -65,6 +66,7 @@ type opaque struct {
 
 	mu     sync.Mutex
 	stream []func()
+	done   uint64
 }
 
 func (d *opaque) Name() string { return "opaque" }
@@ -93,19 +95,31 @@ func (d *opaque) Copy(dst, src []byte) error {
 	return nil
 }
 
-func (d *opaque) queue(work func()) {
+// Transfer numbers its fence by the place in the one stream.
+func (d *opaque) Transfer(way driver.Direction, dst, src []byte, _ driver.Fence) (end driver.Fence, _ error) {
+	end[way] = d.queue(func() { copy(dst, src) })
+	return end, nil
+}
+
+func (d *opaque) Follow(driver.Fence) {}
+
+// queue returns how much work there has been, this included.
+func (d *opaque) queue(work func()) uint64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.stream = append(d.stream, work)
+	return d.done + uint64(len(d.stream))
 }
 
-func (d *opaque) Wait() error {
+func (d *opaque) Wait() error { return d.Await(driver.Fence{math.MaxUint64}) }
+
+func (d *opaque) Await(f driver.Fence) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, work := range d.stream {
-		work()
+	for ; len(d.stream) > 0 && d.done < max(f[driver.Up], f[driver.Down]); d.done++ {
+		d.stream[0]()
+		d.stream = d.stream[1:]
 	}
-	d.stream = nil
 	return nil
 }
 

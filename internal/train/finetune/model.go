@@ -25,7 +25,7 @@ import (
 // openModel downloads no weights. It is collective among the processes, and checks that all have the same configuration.
 func openModel(ctx context.Context, name string, options lm.Options, resources train.Resources, progress train.Progress) (model *language.Model, err error) {
 	err = resources.Processes.LeadThenFollow(ctx, "the opening of the model", func() (err error) {
-		model, err = language.Open(ctx, language.Request{Name: name, Want: hub.AllButWeights, Options: options, Progress: progress.Reading})
+		model, err = language.Open(ctx, language.Request{Name: name, Want: hub.AllButWeights, Options: options, Progress: progress.Reading, OnGPU: resources.Device == "cuda"})
 		return err
 	})
 	if err != nil {

@@ -75,7 +75,7 @@ func workload(m *language.Model, specs []zero.Spec, tokens, longest int) (sizing
 	const perToken = 256        // bytes for a batch's ids, labels and rows, and the operators' lists of them
 	const perPosition = 1 << 10 // for the table of rotary angles
 	return sizing.Workload{
-		Specs: specs, Lease: m.LargestLease(), Tied: m.Tied(), OmitsSources: m.LoRA != nil,
+		Specs: specs, Lease: m.LargestLease(m.TileRows), Tied: m.Tied(), OmitsSources: m.LoRA != nil,
 		Slack: 4 * int64(tokens) * int64(specs[0].Shape[1]), // the rows with labels are a copy of any size up to that
 		Heap:  int64(tokens)*perToken + int64(longest)*perPosition, Prelude: 4*m.TokenizerBytes() + language.ReadingBytes,
 	}, nil

@@ -17,7 +17,8 @@ const mebibyte = 1 << 20
 // A Budget is a number of bytes for each kind of memory: the host's, and that of each GPU if there are any.
 type Budget struct{ Host, Device int64 }
 
-// Minimum is the Device of a budget that asks for the least that would do.
+// Minimum is the Device of a budget that asks for the least with which only weights go up to a GPU, and only gradients
+// come down. That is more than the least that would do.
 const Minimum = -1
 
 // Covers reports whether b has as much of each as need.
@@ -71,8 +72,8 @@ func OrAvailable(budget int64) (int64, error) {
 // MostOf returns the default budget of a process that could have so much. The rest is for the page cache and other programs.
 func MostOf(available int64) int64 { return available / 10 * 9 / mebibyte * mebibyte }
 
-// MostOfGPU returns the default budget of a process that could have so much of a GPU. The rest is for what NVIDIA's
-// libraries allocate there, and for the driver's rounding of blocks.
+// MostOfGPU returns the default budget of a process that could have so much of a GPU. The rest is for what the driver
+// and cuBLAS allocate there, and for the driver's rounding of blocks.
 func MostOfGPU(free int64) int64 { return max((free-max(free/16, 1<<30))/mebibyte, 1) * mebibyte }
 
 // What a process takes outside the pool. The figures are measured ones, with some to spare.
@@ -119,4 +120,11 @@ func GPULibraryBytes(started int64, gpus int, nccl bool) int64 {
 		bytes += int64(gpus) * communicator
 	}
 	return bytes
+}
+
+// ncclDeviceBytes allows for NCCL's buffers on each GPU, by the most that its users report: 15 MiB for each of 32 channels
+// to every neighbour on an NVSwitch. Over PCIe or a network it opens far fewer channels.
+func ncclDeviceBytes(ranks int) int64 {
+	const communicator, perNeighbour, mostNeighbours = 512 * mebibyte, 32 * 15 * mebibyte, 7
+	return communicator + int64(min(ranks-1, mostNeighbours))*perNeighbour
 }

@@ -15,12 +15,13 @@ import (
 )
 
 // dryRun returns what a pass takes at each recompute level. It runs the real pass on a device that has no
-// memory and does no work, so there is no formula to keep in step with the model.
-func (j Job) dryRun(ctx context.Context) ([]cost, error) {
+// memory and does no work, so there is no formula to keep in step with the model. If it spills, a level that
+// recomputes puts what it saves in pages that may leave the device.
+func (j Job) dryRun(ctx context.Context, spills bool) ([]cost, error) {
 	costs := make([]cost, j.RecomputeLevels)
 	for level := range costs {
 		c := &costs[level]
-		size, err := j.dryRunAt(ctx, level, func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
+		size, err := j.dryRunAt(ctx, level, level > 0 && spills, func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
 			if pack := memory.SaveHook.Pack; pack != nil {
 				memory.SaveHook.Pack = func(ctx context.Context, values device.Buffer) (any, error) {
 					c.spilled += int64(values.Size())
@@ -39,7 +40,7 @@ func (j Job) dryRun(ctx context.Context) ([]cost, error) {
 }
 
 // dryRunAt shows observe the kernels that passes launch.
-func (j Job) dryRunAt(ctx context.Context, level int, passes Passes, observe func(driver.Kernel)) (nn.ActivationSize, error) {
+func (j Job) dryRunAt(ctx context.Context, level int, spills bool, passes Passes, observe func(driver.Kernel)) (nn.ActivationSize, error) {
 	begun := false
 	on, release := dryrun.Observed(func(k driver.Kernel) {
 		if begun {
@@ -67,7 +68,7 @@ func (j Job) dryRunAt(ctx context.Context, level int, passes Passes, observe fun
 
 	// With no working memory each tensor gets addresses of its own, and the peak is still that of one piece.
 	var size nn.ActivationSize
-	if level > 0 {
+	if spills {
 		size.Saved = 1 << 40
 	}
 	activations := nn.NewActivations(pool, size)

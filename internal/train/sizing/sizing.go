@@ -47,9 +47,10 @@ type Job struct {
 	Workload
 	Config zero.Config // but for Memory and ChunkBytes
 	Ranks  int
-	Local  int // ranks in one process
-	GPUs   int // that those take in turn, at most one each; 0 on the CPU
-	Passes int // in a step
+	Local  int  // ranks in one process
+	GPUs   int  // that those take in turn, at most one each; 0 on the CPU
+	NCCL   bool // the ranks exchange through it
+	Passes int  // in a step
 
 	Library int64   // resident in each process for MPI and NVIDIA's libraries, which the Go runtime does not count
 	SwapDir string  // where the swap file would be; with none, a job that spills recomputes all that it can
@@ -84,10 +85,10 @@ type Choice struct {
 }
 
 // Fit sizes a job for a budget. It takes the lowest recompute level with which everything fits where it computes, and
-// failing that the quickest that leaves room for hiding the slower tiers. A budget that is too small, or [Minimum], is
-// raised to the least.
+// failing that the quickest that leaves room for hiding the slower tiers. A budget that is too small is raised to
+// the least.
 func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
-	costs, err := job.dryRun(ctx)
+	costs, err := job.dryRun(ctx, true)
 	if err != nil {
 		return Sizes{}, err
 	}
@@ -106,6 +107,13 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 		}
 	}
 	least := job.least(sized(finest, highest), outside)
+	if budget.Device == Minimum {
+		if costs, err = job.dryRun(ctx, false); err != nil {
+			return Sizes{}, err
+		}
+		leanest := sized(finest, highest)
+		budget.Device, job.Choice = job.least(leanest, outside).Device+job.sharers()*job.returning(leanest), cmp.Or(job.Choice, &leanest.Choice)
+	}
 	budget = budget.atLeast(least)
 
 	// More threads may have a quarter of what is to spare.

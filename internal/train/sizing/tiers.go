@@ -28,6 +28,16 @@ func (s Sizes) stored() int64 {
 	return s.Engine.Kept() + s.Engine.Backups + s.Activations.Need().Stored
 }
 
+// returning is what a pass puts down and takes up again, besides activations: a tied weight's gradient, and the weights of
+// the layers that it is computing again.
+func (j Job) returning(s Sizes) int64 {
+	bytes := 2 * s.Lease
+	if i := slices.IndexFunc(j.Specs, func(spec zero.Spec) bool { return spec.Name == j.Tied }); i >= 0 && !j.Specs[i].Frozen {
+		bytes += 4 * Elements(j.Specs[i])
+	}
+	return bytes
+}
+
 // staging is the room that a rank on a GPU must be sure of on the host, for the chunks that are updated there and
 // the pages on their way to and from the disk.
 func (s Sizes) staging() int64 { return s.Engine.Least + s.Activations.Need().Largest }
@@ -43,7 +53,13 @@ func (j Job) need(s Sizes, more int64) Budget {
 // sharers returns the number of ranks on the process's fullest GPU. Every rank is sized as one of those.
 func (j Job) sharers() int64 { return int64(1 + (j.Local-1)/max(j.GPUs, 1)) }
 
-func (j Job) deviceOverhead() int64 { return int64(min(j.GPUs, 1)) * gpu.DeviceOverhead }
+// deviceOverhead returns what a process takes of a GPU outside the pool.
+func (j Job) deviceOverhead() int64 {
+	if j.NCCL {
+		return gpu.DeviceOverhead + ncclDeviceBytes(j.Ranks)
+	}
+	return int64(min(j.GPUs, 1)) * gpu.DeviceOverhead
+}
 
 // least returns the least budget for some sizes, in a process that takes so much outside the pool.
 func (j Job) least(s Sizes, outside int64) Budget {
@@ -75,7 +91,8 @@ func (j Job) poolPeak(s Sizes) Budget {
 	spilled := placed.Host + placed.Disk
 	peak := Budget{Device: min(j.demand(s, j.sharers(), spilled > 0), s.Pool.Device)}
 	if spilled > 0 {
-		peak.Host = min(withSpares(local*(spilled+s.staging())), s.Pool.Host)
+		backings := min(placed.Device, s.Engine.Weights) // Weights keep their place on the host while they are on the GPU.
+		peak.Host = min(withSpares(local*(spilled+backings+s.staging())), s.Pool.Host)
 	}
 	return peak
 }

@@ -25,7 +25,7 @@ import (
 // The estimate is 0 if it needs that, and the folder cannot be written.
 func (j Job) StepSeconds(ctx context.Context, s Sizes, passes Passes, times float64) (float64, error) {
 	amounts, repeats := map[probe]float64{}, times*float64(j.Local)
-	_, err := j.dryRunAt(ctx, s.Recompute, func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
+	_, err := j.dryRunAt(ctx, s.Recompute, s.Activations.Saved > 0, func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
 		if err := passes(ctx, engine, memory, level); err != nil {
 			return err
 		}

@@ -1,84 +1,206 @@
-// The query of a row of a tile, numbered in the order [Batch, Heads, Seq].
-inline i64 queryOf(const Tile& t, i64 row) {
-  i64 head = (t.Bundle.First + row / t.Queries.Len) * (t.Heads / t.KVHeads) + t.Member;
-  return head * t.Seq + t.Queries.First + row % t.Queries.Len;
-}
+// Attention a tile of scores at a time, as in FlashAttention: the scores never leave the registers, and a tile that the mask
+// hides is never computed.
 
-// One thread's share of a row of a tile. Threads past the last row have nothing in theirs, and only join the shuffles.
-struct Row {
-  const Tile& tile;
-  int lanes, lane;
-  i64 index, query, seen;
-  bool real;
-  u64 draws;
+// What a block computes: the results of one head of one sample, at a tile's worth of positions and of dimensions.
+struct Share {
+  const AttentionBatch& of;
+  int sample, head, position, dim;
 
-  Row(const Tile& t, int lanes) : tile(t), lanes(lanes), lane(threadIdx.x % lanes) {
-    index = (i64(blockIdx.x) * blockDim.x + threadIdx.x) / lanes;
-    real = index < t.Bundle.Len * t.Queries.Len;
-    if (!real) index = 0;
-    query = queryOf(t, index);
-    seen = t.Causal ? min(t.Past + query % t.Seq + 1 - t.Keys.First, t.Keys.Len) : t.Keys.Len;
-    draws = splitKey(t.Draws.key, query);
+  // Dimensions change fastest, and then heads. The positions with most work under a mask come first.
+  static Share ofBlock(const AttentionLaunch& k, bool ofKeys) {
+    const AttentionBatch* b = k.Batches.end() - 1;
+    while (b->FirstBlock > blockIdx.x) b--;
+    i64 heads = ofKeys ? b->KVHeads : b->Heads, slices = (b->Dim + side - 1) / side, n = blockIdx.x - b->FirstBlock;
+    i64 section = n / slices / heads / b->Batch;
+    if (!ofKeys) section = (b->Seq - 1) / side - section;
+    return {*b, int(n / slices / heads % b->Batch), int(n / slices % heads), int(section * side), int(n % slices * side)};
   }
 
-  Steps upTo(i64 n) const { return {lane, real ? n : 0, lanes}; }
-  float* in(const Buffer& b, i64 width) const { return b.as<float>() + index * width; }
+  i64 group() const { return of.Heads / of.KVHeads; }
 
-  // What dropout multiplies a key's weight by.
-  float mask(i64 key) const {
-    if (tile.Dropout == 0) return 1;
-    return drawUniform(draws, tile.Keys.First + key) < tile.Dropout ? 0 : 1 / (1 - tile.Dropout);
+  Window view(const Heads& h, i64 head, i64 positions) const {
+    i64 pitch = h.Buffer.len / (of.Batch * positions);
+    Window all = {h.Buffer.as<u8>(), int(h.Buffer.type), int(pitch), int(positions), int(of.Dim)};
+    return all.skip(sample * positions * pitch + (h.First + head) * of.Dim);
+  }
+  Window byQuery(const Heads& h, i64 queryHead) const { return view(h, queryHead, of.Seq); }
+  Window byKey(const Heads& h, i64 queryHead) const { return view(h, queryHead / group(), of.Past + of.Seq); }
+
+  // The number of a head's first query, in the order [Batch, Heads, Seq].
+  i64 firstQuery(i64 queryHead) const { return (sample * of.Heads + queryHead) * of.Seq; }
+
+  // How many keys a query sees.
+  i64 seen(i64 query) const { return of.Past + (of.Causal ? min(query + 1, of.Seq) : of.Seq); }
+
+  // Sets the number that a buffer has for one of the thread's two queries, which several threads have computed.
+  void setForQuery(const Buffer& b, int half, float v) const {
+    i64 query = position + Fragment::row(half);
+    if (dim == 0 && threadIdx.x % 4 == 0 && query < of.Seq) b.as<float>()[firstQuery(head) + query] = v;
   }
 };
 
-// Turns scores into weights relative to the greatest score so far, and fades the earlier sums if that has risen.
-KERNEL(weigh, SoftmaxSoFar) {
-  const Tile& t = k.Of;
-  Row row(t, k.Lanes);
-  float *scores = row.in(k.Scores, t.Keys.Len), *shift = row.in(k.Shifts, 1), *sum = row.in(k.Sums, 1);
-  bool keeper = row.real && row.lane == 0, later = t.Keys.First > 0;
-  constexpr float lowest = -0x1.fffffep127f;
+// What the mask and dropout do to a thread's part of a tile of scores, whose rows are queries or else keys.
+struct Mask {
+  u32 hidden = 0, dropped = 0;  // a bit for each value
+  float gain;
 
-  // Only one lane touches the row's shift and sum.
-  float before = overLanes(keeper && later ? *shift : lowest, Greater(), k.Lanes), greatest = before, total = 0;
-  for (i64 j : row.upTo(row.seen)) greatest = Greater()(greatest, scores[j] * t.Scale);
-  greatest = overLanes(greatest, Greater(), k.Lanes);
-  for (i64 j : row.upTo(t.Keys.Len)) {
-    float weight = j < row.seen ? expf(scores[j] * t.Scale - greatest) : 0;
-    total += weight;
-    scores[j] = weight * row.mask(j);
-  }
-  total = overLanes(total, Plus(), k.Lanes);
-
-  float fade = expf(before - greatest);
-  for (i64 j : row.upTo(later ? t.Dim : 0)) row.in(k.Y, t.Dim)[j] *= fade;
-  if (keeper) *shift = greatest, *sum = later ? *sum * fade + total : total;
-}
-
-KERNEL(normalise, SoftmaxSoFar) {
-  for (i64 i : each(k.Y.len)) {
-    i64 row = i / k.Of.Dim;
-    k.Y.as<float>()[i] /= k.Sums[row];
-    if (i % k.Of.Dim == 0) k.LogSums.set(queryOf(k.Of, row), k.Shifts[row] + log(double(k.Sums[row])));
-  }
-}
-
-// Turns scores into weights, and the weights' gradients into those of the unscaled scores.
-KERNEL(throughSoftmax, ScoreGrads) {
-  const Tile& t = k.Of;
-  Row row(t, k.Lanes);
-  float *scores = row.in(k.Scores, t.Keys.Len), *grads = row.in(k.Grads, t.Keys.Len);
-
-  // The gradients' weighted mean over all keys is the dot product of the result and its gradient.
-  float mean = 0, logSum = k.LogSums[row.query];
-  for (i64 j : row.upTo(t.Dim)) mean += row.in(k.Y, t.Dim)[j] * row.in(k.DY, t.Dim)[j];
-  mean = overLanes(mean, Plus(), k.Lanes);
-  for (i64 j : row.upTo(t.Keys.Len)) {
-    if (j < row.seen) {
-      float weight = expf(scores[j] * t.Scale - logSum), mask = row.mask(j);
-      scores[j] = weight * mask, grads[j] = weight * (grads[j] * mask - mean) * t.Scale;
-    } else {
-      scores[j] = grads[j] = 0;
+  Mask(const Share& s, i64 queryHead, i64 firstQuery, i64 firstKey, bool rowsAreKeys) : gain(1 / (1 - s.of.Dropout)) {
+    if (s.of.Dropout == 0 && firstQuery + side <= s.of.Seq && firstKey + side <= s.seen(firstQuery)) return;
+#pragma unroll 1
+    for (int i = 0; i < Fragment::size; i++) {
+      int row = Fragment::row(Fragment::half(i)), col = Fragment::col(i);
+      i64 query = firstQuery + (rowsAreKeys ? col : row), key = firstKey + (rowsAreKeys ? row : col);
+      if (query >= s.of.Seq || key >= s.seen(query)) {
+        hidden |= 1u << i;
+      } else if (s.of.Dropout != 0 && drawUniform(splitKey(s.of.Draws.key, s.firstQuery(queryHead) + query), key) < s.of.Dropout) {
+        dropped |= 1u << i;
+      }
     }
   }
+
+  bool hides(int i) const { return hidden >> i & 1; }
+  float kept(int i) const { return dropped >> i & 1 ? 0 : gain; }
+
+  // Turns a score into its weight, and that weight's gradient into the unscaled score's.
+  void throughSoftmax(int i, float scale, float logSum, float mean, float& score, float& grad) const {
+    float weight = expf(score * scale - logSum);
+    score = hides(i) ? 0 : weight * kept(i), grad = hides(i) ? 0 : weight * (grad * kept(i) - mean) * scale;
+  }
+};
+
+// The rows of an operand at a block's own positions.
+template <DType type>
+struct OwnRows {
+  Window rows;
+  Left<type> values{};
+  bool loaded = false;  // They stay from tile to tile if one holds all dimensions.
+
+  // Returns their dot products with the first rows of another operand. It leaves the tile with those from a dimension on.
+  Fragment dots(const Window& others, Tile<type>& tile, int last) {
+    Fragment sums = {};
+    int dim = last;
+#pragma unroll 1
+    do {
+      dim = dim + side < rows.cols ? dim + side : 0;
+      if (!loaded) tile.load(rows.from(0, dim)), tile.copyTo(values), loaded = rows.cols <= side;
+      tile.load(others.from(0, dim));
+      multiply<true>(sums, values, tile, rows.cols - dim);
+    } while (dim != last);
+    return sums;
+  }
+};
+
+// Each query keeps its greatest score so far, and its sums relative to that: of weights, and of weighted values.
+template <DType type>
+void attendWith(const Share& s, Tile<type>* tiles) {
+  constexpr float lowest = -0x1.fffffep127f;
+  OwnRows<type> queries{s.byQuery(s.of.Q, s.head).from(s.position, 0)};
+  Window keys = s.byKey(s.of.K, s.head), values = s.byKey(s.of.V, s.head);
+  float greatest[] = {lowest, lowest}, sum[] = {0, 0}, scale = s.of.Scale;
+  Fragment y = {};
+  for (int key = 0, end = s.seen(s.position + side - 1); key < end; key += side) {
+    Fragment weights = queries.dots(keys.from(key, 0), tiles[0], s.dim);
+    Mask mask(s, s.head, s.position, key, false);
+    float fade[] = {greatest[0], greatest[1]};
+    EACH_OF_FRAGMENT(i) {
+      weights.at[i] = mask.hides(i) ? -infinity() : weights.at[i] * scale;
+      greatest[Fragment::half(i)] = Greater()(greatest[Fragment::half(i)], weights.at[i]);
+    }
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      greatest[half] = overRow(greatest[half], Greater());
+      fade[half] = expf(fade[half] - greatest[half]);
+      sum[half] *= fade[half];
+    }
+    EACH_OF_FRAGMENT(i) {
+      float weight = expf(weights.at[i] - greatest[Fragment::half(i)]);
+      sum[Fragment::half(i)] += weight, y.at[i] *= fade[Fragment::half(i)], weights.at[i] = weight * mask.kept(i);
+    }
+    tiles[1].load(values.from(key, s.dim));
+    multiply<false>(y, Left<type>(weights), tiles[1], end - key);
+  }
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    sum[half] = overRow(sum[half], Plus());
+    s.setForQuery(s.of.LogSums, half, greatest[half] + log(double(sum[half])));
+    sum[half] = 1 / sum[half];
+  }
+  EACH_OF_FRAGMENT(i) y.at[i] *= sum[Fragment::half(i)];
+  y.store(s.byQuery(s.of.Y, s.head).from(s.position, s.dim));
+}
+
+// It leaves the Means too: each is the dot product of a query's result and that result's gradient.
+template <DType type>
+void queryGradsWith(const Share& s, Tile<type>* tiles) {
+  OwnRows<type> queries{s.byQuery(s.of.Q, s.head).from(s.position, 0)}, dy{s.byQuery(s.of.DY, s.head).from(s.position, 0)};
+  Window y = s.byQuery(s.of.Y, s.head).from(s.position, 0), keys = s.byKey(s.of.K, s.head), values = s.byKey(s.of.V, s.head);
+  float mean[] = {0, 0}, logSum[2], scale = s.of.Scale;
+#pragma unroll
+  for (int half = 0; half < 2; half++) {
+    int row = Fragment::row(half);
+#pragma unroll 1
+    for (int dim = threadIdx.x % 4; dim < y.cols; dim += 4) mean[half] += y(row, dim) * dy.rows(row, dim);
+    mean[half] = overRow(mean[half], Plus());
+    s.setForQuery(s.of.Means, half, mean[half]);
+    logSum[half] = s.of.LogSums.as<float>()[s.firstQuery(s.head) + s.position + min(row, y.rows - 1)];
+  }
+  Fragment dq = {};
+  for (int key = 0, end = s.of.DQ.Buffer ? s.seen(s.position + side - 1) : 0; key < end; key += side) {
+    Fragment weights = queries.dots(keys.from(key, 0), tiles[0], s.dim), grads = dy.dots(values.from(key, 0), tiles[1], s.dim);
+    Mask mask(s, s.head, s.position, key, false);
+    EACH_OF_FRAGMENT(i) mask.throughSoftmax(i, scale, logSum[Fragment::half(i)], mean[Fragment::half(i)], weights.at[i], grads.at[i]);
+    multiply<false>(dq, Left<type>(grads), tiles[0], end - key);
+  }
+  dq.store(s.byQuery(s.of.DQ, s.head).from(s.position, s.dim));
+}
+
+// Here a tile of scores has a row for each key.
+template <DType type>
+void keyGradsWith(const Share& s, Tile<type>* tiles) {
+  int first = s.head * s.group();
+  OwnRows<type> keys{s.byKey(s.of.K, first).from(s.position, 0)}, values{s.byKey(s.of.V, first).from(s.position, 0)};
+  Fragment dk = {}, dv = {};
+  float scale = s.of.Scale;
+  for (int head = first; head < first + s.group(); head++) {
+    Window queries = s.byQuery(s.of.Q, head), dy = s.byQuery(s.of.DY, head);
+    for (int query = s.of.Causal ? s.position : 0; query < queries.rows; query += side) {
+      Fragment weights = keys.dots(queries.from(query, 0), tiles[0], s.dim), grads = values.dots(dy.from(query, 0), tiles[1], s.dim);
+      Mask mask(s, head, query, s.position, true);
+      const float *logSums = s.of.LogSums.as<float>() + s.firstQuery(head) + query, *means = s.of.Means.as<float>() + s.firstQuery(head) + query;
+      int last = min(queries.rows - query, side) - 1;
+      EACH_OF_FRAGMENT(i) {
+        int col = min(Fragment::col(i), last);
+        mask.throughSoftmax(i, scale, logSums[col], means[col], weights.at[i], grads.at[i]);
+      }
+      multiply<false>(dk, Left<type>(grads), tiles[0], last + 1);
+      multiply<false>(dv, Left<type>(weights), tiles[1], last + 1);
+    }
+  }
+  dk.store(s.byKey(s.of.DK, first).from(s.position, s.dim));
+  dv.store(s.byKey(s.of.DV, first).from(s.position, s.dim));
+}
+
+// Calls body with two tiles of the launch's type.
+template <class Body>
+void withTiles(const AttentionLaunch& k, Body body) {
+  __shared__ Tile<Float32> tiles[2];
+  if (k.Factors == BFloat16) {
+    body(reinterpret_cast<Tile<BFloat16>*>(tiles));
+  } else if (k.Factors == Float16) {
+    body(reinterpret_cast<Tile<Float16>*>(tiles));
+  } else {
+    body(tiles);
+  }
+}
+
+KERNEL(attend, AttentionLaunch) {
+  withTiles(k, [&](auto* tiles) { attendWith(Share::ofBlock(k, false), tiles); });
+}
+
+KERNEL(queryGrads, AttentionLaunch) {
+  withTiles(k, [&](auto* tiles) { queryGradsWith(Share::ofBlock(k, false), tiles); });
+}
+
+KERNEL(keyGrads, AttentionLaunch) {
+  withTiles(k, [&](auto* tiles) { keyGradsWith(Share::ofBlock(k, true), tiles); });
 }

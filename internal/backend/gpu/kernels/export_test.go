@@ -15,7 +15,7 @@ func Implemented() []reflect.Type { return slices.Collect(maps.Keys(launchers)) 
 
 var MostSlabSums = &mostSlabSums
 
-// CutSmall has products and attention cut into pieces of so many bytes, until the test ends.
+// CutSmall has products cut into pieces of so many bytes, until the test ends.
 func CutSmall(t *testing.T, bytes int) {
 	usual := pieceBytes
 	pieceBytes = bytes

@@ -31,7 +31,7 @@ var (
 	matrixSource      = source("matrix.cu")
 	imagesSource      = source("images.cu")
 	normSource        = source("channels.cu", "batchnorm.cu", "groupnorm.cu")
-	attentionSource   = source("random.cuh", "attention.cu")
+	attentionSource   = source("random.cuh", "tiles.cuh", "attention.cu")
 	lookupSource      = source("lookup.cu")
 	rowsSource        = source("rows.cuh", "rows.cu")
 	lossesSource      = source("exp.cuh", "rows.cuh", "losses.cu")
@@ -53,16 +53,8 @@ func init() {
 	each(elementwiseSource, "rotary", func(k compute.Rotary) int { return k.Y.Len() / 2 })
 
 	implement(matMul)
-	implement(func(w *gpu.Work, k compute.Attention) {
-		for _, k := range k.Batches() {
-			eachSection(w, k, k.AttentionPlan, attend)
-		}
-	})
-	implement(func(w *gpu.Work, k compute.AttentionGrad) {
-		for _, k := range k.Batches() {
-			eachSection(w, k, k.AttentionPlan, attendBackward)
-		}
-	})
+	implement(attention)
+	implement(attentionGrad)
 	implement(conv)
 	implement(convInputGrad)
 	implement(convWeightGrad)
@@ -81,8 +73,8 @@ func init() {
 	implement(groupNormGrad)
 
 	implement(moveRows)
-	implement(scatterRows)
-	each(lookupSource, "gatherRows", func(k compute.GatherRows) int { return k.Dst.Len() })
+	each(lookupSource, "scatterRows", func(k compute.ScatterRows) int { return k.Tile.Len() })
+	each(lookupSource, "gatherRows", func(k compute.GatherRows) int { return k.Rows.Len() * k.Width })
 	implement(sumEachRow)
 	implement(sumRows)
 	each(rowsSource, "fillEachRow", func(k compute.FillEachRow) int { return fours(k.Dst) })

@@ -1,7 +1,7 @@
 // Rows that go to one place are summed by one thread for each column, in their order. Sorting has made them neighbours.
 
 // How many of some sorted values are less than v.
-inline i64 countBelow(const i64* sorted, i64 n, i64 v) {
+inline i64 countBelow(const int* sorted, i64 n, i64 v) {
   i64 lo = 0;
   while (lo < n) {
     i64 middle = (lo + n) / 2;
@@ -28,41 +28,20 @@ KERNEL(moveRows, MoveRows) {
 }
 
 KERNEL(gatherRows, GatherRows) {
-  i64 rows = k.Tile.len / k.Width;
-  for (i64 i : each(k.Dst.len)) {
-    i64 row = k.IDs.as<int>()[i / k.Width] - k.First;
-    if (0 <= row && row < rows) k.Dst.set(i, k.Tile[row * k.Width + i % k.Width]);
+  for (i64 i : each(k.Rows.len * k.Width)) {
+    i64 pair = i / k.Width, column = i % k.Width;
+    k.Dst.set(k.Places.as<int>()[pair] * k.Width + column, k.Tile[k.Rows.as<int>()[pair] * k.Width + column]);
   }
 }
 
-// A key is an id in its upper half, and where that stands among the ids in its lower. So no two are equal.
-constexpr i64 keysPerID = 1ll << 32;
-
-KERNEL(makeKeys, SortedScatter) {
-  for (i64 i : each(k.IDs.len)) k.Keys.as<i64>()[i] = k.IDs.as<int>()[i] * keysPerID + i;
-}
-
-// A key's place in a merged run is the number of lesser keys in all that it is merged from.
-KERNEL(mergeKeys, KeyMerge) {
-  const i64* keys = k.Src.as<i64>();
-  for (i64 i : each(k.Count)) {
-    i64 first = i - i % k.Merged, end = min(first + k.Merged, k.Count), place = first;
-    for (i64 run = first; run < end; run += k.Sorted) place += countBelow(keys + run, min(k.Sorted, end - run), keys[i]);
-    k.Dst.as<i64>()[place] = keys[i];
-  }
-}
-
-KERNEL(scatterRows, SortedScatter) {
-  const i64* keys = k.Keys.as<i64>();
-  i64 rows = k.Tile.len / k.Width;
-  for (i64 i : each(k.Src.len)) {
-    i64 first = i / k.Width, column = i % k.Width, id = keys[first] >> 32, row = id - k.First;
-    if (row < 0 || row >= rows || (first > 0 && keys[first - 1] >> 32 == id)) continue;
+KERNEL(scatterRows, ScatterRows) {
+  const int *rows = k.Rows.as<int>(), *places = k.Places.as<int>();
+  for (i64 i : each(k.Tile.len)) {
     // With the end known, a long run's loads need not wait for each other.
-    i64 end = countBelow(keys, k.IDs.len, id * keysPerID + k.IDs.len);
+    i64 row = i / k.Width, column = i % k.Width, end = countBelow(rows, k.Rows.len, row + 1);
     float sum = 0;
 #pragma unroll 8
-    for (i64 at = first; at < end; at++) sum += k.Src[u32(keys[at]) * k.Width + column];
-    k.Tile.set(row * k.Width + column, sum);
+    for (i64 pair = countBelow(rows, end, row); pair < end; pair++) sum += k.Src[places[pair] * k.Width + column];
+    k.Tile.set(i, sum);
   }
 }

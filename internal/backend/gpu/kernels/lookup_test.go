@@ -1,6 +1,7 @@
 package kernels_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/zeroshard/zeroshard/device"
@@ -36,13 +37,18 @@ func TestMovedRowsHaveTheCPUsBits(t *testing.T) {
 }
 
 func TestLookupsHaveTheCPUsBits(t *testing.T) {
-	const first, rows = 20, 50
+	const rows = 50
 	compare(t, exactly, func(r *rig) {
 		for i, shape := range [][2]int{{0, 3}, {3, 0}, {1, 1}, {16, 5}, {17, 300}, {257, 4}, {4500, 2}} {
 			n, width := shape[0], shape[1]
 			r.skew = i % 2
 			for _, t := range floatTypes {
-				lookup := compute.Lookup{IDs: r.ids(n, -5, first+rows+5), First: first, Width: width}
+				var named, places []int32
+				for _, place := range r.random.Perm(n)[n/3:] {
+					named, places = append(named, r.random.Int32N(rows)), append(places, int32(place))
+				}
+				slices.Sort(named)
+				lookup := compute.Lookup{Rows: r.ints(named...), Places: r.ints(places...), Width: width}
 				r.launch(compute.GatherRows{Dst: r.blank(t, n*width), Tile: r.awkward(device.Float32, rows*width), Lookup: lookup})
 				r.launch(compute.ScatterRows{Tile: r.blank(t, rows*width), Src: r.normal(t, n*width), Lookup: lookup})
 			}

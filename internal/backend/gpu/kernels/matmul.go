@@ -6,7 +6,7 @@ import (
 	"github.com/zeroshard/zeroshard/internal/backend/gpu"
 )
 
-// pieceBytes is the scratch memory for a piece of a product or of attention, less room to align its parts.
+// pieceBytes is the scratch memory for a piece of a product, less room to align its parts.
 // Tests make it smaller.
 var pieceBytes = gpu.ScratchBytes - 4096
 
@@ -83,7 +83,7 @@ func halve(n int) int {
 	return ceilDiv(n, 2)
 }
 
-// A matrix is a view of a buffer: of a plain matrix, the patches of images, or heads of attention. cuBLAS sees only
+// A matrix is a view of a buffer: a plain matrix, or the patches of images. cuBLAS sees only
 // dense copies of its pieces, which go row by row, or a piece itself if that is just what its copy would be.
 type matrix struct {
 	Data          device.Buffer

@@ -49,20 +49,16 @@ func accumulate(w *gpu.Work, k compute.Accumulate, width int) {
 	const threads, threadsPerBlockOfSquares, mostBlocks = 256, 16, 1 << 13
 	args := talliedSum{Accumulate: k, Width: width}
 	if k.Tally != nil {
-		args.Result = w.Scratch(device.Byte, binary.Size(reported{}))
-		w.Clear(args.Result)
-	}
-	if n := k.Dst.Len(); n > 0 {
-		args.Blocks = n / width * ceilDiv(width, norm.Block)
-		accumulateKernel.Launch(w, min(ceilDiv(args.Blocks*threadsPerBlockOfSquares, threads), mostBlocks), threads, args)
-	}
-	if k.Tally != nil {
-		w.Receive(args.Result, func(data []byte) {
+		args.Result = w.Result(binary.Size(reported{}), func(data []byte) {
 			var r reported
 			_, _ = binary.Decode(data, binary.LittleEndian, &r) // It has just that size.
 			*k.Tally = norm.Tally{}
 			k.Tally.Merge(&norm.Tally{Squares: r.Squares, Max: r.Max, NonFinite: r.NonFinite != 0})
 		})
+	}
+	if n := k.Dst.Len(); n > 0 {
+		args.Blocks = n / width * ceilDiv(width, norm.Block)
+		accumulateKernel.Launch(w, min(ceilDiv(args.Blocks*threadsPerBlockOfSquares, threads), mostBlocks), threads, args)
 	}
 }
 

@@ -117,7 +117,8 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(cublasHandle_t handle, cublasOperat
 
   float alpha = *static_cast<const float*>(alphaAt), beta = *static_cast<const float*>(betaAt);
   int64_t first = (m + n + count + pitchA + pitchB + pitchC + (size_t(A) | size_t(B) | size_t(C)) % 256) % k;
-  handle->stream->queued.push_back([=] {
+  ::count("launches"), ::count(typeA == CUDA_R_32F ? "float32 FLOP" : "16-bit FLOP", 2.0 * m * n * k * count);
+  handle->stream->queue([=] {
     for (int64_t which = 0; which < count; which++) {
       std::vector<float> left = a.read(which), right = b.read(which), sums(m * n);
       for (int64_t j = 0; j < n; j++) addColumns(&sums[j * m], left.data(), &right[j * k], m, k, first);

@@ -70,6 +70,8 @@ CUresult cuCtxPopCurrent(CUcontext* context) {
   return current.pop_back(), CUDA_SUCCESS;
 }
 
+void CUstream_st::queue(std::function<void()> work) { queued.push_back(skipsWork ? [] {} : work); }
+
 void CUstream_st::runTo(size_t position) {
   while (done < position) {
     for (Access access(gpu); done < position; done++, queued.pop_front()) {
@@ -93,6 +95,7 @@ CUresult cuStreamDestroy(CUstream stream) {
 
 CUresult cuStreamSynchronize(CUstream stream) {
   ON_STREAM(stream);
+  count("waits", stream->done < stream->end());
   return stream->runTo(stream->end()), CUDA_SUCCESS;
 }
 
@@ -124,5 +127,6 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned) {
 
 CUresult cuEventSynchronize(CUevent event) {
   IN_CONTEXT;
+  count("waits", event->stream && event->stream->done < event->position);
   return event->await(), CUDA_SUCCESS;
 }

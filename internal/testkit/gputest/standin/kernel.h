@@ -37,6 +37,21 @@ inline unsigned __float_as_uint(float v) { return bitsAs<unsigned>(v); }
 inline float __uint_as_float(unsigned v) { return bitsAs<float>(v); }
 inline long long __double_as_longlong(double v) { return bitsAs<long long>(v); }
 
+template <bool BFloat>
+unsigned packPair(float first, float second) {
+  auto half = [](float v) -> unsigned {
+    unsigned bits = __float_as_uint(v);
+    return !BFloat ? bitsAs<unsigned short>(_Float16(v)) : v != v ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+  };
+  return half(first) | half(second) << 16;
+}
+
+// PTX's mma.m16n8k16.
+void onTensorCore(bool bfloat, float* c, const unsigned* a, const unsigned* b);
+
+template <bool BFloat>
+void mma(float* c, const unsigned* a, const unsigned (&b)[2]) { onTensorCore(BFloat, c, a, b); }
+
 // CUDA's functions may be off by so many units in the last place, and here they mostly are. At 0 they are exact.
 inline float offBy(int units, float x, float y) {
   if (x == 0 || !isnormal(y)) return y;

@@ -7,7 +7,9 @@
 
 #include "standin.h"
 
-constexpr size_t capacity = size_t(4) << 30, addresses = size_t(1) << 40, page = 4096;
+constexpr size_t addresses = size_t(1) << 40, page = 4096;
+
+static size_t capacity() { return size_t(skipsWork ? 80 : 4) << 30; }
 
 struct Blocks : std::map<const char*, size_t> {
   bool hold(const void* at, size_t n) const {
@@ -47,7 +49,7 @@ static char* bytes(CUdeviceptr at) { return reinterpret_cast<char*>(at); }
 
 CUresult cuMemGetInfo(size_t* free, size_t* total) {
   IN_CONTEXT;
-  return *free = capacity - memories[currentGPU()].used, *total = capacity, CUDA_SUCCESS;
+  return *free = capacity() - memories[currentGPU()].used, *total = capacity(), CUDA_SUCCESS;
 }
 
 // After a kernel's fault, any call may be the first to return it.
@@ -58,12 +60,13 @@ CUresult cuMemAlloc(CUdeviceptr* at, size_t n) {
   Memory& m = memories[currentGPU()];
   NOT_FAULTED;
   NEED(n > 0, CUDA_ERROR_INVALID_VALUE);
-  NEED(n <= capacity - m.used, CUDA_ERROR_OUT_OF_MEMORY);
+  NEED(m.used + n <= capacity(), CUDA_ERROR_OUT_OF_MEMORY);
   char* block = m.base + m.end;
   m.blocks[block] = n, m.used += n, m.end += (n + page - 1) / page * page;
   madvise(m.base, addresses, MADV_HUGEPAGE);  // Every wait changes the protection of every page, so they had better be few.
   mprotect(block, n, PROT_READ | PROT_WRITE);
-  memset(block, 0xff, n);  // NaN in every floating type
+  count("allocations");
+  if (!skipsWork) memset(block, 0xff, n);  // NaN in every floating type
   if (m.accesses == 0) mprotect(block, n, PROT_NONE);
   return *at = CUdeviceptr(block), CUDA_SUCCESS;
 }
@@ -81,11 +84,13 @@ CUresult cuMemFree(CUdeviceptr at) {
 CUresult cuMemHostRegister(void* at, size_t n, unsigned) {
   IN_CONTEXT;
   NOT_FAULTED;
+  count("registrations");
   return pinned.emplace(static_cast<char*>(at), n).second ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
 }
 
 CUresult cuMemHostUnregister(void* at) {
   IN_CONTEXT;
+  count("registrations");
   return pinned.erase(static_cast<char*>(at)) ? CUDA_SUCCESS : CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED;
 }
 
@@ -97,14 +102,17 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void* src, size_t n, CUstream 
   ON_GPU(dst);
   std::vector<char> copy;
   if (!pinned.hold(src, n)) copy.assign(static_cast<const char*>(src), static_cast<const char*>(src) + n);
-  stream->queued.push_back([=, copy = std::move(copy)] { memcpy(bytes(dst), copy.empty() ? src : copy.data(), n); });
+  count("copies"), count("bytes up", n);
+  stream->queue([=, copy = std::move(copy)] { memcpy(bytes(dst), copy.empty() ? src : copy.data(), n); });
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoHAsync(void* dst, CUdeviceptr src, size_t n, CUstream stream) {
   ON_STREAM(stream);
   ON_GPU(src);
-  return stream->queued.push_back([=] { memcpy(dst, bytes(src), n); }), CUDA_SUCCESS;
+  count("copies"), count("bytes down", n);
+  if (skipsWork) memset(dst, 0, n);
+  return stream->queue([=] { memcpy(dst, bytes(src), n); }), CUDA_SUCCESS;
 }
 
 CUresult cuMemcpyDtoDAsync(CUdeviceptr dst, CUdeviceptr src, size_t n, CUstream stream) {
@@ -112,11 +120,13 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr dst, CUdeviceptr src, size_t n, CUstream 
   ON_GPU(dst);
   ON_GPU(src);
   NEED(dst == src || dst + n <= src || src + n <= dst, CUDA_ERROR_INVALID_VALUE);
-  return stream->queued.push_back([=] { memmove(bytes(dst), bytes(src), n); }), CUDA_SUCCESS;
+  count("copies");
+  return stream->queue([=] { memmove(bytes(dst), bytes(src), n); }), CUDA_SUCCESS;
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t n, CUstream stream) {
   ON_STREAM(stream);
   ON_GPU(dst);
-  return stream->queued.push_back([=] { memset(bytes(dst), value, n); }), CUDA_SUCCESS;
+  count("copies");
+  return stream->queue([=] { memset(bytes(dst), value, n); }), CUDA_SUCCESS;
 }

@@ -79,6 +79,7 @@ struct CUfunc_st {
   int gpu;
   void (*kernel)(const void*);
   const unsigned long* argumentSize;
+  string name;
 };
 
 CUresult cuModuleLoadData(CUmodule* module, const void* image) {
@@ -97,7 +98,7 @@ CUresult cuModuleUnload(CUmodule module) {
 CUresult cuModuleGetFunction(CUfunction* f, CUmodule module, const char* name) {
   IN_CONTEXT;
   void *kernel = dlsym(module->library, name), *size = dlsym(module->library, (string(name) + "Size").c_str());
-  *f = new CUfunc_st{module->gpu, reinterpret_cast<void (*)(const void*)>(kernel), static_cast<unsigned long*>(size)};
+  *f = new CUfunc_st{module->gpu, reinterpret_cast<void (*)(const void*)>(kernel), static_cast<unsigned long*>(size), name};
   return kernel && size ? CUDA_SUCCESS : CUDA_ERROR_NOT_FOUND;
 }
 
@@ -108,5 +109,6 @@ CUresult cuLaunchKernel(CUfunction f, unsigned blocks, unsigned gridY, unsigned 
   NEED(blocks > 0 && threads > 0 && threads <= 1024, CUDA_ERROR_INVALID_VALUE);
   NEED(threads % 32 == 0 && gridY * gridZ * blockY * blockZ == 1 && sharedBytes == 0 && !extra, CUDA_ERROR_NOT_SUPPORTED);
   string argument(static_cast<char*>(params[0]), *f->argumentSize);
-  return stream->queued.push_back([=] { runGrid(f->kernel, argument, blocks, threads); }), CUDA_SUCCESS;
+  count("launches"), count("launches of " + f->name);
+  return stream->queue([=] { runGrid(f->kernel, argument, blocks, threads); }), CUDA_SUCCESS;
 }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <string>
 #include <string_view>
 
 constexpr int gpuCount = 4;
@@ -21,6 +22,7 @@ struct CUstream_st {
   bool stalled = false;  // set by work that is waiting for another GPU, and is to be run again
 
   size_t end() const { return done + queued.size(); }
+  void queue(std::function<void()> work);
   void runTo(size_t position);
 };
 
@@ -59,6 +61,11 @@ extern struct Place {
 // The search for races follows a kernel's progress.
 bool seekingRaces();
 void beginLaunch(), beginBlock(), beginPhase();
+
+// Counts are kept of what is asked for, by the names that package gputest gives them.
+void count(const std::string& what, double more = 1);
+// While this is set no kernel, product or copy is carried out, and memory is only addresses: a step of any size can be counted.
+extern bool skipsWork;
 
 // Runs a kernel, whose argument is taken by reference.
 void runGrid(void (*kernel)(const void*), std::string_view argument, unsigned blocks, unsigned threads);
