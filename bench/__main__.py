@@ -1,7 +1,8 @@
 """Measure zeroshard in turns with its peers, and print the results in Markdown.
 
 Times drift between runs, so only figures from one row can be compared.
-The exit status is 1 if a target is missed.
+The exit status is 1 if a target is missed. `bench/run gpu-counts`, by itself,
+counts what a step asks of a GPU.
 """
 
 import argparse
