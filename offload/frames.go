@@ -10,7 +10,7 @@ import (
 // A frame is the memory for one page.
 type frame struct {
 	device.Buffer
-	busy driver.Fence // the transfers to or from it, which may go on after its page has left
+	busy driver.Fence // the work on it that may still be going on, but for the kernels of a page that is in it
 }
 
 // bytes may be an accelerator's, and then only its driver can use them.
@@ -35,7 +35,7 @@ func (f *frames) take(size int64) (frame, error) {
 		if err != nil {
 			return frame{}, err
 		}
-		f.spare[size] = append(f.spare[size], frame{Buffer: buffer})
+		f.spare[size] = append(f.spare[size], frame{buffer, f.kernels()}) // They may still use memory that was freed.
 		f.stats.hold(f.stats.Held + size)
 	}
 	f.inUse += size
@@ -44,20 +44,30 @@ func (f *frames) take(size int64) (frame, error) {
 }
 
 // slack is the room for spare frames beyond the most that was ever in use, so that those of ever new sizes cannot pile up
-// where there is no cap. To allocate or pin memory stalls an accelerator, so there the sizes that take turns all keep theirs.
+// where there is no cap. To pin host memory stalls an accelerator, so there is more for sizes that take turns in it.
 func (f *frames) slack() int64 {
-	const least = 16 << 20
-	if f.accelerator == nil {
-		return least
+	const usual, pinned = 16 << 20, 1 << 30
+	if f.accelerator == nil || !f.onHost() {
+		return usual
 	}
-	return least + f.busiest
+	return usual + min(f.busiest, pinned)
+}
+
+func (f *frames) onHost() bool { return f.on == f.on.Host() }
+
+// kernels returns the fence of those that have been queued, if they use this tier.
+func (f *frames) kernels() driver.Fence {
+	if f.onHost() {
+		return driver.Fence{}
+	}
+	return f.accelerator.Fence()
 }
 
 // ready makes it safe for the tier's own processor to use a frame. On the host that may take a wait.
 func (f *frames) ready(busy driver.Fence) error {
 	switch {
 	case busy == driver.Fence{}:
-	case f.on == f.on.Host():
+	case f.onHost():
 		return f.accelerator.Await(busy)
 	default:
 		f.accelerator.Follow(busy)
@@ -67,7 +77,7 @@ func (f *frames) ready(busy driver.Fence) error {
 
 func (f *frames) put(left frame) {
 	size := int64(left.Size())
-	f.inUse -= size
+	f.inUse, left.busy = f.inUse-size, left.busy.And(f.kernels())
 	f.spare[size] = append(f.spare[size], left)
 }
 

@@ -93,7 +93,8 @@ func (m *mover) queueCopy(t *transfer) error {
 	if t.to == top {
 		way = driver.Up
 	}
-	end, err := m.host().accelerator.Transfer(way, t.frame.bytes(), from.bytes(), t.frame.busy.And(from.busy))
+	after := t.frame.busy.And(from.busy).And(m.memories[t.from].kernels())
+	end, err := m.host().accelerator.Transfer(way, t.frame.bytes(), from.bytes(), after)
 	if t.bytes, t.frame.busy, from.busy = t.page.size, end, end; err != nil {
 		m.memories[t.to].put(t.frame)
 	}

@@ -80,7 +80,7 @@ def offload(setting: Setting, sizes: Sizes) -> Iterator[Row]:
     fsdp = pytorch(setting, steps, KEEP_MEMORY, **job)
     ours.steps = fsdp.steps = sizes.steps
     take_turns([ours, fsdp], sizes.turns)
-    moments = 2 * (model / "model.safetensors").stat().st_size
+    moments = 2 * sum(file.stat().st_size for file in model.glob("*.safetensors"))
     if ours.summary()["peak_bytes"]["host"] < moments:
         sys.exit("the host held less than the two moments, so this is no comparison")
     work = f"GPT-2 step on {sizes.batch} x {seq} tokens"

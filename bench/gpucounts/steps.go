@@ -29,6 +29,13 @@ type step struct {
 	sizing.Sizes
 }
 
+func (s step) launchesOf(kernels ...string) (n float64) {
+	for _, kernel := range kernels {
+		n += s.Counts[gputest.LaunchesOf(kernel)]
+	}
+	return n
+}
+
 // A tuning is a job as finetune's flags give it, on random tokens.
 type tuning struct {
 	name, config string // the second is the model's file

@@ -54,11 +54,12 @@ func (s suite) count(ctx context.Context) (rows []row, _ error) {
 		{"the same: waits of the host", least.Counts[gputest.Waits], 9, ""},
 		{"the same: host memory registered or unregistered", least.Counts[gputest.Registrations], 0, ""},
 		{fmt.Sprintf("%v, with no cap: launches", s.gpt2), gpt2.Counts[gputest.Launches], 799, ""},
-		{s.resNet.architecture + " on one rank: waits of the host", resNet.Counts[gputest.Waits], 4, ""},
+		{s.resNet.architecture + " on one rank, with no attack: waits of the host", resNet.Counts[gputest.Waits], 4, ""},
 		{fmt.Sprintf("%v, bfloat16: launches", s.llama), llama.Counts[gputest.Launches], 2999, ""},
 		{"the same: cuBLAS's products in float32", llama.Counts[gputest.Float32FLOP], 0, "FLOP"},
+		{"the same: attention's launches in float32", llama.launchesOf("attendFloat32", "queryGradsFloat32", "keyGradsFloat32"), 0, ""},
 		attention,
-		{"the same, with every token in one tile: the embedding's lookups", lookups.Counts[gputest.LaunchesOf("gatherRows")] - otherLookups, 1, ""},
+		{"the same, with every token in one tile: the embedding's lookups", lookups.launchesOf("gatherRows") - otherLookups, 1, ""},
 	}, nil
 }
 

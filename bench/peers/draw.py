@@ -34,7 +34,7 @@ def draw(job: Job) -> None:
 
     for file in set(files.values()):
         save_file({n: values(n) for n in params if files[n] == file}, folder / file)
-    index = json.dumps({"weight_map": files})
+    index = json.dumps({"metadata": {}, "weight_map": files})
     (folder / "model.safetensors.index.json").write_text(index)
 
 

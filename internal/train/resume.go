@@ -149,6 +149,9 @@ var chosenFlags = []string{"--epochs", "--lr", "--schedule", "--method", "--ramp
 // A --steps that has been reached is left out, so that resuming goes beyond it. But a run that has yet to write its
 // summary keeps it if it is to go on as it was.
 func SavedFlags(out, trainer string, asItWas bool) (Flags, error) {
+	if rundir.Has(out, rundir.Summary) && !rundir.HasCheckpoint(out) {
+		return nil, fmt.Errorf("the run in %s has finished, and kept no checkpoint", out)
+	}
 	_, s, err := readState(out, trainer)
 	if err != nil {
 		return nil, err

@@ -55,8 +55,8 @@ func (m *Model) Pick(tape *ops.Tape, name string, rows []int) *ops.Tensor {
 	return m.weight(tape, m.engine.Param(name).Pick(rows))
 }
 
-// TileRows is the height of a tile, and so the rows that a budget must have room to lease. It is fixed, so that what is
-// summed tile by tile does not depend on the chunk size.
+// TileRows is the height of a tile, and so the rows that a budget must have room to lease. It owes nothing to the chunk
+// size, so that what is summed tile by tile does not either.
 const TileRows = 1024
 
 // Tiled returns the same model with tiles of another height, of at least 1. Taller ones take more memory, and fewer launches
@@ -67,9 +67,9 @@ func (m *Model) Tiled(rows int) *Model {
 	return &tiled
 }
 
-// Tiles returns a parameter cut into consecutive runs of [TileRows], the last perhaps shorter, for an operator such as
-// [ops.Tape.Embedding]. Each is like the result of [Model.Weight], but leases and adds to its own rows only.
-// There is always at least one: after an error, a placeholder.
+// Tiles returns a parameter cut into consecutive runs of [TileRows], or what [Model.Tiled] says. The last may be shorter.
+// They are for an operator such as [ops.Tape.Embedding]. Each is like the result of [Model.Weight], but leases and adds to
+// its own rows only. There is always at least one: after an error, a placeholder.
 func (m *Model) Tiles(tape *ops.Tape, name string) []*ops.Tensor {
 	param := m.engine.Param(name)
 	shape := param.Shape()

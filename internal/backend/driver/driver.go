@@ -33,31 +33,36 @@ type Driver interface {
 	// Wait returns when the stream is idle, and all transfers have ended.
 	Wait() error
 
-	// Transfer queues a copy to or from the host's pinned memory beside the stream, after a fence and the work queued so
-	// far. Neither end may be changed, nor dst read, except after the fence that it returns.
-	Transfer(way Direction, dst, src []byte, after Fence) (Fence, error)
+	// Fence returns that of the work queued so far.
+	Fence() Fence
+	// Transfer queues a copy to or from the host's pinned memory, beside the stream and after a fence. Neither end may be
+	// changed, nor dst read, except after the fence that it returns.
+	Transfer(way Lane, dst, src []byte, after Fence) (Fence, error)
 	// Follow has all work that is queued from now on come after a fence. It does not block.
 	Follow(Fence)
-	// Await returns when a fence's transfers have ended.
+	// Await returns when a fence's work has ended, even if the device has failed since.
 	Await(Fence) error
 }
 
-// A Direction is that of a transfer.
-type Direction int
+// A Lane is a series of work that is done in order.
+type Lane int
 
-// Up is to the device, and Down to the host.
+// Transfers go Up to the device, or Down to the host. The Stream has all other work.
 const (
-	Up Direction = iota
+	Up Lane = iota
 	Down
+	Stream
 )
 
-// A Fence stands for the first so many transfers in each Direction.
-type Fence [2]uint64
+// A Fence stands for the work of each Lane up to some point, by that point's number.
+type Fence [3]uint64
 
-// And returns the fence of the transfers of both.
-func (f Fence) And(other Fence) Fence { return Fence{max(f[Up], other[Up]), max(f[Down], other[Down])} }
+// And returns the fence of the work of both.
+func (f Fence) And(other Fence) Fence {
+	return Fence{max(f[Up], other[Up]), max(f[Down], other[Down]), max(f[Stream], other[Stream])}
+}
 
-// Covers reports whether f has all the transfers of another.
+// Covers reports whether f has all the work of another.
 func (f Fence) Covers(other Fence) bool { return f.And(other) == f }
 
 // A Fallible allocator may refuse for another cause than a lack of memory.

@@ -55,6 +55,7 @@ func (d *dryRun) Launch(k driver.Kernel) { d.observe(k) }
 func (*dryRun) Upload(_, _ []byte) error { return nil }
 func (*dryRun) Copy(_, _ []byte) error   { return nil }
 func (*dryRun) Wait() error              { return nil }
+func (*dryRun) Fence() driver.Fence      { return driver.Fence{} }
 func (*dryRun) Follow(driver.Fence)      {}
 func (*dryRun) Await(driver.Fence) error { return nil }
 
@@ -63,7 +64,7 @@ func (*dryRun) Download(dst, _ []byte) error {
 	return nil
 }
 
-func (d *dryRun) Transfer(way driver.Direction, dst, src []byte, _ driver.Fence) (none driver.Fence, err error) {
+func (d *dryRun) Transfer(way driver.Lane, dst, src []byte, _ driver.Fence) (none driver.Fence, err error) {
 	if way == driver.Down {
 		err = d.Download(dst, src)
 	}

@@ -38,10 +38,10 @@ func (g *GPU) Copy(dst, src []byte) error {
 }
 
 // transferNow waits, and so takes any memory of the host's.
-func (g *GPU) transferNow(way driver.Direction, dst, src []byte) error {
+func (g *GPU) transferNow(way driver.Lane, dst, src []byte) error {
 	defer runtime.KeepAlive(dst)
 	defer runtime.KeepAlive(src)
-	end, err := g.Transfer(way, dst, src, driver.Fence{})
+	end, err := g.Transfer(way, dst, src, g.Fence())
 	return cmp.Or(err, g.Await(end))
 }
 

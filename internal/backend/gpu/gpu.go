@@ -175,8 +175,11 @@ func (g *GPU) Wait() error {
 	defer g.mu.Unlock()
 	all, _ := g.transfers.progress()
 	g.Follow(all)
-	defer g.transfers.haveEnded(all)
-	return g.Do(g.work.finish)
+	err := g.Do(g.work.finish)
+	if err == nil {
+		g.transfers.haveEnded(all)
+	}
+	return err
 }
 
 // Close waits for the work queued, and returns the GPU's first failure. Memory that is still allocated must not be used.

@@ -96,11 +96,12 @@ func (d *opaque) Copy(dst, src []byte) error {
 }
 
 // Transfer numbers its fence by the place in the one stream.
-func (d *opaque) Transfer(way driver.Direction, dst, src []byte, _ driver.Fence) (end driver.Fence, _ error) {
+func (d *opaque) Transfer(way driver.Lane, dst, src []byte, _ driver.Fence) (end driver.Fence, _ error) {
 	end[way] = d.queue(func() { copy(dst, src) })
 	return end, nil
 }
 
+func (d *opaque) Fence() driver.Fence { return driver.Fence{} }
 func (d *opaque) Follow(driver.Fence) {}
 
 // queue returns how much work there has been, this included.

@@ -29,9 +29,9 @@ func (s Sizes) stored() int64 {
 }
 
 // returning is what a pass puts down and takes up again, besides activations: a tied weight's gradient, and the weights of
-// the layers that it is computing again.
+// the layers that it is computing again. Those that the pool fetches ahead must not push them out.
 func (j Job) returning(s Sizes) int64 {
-	bytes := 2 * s.Lease
+	bytes := 2*s.Lease + 8*s.Engine.Chunk
 	if i := slices.IndexFunc(j.Specs, func(spec zero.Spec) bool { return spec.Name == j.Tied }); i >= 0 && !j.Specs[i].Frozen {
 		bytes += 4 * Elements(j.Specs[i])
 	}

@@ -92,7 +92,7 @@ struct OwnRows {
 
 // Each query keeps its greatest score so far, and its sums relative to that: of weights, and of weighted values.
 template <DType type>
-void attendWith(const Share& s, Tile<type>* tiles) {
+void attend(const Share& s, Tile<type>* tiles) {
   constexpr float lowest = -0x1.fffffep127f;
   OwnRows<type> queries{s.byQuery(s.of.Q, s.head).from(s.position, 0)};
   Window keys = s.byKey(s.of.K, s.head), values = s.byKey(s.of.V, s.head);
@@ -131,7 +131,7 @@ void attendWith(const Share& s, Tile<type>* tiles) {
 
 // It leaves the Means too: each is the dot product of a query's result and that result's gradient.
 template <DType type>
-void queryGradsWith(const Share& s, Tile<type>* tiles) {
+void queryGrads(const Share& s, Tile<type>* tiles) {
   OwnRows<type> queries{s.byQuery(s.of.Q, s.head).from(s.position, 0)}, dy{s.byQuery(s.of.DY, s.head).from(s.position, 0)};
   Window y = s.byQuery(s.of.Y, s.head).from(s.position, 0), keys = s.byKey(s.of.K, s.head), values = s.byKey(s.of.V, s.head);
   float mean[] = {0, 0}, logSum[2], scale = s.of.Scale;
@@ -156,7 +156,7 @@ void queryGradsWith(const Share& s, Tile<type>* tiles) {
 
 // Here a tile of scores has a row for each key.
 template <DType type>
-void keyGradsWith(const Share& s, Tile<type>* tiles) {
+void keyGrads(const Share& s, Tile<type>* tiles) {
   int first = s.head * s.group();
   OwnRows<type> keys{s.byKey(s.of.K, first).from(s.position, 0)}, values{s.byKey(s.of.V, first).from(s.position, 0)};
   Fragment dk = {}, dv = {};
@@ -180,27 +180,14 @@ void keyGradsWith(const Share& s, Tile<type>* tiles) {
   dv.store(s.byKey(s.of.DV, first).from(s.position, s.dim));
 }
 
-// Calls body with two tiles of the launch's type.
-template <class Body>
-void withTiles(const AttentionLaunch& k, Body body) {
-  __shared__ Tile<Float32> tiles[2];
-  if (k.Factors == BFloat16) {
-    body(reinterpret_cast<Tile<BFloat16>*>(tiles));
-  } else if (k.Factors == Float16) {
-    body(reinterpret_cast<Tile<Float16>*>(tiles));
-  } else {
-    body(tiles);
+// Each type has kernels of its own, so that those in 16 bits spend no registers or shared memory on float32's needs.
+#define WITH_TILES(body, type, ofKeys)          \
+  KERNEL(body##type, AttentionLaunch) {         \
+    __shared__ Tile<type> tiles[2];             \
+    body(Share::ofBlock(k, ofKeys), tiles);     \
   }
-}
+#define IN_TYPE(type) WITH_TILES(attend, type, false) WITH_TILES(queryGrads, type, false) WITH_TILES(keyGrads, type, true)
 
-KERNEL(attend, AttentionLaunch) {
-  withTiles(k, [&](auto* tiles) { attendWith(Share::ofBlock(k, false), tiles); });
-}
-
-KERNEL(queryGrads, AttentionLaunch) {
-  withTiles(k, [&](auto* tiles) { queryGradsWith(Share::ofBlock(k, false), tiles); });
-}
-
-KERNEL(keyGrads, AttentionLaunch) {
-  withTiles(k, [&](auto* tiles) { keyGradsWith(Share::ofBlock(k, true), tiles); });
-}
+IN_TYPE(Float32)
+IN_TYPE(BFloat16)
+IN_TYPE(Float16)

@@ -13,10 +13,7 @@ import (
 const tileSide, tileThreads = 64, 4 * lanesInWarp
 
 // An attentionLaunch has all the sequences of a kernel, forward or backward.
-type attentionLaunch struct {
-	Batches []attentionBatch
-	Factors int // the type of those of the products
-}
+type attentionLaunch struct{ Batches []attentionBatch }
 
 // An attentionBatch is sequences of one length, and has the launch's blocks from FirstBlock on.
 type attentionBatch struct {
@@ -25,33 +22,37 @@ type attentionBatch struct {
 	FirstBlock int
 }
 
-var (
-	attendKernel     = gpu.DefineFor[attentionLaunch](attentionSource, "attend", tileThreads)
-	queryGradsKernel = gpu.DefineFor[attentionLaunch](attentionSource, "queryGrads", tileThreads)
-	keyGradsKernel   = gpu.DefineFor[attentionLaunch](attentionSource, "keyGrads", tileThreads)
-)
+// attentionKernels are by the type of the factors of their products.
+type attentionKernels map[device.DType]gpu.Kernel[attentionLaunch]
+
+var attendKernels, queryGradsKernels, keyGradsKernels = inEachType("attend"), inEachType("queryGrads"), inEachType("keyGrads")
+
+func inEachType(name string) attentionKernels {
+	define := func(suffix string) gpu.Kernel[attentionLaunch] {
+		return gpu.DefineFor[attentionLaunch](attentionSource, name+suffix, tileThreads)
+	}
+	return attentionKernels{device.Float32: define("Float32"), device.BFloat16: define("BFloat16"), device.Float16: define("Float16")}
+}
 
 func attention(w *gpu.Work, k compute.Attention) {
 	operands := compute.AttentionGrad{Y: k.Y, Q: k.Q, K: k.K, V: k.V, LogSums: k.LogSums, AttentionPlan: k.AttentionPlan, Lengths: k.Lengths}
-	launchAttention(w, attendKernel, operands, k.Heads, device.Buffer{})
+	attendKernels.launch(w, operands, k.Heads, device.Buffer{})
 }
 
 // attentionGrad rebuilds the weights twice, for the queries and for the keys, so that no sum is shared between blocks.
 func attentionGrad(w *gpu.Work, k compute.AttentionGrad) {
 	means := w.Scratch(device.Float32, k.LogSums.Len())
-	launchAttention(w, queryGradsKernel, k, k.Heads, means)
+	queryGradsKernels.launch(w, k, k.Heads, means)
 	if k.DK.Buffer.Size()+k.DV.Buffer.Size() > 0 {
-		launchAttention(w, keyGradsKernel, k, k.KVHeads, means)
+		keyGradsKernels.launch(w, k, k.KVHeads, means)
 	}
 }
 
-// launchAttention queues a block for each tile of positions and dimensions, in so many heads of every sequence.
-func launchAttention(w *gpu.Work, kernel gpu.Kernel[attentionLaunch], k compute.AttentionGrad, heads int, means device.Buffer) {
-	args, blocks := attentionLaunch{Factors: int(k.Q.Buffer.DType())}, 0
-	if slices.ContainsFunc([]compute.Heads{k.K, k.V, k.DY}, func(h compute.Heads) bool {
-		return h.Buffer.Size() > 0 && h.Buffer.DType() != k.Q.Buffer.DType()
-	}) {
-		args.Factors = int(device.Float32)
+// launch queues a block for each tile of positions and dimensions, in so many heads of every sequence.
+func (kernels attentionKernels) launch(w *gpu.Work, k compute.AttentionGrad, heads int, means device.Buffer) {
+	args, blocks, factors := attentionLaunch{}, 0, k.Q.Buffer.DType()
+	if slices.ContainsFunc([]compute.Heads{k.K, k.V, k.DY}, func(h compute.Heads) bool { return h.Buffer.Size() > 0 && h.Buffer.DType() != factors }) {
+		factors = device.Float32
 	}
 	for _, b := range k.Batches() {
 		if positions := b.Past + b.Seq; max(positions, b.Q.Buffer.Len()/max(b.Batch*b.Seq, 1)) >= 1<<30 {
@@ -61,5 +62,5 @@ func launchAttention(w *gpu.Work, kernel gpu.Kernel[attentionLaunch], k compute.
 		blocks += b.Batch * heads * ceilDiv(b.Seq, tileSide) * ceilDiv(b.Dim, tileSide)
 		means = means.Slice(min(b.LogSums.Len(), means.Len()), means.Len())
 	}
-	kernel.Launch(w, blocks, tileThreads, args)
+	kernels[factors].Launch(w, blocks, tileThreads, args)
 }
