@@ -99,3 +99,10 @@ func TestALauncherOverridesRememberedRanks(t *testing.T) {
 	out := attacking(tiny.write(t), "--ranks 3 --batch 4 --resume --steps 2").unfinished(t, t.TempDir(), "").dir
 	assert.Contains(t, launcherRun(simulated).succeed(t, copies(2, with("adversarial --resume --out", out))...), `--ranks was "3", and is now "2"`)
 }
+
+func TestResumingAFinishedRunSaysThatItHasFinished(t *testing.T) {
+	t.Parallel()
+	out := t.TempDir()
+	succeed(t, tuning(tinyModel(t, "gpt2"), saved(t, "a.txt", prose(1, 20)), out, "--seq 8 --steps 1"))
+	assert.Contains(t, fail(t, statusUsage, with("finetune --resume --out", out)), "has finished, and kept no checkpoint")
+}

@@ -188,7 +188,7 @@ func TestOpenSaysWhatIsMissing(t *testing.T) {
 		if _, err := os.Stat("/proc/driver/nvidia"); err == nil {
 			t.Skip("this machine has one")
 		}
-		assert.Regexp(t, "^cannot load NVIDIA's driver: ", elsewhere(t))
+		assert.Regexp(t, "^cannot load NVIDIA's driver: ", elsewhere(t, "LD_LIBRARY_PATH="))
 	})
 	t.Run("GPU", func(t *testing.T) {
 		assert.Regexp(t, "^NVIDIA's driver finds no GPU", elsewhere(t, append(gputest.Environment(t), "CUDA_VISIBLE_DEVICES=")...))
