@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"sync/atomic"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -69,9 +70,17 @@ func TestFrozenWeightsAreKeptInTheirEncoding(t *testing.T) {
 	})
 }
 
+// A rewritable source can be changed while the pool reads ahead in it.
+type rewritable struct{ atomic.Pointer[bytes.Reader] }
+
+func (r *rewritable) ReadAt(p []byte, offset int64) (int, error) { return r.Load().ReadAt(p, offset) }
+
 func TestASourceStandsInForTheSwapFile(t *testing.T) {
 	require.NoError(t, setup{1, zero.Stage3, "disk"}.run(t, func(r *rank) {
 		spec, data := sourced("w", 500, 1000)
+		file := new(rewritable)
+		file.Store(bytes.NewReader(data))
+		spec.Source.Data = file
 		r.start(zero.Config{}, spec)
 		readAll := func() (all []float32, err error) {
 			all = make([]float32, r.w().Len())
@@ -91,9 +100,7 @@ func TestASourceStandsInForTheSwapFile(t *testing.T) {
 			require.True(r.t, slices.Equal(want, got(readAll())), "what was written outlasts its eviction")
 		}
 
-		for i := range data {
-			data[i] = 0
-		}
+		file.Store(bytes.NewReader(make([]byte, len(data))))
 		_, err := readAll()
 		assert.ErrorContains(r.t, err, "w.file has changed while its weights were in use")
 		r.Abort()

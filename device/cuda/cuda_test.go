@@ -89,6 +89,15 @@ func TestTalliesArriveHoweverManyAreQueued(t *testing.T) {
 	for i, tally := range tallies {
 		assert.Equal(t, float64(256*i), tally.L2())
 	}
+
+	tallies = make([]norm.Tally, 7000) // more than cross in one copy
+	for i := range tallies {
+		compute.Launch(on, compute.Accumulate{Dst: values.Slice(0, i%2), Keep: true, Tally: &tallies[i]})
+	}
+	require.NoError(t, on.Wait())
+	for i, tally := range tallies {
+		require.Equal(t, float64(39*(i%2)), tally.L2())
+	}
 }
 
 func TestRunningOutOfMemoryHarmsNothing(t *testing.T) {
