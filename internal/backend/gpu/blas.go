@@ -40,14 +40,14 @@ func (b *blas) close() {
 	}
 }
 
-// Dense is row-major matrices of one shape that lie end to end. If Transposed is set, it stands for their transposes.
+// Dense is a row-major matrix. If Transposed is set, it stands for its transpose.
 type Dense struct {
 	Data       device.Buffer
 	Rows, Cols int
 	Transposed bool
 }
 
-// T returns the transposes.
+// T returns the transpose.
 func (d Dense) T() Dense {
 	d.Transposed = !d.Transposed
 	return d
@@ -61,13 +61,9 @@ var blasTypes = map[device.DType]int32{
 	device.Float32: nvidia.RealFloat32, device.BFloat16: nvidia.RealBFloat16, device.Float16: nvidia.RealFloat16,
 }
 
-// Multiply sets each of c to the product of its a and b, or adds that to it, unless c is absent. No factor is empty.
-// They have one type, and c has that or float32. Sums are in float32, in an order that depends on types and on all of
-// the shapes.
+// Multiply sets c to the product of a and b, or adds that to it. None is empty. The factors have one type, and c has that
+// or float32. Sums are in float32, in an order that depends on types and on all of the shapes.
 func (w *Work) Multiply(c, a, b Dense, add bool) {
-	if c.Data.Size() == 0 {
-		return
-	}
 	if c.Transposed {
 		c, a, b = c.T(), b.T(), a.T()
 	}
@@ -83,7 +79,7 @@ func (w *Work) Multiply(c, a, b Dense, add bool) {
 	}
 	p := product{
 		opA: opA, opB: opB, factors: blasTypes[a.Data.DType()], result: blasTypes[c.Data.DType()],
-		rows: int64(c.Rows), cols: int64(c.Cols), depth: int64(depth), count: int64(c.Data.Len() / (c.Rows * c.Cols)),
+		rows: int64(c.Rows), cols: int64(c.Cols), depth: int64(depth),
 	}
 	if add {
 		p.beta = 1
@@ -94,7 +90,7 @@ func (w *Work) Multiply(c, a, b Dense, add bool) {
 			uintptr(w.Address(b.Data)), blasTypes[b.Data.DType()], int64(b.Cols), int64(b.Rows*b.Cols),
 			uintptr(w.Address(a.Data)), p.factors, int64(a.Cols), int64(a.Rows*a.Cols), &p.beta,
 			uintptr(w.Address(c.Data)), p.result, p.cols, p.rows*p.cols,
-			p.count, nvidia.SumInFloat32, nvidia.AnyAlgorithm))
+			1, nvidia.SumInFloat32, nvidia.AnyAlgorithm))
 	}
 	if lib.firstUse(p) {
 		w.Must(w.gpu.synchronizing(queue))
@@ -106,7 +102,7 @@ func (w *Work) Multiply(c, a, b Dense, add bool) {
 // A product is all by which cuBLAS chooses its kernels.
 type product struct {
 	opA, opB, factors, result int32
-	rows, cols, depth, count  int64
+	rows, cols, depth         int64
 	beta                      float32
 }
 

@@ -2,7 +2,6 @@ package gpu
 
 import (
 	"cmp"
-	"errors"
 	"runtime"
 
 	"github.com/zeroshard/zeroshard/internal/backend/driver"
@@ -55,11 +54,10 @@ type staging struct {
 	used   int
 }
 
-func (s *staging) open(g *GPU) error {
-	if s.gpu, s.memory = g, g.pinned.Allocate(stagingBytes); s.memory == nil {
-		return errors.New("cannot pin any of the host's memory")
-	}
-	return nil
+func (s *staging) open(g *GPU) (err error) {
+	s.gpu = g
+	s.memory, err = g.pinOwn(stagingBytes)
+	return err
 }
 
 // take returns at most stagingBytes.

@@ -137,6 +137,14 @@ func (g *GPU) pin(size int) []byte {
 	return block
 }
 
+// pinOwn returns pinned memory that the GPU keeps until it is closed.
+func (g *GPU) pinOwn(size int) ([]byte, error) {
+	if block := g.pinned.Allocate(size); block != nil {
+		return block, nil
+	}
+	return nil, errors.New("cannot pin any of the host's memory")
+}
+
 func (g *GPU) unpin(block []byte) {
 	g.fail(g.synchronizing(func() error { return g.cu.MemHostUnregister(&block[0]).Err() }))
 	hostmem.Allocator{}.Free(block)

@@ -2,7 +2,6 @@ package gpu
 
 import (
 	"cmp"
-	"errors"
 
 	"github.com/zeroshard/zeroshard/device"
 	"github.com/zeroshard/zeroshard/internal/backend/nvidia"
@@ -22,8 +21,8 @@ func (r *results) open(g *GPU) (err error) {
 	if r.onGPU, err = g.self.Alloc(device.Byte, resultBytes); err != nil {
 		return err
 	}
-	if r.onHost = g.pinned.Allocate(resultBytes); r.onHost == nil {
-		return errors.New("cannot pin any of the host's memory")
+	if r.onHost, err = g.pinOwn(resultBytes); err != nil {
+		return err
 	}
 	return g.cu.MemsetD8Async(g.work.Address(r.onGPU), 0, resultBytes, g.compute).Err()
 }

@@ -15,12 +15,10 @@ type Count string
 // The kinds of request.
 const (
 	Launches      Count = "launches" // of kernels, and calls of cuBLAS
-	Copies        Count = "copies"   // in any direction, and memsets
 	BytesUp       Count = "bytes up"
 	BytesDown     Count = "bytes down"
 	Waits         Count = "waits"         // of any thread of the host, for work that no earlier wait had covered
 	Registrations Count = "registrations" // of host memory, and their undoing
-	Allocations   Count = "allocations"   // of the GPU's memory
 	Float32FLOP   Count = "float32 FLOP"  // of cuBLAS
 	HalfFLOP      Count = "16-bit FLOP"   // of cuBLAS, and of the tensor cores in kernels that are carried out
 )

@@ -15,28 +15,34 @@ import (
 )
 
 // dryRun returns what a pass takes at each recompute level. It runs the real pass on a device that has no
-// memory and does no work, so there is no formula to keep in step with the model. If it spills, a level that
-// recomputes puts what it saves in pages that may leave the device.
-func (j Job) dryRun(ctx context.Context, spills bool) ([]cost, error) {
-	costs := make([]cost, j.RecomputeLevels)
+// memory and does no work, so there is no formula to keep in step with the model.
+func (j Job) dryRun(ctx context.Context) (costs []cost, err error) {
+	costs = make([]cost, j.RecomputeLevels)
 	for level := range costs {
-		c := &costs[level]
-		size, err := j.dryRunAt(ctx, level, level > 0 && spills, func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
-			if pack := memory.SaveHook.Pack; pack != nil {
-				memory.SaveHook.Pack = func(ctx context.Context, values device.Buffer) (any, error) {
-					c.spilled += int64(values.Size())
-					return pack(ctx, values)
-				}
-			}
-			return j.DryRun(ctx, engine, memory, level)
-		}, func(k driver.Kernel) { c.multiplyAdds += multiplyAdds(k) })
-		if err != nil {
-			return nil, fmt.Errorf("sizing a pass: %w", err)
+		if costs[level], err = j.costAt(ctx, level, level > 0); err != nil {
+			return nil, err
 		}
-		c.ActivationSize = size
-		c.Working += j.Slack
 	}
 	return costs, nil
+}
+
+// costAt is dryRun for one level. A pass that spills puts what it saves in pages that may leave the device.
+func (j Job) costAt(ctx context.Context, level int, spills bool) (c cost, _ error) {
+	size, err := j.dryRunAt(ctx, level, spills, func(ctx context.Context, engine *zero.Engine, memory ops.Options, level int) error {
+		if pack := memory.SaveHook.Pack; pack != nil {
+			memory.SaveHook.Pack = func(ctx context.Context, values device.Buffer) (any, error) {
+				c.spilled += int64(values.Size())
+				return pack(ctx, values)
+			}
+		}
+		return j.DryRun(ctx, engine, memory, level)
+	}, func(k driver.Kernel) { c.multiplyAdds += multiplyAdds(k) })
+	if err != nil {
+		return cost{}, fmt.Errorf("sizing a pass: %w", err)
+	}
+	c.ActivationSize = size
+	c.Working += j.Slack
+	return c, nil
 }
 
 // dryRunAt shows observe the kernels that passes launch.

@@ -88,7 +88,7 @@ type Choice struct {
 // failing that the quickest that leaves room for hiding the slower tiers. A budget that is too small is raised to
 // the least.
 func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
-	costs, err := job.dryRun(ctx, true)
+	costs, err := job.dryRun(ctx)
 	if err != nil {
 		return Sizes{}, err
 	}
@@ -108,11 +108,11 @@ func Fit(ctx context.Context, job Job, budget Budget) (Sizes, error) {
 	}
 	least := job.least(sized(finest, highest), outside)
 	if budget.Device == Minimum {
-		if costs, err = job.dryRun(ctx, false); err != nil {
+		if costs[highest], err = job.costAt(ctx, highest, false); err != nil {
 			return Sizes{}, err
 		}
 		leanest := sized(finest, highest)
-		budget.Device, job.Choice = job.least(leanest, outside).Device+job.sharers()*job.returning(leanest), cmp.Or(job.Choice, &leanest.Choice)
+		budget.Device, job.Choice = job.least(leanest, outside).Device+job.sharers()*job.returning(leanest), &leanest.Choice
 	}
 	budget = budget.atLeast(least)
 

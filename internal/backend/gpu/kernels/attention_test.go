@@ -1,6 +1,7 @@
 package kernels_test
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"testing"
@@ -44,11 +45,11 @@ func TestAttention(t *testing.T) {
 		{Batch: 2, Seq: 37, Heads: 4, KVHeads: 2, Dim: 8},
 		{Batch: 1, Seq: 41, Heads: 3, KVHeads: 1, Dim: 3},
 		{Batch: 1, Seq: 130, Heads: 1, KVHeads: 1, Dim: 2},
-		{Batch: 1, Seq: 70, Heads: 2, KVHeads: 1, Dim: 64},
-		{Batch: 1, Seq: 65, Heads: 1, KVHeads: 1, Dim: 136},
+		{Batch: 1, Seq: 70, Heads: 2, KVHeads: 1, Dim: 64, Scale: 0.125}, // Wide heads have the usual scale, 1/sqrt(Dim).
+		{Batch: 1, Seq: 65, Heads: 1, KVHeads: 1, Dim: 136, Scale: 0.086},
 	} {
 		for variant := range 4 {
-			p.Causal, p.Dropout, p.Scale, p.Draws = variant%2 == 1, float32(variant/2)*0.3, float32(1/math.Sqrt(float64(p.Dim))), random.New(1, "dropout")
+			p.Causal, p.Dropout, p.Scale, p.Draws = variant%2 == 1, float32(variant/2)*0.3, cmp.Or(p.Scale, 0.4), random.New(1, "dropout")
 			t.Run(fmt.Sprint(p), func(t *testing.T) {
 				dtype := floatTypes[(i+variant)%3]
 				compare(t, attentionTolerance[dtype], func(r *rig) {

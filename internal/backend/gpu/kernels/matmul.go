@@ -200,11 +200,8 @@ func (m matrix) load(w *gpu.Work, t device.DType) gpu.Dense {
 }
 
 // store sets m to a copy's values plus a bias for each column, if that is present. No two elements may share memory.
-// A view of an absent buffer takes nothing.
 func (m matrix) store(w *gpu.Work, from, bias device.Buffer) {
-	if m.Data.Size() > 0 {
-		m.move(w, storeMatrixKernel, from, bias)
-	}
+	m.move(w, storeMatrixKernel, from, bias)
 }
 
 type matrixMove struct {

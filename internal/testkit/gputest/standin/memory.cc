@@ -65,7 +65,6 @@ CUresult cuMemAlloc(CUdeviceptr* at, size_t n) {
   m.blocks[block] = n, m.used += n, m.end += (n + page - 1) / page * page;
   madvise(m.base, addresses, MADV_HUGEPAGE);  // Every wait changes the protection of every page, so they had better be few.
   mprotect(block, n, PROT_READ | PROT_WRITE);
-  count("allocations");
   if (!skipsWork) memset(block, 0xff, n);  // NaN in every floating type
   if (m.accesses == 0) mprotect(block, n, PROT_NONE);
   return *at = CUdeviceptr(block), CUDA_SUCCESS;
@@ -102,7 +101,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void* src, size_t n, CUstream 
   ON_GPU(dst);
   std::vector<char> copy;
   if (!pinned.hold(src, n)) copy.assign(static_cast<const char*>(src), static_cast<const char*>(src) + n);
-  count("copies"), count("bytes up", n);
+  count("bytes up", n);
   stream->queue([=, copy = std::move(copy)] { memcpy(bytes(dst), copy.empty() ? src : copy.data(), n); });
   return CUDA_SUCCESS;
 }
@@ -110,7 +109,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr dst, const void* src, size_t n, CUstream 
 CUresult cuMemcpyDtoHAsync(void* dst, CUdeviceptr src, size_t n, CUstream stream) {
   ON_STREAM(stream);
   ON_GPU(src);
-  count("copies"), count("bytes down", n);
+  count("bytes down", n);
   if (skipsWork) memset(dst, 0, n);
   return stream->queue([=] { memcpy(dst, bytes(src), n); }), CUDA_SUCCESS;
 }
@@ -120,13 +119,11 @@ CUresult cuMemcpyDtoDAsync(CUdeviceptr dst, CUdeviceptr src, size_t n, CUstream 
   ON_GPU(dst);
   ON_GPU(src);
   NEED(dst == src || dst + n <= src || src + n <= dst, CUDA_ERROR_INVALID_VALUE);
-  count("copies");
   return stream->queue([=] { memmove(bytes(dst), bytes(src), n); }), CUDA_SUCCESS;
 }
 
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t n, CUstream stream) {
   ON_STREAM(stream);
   ON_GPU(dst);
-  count("copies");
   return stream->queue([=] { memset(bytes(dst), value, n); }), CUDA_SUCCESS;
 }
